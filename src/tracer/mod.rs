@@ -1,0 +1,3 @@
+//! The `tracer` layer.
+
+pub mod arch;
