@@ -1,0 +1,52 @@
+//! One line of a stack. A frame holds names, not references to a process, so it outlives its target.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A symbolised frame or address. Names come from the target and may hold any character.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Frame {
+    /// An address in a function of an ELF file, or in code that a JIT or a JVM has named.
+    Native { module: Arc<str>, function: Arc<str>, offset: u64 },
+    /// An address in a module that no symbol covers, as the module's file numbers it.
+    Unnamed { module: Arc<str>, address: u64 },
+    /// A whole module, as `umod` gives it.
+    Module(Arc<str>),
+    /// An address in no module.
+    Address(u64),
+    /// A Java method, whether interpreted, compiled or inlined. The class is spelled `java/lang/String`.
+    Java { class: Arc<str>, method: Arc<str> },
+    /// A Python function, and the line that it is running.
+    Python { function: Arc<str>, file: Arc<str>, line: u32 },
+    /// There are more frames, but they could not be found with certainty.
+    Unwalkable,
+}
+
+impl Frame {
+    /// The frame without its position inside the function: what `ufunc` gives, and what a flame graph merges on.
+    pub fn function(&self) -> Frame {
+        match self {
+            Frame::Native { module, function, .. } => {
+                Frame::Native { module: module.clone(), function: function.clone(), offset: 0 }
+            }
+            other => other.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Frame::Native { module, function, offset: 0 } => write!(f, "{module}`{function}"),
+            Frame::Native { module, function, offset } => write!(f, "{module}`{function}+{offset:#x}"),
+            Frame::Unnamed { module, address } => write!(f, "{module}`{address:#x}"),
+            Frame::Module(module) => f.write_str(module),
+            Frame::Address(address) => write!(f, "{address:#x}"),
+            Frame::Java { class, method } => write!(f, "{class}.{method}"),
+            Frame::Python { function, file, line } => write!(f, "{function} ({file}:{line})"),
+            Frame::Unwalkable => f.write_str("[unwalkable]"),
+        }
+    }
+}
