@@ -1,0 +1,88 @@
+//! What the checker needs to know from outside the script.
+
+use super::tree::Description;
+
+/// The session, as the checker sees it.
+pub trait Context {
+    /// Applies `#pragma D option name[=value]`. All of a source's options are set, in order, before
+    /// [`Context::settings`] is read. The error, with its remedy, is reported at the pragma.
+    fn set_option(&mut self, name: &str, value: Option<&str>) -> Result<(), String>;
+
+    fn settings(&self) -> Settings;
+
+    /// The typed arguments that all probes matching `description` share, or why there are none. Asked only for a
+    /// clause that uses `args`.
+    fn arguments(&mut self, description: &Description) -> Result<Vec<Argument>, String>;
+}
+
+/// The options that bear on checking.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// `$0`, `$1` and so on.
+    pub macro_arguments: Vec<String>,
+    /// `$target`
+    pub target: Option<i32>,
+    /// The field that a description with no colon names.
+    pub last_field: LastField,
+    /// Bytes in a string, with its NUL.
+    pub strsize: u32,
+    /// A missing macro argument is 0 or "".
+    pub defaultargs: bool,
+    /// `-w`
+    pub destructive: bool,
+    /// `-e`, `-h`, `-G` or `-x empty`: a source with nothing in it is no error.
+    pub allow_empty: bool,
+    /// For provider files, whose types are C's business: an unknown name in a probe's parameters is taken as a type.
+    pub foreign_types: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            macro_arguments: Vec::new(),
+            target: None,
+            last_field: LastField::Name,
+            strsize: 4096,
+            defaultargs: false,
+            destructive: false,
+            allow_empty: false,
+            foreign_types: false,
+        }
+    }
+}
+
+/// Settings alone make a context that knows no probes and ignores options.
+impl Context for Settings {
+    fn set_option(&mut self, _: &str, _: Option<&str>) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn settings(&self) -> Settings {
+        self.clone()
+    }
+
+    fn arguments(&mut self, description: &Description) -> Result<Vec<Argument>, String> {
+        Err(format!("the arguments of `{}` are not known", description.text))
+    }
+}
+
+/// `-P`, `-m`, `-f`, and `-n`, `-i` or `-s`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastField {
+    Provider,
+    Module,
+    Function,
+    Name,
+}
+
+/// One element of `args[]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Argument {
+    pub name: Option<String>,
+    /// The `argN` that it is made from.
+    pub index: u8,
+    /// The C type of that `argN`. `string` means a pointer that is read with `copyinstr`.
+    pub c_type: String,
+    /// The type that a translator turns it into.
+    pub translated: Option<String>,
+}
