@@ -1,1 +1,3 @@
 //! The `probe` layer.
+
+pub mod catalogue;
