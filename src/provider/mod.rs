@@ -1,1 +1,3 @@
-//! The `provider` layer.
+//! What ships with the binary for its users: the ready-made tools.
+
+pub mod tools;

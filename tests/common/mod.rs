@@ -15,6 +15,7 @@
 
 mod command;
 mod fixtures;
+mod postgres;
 mod process;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use std::collections::BTreeMap;
 pub use command::{Cmd, Namespace, command, command_line, rdtrace};
 pub use fixtures::{Jdk, build, c, cxx, fixture, go, jdks, scratch};
 pub use nix::sys::signal::Signal;
+pub use postgres::{Postgres, postgres_program};
 pub use process::{DEADLINE, Output, Process, wait_until};
 
 /// The values of `-x engine=` that every tracing test runs with.

@@ -1,0 +1,30 @@
+/*
+ * Which `synchronized` locks threads wait for, for how long, and where.
+ */
+#pragma D option quiet
+#pragma D option aggsortpos=1
+
+/* The stack is taken here, as the thread is about to wait anyway and does not yet hold the lock. */
+hotspot:::monitor-contended-enter
+{
+    @where[args->class_name, jstack(16)] = count();
+    self->start = timestamp;
+}
+
+hotspot:::monitor-contended-entered
+/self->start/
+{
+    this->us = (timestamp - self->start) / 1000;
+    @waits[args->class_name] = count();
+    @total[args->class_name] = sum(this->us);
+    @longest[args->class_name] = max(this->us);
+    self->start = 0;
+}
+
+END
+{
+    trunc(@where, 5);
+    printa("Blocked %@d times on a %s at%k\n", @where);
+    printf("%8s %12s %10s  %s\n", "WAITS", "TOTAL_US", "MAX_US", "CLASS OF THE LOCK");
+    printa("%@8d %@12d %@10d  %s\n", @waits, @total, @longest);
+}

@@ -1,0 +1,45 @@
+/*
+ * Each wait for a table, row, transaction or advisory lock, with the statement that waited.
+ */
+#pragma D option quiet
+
+inline string lock_kind[uint32_t type] =
+    type == 0 ? "relation" : type == 1 ? "extend" : type == 2 ? "frozenid" : type == 3 ? "page" :
+    type == 4 ? "tuple" : type == 5 ? "transactionid" : type == 6 ? "virtualxid" : type == 7 ? "spectoken" :
+    type == 8 ? "object" : type == 10 ? "advisory" : "other";
+
+inline string lock_mode[int mode] =
+    mode == 1 ? "AccessShare" : mode == 2 ? "RowShare" : mode == 3 ? "RowExclusive" :
+    mode == 4 ? "ShareUpdateExclusive" : mode == 5 ? "Share" : mode == 6 ? "ShareRowExclusive" :
+    mode == 7 ? "Exclusive" : "AccessExclusive";
+
+self string query;
+
+BEGIN
+{
+    printf("%8s %8s  %-13s %-20s %-7s  %s\n", "PID", "MS", "LOCK", "MODE", "OUTCOME", "STATEMENT");
+}
+
+postgresql:::lock-wait-start
+{
+    self->start = timestamp;
+    self->type = args->lock_type;
+    self->mode = args->mode;
+}
+
+/* A wait that ends in a timeout or a deadlock never reaches lock-wait-done. */
+postgresql:::lock-wait-done,
+postgresql:::transaction-abort,
+postgresql:::statement-status
+/self->start/
+{
+    printf("%8d %8d  %-13s %-20s %-7s  %s\n", pid, (timestamp - self->start) / 1000000, lock_kind[self->type],
+        lock_mode[self->mode], probename == "lock-wait-done" ? "granted" : "failed", self->query);
+    self->start = 0;
+}
+
+postgresql:::statement-status
+/arg0 != NULL/
+{
+    self->query = args->query;
+}

@@ -1,0 +1,67 @@
+//! The ready-made tools: the D scripts under `scripts/`, built into the binary.
+//!
+//! A script opens with a comment whose first line is its summary.
+
+/// One ready-made script.
+#[derive(Clone, Copy, Debug)]
+pub struct Tool {
+    /// Its path under `scripts/`, without `.d`.
+    pub name: &'static str,
+    pub source: &'static str,
+}
+
+impl Tool {
+    /// What it shows, in a line.
+    pub fn summary(&self) -> &'static str {
+        self.source.lines().find_map(|line| line.strip_prefix(" * ")).unwrap_or_default()
+    }
+}
+
+macro_rules! tools {
+    ($($name:literal,)*) => {
+        &[$(Tool { name: $name, source: include_str!(concat!("../../scripts/", $name, ".d")) }),*]
+    };
+}
+
+/// Every tool, in order of name.
+pub fn all() -> &'static [Tool] {
+    tools![
+        "java/allocations",
+        "java/class-loads",
+        "java/cpu-profile",
+        "java/gc-pauses",
+        "java/jit",
+        "java/jni-calls",
+        "java/method-counts",
+        "java/method-flow",
+        "java/method-times",
+        "java/monitor-contention",
+        "java/safepoints",
+        "java/threads",
+        "native/cpu-profile",
+        "native/malloc-sizes",
+        "native/malloc-stacks",
+        "native/syscall-counts",
+        "native/syscall-times",
+        "postgresql/buffer-reads",
+        "postgresql/lock-waits",
+        "postgresql/query-latency",
+        "postgresql/slow-queries",
+        "python/call-times",
+        "python/calls",
+        "python/gc",
+        "python/imports",
+    ]
+}
+
+/// The tool of this name. The error names the nearest ones.
+pub fn find(name: &str) -> Result<Tool, String> {
+    let wanted = name.strip_suffix(".d").unwrap_or(name);
+    if let Some(tool) = all().iter().find(|tool| tool.name == wanted) {
+        return Ok(*tool);
+    }
+    let is_near = |known: &&str| known.contains(wanted) || strsim::damerau_levenshtein(known, wanted) <= 3;
+    let near: Vec<_> = all().iter().map(|tool| tool.name).filter(is_near).collect();
+    let guess = if near.is_empty() { String::new() } else { format!("did you mean {}? ", near.join(" or ")) };
+    Err(format!("there is no tool named {name:?}: {guess}`rdtrace --tools` lists them"))
+}
