@@ -1,3 +1,21 @@
-//! The `probe` layer.
+//! Finds probes: in the ELF files that a process has mapped, and among those that belong to no process.
+//!
+//! Nothing here stops a process or reads its memory. A process is known by `/proc/PID/maps` and by files that are
+//! proved to be the mapped ones, so an address is never taken from another build.
 
+mod address;
 pub mod catalogue;
+mod description;
+mod elf;
+mod error;
+mod files;
+mod maps;
+mod module;
+
+pub use address::{Address, FileAddress, Point, When};
+pub use description::{Description, Name};
+pub use elf::{Elf, Section, Segment, Symbol, SymbolKind, demangle};
+pub use error::Error;
+pub use files::Files;
+pub use maps::{Inode, Mapping, mappings};
+pub use module::{Module, Modules};

@@ -1,0 +1,125 @@
+//! Probe descriptions, and the names that they match.
+
+use std::fmt;
+
+use glob::Pattern;
+use serde::{Deserialize, Serialize};
+
+use super::Module;
+
+/// `provider:module:function:name`, each a glob. An empty field matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Description {
+    pub provider: String,
+    pub module: String,
+    pub function: String,
+    pub name: String,
+}
+
+/// The name of one probe.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    /// With the process id, for a provider that belongs to a process: `hotspot4121`.
+    pub provider: String,
+    pub module: String,
+    pub function: String,
+    pub name: String,
+}
+
+impl Description {
+    /// A description from its four fields.
+    pub fn new(provider: &str, module: &str, function: &str, name: &str) -> Self {
+        Self { provider: provider.into(), module: module.into(), function: function.into(), name: name.into() }
+    }
+
+    /// Whether the provider field matches `provider` in process `pid`, with the pid or without.
+    pub(super) fn matches_provider(&self, provider: &str, pid: i32) -> bool {
+        let glob = Glob::new(&self.provider.replace("__", "-"));
+        let provider = provider.replace("__", "-");
+        glob.matches(&provider) || glob.matches(&format!("{provider}{pid}"))
+    }
+
+    /// Whether the module field matches. A glob sees only the full name, or `*c` would match `libc.so.6`.
+    pub(super) fn matches_module(&self, module: &Module) -> bool {
+        Glob::new(&self.module).matches(&module.name) || module.names().any(|name| name == self.module)
+    }
+
+    /// The name field, in which `__` and `-` are the same.
+    pub(super) fn name_glob(&self) -> Glob {
+        Glob::new(&self.name.replace("__", "-"))
+    }
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}:{}", self.provider, self.module, self.function, self.name)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}:{}", self.provider, self.module, self.function, self.name)
+    }
+}
+
+/// One field of a description, ready to match: `*`, `?`, `[a-z]`, `[!a-z]`, and `\` before a character meant as it is.
+pub(super) enum Glob {
+    Any,
+    Literal(String),
+    /// The text too, as Go's `main.(*T).f` and C++'s `operator[]` look like patterns.
+    Pattern(Pattern, String),
+}
+
+impl Glob {
+    pub fn new(text: &str) -> Self {
+        if text.bytes().all(|byte| byte == b'*') {
+            return Self::Any;
+        }
+        if !text.contains(['*', '?', '[', '\\']) {
+            return Self::Literal(text.into());
+        }
+        let mut pattern = String::new();
+        let mut characters = text.chars();
+        while let Some(character) = characters.next() {
+            match character {
+                '\\' => pattern += &Pattern::escape(&characters.next().unwrap_or('\\').to_string()),
+                // To the glob crate, `**` is a path wildcard.
+                '*' if pattern.ends_with('*') => {}
+                _ => pattern.push(character),
+            }
+        }
+        Pattern::new(&pattern).map_or_else(|_| Self::Literal(text.into()), |pattern| Self::Pattern(pattern, text.into()))
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Literal(text) => text == name,
+            Self::Pattern(pattern, text) => pattern.matches(name) || text == name,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn globs() {
+        let matching = [("", "x"), ("a**c", "abc"), ("[!b]?c", "abc"), (r"a\*", "a*"), ("operator[]", "operator[]")];
+        for (glob, name) in matching {
+            assert!(Glob::new(glob).matches(name), "{glob} {name}");
+        }
+        for (glob, name) in [("a", "ab"), (r"a\*", "ab"), ("[a-c]", "d"), ("?", "")] {
+            assert!(!Glob::new(glob).matches(name), "{glob} {name}");
+        }
+    }
+
+    #[test]
+    fn a_provider_matches_with_its_pid_or_without() {
+        let matches = |field: &str, provider| Description::new(field, "", "", "").matches_provider(provider, 12);
+        assert!(["hotspot", "hotspot12", "hotspot*", "hot*12", ""].iter().all(|field| matches(field, "hotspot")));
+        assert!(!matches("hotspot1", "hotspot") && !matches("hotspot123", "hotspot"));
+        assert!(!matches("hotspot", "hotspot_jni") && matches("hotspot*", "hotspot_jni"));
+    }
+}

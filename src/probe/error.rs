@@ -1,0 +1,27 @@
+//! Why probes could not be read.
+
+use std::io;
+use std::path::PathBuf;
+
+/// A failure to read a process or a file. The message gives the cause and, where there is one, the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no process {pid}")]
+    NoProcess { pid: i32 },
+    #[error("cannot read the memory map of process {pid}: {source}; run rdtrace as the user who owns the process")]
+    Maps { pid: i32, source: io::Error },
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{} is not an x86-64 ELF file", path.display())]
+    NotElf { path: PathBuf },
+    #[error("{} is a 32-bit program, and rdtrace traces only 64-bit x86 programs", path.display())]
+    Is32Bit { path: PathBuf },
+    #[error(
+        "{} was deleted or replaced after process {pid} loaded it, so its probes cannot be read; restart the \
+         process, or trace it with CAP_SYS_ADMIN, which can open the old file",
+        path.display()
+    )]
+    Replaced { pid: i32, path: PathBuf },
+    #[error("{0}")]
+    Description(String),
+}
