@@ -88,7 +88,8 @@ impl Glob {
                 _ => pattern.push(character),
             }
         }
-        Pattern::new(&pattern).map_or_else(|_| Self::Literal(text.into()), |pattern| Self::Pattern(pattern, text.into()))
+        Pattern::new(&pattern)
+            .map_or_else(|_| Self::Literal(text.into()), |pattern| Self::Pattern(pattern, text.into()))
     }
 
     pub fn matches(&self, name: &str) -> bool {

@@ -37,7 +37,8 @@ impl Elf {
     /// Each place that relocation fills with an address in this file's code, and that address, ordered by place.
     pub fn code_pointers(&self) -> &[(FileAddress, FileAddress)] {
         self.pointers.get_or_init(|| {
-            let relocations = self.section_header(".rela.dyn").and_then(|header| header.rela(LE, &self.contents).ok()?);
+            let relocations =
+                self.section_header(".rela.dyn").and_then(|header| header.rela(LE, &self.contents).ok()?);
             let symbols = self.sections().symbols(LE, &self.contents, elf::SHT_DYNSYM).unwrap_or_default();
             let resolve = |relocation: &elf::Rela64<LE>| {
                 let base = match relocation.r_type(LE, false) {

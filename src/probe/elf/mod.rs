@@ -150,7 +150,8 @@ impl Elf {
     pub fn scan_code(&self, overlap: usize, mut visit: impl FnMut(FileAddress, &[u8])) {
         const BLOCK: usize = 128 << 10;
         let mut buffer = vec![0; BLOCK + overlap];
-        let in_file = |segment: &&Segment| self.contents.get(segment.offset.saturating_add(segment.file_size), 0).is_some();
+        let in_file =
+            |segment: &&Segment| self.contents.get(segment.offset.saturating_add(segment.file_size), 0).is_some();
         for segment in self.segments.iter().filter(|segment| segment.executable).filter(in_file) {
             for skip in (0..segment.file_size).step_by(BLOCK) {
                 let block = &mut buffer[..(segment.file_size - skip).min((BLOCK + overlap) as u64) as usize];
