@@ -4,6 +4,7 @@
 //! proved to be the mapped ones, so an address is never taken from another build.
 
 mod address;
+mod builtin;
 pub mod catalogue;
 mod description;
 mod elf;
@@ -11,8 +12,10 @@ mod error;
 mod files;
 mod maps;
 mod module;
+pub mod x86;
 
 pub use address::{Address, FileAddress, Point, When};
+pub use builtin::{Builtin, Kind, Proc, builtins};
 pub use description::{Description, Name};
 pub use elf::{Elf, Section, Segment, Symbol, SymbolKind, demangle};
 pub use error::Error;

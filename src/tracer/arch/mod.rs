@@ -1,1 +1,3 @@
 //! The `tracer/arch` layer.
+
+pub mod patch;

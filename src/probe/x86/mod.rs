@@ -1,0 +1,13 @@
+//! What finding probes needs to know of x86-64: operands, system calls, and the shape of compiled functions.
+
+mod code;
+mod frames;
+mod indirect;
+
+pub use code::{Code, Function, direct_target, ends_flow};
+
+/// The number and name of each system call.
+pub fn syscalls() -> impl Iterator<Item = (u32, &'static str)> {
+    let rows = include_str!("syscalls.txt").lines().filter_map(|line| line.split_once(' '));
+    rows.filter_map(|(number, name)| Some((number.parse().ok()?, name)))
+}

@@ -1,0 +1,236 @@
+//! One function and the padding around it, with every way in which control can arrive at each instruction.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use iced_x86::{Code as Opcode, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::Refusal;
+use super::inbound::Inbound;
+use crate::probe::x86::{Code, Function, direct_target, ends_flow};
+use crate::probe::{FileAddress, Point, When};
+
+/// Functions are aligned to at most this.
+pub(super) const MOST_PADDING: u64 = 64;
+
+/// Instructions that follow each other without a gap.
+pub(super) struct Body {
+    pub slots: Vec<Slot>,
+}
+
+/// One instruction.
+pub(super) struct Slot {
+    pub instruction: Instruction,
+    /// Padding that never runs.
+    pub dead: bool,
+    /// Control arrives in a way that cannot be redirected: a return, a table, an exception, another function.
+    pub pinned: bool,
+    /// The instruction before it runs into it.
+    pub falls_in: bool,
+    /// The slots that jump to it directly.
+    pub sources: Vec<usize>,
+    /// How much better it is to leave it in place. `None` if it must stay.
+    pub cost: Option<u32>,
+}
+
+impl Slot {
+    fn new(instruction: Instruction) -> Self {
+        Self { instruction, dead: false, pinned: false, falls_in: false, sources: Vec::new(), cost: cost(&instruction) }
+    }
+
+    pub fn start(&self) -> FileAddress {
+        FileAddress(self.instruction.ip())
+    }
+
+    pub fn end(&self) -> FileAddress {
+        FileAddress(self.instruction.next_ip())
+    }
+
+    pub fn is_target(&self) -> bool {
+        self.pinned || !self.sources.is_empty()
+    }
+}
+
+impl Body {
+    /// Reads the function in `range`, with such padding as lies within `available`.
+    pub fn read(
+        code: &Code<'_>,
+        inbound: &Inbound<'_>,
+        range: Range<FileAddress>,
+        available: Range<FileAddress>,
+        points: &[Point],
+    ) -> Result<Self, Refusal> {
+        let function = code.decode(range.clone());
+        if !function.is_whole() {
+            return Err(Refusal::Undecodable);
+        }
+        let before = padding_before(code, range.start, available.start);
+        let after = padding_after(code, range.end, available.end);
+        let instructions = before.iter().chain(&function.instructions).chain(&after);
+        let mut body = Self { slots: instructions.copied().map(Slot::new).collect() };
+        body.pin(range.start);
+        for pad in code.landing_pads(&function).ok_or(Refusal::LandingPads)? {
+            body.pin(pad);
+        }
+        body.link_branches();
+        body.pin_inbound(code, inbound, &function);
+        body.follow_flow(points);
+        Ok(body)
+    }
+
+    /// The slots that have to move for `point` to be hooked.
+    pub fn must_move(&self, point: Point) -> Result<Vec<usize>, Refusal> {
+        let index = self.containing(point.address).filter(|&index| self.slots[index].start() == point.address);
+        let mut slots = vec![index.ok_or(Refusal::Undecodable)?];
+        if point.when == When::Entered {
+            slots.extend(&self.slots[slots[0]].sources);
+        }
+        Ok(slots)
+    }
+
+    /// Keeps in place the instructions on which `point` needs breakpoints.
+    pub fn fix(&mut self, point: Point) {
+        for index in self.must_move(point).unwrap_or_default().into_iter().chain(self.containing(point.address)) {
+            self.slots[index].cost = None;
+        }
+    }
+
+    /// The slot that has a byte at `address`.
+    pub fn containing(&self, address: FileAddress) -> Option<usize> {
+        let index = self.slots.partition_point(|slot| slot.end() <= address);
+        self.slots.get(index).is_some_and(|slot| slot.start() <= address).then_some(index)
+    }
+
+    fn pin(&mut self, address: FileAddress) {
+        let Some(index) = self.containing(address) else { return };
+        self.slots[index].pinned = true;
+        // glibc skips a `lock` prefix by jumping into the instruction, which then runs on into the next.
+        if self.slots[index].start() != address {
+            self.slots[index].cost = None;
+        }
+    }
+
+    fn link_branches(&mut self) {
+        for index in 0..self.slots.len() {
+            let instruction = self.slots[index].instruction;
+            if is_call(&instruction) {
+                self.pin(self.slots[index].end());
+            }
+            // The kernel restarts an interrupted system call by stepping back to it.
+            self.slots[index].pinned |= instruction.mnemonic() == Mnemonic::Syscall;
+            let Some(target) = direct_target(&instruction) else { continue };
+            match self.containing(target) {
+                Some(to) if self.slots[to].start() == target && !is_call(&instruction) => {
+                    self.slots[to].sources.push(index);
+                }
+                _ => self.pin(target),
+            }
+        }
+    }
+
+    fn pin_inbound(&mut self, code: &Code<'_>, inbound: &Inbound<'_>, function: &Rc<Function>) {
+        let range = self.slots[0].start()..self.slots[self.slots.len() - 1].end();
+        let mut targets = inbound.labels(&range).to_vec();
+        // The hot and cold parts of a function hold tables and labels for each other.
+        let mut family = vec![function.clone()];
+        for branch in inbound.branches(code, function, &range) {
+            targets.push(branch.target);
+            family.extend(branch.relative);
+        }
+        family.sort_by_key(|part| part.range.start);
+        family.dedup_by_key(|part| part.range.start);
+        let mut guesses: Vec<_> = family.iter().flat_map(|part| code.mentioned(part)).collect();
+        if family.iter().any(|part| part.jumps_indirectly()) {
+            guesses.extend(family.iter().flat_map(|part| code.table_targets(part)));
+            targets.extend(inbound.pointers(&range));
+        }
+        targets.extend(guesses.into_iter().filter(|&guess| function.index_of(guess).is_some()));
+        for target in targets {
+            self.pin(target);
+        }
+    }
+
+    /// Works out which instructions are run into, and which are padding.
+    fn follow_flow(&mut self, points: &[Point]) {
+        let is_site = |slot: &Slot| points.binary_search_by_key(&slot.start(), |point| point.address).is_ok();
+        let (mut index, mut flowing) = (0, false);
+        while index < self.slots.len() {
+            if !flowing {
+                let unused = |slot: &&Slot| is_filler(&slot.instruction) && !slot.is_target() && !is_site(slot);
+                let run = self.slots[index..].iter().take_while(unused).count();
+                // Padding ends where something known begins. Other no-ops may be code that is reached unseen.
+                let ends_well = |next: &Slot| next.is_target() || next.start().0.is_multiple_of(8);
+                if run > 0 && self.slots.get(index + run).is_none_or(ends_well) {
+                    self.slots[index..index + run].iter_mut().for_each(|slot| slot.dead = true);
+                    index += run;
+                    continue;
+                }
+            }
+            let slot = &mut self.slots[index];
+            slot.falls_in = flowing;
+            slot.pinned |= !flowing && slot.sources.is_empty();
+            flowing = !ends_flow(&slot.instruction);
+            index += 1;
+        }
+    }
+}
+
+/// The padding from the end of the function before up to `start`, if that function does not run into it.
+fn padding_before(code: &Code<'_>, start: FileAddress, floor: FileAddress) -> Vec<Instruction> {
+    let before = |address: FileAddress| code.function_at(FileAddress(address.0.checked_sub(1)?));
+    let find = || {
+        let gap = before(start).filter(|gap| gap.range.end == start && gap.is_whole())?;
+        let fillers = gap.instructions.iter().rev().take_while(|instruction| is_filler(instruction)).count();
+        let (rest, padding) = gap.instructions.split_at(gap.instructions.len() - fillers);
+        let earlier = || before(gap.range.start).filter(|earlier| earlier.is_whole())?.instructions.last().copied();
+        let last = rest.last().copied().or_else(earlier)?;
+        let usable = padding.iter().filter(|filler| filler.ip() >= floor.0);
+        (ends_flow(&last) && start.0 - last.next_ip() <= MOST_PADDING).then(|| usable.copied().collect())
+    };
+    find().unwrap_or_default()
+}
+
+/// The padding from `end` to the next function.
+fn padding_after(code: &Code<'_>, end: FileAddress, ceiling: FileAddress) -> Vec<Instruction> {
+    let Some(gap) = code.bounds(end).filter(|gap| gap.start == end && !code.starts_function(end)) else {
+        return Vec::new();
+    };
+    let decoded = code.decode(end..gap.end.min(end + MOST_PADDING).min(ceiling));
+    let mut padding: Vec<_> = decoded.instructions.iter().copied().take_while(is_filler).collect();
+    // An unnamed function may begin with a no-op, but only at an aligned address.
+    if padding.last().is_some_and(|last| last.next_ip() != gap.end.0) {
+        padding.retain(|filler| filler.next_ip() <= end.0.next_multiple_of(16));
+    }
+    padding
+}
+
+fn is_filler(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+fn is_call(instruction: &Instruction) -> bool {
+    instruction.is_call_near() || instruction.is_call_near_indirect()
+}
+
+fn cost(instruction: &Instruction) -> Option<u32> {
+    match instruction.mnemonic() {
+        Mnemonic::Nop => return Some(0),
+        // An indirect branch must land on it, so it moves only if it is the site itself.
+        Mnemonic::Endbr64 => return Some(u32::from(u16::MAX)),
+        // Threads wait in it, and are cancelled from it by unwinding.
+        Mnemonic::Syscall => return Some(24),
+        _ => {}
+    }
+    // A fault in a trampoline shows the program an address that it does not know, and some programs handle faults.
+    let reads_memory = instruction.mnemonic() != Mnemonic::Lea && instruction.op_kinds().any(|op| op == OpKind::Memory);
+    let may_fault = reads_memory && !matches!(instruction.memory_base(), Register::RSP | Register::RIP);
+    match instruction.flow_control() {
+        _ if instruction.memory_base() == Register::EIP => None,
+        FlowControl::Next => Some(if may_fault { 4 } else { 1 }),
+        FlowControl::Return | FlowControl::IndirectBranch => Some(1),
+        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => direct_target(instruction).map(|_| 2),
+        // A call that is a push and a jump makes its return mispredicted.
+        _ if matches!(instruction.code(), Opcode::Call_rel32_64 | Opcode::Call_rm64) => Some(8),
+        _ => None,
+    }
+}
