@@ -145,7 +145,7 @@ fn mapped_inode(file: &File) -> Option<Inode> {
 }
 
 /// Opens a path that another user controls: opening a FIFO would block, and opening a device can have effects.
-pub(super) fn open_regular(path: &Path) -> io::Result<File> {
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
     if !handle.metadata()?.is_file() {
         return Err(io::Error::other("not a regular file"));

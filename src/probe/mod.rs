@@ -20,5 +20,6 @@ pub use description::{Description, Name};
 pub use elf::{Elf, Section, Segment, Symbol, SymbolKind, demangle};
 pub use error::Error;
 pub use files::Files;
+pub(crate) use files::open_regular;
 pub use maps::{Inode, Mapping, mappings};
 pub use module::{Module, Modules};

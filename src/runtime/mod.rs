@@ -1,11 +1,29 @@
 //! What HotSpot and CPython need: their stacks, and the conditions under which their probes fire.
+//!
+//! The tracer knows no runtime by name. It asks for the [`environment`] of a command that it is about to start, and
+//! for [`advice`] on a process in which it has enabled probes.
+
+#![forbid(unsafe_code)]
+
+pub(crate) mod hotspot;
+pub(crate) mod python;
 
 use std::ffi::OsString;
 
-use crate::stack::Memory;
+use crate::probe::Module;
+use crate::stack::{Memory, Reader};
 
 /// A probe by its provider, without a pid, and its name, with dashes: `("hotspot", "method-entry")`.
 pub type ProbeName<'a> = (&'a str, &'a str);
+
+/// What is being asked of a process.
+pub struct Script<'a> {
+    pub enables: &'a dyn Fn(ProbeName) -> bool,
+    /// A clause calls `jstack()`.
+    pub jstack: bool,
+    /// A `profile` probe is enabled.
+    pub samples: bool,
+}
 
 /// A change to the environment of a command that is about to start.
 #[derive(Debug, PartialEq, Eq)]
@@ -13,16 +31,28 @@ pub struct Setting {
     pub variable: &'static str,
     pub value: OsString,
     /// The line that tells the user.
-    pub notice: String,
+    pub notice: Option<String>,
 }
 
-/// What a command must find in its environment for the probes that `wanted` accepts to fire. `inherited` gives the
-/// value that a variable would otherwise have.
-pub fn environment(_wanted: &dyn Fn(ProbeName) -> bool, _inherited: &dyn Fn(&str) -> Option<OsString>) -> Vec<Setting> {
-    Vec::new()
+/// What a command must find in its environment for the script to work. `inherited` gives the value that a variable
+/// would otherwise have.
+pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>) -> Vec<Setting> {
+    hotspot::environment(script, inherited).into_iter().collect()
 }
 
-/// Why some of the probes enabled in a running process will never fire: one message for each cause, with its remedy.
-pub fn advice(_pid: i32, _memory: &dyn Memory, _enabled: &[ProbeName]) -> Vec<String> {
-    Vec::new()
+/// Why the script will not get what it asks of a running process: one message for each cause, with its remedy.
+/// `None` means that the runtime is still starting: ask again when the process next creates a thread.
+pub fn advice(modules: &[Module], memory: &dyn Memory, script: &Script) -> Option<Vec<String>> {
+    let reader = Reader::new(memory);
+    let mut advice = hotspot::advice(modules, &reader, script)?;
+    advice.extend(python::advice(modules, &reader, script));
+    Some(advice)
+}
+
+/// The address of a symbol that a runtime exports, from its library or from an executable that it is linked into.
+fn exported<'a>(modules: impl Iterator<Item = &'a Module>, library: &str, symbol: &str) -> Option<(&'a Module, u64)> {
+    let candidates = modules.filter(|module| module.is_main || module.name.starts_with(library));
+    let found = candidates.filter_map(|module| Some((module, module.address(module.elf.exported(symbol)?.address).0)));
+    // An executable's copy of a library's variable is the one in use.
+    found.max_by_key(|(module, _)| module.is_main)
 }

@@ -4,12 +4,25 @@
 //! memory is untrusted: every loop is bounded, and a frame that cannot be found with certainty ends the stack with
 //! [`Frame::Unwalkable`].
 
+#![forbid(unsafe_code)]
+
+mod cfi;
+pub(crate) mod cursor;
+pub(crate) mod emulate;
 mod frame;
+mod go;
+mod image;
 mod interner;
+mod perf_map;
+pub(crate) mod reader;
 mod walker;
 
+pub(crate) use cursor::{Cursor, Step};
+pub(crate) use emulate::{Exits, follows_call};
 pub use frame::Frame;
+pub(crate) use image::own_id;
 pub use interner::{Interned, Interner};
+pub(crate) use reader::Reader;
 pub use walker::{Detail, Walker};
 
 /// The memory of one process.
@@ -27,4 +40,10 @@ pub struct Thread<'a> {
     /// site of a probe, never a trampoline.
     pub registers: [u64; 17],
     pub memory: &'a dyn Memory,
+}
+
+impl Thread<'_> {
+    fn reader(&self) -> Reader<'_> {
+        Reader::on_stack(self.memory, self.registers[cursor::RSP])
+    }
 }

@@ -1,6 +1,19 @@
-//! The stacks and symbols of one process.
+//! The stacks and symbols of one process: each frame is left by the best means that its code offers.
 
-use super::{Frame, Interned, Interner, Memory, Thread};
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::image::{Image, Rule};
+use super::{Cursor, Exits, Frame, Interned, Interner, Memory, Reader, Step, Thread, follows_call};
+use crate::probe::Files;
+use crate::runtime::hotspot::{Jvm, Unloadable};
+use crate::runtime::python::Python;
+
+/// No stack is followed further than this.
+const MAX_DEPTH: usize = 1 << 20;
+/// A sound stack changes to another region only for a signal, a coroutine or a runtime's own stack.
+const MAX_SWITCHES: u32 = 64;
 
 /// How much of an address's symbol is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,40 +26,214 @@ pub enum Detail {
     Address,
 }
 
-/// Walks the threads of one process image: make a new one after `exec`. It reads nothing until it is first asked, and
-/// must always be used with the same [`Interner`].
-pub struct Walker {}
+/// Walks the threads of one process image: make a new one after `exec`. It reads nothing until it is first asked.
+pub struct Walker {
+    image: Image,
+    /// The generation of the image in which the runtimes were looked for.
+    generation: u64,
+    jvm: Result<Jvm, Unloadable>,
+    python: Option<Python>,
+}
+
+/// A frame as the machine has it.
+struct Physical {
+    pc: u64,
+    /// The part of the stack that is this frame's, where that is known.
+    extent: Range<u64>,
+    code: Code,
+}
+
+enum Code {
+    /// To be named after the function that holds this address.
+    Native(u64),
+    /// A JVM's, with the methods inlined there, innermost first.
+    Generated(Rc<[Frame]>),
+    Unwalkable,
+}
 
 impl Walker {
-    pub fn new(_pid: i32) -> Walker {
-        Walker {}
+    pub fn new(pid: i32, files: Rc<RefCell<Files>>) -> Walker {
+        Walker { image: Image::new(pid, files), generation: 0, jvm: Err(Unloadable::Absent), python: None }
     }
 
-    /// A library has been loaded or unloaded.
-    pub fn modules_changed(&mut self) {}
-
-    /// `ustack(limit)`.
-    pub fn native(&mut self, thread: &Thread, _limit: usize, interner: &mut Interner) -> Interned {
-        interner.intern(vec![Frame::Address(thread.registers[16]), Frame::Unwalkable])
+    /// Notes the modules as they are now, so that [`Walker::symbol`] still answers when the process has gone.
+    pub fn modules_changed(&mut self, memory: &dyn Memory) {
+        self.image.begin_walk(None);
+        self.image.scan(&Reader::new(memory));
     }
 
-    /// `jstack(limit)`: native frames, and those of Java or Python.
+    /// `ustack(limit)`: one frame for each that the machine has.
+    pub fn native(&mut self, thread: &Thread, limit: usize, interner: &mut Interner) -> Interned {
+        let reader = thread.reader();
+        let stack = self.walk(thread, limit, &reader);
+        interner.intern(stack.iter().map(|frame| self.name(frame, &reader)).collect())
+    }
+
+    /// `jstack(limit)`: native frames, with Java's inlined methods and Python's functions among them.
     pub fn mixed(&mut self, thread: &Thread, limit: usize, interner: &mut Interner) -> Interned {
-        self.native(thread, limit, interner)
+        let reader = thread.reader();
+        let stack = self.walk(thread, limit, &reader);
+        let names: Vec<Frame> = stack.iter().map(|frame| self.name(frame, &reader)).collect();
+        let extents: Vec<Range<u64>> = stack.iter().map(|frame| frame.extent.clone()).collect();
+        self.find_runtimes(&reader);
+        let mut calls = match &mut self.python {
+            Some(python) => python.calls(thread.tid, &names, &extents, limit, &reader),
+            None => Vec::new(),
+        };
+        let mut frames = Vec::with_capacity(names.len());
+        for (frame, name) in stack.iter().zip(names) {
+            let before = frames.len();
+            frames
+                .extend(calls.extract_if(.., |call| frame.extent.contains(&call.anchor)).flat_map(|call| call.frames));
+            match &frame.code {
+                _ if frames.len() > before => {}
+                Code::Generated(methods) => frames.extend_from_slice(methods),
+                _ => frames.push(name),
+            }
+        }
+        if frames.last() == Some(&Frame::Unwalkable) {
+            frames.extend(calls.into_iter().flat_map(|call| call.frames));
+        }
+        frames.truncate(limit);
+        interner.intern(frames)
     }
 
     /// The name of an address.
-    pub fn symbol(&mut self, _memory: &dyn Memory, address: u64, _detail: Detail) -> Frame {
-        Frame::Address(address)
+    pub fn symbol(&mut self, memory: &dyn Memory, address: u64, detail: Detail) -> Frame {
+        let reader = Reader::new(memory);
+        self.begin_walk(None);
+        let generated = self.jvm_at(address, &reader).and_then(|jvm| jvm.symbol(address, detail, &reader));
+        generated.unwrap_or_else(|| self.image.name(address, address, detail, &reader))
     }
 
     /// `ucaller`: where the running function returns to, or 0 if that cannot be found.
-    pub fn caller(&mut self, _thread: &Thread) -> u64 {
-        0
+    pub fn caller(&mut self, thread: &Thread) -> u64 {
+        self.walk(thread, 2, &thread.reader()).get(1).map_or(0, |frame| frame.pc)
     }
 
-    /// `ustackdepth`.
-    pub fn depth(&mut self, _thread: &Thread) -> u64 {
-        1
+    /// `ustackdepth`: how many frames `ustack()` would show without a limit.
+    pub fn depth(&mut self, thread: &Thread) -> u64 {
+        self.walk(thread, MAX_DEPTH, &thread.reader()).len() as u64
+    }
+
+    fn begin_walk(&mut self, tid: Option<i32>) {
+        self.image.begin_walk(tid);
+        if let Ok(jvm) = &mut self.jvm {
+            jvm.begin_walk();
+        }
+    }
+
+    fn walk(&mut self, thread: &Thread, limit: usize, reader: &Reader) -> Vec<Physical> {
+        self.begin_walk(Some(thread.tid));
+        let limit = limit.min(MAX_DEPTH);
+        let mut cursor = Cursor { registers: thread.registers.map(Some), interrupted: true };
+        let (mut stack, mut switches) = (Vec::with_capacity(limit.min(32)), 0);
+        while stack.len() < limit {
+            let (code, mut step) = self.step(&cursor, reader);
+            if step == Step::Lost {
+                step = self.jvm(reader).and_then(|jvm| jvm.resume(&cursor, reader)).map_or(Step::Lost, Step::Gap);
+            }
+            if let Step::Caller(next) | Step::Gap(next) = &step {
+                switches += u32::from(next.sp() <= cursor.sp());
+                if switches > MAX_SWITCHES {
+                    step = Step::Lost;
+                }
+            }
+            let end = match &step {
+                Step::Caller(caller) if !caller.interrupted => caller.sp(),
+                _ => cursor.sp(),
+            };
+            stack.push(Physical { pc: cursor.pc(), extent: cursor.sp()..end, code });
+            if matches!(step, Step::Gap(_) | Step::Lost) {
+                stack.push(Physical { pc: 0, extent: 0..0, code: Code::Unwalkable });
+            }
+            let (Step::Caller(next) | Step::Gap(next)) = step else { break };
+            cursor = next;
+        }
+        // A frame that could not even be named needs no second mark.
+        stack.dedup_by(|next, previous| matches!((&next.code, &previous.code), (Code::Unwalkable, Code::Unwalkable)));
+        stack.truncate(limit);
+        stack
+    }
+
+    fn step(&mut self, cursor: &Cursor, reader: &Reader) -> (Code, Step) {
+        if let Some(jvm) = self.jvm_at(cursor.pc(), reader) {
+            return match jvm.step(cursor, reader) {
+                Some((frames, caller)) => (Code::Generated(frames), caller.into()),
+                None => (Code::Unwalkable, Step::Lost),
+            };
+        }
+        let (inside, step) = match self.image.rule(cursor, reader) {
+            // A signal handler returns to the first instruction of the code that ends it.
+            Some(Rule::Cfi(rule)) if rule.signal => (cursor.pc(), rule.step(cursor, reader)),
+            Some(Rule::Cfi(rule)) => (cursor.inside(), rule.step(cursor, reader)),
+            Some(Rule::Go(rule)) => (cursor.inside(), rule.step(cursor, reader)),
+            None => match cursor.by_signal_context(reader) {
+                Some(interrupted) => (cursor.pc(), Step::Caller(interrupted)),
+                None => (cursor.inside(), self.step_without_tables(cursor, reader)),
+            },
+        };
+        match step {
+            Step::Caller(caller) if !caller.interrupted && !self.is_code(caller.pc(), reader) => {
+                (Code::Native(inside), Step::Lost)
+            }
+            step => (Code::Native(inside), step),
+        }
+    }
+
+    fn step_without_tables(&mut self, cursor: &Cursor, reader: &Reader) -> Step {
+        let exits = Exits::new(reader, cursor, 0..u64::MAX, &|_| None).map(|(_, caller)| caller);
+        // A call through a bad pointer, as a handler of SIGSEGV sees it.
+        let stray = (cursor.interrupted && !self.is_code(cursor.pc(), reader))
+            .then(|| Some(Cursor::new(reader.word(cursor.sp())?, cursor.sp().wrapping_add(8), cursor.fp())));
+        let by_frame_pointer = std::iter::once_with(|| cursor.by_frame_pointer(reader)).flatten();
+        let mut candidates = stray.flatten().into_iter().chain(exits).chain(by_frame_pointer);
+        let is_sound = |caller: &Cursor| {
+            let returns = follows_call(reader, caller.pc()) || caller.by_signal_context(reader).is_some();
+            caller.sp() > cursor.sp() && returns && self.is_code(caller.pc(), reader)
+        };
+        match candidates.find(is_sound) {
+            Some(caller) => Step::Caller(caller),
+            // The ABI's mark of the outermost frame.
+            None if cursor.fp() == Some(0) && !cursor.interrupted => Step::End,
+            None => Step::Lost,
+        }
+    }
+
+    fn is_code(&mut self, address: u64, reader: &Reader) -> bool {
+        self.jvm.as_ref().is_ok_and(|jvm| jvm.generated(address)) || self.image.is_code(address, reader)
+    }
+
+    fn name(&mut self, frame: &Physical, reader: &Reader) -> Frame {
+        match &frame.code {
+            Code::Native(inside) => self.image.name(frame.pc, *inside, Detail::Address, reader),
+            Code::Generated(methods) => methods.last().cloned().unwrap_or(Frame::Unwalkable),
+            Code::Unwalkable => Frame::Unwalkable,
+        }
+    }
+
+    fn find_runtimes(&mut self, reader: &Reader) {
+        if std::mem::replace(&mut self.generation, self.image.generation) != self.generation {
+            self.python = Python::find(self.image.modules(), reader);
+            if matches!(self.jvm, Err(Unloadable::Absent)) {
+                self.jvm = Err(Unloadable::Starting);
+            }
+        }
+    }
+
+    fn jvm(&mut self, reader: &Reader) -> Option<&mut Jvm> {
+        self.find_runtimes(reader);
+        if matches!(self.jvm, Err(Unloadable::Starting)) {
+            self.jvm = Jvm::load(self.image.modules(), reader);
+        }
+        self.jvm.as_mut().ok()
+    }
+
+    /// The JVM that generated the code at `address`.
+    fn jvm_at(&mut self, address: u64, reader: &Reader) -> Option<&mut Jvm> {
+        if self.jvm.is_err() && self.image.is_in_module(address, reader) {
+            return None;
+        }
+        self.jvm(reader).filter(|jvm| jvm.generated(address))
     }
 }

@@ -1,0 +1,98 @@
+//! The `-XX` flags that a script needs: given to a JVM that is about to start, and checked in one that runs.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use super::tables::Tables;
+use super::{Jvm, Unloadable};
+use crate::probe::{Module, catalogue};
+use crate::runtime::{Script, Setting};
+use crate::stack::Reader;
+
+/// Read by the JVM itself, so it works through any wrapper and for an embedded JVM.
+const VARIABLE: &str = "JAVA_TOOL_OPTIONS";
+/// Without it, the compilers record which method an instruction was inlined from only at safepoints.
+const EXACT_INLINING: &str = "DebugNonSafepoints";
+const EXACT_INLINING_OPTIONS: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+
+/// The flags that the script's probes need, each with those probes.
+fn needed(script: &Script) -> BTreeMap<&'static str, Vec<&'static str>> {
+    let mut needed = BTreeMap::<_, Vec<_>>::new();
+    for probe in catalogue::signatures("hotspot") {
+        if let Some(flag) = probe.flag.as_deref().filter(|_| (script.enables)((&probe.provider, &probe.name))) {
+            needed.entry(flag).or_default().push(probe.name.as_str());
+        }
+    }
+    needed
+}
+
+/// Whether stacks are taken in compiled code away from its safepoints.
+fn needs_exact_inlining(script: &Script) -> bool {
+    let enables = |name| (script.enables)(("hotspot", name));
+    script.jstack && (script.samples || enables("method-entry") || enables("method-return"))
+}
+
+pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>) -> Option<Setting> {
+    let mut options: Vec<String> = needed(script).keys().map(|flag| format!("-XX:+{flag}")).collect();
+    // A profile may be of any program, and a JVM announces the variable by itself.
+    let is_for_java = !options.is_empty();
+    options.extend(needs_exact_inlining(script).then(|| EXACT_INLINING_OPTIONS.into()));
+    let options = Some(options.join(" ")).filter(|options| !options.is_empty())?;
+    let notice = is_for_java.then(|| format!("adding {options} to {VARIABLE}, which this script needs of a JVM"));
+    // The last mention of a flag wins, so the user's own options go after these.
+    let mut value = OsString::from(options);
+    if let Some(own) = inherited(VARIABLE).filter(|own| !own.is_empty()) {
+        value.extend([" ".into(), own]);
+    }
+    Some(Setting { variable: VARIABLE, value, notice })
+}
+
+pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Vec<String>> {
+    let needed = needed(script);
+    if needed.is_empty() && !script.jstack {
+        return Some(Vec::new());
+    }
+    let tables = match Tables::load(modules.iter(), reader) {
+        Ok(tables) => tables,
+        Err(Unloadable::Starting) => return None,
+        Err(_) => return Some(Vec::new()),
+    };
+    let is_off = |flag| tables.flag(flag, reader) == Some(false);
+    let mut advice = Vec::new();
+    for (flag, probes) in needed.into_iter().filter(|(flag, _)| is_off(flag)) {
+        advice.push(format!(
+            "{} will not fire: this JVM runs without -XX:+{flag}; restart it with that flag",
+            probes.join(", ")
+        ));
+    }
+    if script.jstack && Jvm::describe(&tables, reader).is_none() {
+        advice.push("jstack() cannot show Java frames: this JVM's structures are not those of JDK 17 to 25".into());
+    } else if needs_exact_inlining(script) && is_off(EXACT_INLINING) {
+        advice.push(format!(
+            "jstack() places inlined code by the next safepoint, so a short inlined method counts toward its \
+             neighbour; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"
+        ));
+    }
+    Some(advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options(probes: &[&str], jstack: bool, samples: bool, own: Option<&str>) -> Option<String> {
+        let script = Script { enables: &|(_, name)| probes.contains(&name), jstack, samples };
+        environment(&script, &|_| own.map(OsString::from)).map(|setting| setting.value.into_string().unwrap())
+    }
+
+    #[test]
+    fn a_jvm_gets_only_the_flags_that_the_script_needs() {
+        assert_eq!(options(&["gc-begin", "class-loaded"], true, false, Some("-Xmx1g")), None);
+        assert_eq!(options(&[], false, true, None), None);
+        assert_eq!(options(&[], true, true, None).unwrap(), EXACT_INLINING_OPTIONS);
+        assert_eq!(
+            options(&["method-entry", "method-return", "object-alloc"], false, false, Some("-Dx='a b'")).unwrap(),
+            "-XX:+DTraceAllocProbes -XX:+DTraceMethodProbes -Dx='a b'"
+        );
+    }
+}

@@ -1,0 +1,122 @@
+//! The names of Java methods, from their `Method` structures.
+//!
+//! An unloaded class leaves its memory to another. A class with a method on a stack can be unloaded only by a
+//! collection that starts later, so names are kept until the count of collections changes.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+
+use super::tables::{Field, Tables};
+use crate::stack::{Frame, Reader};
+
+/// Redefining a class frees its old methods without a collection.
+const KEPT_FOR: Duration = Duration::from_secs(1);
+
+pub struct Methods {
+    library: Range<u64>,
+    constant_part: Field,
+    pool: Field,
+    name_index: Field,
+    pool_length: Field,
+    pool_header: u64,
+    holder: Field,
+    class_name: Field,
+    symbol_length: Field,
+    symbol_body: u64,
+    collections: Field,
+    names: HashMap<u64, Frame>,
+    /// When `names` was emptied, and the count of collections then.
+    since: (Instant, Option<u64>),
+    checked: bool,
+}
+
+impl Methods {
+    pub fn new(tables: &Tables, reader: &Reader) -> Option<Methods> {
+        let heap = tables.value("Universe::_collectedHeap", reader)?;
+        Some(Methods {
+            library: tables.library.clone(),
+            constant_part: tables.field("Method::_constMethod")?,
+            pool: tables.field("ConstMethod::_constants")?,
+            name_index: tables.field("ConstMethod::_name_index")?,
+            pool_length: tables.field("ConstantPool::_length")?,
+            pool_header: tables.size("ConstantPool")?,
+            holder: tables.field("ConstantPool::_pool_holder")?,
+            class_name: tables.field("Klass::_name")?,
+            symbol_length: tables.field("Symbol::_length")?,
+            symbol_body: tables.offset("Symbol::_body")?,
+            collections: tables.field("CollectedHeap::_total_collections")?.within(heap),
+            names: HashMap::new(),
+            since: (Instant::now(), None),
+            checked: false,
+        })
+    }
+
+    pub fn begin_walk(&mut self) {
+        self.checked = false;
+    }
+
+    /// The frame for `method`, unless that is not the address of one.
+    pub fn frame(&mut self, method: u64, reader: &Reader) -> Option<Frame> {
+        if !std::mem::replace(&mut self.checked, true) {
+            let collections = self.collections.get(reader);
+            if self.since.1 != collections || self.since.0.elapsed() > KEPT_FOR {
+                self.names.clear();
+                self.since = (Instant::now(), collections);
+            }
+        }
+        if !self.names.contains_key(&method) {
+            self.names.insert(method, self.read(method, reader)?);
+        }
+        self.names.get(&method).cloned()
+    }
+
+    fn read(&self, method: u64, reader: &Reader) -> Option<Frame> {
+        let constant_part = self.constant_part.of(method, reader)?;
+        let pool = self.pool.of(constant_part, reader)?;
+        let holder = self.holder.of(pool, reader)?;
+        let index = self.name_index.of(constant_part, reader)?;
+        if index >= self.pool_length.of(pool, reader)? || !self.library.contains(&reader.word(holder)?) {
+            return None;
+        }
+        let name = reader.pointer(pool.wrapping_add(self.pool_header), index.wrapping_mul(8))?;
+        let class = self.symbol(self.class_name.of(holder, reader)?, reader)?;
+        Some(Frame::Java { class, method: self.symbol(name, reader)? })
+    }
+
+    fn symbol(&self, symbol: u64, reader: &Reader) -> Option<Arc<str>> {
+        let bytes = reader.bytes(symbol.wrapping_add(self.symbol_body), self.symbol_length.of(symbol, reader)?)?;
+        decode(&bytes).filter(|name| !name.is_empty()).map(Arc::from)
+    }
+}
+
+/// Java's modified UTF-8, which encodes each half of a surrogate pair by itself.
+fn decode(mut bytes: &[u8]) -> Option<String> {
+    let mut units = Vec::with_capacity(bytes.len());
+    while let Some(&first) = bytes.split_off_first() {
+        let (bits, more) = match first {
+            0x01..0x80 => (first, 0),
+            0xc0..0xe0 => (first & 0x1f, 1),
+            0xe0..0xf0 => (first & 0x0f, 2),
+            _ => return None,
+        };
+        units.push(
+            bytes.split_off(..more)?.iter().fold(bits.into(), |unit: u16, byte| unit << 6 | u16::from(byte & 0x3f)),
+        );
+    }
+    Some(String::from_utf16_lossy(&units))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn surrogate_pairs_are_joined_and_garbage_is_refused() {
+        assert_eq!(decode(b"caf\xc3\xa9\xed\xa0\xb5\xed\xb1\xa5").unwrap(), "café𝑥");
+        assert_eq!(decode(b"a\0b"), None);
+        assert_eq!(decode(b"a\xe2\x82"), None);
+    }
+}

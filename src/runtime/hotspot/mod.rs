@@ -1,0 +1,199 @@
+//! HotSpot: Java frames from an unmodified JVM, and the flags that its probes need.
+//!
+//! Offsets come from the tables that the JVM exports, never from a list of releases. A thread may stand at any
+//! instruction, so each caller that is worked out is checked to be a place that a call returns to.
+
+mod code_cache;
+mod flags;
+mod interpreter;
+mod methods;
+mod nmethod;
+mod tables;
+mod threads;
+
+use std::rc::Rc;
+
+use iced_x86::{Instruction, Mnemonic};
+
+use crate::probe::Module;
+use crate::stack::cursor::{R13, RSP};
+use crate::stack::emulate::Way;
+use crate::stack::{Cursor, Detail, Exits, Frame, Reader, follows_call};
+use code_cache::{Blob, CodeCache};
+pub use flags::{advice, environment};
+use interpreter::Interpreter;
+use methods::Methods;
+use nmethod::Nmethod;
+use tables::{Field, Tables};
+use threads::Threads;
+
+/// The module that generated code is shown in.
+const MODULE: &str = "[hotspot]";
+const INTERPRETER: &str = "Interpreter";
+
+/// Why a process has no JVM to read.
+pub enum Unloadable {
+    Absent,
+    /// There may be one, but it is too early to read it.
+    Starting,
+    /// Its tables lack something.
+    Unknown,
+}
+
+pub struct Jvm {
+    code: CodeCache,
+    interpreter: Interpreter,
+    methods: Methods,
+    threads: Threads,
+    call_stub_return: Field,
+    /// The frame pointer of the latest call stub that this walk has passed.
+    entry: Option<u64>,
+}
+
+/// The names for one frame, innermost first, and its caller if that could be found.
+type Stepped = (Rc<[Frame]>, Option<Cursor>);
+
+impl Jvm {
+    pub fn load<'a>(modules: impl Iterator<Item = &'a Module>, reader: &Reader) -> Result<Jvm, Unloadable> {
+        Jvm::describe(&Tables::load(modules, reader)?, reader).ok_or(Unloadable::Unknown)
+    }
+
+    fn describe(tables: &Tables, reader: &Reader) -> Option<Jvm> {
+        Some(Jvm {
+            code: CodeCache::new(tables, reader)?,
+            interpreter: Interpreter::new(tables)?,
+            methods: Methods::new(tables, reader)?,
+            threads: Threads::new(tables)?,
+            call_stub_return: tables.field("StubRoutines::_call_stub_return_address")?,
+            entry: None,
+        })
+    }
+
+    pub fn begin_walk(&mut self) {
+        self.methods.begin_walk();
+        self.entry = None;
+    }
+
+    /// Whether `address` is in the JVM's generated code.
+    pub fn generated(&self, address: u64) -> bool {
+        self.code.contains(address)
+    }
+
+    /// The compiled method or the stub at `address`.
+    pub fn symbol(&mut self, address: u64, detail: Detail, reader: &Reader) -> Option<Frame> {
+        let blob = self.code.blob_at(address, reader)?;
+        match &blob.nmethod {
+            _ if detail == Detail::Module => Some(Frame::Module(MODULE.into())),
+            Some(nmethod) => nmethod.frames(None, &mut self.methods, reader)?.first().cloned(),
+            None => stub(&blob.name).first().cloned(),
+        }
+    }
+
+    /// Names and leaves a frame of generated code.
+    pub fn step(&mut self, cursor: &Cursor, reader: &Reader) -> Option<Stepped> {
+        let blob = self.code.blob_at(cursor.pc(), reader)?;
+        if let Some(nmethod) = &blob.nmethod {
+            self.step_compiled(&blob, nmethod, cursor, reader)
+        } else if blob.name == INTERPRETER {
+            self.step_interpreted(cursor, reader)
+        } else if self.call_stub_return.get(reader) == Some(cursor.pc()) {
+            self.entry = cursor.fp();
+            Some((stub("call_stub"), cursor.by_frame_pointer(reader)))
+        } else {
+            Some((stub(&blob.name), self.leave_stub(&blob, cursor, reader)))
+        }
+    }
+
+    /// The nearest frame above `cursor` that the thread has a record of.
+    pub fn resume(&mut self, cursor: &Cursor, reader: &Reader) -> Option<Cursor> {
+        let last = self.threads.last_java_frame(cursor.sp(), self.entry, reader);
+        let mounted = self.threads.continuation_entry(cursor.sp().wrapping_add(1), reader);
+        last.into_iter().chain(mounted).filter(|frame| self.generated(frame.pc())).min_by_key(Cursor::sp)
+    }
+
+    fn step_interpreted(&mut self, cursor: &Cursor, reader: &Reader) -> Option<Stepped> {
+        let Some((method, caller)) = self.interpreter.step(cursor, reader) else {
+            return Some((stub(INTERPRETER), None));
+        };
+        let frames = match method {
+            Some(method) => Rc::from([self.methods.frame(method, reader)?]),
+            None => stub(INTERPRETER),
+        };
+        Some((frames, Some(caller).filter(|caller| self.generated(caller.pc()) && self.is_return(caller, reader))))
+    }
+
+    fn step_compiled(&mut self, blob: &Blob, nmethod: &Nmethod, cursor: &Cursor, reader: &Reader) -> Option<Stepped> {
+        let (mut pc, mut sp) = (cursor.pc(), cursor.sp());
+        let is_deoptimised = !nmethod.is_wrapper && nmethod.deopt_handlers.contains(&pc);
+        if is_deoptimised {
+            pc = reader.word(sp.wrapping_add(nmethod.original_pc)).filter(|pc| blob.range.contains(pc))?;
+        }
+        let is_entry = nmethod.is_wrapper && self.threads.enters_continuation(pc, reader);
+        if is_entry {
+            // A thawed frame may have had its arguments copied in between.
+            sp = self.threads.continuation_entry(sp, reader).map_or(sp, |entry| entry.sp());
+        }
+        let end = sp.wrapping_add(blob.frame_size);
+        let safepoint = nmethod.scope_at(pc).filter(|_| !cursor.interrupted || is_deoptimised);
+        if safepoint.is_some() || is_entry {
+            let caller = Cursor::above(reader, end).filter(|caller| self.is_return(caller, reader));
+            return Some((nmethod.frames(safepoint, &mut self.methods, reader)?, caller));
+        }
+
+        let frame_size = |instruction: &Instruction| {
+            let recorded_at = match instruction.mnemonic() {
+                Mnemonic::Call => instruction.next_ip(),
+                // The poll in a loop.
+                Mnemonic::Test if instruction.memory_size().size() == 4 => instruction.ip(),
+                _ => return None,
+            };
+            nmethod.scope_at(recorded_at).map(|_| blob.frame_size)
+        };
+        let in_body = (nmethod.body..nmethod.stubs).contains(&pc);
+        let in_handler = !nmethod.is_wrapper && pc >= nmethod.exception_handler;
+        let exits = Exits::new(reader, cursor, blob.range.clone(), &frame_size)
+            .filter(|(way, _)| *way != Way::IndirectJump || nmethod.is_wrapper)
+            .map(|(_, caller)| caller);
+        let whole = Cursor::above(reader, end).filter(|_| in_body && blob.frame_size > 0);
+        let caller = exits
+            .take_while(|_| !in_handler)
+            .chain(whole)
+            .find(|caller| caller.sp() > sp && self.generated(caller.pc()) && self.is_return(caller, reader));
+        // In a prologue or an epilogue, nothing inlined is running.
+        let has_frame = in_body && caller.is_none_or(|caller| caller.sp() >= end);
+        let scope = has_frame.then(|| nmethod.scope_near(pc, cursor.inside(), reader)).flatten();
+        Some((nmethod.frames(scope, &mut self.methods, reader)?, caller))
+    }
+
+    fn leave_stub(&mut self, blob: &Blob, cursor: &Cursor, reader: &Reader) -> Option<Cursor> {
+        let is_adapter = blob.name.contains("adapters");
+        let exits = Exits::new(reader, cursor, blob.range.clone(), &|_| None).map(|(way, mut caller)| {
+            // On the way into the interpreter, the stack has grown by the arguments.
+            if is_adapter && way == Way::IndirectJump {
+                caller.registers[RSP] = caller.registers[R13].max(caller.registers[RSP]);
+            }
+            caller
+        });
+        let has_frame = blob.frame_size > 0 && !cursor.interrupted;
+        let whole = has_frame.then(|| Cursor::above(reader, cursor.sp().wrapping_add(blob.frame_size))).flatten();
+        let mut candidates = whole.into_iter().chain(exits);
+        let caller = candidates.find(|caller| caller.sp() > cursor.sp() && self.is_return(caller, reader))?;
+        // These replace a compiled frame by interpreted ones, which are hollow until the work is done.
+        let deoptimises = ["DeoptimizationBlob", "UncommonTrapBlob"].contains(&blob.name.as_str());
+        (!deoptimises || self.code.blob_at(caller.pc(), reader)?.nmethod.is_some()).then_some(caller)
+    }
+
+    /// Whether a call can return to where `caller` stands.
+    fn is_return(&mut self, caller: &Cursor, reader: &Reader) -> bool {
+        let pc = caller.pc();
+        let is_recorded = |blob: Rc<Blob>| match &blob.nmethod {
+            Some(nmethod) => nmethod.scope_at(pc).is_some() || nmethod.deopt_handlers.contains(&pc),
+            None => blob.name == INTERPRETER,
+        };
+        self.generated(pc) && self.code.blob_at(pc, reader).is_some_and(is_recorded) || follows_call(reader, pc)
+    }
+}
+
+fn stub(name: &str) -> Rc<[Frame]> {
+    Rc::from([Frame::Native { module: MODULE.into(), function: name.into(), offset: 0 }])
+}

@@ -1,0 +1,215 @@
+//! A compiled method, and the compiler's record of which methods are inlined at each of its instructions.
+//!
+//! The record is a sorted list of `PcDesc`s, each pointing to a chain of scopes from the innermost method outward.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use hashbrown::HashMap;
+use iced_x86::FlowControl;
+
+use super::methods::Methods;
+use super::tables::{Field, Tables};
+use crate::stack::emulate::decode;
+use crate::stack::{Frame, Reader};
+
+const MAX_INLINING: usize = 1024;
+/// How many instructions are searched for the next safepoint.
+const MAX_SEARCH: usize = 2000;
+
+/// An address that a header holds as the sum of some of its fields, and perhaps its own address.
+struct Place {
+    relative: bool,
+    terms: Vec<Field>,
+}
+
+impl Place {
+    /// The first of `forms` whose fields this JVM has. A form that starts with `this` is relative to the header.
+    fn new(tables: &Tables, forms: &[&[&str]]) -> Option<Place> {
+        let field = |name: &&str| {
+            ["nmethod", "CompiledMethod", "CodeBlob"].iter().find_map(|class| tables.field(&format!("{class}::{name}")))
+        };
+        forms.iter().find_map(|form| {
+            let names = form.strip_prefix(&["this"]);
+            Some(Place {
+                relative: names.is_some(),
+                terms: names.unwrap_or(form).iter().map(field).collect::<Option<_>>()?,
+            })
+        })
+    }
+
+    fn of(&self, header: u64, reader: &Reader) -> Option<u64> {
+        let start = if self.relative { header } else { 0 };
+        self.terms.iter().try_fold(start, |sum, term| Some(sum.wrapping_add(term.of(header, reader)?)))
+    }
+}
+
+/// Where this JVM keeps the parts of an nmethod.
+pub struct Layout {
+    method: Field,
+    code: Place,
+    frame_complete: Field,
+    stubs: Place,
+    exception_handler: Place,
+    deopt_handlers: [Place; 2],
+    original_pc: Field,
+    descriptors: Place,
+    descriptors_end: Place,
+    scopes: Place,
+    metadata: Place,
+    descriptor_size: usize,
+    descriptor_pc: Field,
+    descriptor_scope: Field,
+    /// Since JDK 20, compressed numbers avoid the byte zero.
+    excluded_bytes: u64,
+    records_every_instruction: bool,
+}
+
+pub struct Nmethod {
+    /// The wrapper of a native method, which has no scopes.
+    pub is_wrapper: bool,
+    /// Where the prologue has built the frame.
+    pub body: u64,
+    /// Where the body ends, and stubs that run without the frame begin.
+    pub stubs: u64,
+    pub exception_handler: u64,
+    /// What the return address into a frame is changed to when it is to be deoptimised.
+    pub deopt_handlers: [u64; 2],
+    /// Where in such a frame the true return address is kept.
+    pub original_pc: u64,
+    method: u64,
+    /// The addresses that have a scope, each with the scope's offset.
+    descriptors: Vec<(u64, u64)>,
+    scopes: u64,
+    metadata: u64,
+    excluded_bytes: u64,
+    records_every_instruction: bool,
+    /// The methods at each scope. They cannot be unloaded before this code is.
+    named: RefCell<HashMap<Option<u64>, Rc<[Frame]>>>,
+}
+
+impl Layout {
+    pub fn new(tables: &Tables, reader: &Reader) -> Option<Layout> {
+        let place = |forms: &[&[&str]]| Place::new(tables, forms);
+        Some(Layout {
+            method: tables.any_field(&["nmethod::_method", "CompiledMethod::_method"])?,
+            code: place(&[&["_code_begin"], &["this", "_code_offset"]])?,
+            frame_complete: tables.field("CodeBlob::_frame_complete_offset")?,
+            stubs: place(&[&["this", "_stub_offset"]])?,
+            exception_handler: place(&[&["this", "_exception_offset"]])?,
+            deopt_handlers: [
+                place(&[&["_deopt_handler_begin"], &["this", "_deopt_handler_offset"]])?,
+                place(&[&["_deopt_mh_handler_begin"], &["this", "_deopt_mh_handler_offset"]])?,
+            ],
+            original_pc: tables.field("nmethod::_orig_pc_offset")?,
+            descriptors: place(&[&["_immutable_data", "_scopes_pcs_offset"], &["this", "_scopes_pcs_offset"]])?,
+            descriptors_end: place(&[&["_immutable_data", "_scopes_data_offset"], &["this", "_dependencies_offset"]])?,
+            scopes: place(&[&["_immutable_data", "_scopes_data_offset"], &["_scopes_data_begin"]])?,
+            metadata: match tables.field("nmethod::_immutable_data") {
+                Some(_) => {
+                    place(&[&["_mutable_data", "_relocation_size"], &["this", "_data_offset", "_metadata_offset"]])
+                }
+                None => place(&[&["this", "_metadata_offset"]]),
+            }?,
+            descriptor_size: tables.size("PcDesc").filter(|&size| size > 0)? as usize,
+            descriptor_pc: tables.field("PcDesc::_pc_offset")?,
+            descriptor_scope: tables.field("PcDesc::_scope_decode_offset")?,
+            excluded_bytes: (tables.value("Abstract_VM_Version::_vm_major_version", reader)? >= 20).into(),
+            records_every_instruction: tables.flag("DebugNonSafepoints", reader) == Some(true),
+        })
+    }
+
+    pub fn read(&self, header: u64, is_wrapper: bool, reader: &Reader) -> Option<Nmethod> {
+        const MAX_DESCRIPTORS: usize = 1 << 18;
+        let code = self.code.of(header, reader)?;
+        let listed = self.descriptors.of(header, reader)?..self.descriptors_end.of(header, reader)?;
+        let descriptor = |at| Some((self.descriptor_pc.of(at, reader)?, self.descriptor_scope.of(at, reader)?));
+        let descriptors = listed.step_by(self.descriptor_size).take(MAX_DESCRIPTORS).map_while(descriptor);
+        Some(Nmethod {
+            is_wrapper,
+            body: code.wrapping_add(self.frame_complete.of(header, reader)?),
+            stubs: self.stubs.of(header, reader)?,
+            exception_handler: self.exception_handler.of(header, reader)?,
+            deopt_handlers: [self.deopt_handlers[0].of(header, reader)?, self.deopt_handlers[1].of(header, reader)?],
+            original_pc: self.original_pc.of(header, reader)?,
+            method: self.method.of(header, reader)?,
+            descriptors: (descriptors.filter(|&(_, scope)| scope != 0))
+                .map(|(offset, scope)| (code.wrapping_add(offset), scope))
+                .collect(),
+            scopes: self.scopes.of(header, reader)?,
+            metadata: self.metadata.of(header, reader)?,
+            excluded_bytes: self.excluded_bytes,
+            records_every_instruction: self.records_every_instruction,
+            named: RefCell::default(),
+        })
+    }
+}
+
+impl Nmethod {
+    /// The scope recorded for exactly this address, as there is for a safepoint.
+    pub fn scope_at(&self, pc: u64) -> Option<u64> {
+        self.descriptors.binary_search_by_key(&pc, |&(at, _)| at).ok().map(|index| self.descriptors[index].1)
+    }
+
+    /// The scope of the instruction that holds `inside`, for a frame that stands at `pc`.
+    pub fn scope_near(&self, mut pc: u64, inside: u64, reader: &Reader) -> Option<u64> {
+        // A descriptor then marks the end of each run of instructions from one scope.
+        let following = self.descriptors.get(self.descriptors.partition_point(|&(at, _)| at <= inside));
+        if self.records_every_instruction {
+            return following.map(|&(_, scope)| scope);
+        }
+        // Otherwise the best evidence is the next safepoint on the likely path, which is laid out to fall through.
+        for _ in 0..MAX_SEARCH {
+            if let Some(scope) = self.scope_at(pc) {
+                return Some(scope);
+            }
+            let instruction = decode(reader, pc)?;
+            pc = match instruction.flow_control() {
+                FlowControl::UnconditionalBranch => instruction.near_branch_target(),
+                FlowControl::Return | FlowControl::IndirectBranch => return None,
+                _ => instruction.next_ip(),
+            };
+            if !(self.body..self.stubs).contains(&pc) {
+                return None;
+            }
+        }
+        None
+    }
+
+    /// The methods of a scope, innermost first. Without a scope, the compiled method alone.
+    pub fn frames(&self, scope: Option<u64>, methods: &mut Methods, reader: &Reader) -> Option<Rc<[Frame]>> {
+        if let Some(frames) = self.named.borrow().get(&scope) {
+            return Some(frames.clone());
+        }
+        let chain = scope.map_or(Some(vec![self.method]), |scope| self.chain(scope, reader))?;
+        let frames: Rc<[Frame]> =
+            chain.into_iter().map(|method| methods.frame(method, reader)).collect::<Option<_>>()?;
+        self.named.borrow_mut().insert(scope, frames.clone());
+        Some(frames)
+    }
+
+    fn chain(&self, mut scope: u64, reader: &Reader) -> Option<Vec<u64>> {
+        let mut chain = Vec::new();
+        while scope != 0 && chain.len() < MAX_INLINING {
+            let bytes: [u8; 10] = reader.array(self.scopes.wrapping_add(scope))?;
+            let mut bytes = bytes.into_iter();
+            scope = unpack(&mut bytes, self.excluded_bytes)?;
+            let index = unpack(&mut bytes, self.excluded_bytes)?;
+            chain.push(reader.pointer(self.metadata, index.checked_sub(1)? * 8)?);
+        }
+        (chain.last() == Some(&self.method)).then_some(chain)
+    }
+}
+
+/// A number in the UNSIGNED5 coding of Pack200: up to five bytes, of which all but the last are 192 or more.
+fn unpack(bytes: &mut impl Iterator<Item = u8>, excluded: u64) -> Option<u64> {
+    let mut sum = 0;
+    for shift in [0, 6, 12, 18, 24] {
+        let byte = u64::from(bytes.next()?);
+        sum += byte.checked_sub(excluded)? << shift;
+        if byte < 192 {
+            break;
+        }
+    }
+    Some(sum)
+}

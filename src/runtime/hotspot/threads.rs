@@ -1,0 +1,85 @@
+//! What a Java thread records of its own stack: the places from which a walk can go on after frames that it could
+//! not pass.
+
+use hashbrown::HashMap;
+
+use super::tables::{Field, Tables};
+use crate::stack::{Cursor, Reader};
+
+const MAX_THREADS: u64 = 1 << 17;
+
+pub struct Threads {
+    list: Field,
+    length: Field,
+    items: Field,
+    stack_base: Field,
+    stack_size: Field,
+    anchor: u64,
+    wrapper_slot: i64,
+    wrapper_anchor: u64,
+    anchor_sp: Field,
+    anchor_pc: Field,
+    anchor_fp: Field,
+    /// Since JDK 21: the innermost continuation's entry on the stack, and the address that it returns to.
+    continuation: Option<(Field, Field)>,
+    /// Where in the list to look first, by the megabyte that a stack pointer was in.
+    hints: HashMap<u64, u64>,
+}
+
+impl Threads {
+    pub fn new(tables: &Tables) -> Option<Threads> {
+        Some(Threads {
+            list: tables.field("ThreadsSMRSupport::_java_thread_list")?,
+            length: tables.field("ThreadsList::_length")?,
+            items: tables.field("ThreadsList::_threads")?,
+            stack_base: tables.any_field(&["JavaThread::_stack_base", "Thread::_stack_base"])?,
+            stack_size: tables.any_field(&["JavaThread::_stack_size", "Thread::_stack_size"])?,
+            anchor: tables.offset("JavaThread::_anchor")?,
+            wrapper_slot: tables.constant("frame::entry_frame_call_wrapper_offset")? * 8,
+            wrapper_anchor: tables.offset("JavaCallWrapper::_anchor")?,
+            anchor_sp: tables.field("JavaFrameAnchor::_last_Java_sp")?,
+            anchor_pc: tables.field("JavaFrameAnchor::_last_Java_pc")?,
+            anchor_fp: tables.field("JavaFrameAnchor::_last_Java_fp")?,
+            continuation: tables.field("JavaThread::_cont_entry").zip(tables.field("ContinuationEntry::_return_pc")),
+            hints: HashMap::new(),
+        })
+    }
+
+    /// The thread whose stack holds `sp`.
+    fn owner(&mut self, sp: u64, reader: &Reader) -> Option<u64> {
+        let list = self.list.get(reader)?;
+        let (length, items) = (self.length.of(list, reader)?.min(MAX_THREADS), self.items.of(list, reader)?);
+        let owns = |index: u64| {
+            let thread = reader.pointer(items, index * 8)?;
+            let depth = self.stack_base.of(thread, reader)?.checked_sub(sp)?;
+            (depth <= self.stack_size.of(thread, reader)?).then_some((index, thread))
+        };
+        let hint = self.hints.get(&(sp >> 20)).copied().filter(|&index| index < length);
+        let (index, thread) = hint.into_iter().chain(0..length).find_map(owns)?;
+        self.hints.insert(sp >> 20, index);
+        Some(thread)
+    }
+
+    /// The last Java frame before native code, above `sp`. `entry` is the frame pointer of the latest call from native
+    /// code into Java that the walk has passed, which set the thread's own record aside.
+    pub fn last_java_frame(&mut self, sp: u64, entry: Option<u64>, reader: &Reader) -> Option<Cursor> {
+        let anchor = match entry {
+            Some(fp) => reader.word(fp.wrapping_add_signed(self.wrapper_slot))?.wrapping_add(self.wrapper_anchor),
+            None => self.owner(sp, reader)?.wrapping_add(self.anchor),
+        };
+        let sp = self.anchor_sp.of(anchor, reader).filter(|&last| last > sp)?;
+        let pc = self.anchor_pc.of(anchor, reader).filter(|&pc| pc != 0).or_else(|| reader.word(sp.wrapping_sub(8)))?;
+        Some(Cursor::new(pc, sp, self.anchor_fp.of(anchor, reader).filter(|&fp| fp != 0)))
+    }
+
+    pub fn enters_continuation(&self, pc: u64, reader: &Reader) -> bool {
+        self.continuation.is_some_and(|(_, return_pc)| return_pc.get(reader) == Some(pc))
+    }
+
+    /// The frame in which a carrier thread mounted the virtual thread that runs at `sp`.
+    pub fn continuation_entry(&mut self, sp: u64, reader: &Reader) -> Option<Cursor> {
+        let (entry, return_pc) = self.continuation?;
+        let entry = entry.of(self.owner(sp, reader)?, reader).filter(|&entry| entry >= sp)?;
+        Some(Cursor::new(return_pc.get(reader)?, entry, None))
+    }
+}

@@ -1,0 +1,58 @@
+//! Unwinding Go, whose linker writes no `.eh_frame`, by the frame sizes in the runtime's own function table.
+
+use super::Reader;
+use super::cursor::{Cursor, Step};
+use crate::probe::{Elf, FileAddress};
+
+/// Functions that start the thread's own stack afresh.
+const OUTERMOST: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.clone"];
+/// Functions that a signal handler makes a goroutine call, wherever it stands.
+const INJECTED: [&str; 3] = ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0"];
+
+/// How to find the caller at one address.
+pub enum Rule {
+    /// The return address lies so many bytes above the stack pointer.
+    Sized {
+        size: u64,
+        injected: bool,
+    },
+    /// The function may be on another stack than its caller.
+    Borrowing {
+        has_frame: bool,
+    },
+    Outermost,
+}
+
+impl Rule {
+    pub fn find(elf: &Elf, address: FileAddress) -> Option<Rule> {
+        let frame = elf.go_frame(address)?;
+        let name = elf.symbol_at(address).map_or("", |symbol| symbol.name.trim_end_matches(".abi0"));
+        Some(if frame.outermost || OUTERMOST.contains(&name) {
+            Rule::Outermost
+        } else if frame.switches_stack {
+            Rule::Borrowing { has_frame: frame.size > 0 }
+        } else {
+            Rule::Sized { size: frame.size, injected: INJECTED.contains(&name) }
+        })
+    }
+
+    pub fn step(&self, cursor: &Cursor, reader: &Reader) -> Step {
+        match *self {
+            Rule::Outermost => Step::End,
+            Rule::Sized { size, injected } => {
+                let Some(caller) = Cursor::above(reader, cursor.sp().wrapping_add(size + 8)) else { return Step::Lost };
+                // A prologue may not have saved the frame pointer yet.
+                let fp = if size == 0 { cursor.fp() } else { caller.fp().filter(|_| !cursor.interrupted) };
+                Step::Caller(Cursor { interrupted: injected, ..Cursor::new(caller.pc(), caller.sp(), fp) })
+            }
+            Rule::Borrowing { has_frame } => {
+                match cursor.fp().and_then(|fp| Cursor::above(reader, fp.checked_add(16)?)) {
+                    // Otherwise the frame pointer may be the caller's, which is then passed over.
+                    Some(caller) if has_frame && !cursor.interrupted => Step::Caller(caller),
+                    Some(caller) => Step::Gap(caller),
+                    None => Step::Lost,
+                }
+            }
+        }
+    }
+}
