@@ -95,7 +95,7 @@ impl Interpreter {
         let codelet = codelets.take_while(|&codelet| codelet <= pc).last().filter(|start| pc - start < MAX_CODELET)?;
         let description = reader.name(self.codelet_description.of(codelet, reader)?)?;
         let mut phase =
-            if description.starts_with("method entry") { Phase::Entering(Link::Stack(0)) } else { Phase::Whole };
+            if description.contains("method entry") { Phase::Entering(Link::Stack(0)) } else { Phase::Whole };
         // Zeroes pad the header to the alignment of code.
         let mut at = (codelet.checked_add(self.codelet_header)?..=pc).find(|&at| reader.array(at) != Some([0]))?;
         let mut sender_sp = None;

@@ -3,7 +3,6 @@
 //! An unloaded class leaves its memory to another. A class with a method on a stack can be unloaded only by a
 //! collection that starts later, so names are kept until the count of collections changes.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,13 +15,13 @@ use crate::stack::{Frame, Reader};
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
 pub struct Methods {
-    library: Range<u64>,
     constant_part: Field,
     pool: Field,
     name_index: Field,
     pool_length: Field,
     pool_header: u64,
     holder: Field,
+    class_pool: Field,
     class_name: Field,
     symbol_length: Field,
     symbol_body: u64,
@@ -37,13 +36,13 @@ impl Methods {
     pub fn new(tables: &Tables, reader: &Reader) -> Option<Methods> {
         let heap = tables.value("Universe::_collectedHeap", reader)?;
         Some(Methods {
-            library: tables.library.clone(),
             constant_part: tables.field("Method::_constMethod")?,
             pool: tables.field("ConstMethod::_constants")?,
             name_index: tables.field("ConstMethod::_name_index")?,
             pool_length: tables.field("ConstantPool::_length")?,
             pool_header: tables.size("ConstantPool")?,
             holder: tables.field("ConstantPool::_pool_holder")?,
+            class_pool: tables.field("InstanceKlass::_constants")?,
             class_name: tables.field("Klass::_name")?,
             symbol_length: tables.field("Symbol::_length")?,
             symbol_body: tables.offset("Symbol::_body")?,
@@ -78,7 +77,9 @@ impl Methods {
         let pool = self.pool.of(constant_part, reader)?;
         let holder = self.holder.of(pool, reader)?;
         let index = self.name_index.of(constant_part, reader)?;
-        if index >= self.pool_length.of(pool, reader)? || !self.library.contains(&reader.word(holder)?) {
+        // A class and its pool point to each other, though a redefined method keeps an older pool.
+        let is_class = self.holder.of(self.class_pool.of(holder, reader)?, reader)? == holder;
+        if !is_class || index >= self.pool_length.of(pool, reader)? {
             return None;
         }
         let name = reader.pointer(pool.wrapping_add(self.pool_header), index.wrapping_mul(8))?;

@@ -30,6 +30,8 @@ use threads::Threads;
 /// The module that generated code is shown in.
 const MODULE: &str = "[hotspot]";
 const INTERPRETER: &str = "Interpreter";
+/// Parts of the names of the stubs that pass a call on. Others jump indirectly within themselves, or to a handler.
+const DISPATCHERS: [&str; 5] = ["adapters", "vtable", "resolve_", "wrong_method", "ic_miss"];
 
 /// Why a process has no JVM to read.
 pub enum Unloadable {
@@ -159,6 +161,10 @@ impl Jvm {
             .take_while(|_| !in_handler)
             .chain(whole)
             .find(|caller| caller.sp() > sp && self.generated(caller.pc()) && self.is_return(caller, reader));
+        if !nmethod.is_wrapper && !in_handler && pc >= nmethod.stubs {
+            // The method has made a call, which passes through here on its way to the interpreter.
+            return Some((stub("static_call_stub"), caller));
+        }
         // In a prologue or an epilogue, nothing inlined is running.
         let has_frame = in_body && caller.is_none_or(|caller| caller.sp() >= end);
         let scope = has_frame.then(|| nmethod.scope_near(pc, cursor.inside(), reader)).flatten();
@@ -167,7 +173,9 @@ impl Jvm {
 
     fn leave_stub(&mut self, blob: &Blob, cursor: &Cursor, reader: &Reader) -> Option<Cursor> {
         let is_adapter = blob.name.contains("adapters");
-        let exits = Exits::new(reader, cursor, blob.range.clone(), &|_| None).map(|(way, mut caller)| {
+        let dispatches = DISPATCHERS.iter().any(|part| blob.name.contains(part));
+        let exits = Exits::new(reader, cursor, blob.range.clone(), &|_| None);
+        let exits = exits.filter(|(way, _)| *way != Way::IndirectJump || dispatches).map(|(way, mut caller)| {
             // On the way into the interpreter, the stack has grown by the arguments.
             if is_adapter && way == Way::IndirectJump {
                 caller.registers[RSP] = caller.registers[R13].max(caller.registers[RSP]);
@@ -177,7 +185,7 @@ impl Jvm {
         let has_frame = blob.frame_size > 0 && !cursor.interrupted;
         let whole = has_frame.then(|| Cursor::above(reader, cursor.sp().wrapping_add(blob.frame_size))).flatten();
         let mut candidates = whole.into_iter().chain(exits);
-        let caller = candidates.find(|caller| caller.sp() > cursor.sp() && self.is_return(caller, reader))?;
+        let caller = candidates.find(|caller| caller.sp() >= cursor.sp() && self.is_return(caller, reader))?;
         // These replace a compiled frame by interpreted ones, which are hollow until the work is done.
         let deoptimises = ["DeoptimizationBlob", "UncommonTrapBlob"].contains(&blob.name.as_str());
         (!deoptimises || self.code.blob_at(caller.pc(), reader)?.nmethod.is_some()).then_some(caller)

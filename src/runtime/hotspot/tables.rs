@@ -1,7 +1,5 @@
 //! The description of its own structures that HotSpot exports for debuggers: `gHotSpotVMStructs` and its siblings.
 
-use std::ops::Range;
-
 use hashbrown::HashMap;
 
 use super::Unloadable;
@@ -13,8 +11,6 @@ const MAX_ENTRIES: u64 = 20_000;
 
 /// Fields are named `Type::field`.
 pub struct Tables {
-    /// The addresses of libjvm.
-    pub library: Range<u64>,
     /// The offset or, of a static field, the address; and the name of the type.
     fields: HashMap<String, (u64, String)>,
     /// The size, and whether the type is a signed integer.
@@ -82,7 +78,6 @@ impl Tables {
         let constant = |row: Vec<u64>| Some((text(row[0])?, i64::from(reader.unsigned(row[1], 4)? as i32)));
         let columns = ["TypeName", "FieldName", "TypeString", "IsStatic", "Offset", "Address"];
         Some(Tables {
-            library: library.extent().start.0..library.extent().end.0,
             fields: rows("Struct", &columns)?.filter_map(field).collect(),
             types: rows("Type", &["TypeName", "Size", "IsIntegerType", "IsUnsigned"])?.filter_map(kind).collect(),
             constants: rows("IntConstant", &["Name", "Value"])?.filter_map(constant).collect(),
