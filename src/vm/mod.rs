@@ -1,1 +1,53 @@
-//! The `vm` layer.
+//! The virtual machine: bytecode, its one interpreter, and the variables, tables and buffers that a firing touches.
+//!
+//! This folder is compiled twice: into the tracer, and with `--cfg rdtrace_agent` into the `no_std` agent that runs
+//! inside the target. What the agent includes never allocates, never panics and uses no floating point.
+//!
+//! Code is trusted, because only the [`Linker`] makes images and it verifies them. State is not: it lies in memory that
+//! the target can write, so every offset read from it is checked or masked, and every loop over it is bounded.
+
+mod aggregate;
+mod arrays;
+mod bytes;
+mod code;
+mod host;
+mod image;
+mod json;
+mod machine;
+mod memory;
+mod network;
+mod record;
+mod state;
+mod strings;
+mod subroutines;
+mod table;
+
+pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request};
+pub use image::Site;
+pub use machine::fire;
+pub use state::{GlobalState, ThreadState};
+
+#[cfg(not(rdtrace_agent))]
+mod clause;
+#[cfg(not(rdtrace_agent))]
+mod deltas;
+#[cfg(not(rdtrace_agent))]
+mod disassemble;
+#[cfg(not(rdtrace_agent))]
+mod link;
+#[cfg(not(rdtrace_agent))]
+mod upkeep;
+
+#[cfg(not(rdtrace_agent))]
+pub use {
+    aggregate::{Data, Histogram},
+    clause::{Clause, Facts, VerifyError},
+    code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, Text as TextHandle},
+    deltas::{Delta, Deltas},
+    link::{Linker, Location, Operand, SiteSpec},
+    memory::Region,
+    record::{FaultRecord, Record},
+    state::{ALLOCA_BYTES, GLOBAL_BYTES, SPECULATIONS, VARIABLE_BYTES},
+    table::{Header, Kind},
+    upkeep::{DEFAULT_DYNVARSIZE, Drops, Private},
+};

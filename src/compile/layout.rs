@@ -1,0 +1,81 @@
+//! How the bytes of records and keys turn back into values.
+//!
+//! The bytes come from a target's memory, so nothing is taken on trust: what does not fit its layout is `None`.
+
+use crate::lang::tree::{Action, Aggregator, Int, Repr, SymbolStyle};
+use crate::vm::Histogram;
+
+/// A value in a record or a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    /// In the form that [`Int::wrap`] gives.
+    Int(u64, Int),
+    /// The bits of a `double`.
+    Float(u64),
+    /// Without its NUL.
+    String(&'a [u8]),
+    /// A structure, an array, or what `tracemem` read.
+    Bytes(&'a [u8]),
+    Stack(u64),
+    Symbol(u64, SymbolStyle),
+}
+
+impl<'a> Value<'a> {
+    /// Takes one value off the front of a key or of a record's data.
+    pub fn read(repr: Repr, bytes: &mut &'a [u8]) -> Option<Value<'a>> {
+        let word = read_word(bytes)?;
+        let mut text = || bytes.split_off(..(word as usize & !7).checked_add(8)?).map(|text| &text[..word as usize]);
+        Some(match repr {
+            Repr::Void => Value::Int(0, Int::I32),
+            Repr::Int(int) => Value::Int(int.wrap(word), int),
+            Repr::Float => Value::Float(word),
+            Repr::String => Value::String(text()?),
+            Repr::Bytes(size) => Value::Bytes(text().filter(|text| text.len() == size as usize)?),
+            Repr::Stack => Value::Stack(word),
+            Repr::Symbol(style) => Value::Symbol(word, style),
+        })
+    }
+}
+
+fn read_word(bytes: &mut &[u8]) -> Option<u64> {
+    Some(u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?))
+}
+
+/// The actions that can be in one clause's records. Under an `if`, some may be missing from a record.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    pub actions: Vec<Recorded>,
+}
+
+/// An action, and the values that it records: those of its expressions, in the order in which [`Action`] lists them.
+///
+/// `Tracemem` records its bytes, then `shown` if it has one. `Speculate`, `Commit` and `Discard` record a number that is
+/// unique to that use of the speculation, and are left out if it is not in use. `Raise` and `Stop` record nothing.
+#[derive(Clone, Debug)]
+pub struct Recorded {
+    pub action: Action,
+    pub values: Vec<Repr>,
+}
+
+impl Layout {
+    /// Takes the next action off the front of a record's data, which must not be empty, and leaves its values in
+    /// `values`.
+    pub fn read<'a>(&self, data: &mut &'a [u8], values: &mut Vec<Value<'a>>) -> Option<&Action> {
+        let recorded = self.actions.get(read_word(data)? as usize)?;
+        values.clear();
+        for &repr in &recorded.values {
+            values.push(Value::read(repr, data)?);
+        }
+        Some(&recorded.action)
+    }
+}
+
+/// The buckets of an aggregating function, if it has any.
+pub fn histogram(function: Aggregator) -> Option<Histogram> {
+    match function {
+        Aggregator::Quantize => Some(Histogram::Quantize),
+        Aggregator::Lquantize { base, step, levels } => Some(Histogram::Lquantize { base, step, levels }),
+        Aggregator::Llquantize { factor, low, high, steps } => Some(Histogram::Llquantize { factor, low, high, steps }),
+        _ => None,
+    }
+}

@@ -1,0 +1,203 @@
+//! The aggregating functions.
+//!
+//! A thread gathers deltas, which the tracer drains and merges. Each bucket of a histogram is an entry of its own, so a
+//! key costs only the buckets that it has used.
+
+use super::bytes::Word;
+use super::host::{Host, Need};
+use super::machine::Machine;
+use super::state::{AggregationTable, Loss, ThreadState};
+use super::table::{ATTEMPTS, Key, Kind};
+
+/// What has been gathered under one key, laid out as its [`Kind`] says. Unused words are zero.
+pub type Data = [u64; 4];
+
+impl Kind {
+    /// The data of a single value.
+    #[inline(always)]
+    fn sample(self, value: u64) -> Data {
+        match self {
+            Kind::Count => [1, 0, 0, 0],
+            Kind::Avg => [1, value, 0, 0],
+            Kind::Stddev => {
+                let square = u128::from((value as i64).unsigned_abs()).pow(2);
+                [1, value, square as u64, (square >> 64) as u64]
+            }
+            _ => [value, 0, 0, 0],
+        }
+    }
+
+    /// Combines the data of two sets of values.
+    #[inline(always)]
+    pub fn merge(self, left: Data, right: Data) -> Data {
+        match self {
+            Kind::Min => [(left[0] as i64).min(right[0] as i64) as u64, 0, 0, 0],
+            Kind::Max => [(left[0] as i64).max(right[0] as i64) as u64, 0, 0, 0],
+            _ => {
+                let (low, carry) = left[2].overflowing_add(right[2]);
+                let high = left[3].wrapping_add(right[3]).wrapping_add(carry.into());
+                [left[0].wrapping_add(right[0]), left[1].wrapping_add(right[1]), low, high]
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn update(self, cells: &[Word; 4], value: u64) {
+        let merged = self.merge([cells[0].get(), cells[1].get(), cells[2].get(), cells[3].get()], self.sample(value));
+        cells.iter().zip(merged).take(self.words()).for_each(|(cell, word)| cell.set(word));
+    }
+
+    /// `update` for the two kinds that most firings use, each reduced to one addition.
+    #[inline(always)]
+    fn update_quickly(self, cells: &[Word; 4], value: u64) {
+        #[inline(never)]
+        fn other(kind: Kind, cells: &[Word; 4], value: u64) {
+            kind.update(cells, value);
+        }
+        match self {
+            Kind::Count | Kind::Sum => {
+                let addend = if self == Kind::Count { 1 } else { value };
+                cells[0].set(Kind::Sum.merge([cells[0].get(), 0, 0, 0], Kind::Sum.sample(addend))[0]);
+            }
+            kind => other(kind, cells, value),
+        }
+    }
+}
+
+impl ThreadState {
+    #[inline(always)]
+    fn active_table(&self) -> &AggregationTable {
+        &self.aggregations[self.selector.get() as usize % 2]
+    }
+}
+
+impl<H: Host> Machine<'_, H> {
+    #[inline(always)]
+    pub(super) fn aggregate(&mut self, thread: &ThreadState, key: Key, value: u64) {
+        match thread.active_table().find(AggregationTable::WHOLE, key) {
+            Some(cells) => key.header.kind().update_quickly(cells, value),
+            None => self.aggregate_new(key.header, key.words, value),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn aggregate_new(&mut self, header: super::table::Header, words: &[Word], value: u64) {
+        let (key, sample) = (Key { header, words }, header.kind().sample(value));
+        for _ in 0..ATTEMPTS {
+            if self.thread.active_table().insert(AggregationTable::WHOLE, key, &sample, false).is_some() {
+                return;
+            }
+            if !self.host.make_room(Need::Aggregations) {
+                break;
+            }
+        }
+        self.thread.count(Loss::Aggregation);
+    }
+}
+
+/// The bucket of `quantize`: 0 for zero, and otherwise the value's length in bits, with its sign.
+#[inline(always)]
+pub fn quantize(value: i64) -> i32 {
+    let bits = (64 - value.unsigned_abs().leading_zeros()).min(63) as i32;
+    if value < 0 { -bits } else { bits }
+}
+
+/// The bucket of `lquantize`: -1 below the range, and `levels` above it.
+#[inline(always)]
+pub fn lquantize(value: i64, parameters: u64) -> i32 {
+    let (base, step, levels) = (i64::from(parameters as i32), (parameters >> 32) as u16, parameters >> 48);
+    if value < base { -1 } else { (value.abs_diff(base) / u64::from(step).max(1)).min(levels) as i32 }
+}
+
+/// One order of magnitude of `llquantize`: values from `start` to `end`, split at the multiples of `step`.
+struct Magnitude {
+    start: u64,
+    end: u64,
+    step: u64,
+}
+
+impl Magnitude {
+    #[inline(always)]
+    fn all(parameters: u64) -> impl Iterator<Item = Magnitude> {
+        let field = |index: u32| parameters >> (16 * index) & 0xffff;
+        let (factor, low, high, steps) = (field(0), field(1), field(2), field(3));
+        let mut end = factor.saturating_pow(low as u32);
+        (low..(high + 1).min(64)).map(move |_| {
+            let start = end;
+            end = start.saturating_mul(factor);
+            Magnitude { start, end, step: end / steps.max(1) }
+        })
+    }
+
+    /// How many of its buckets start at or below `value`.
+    #[inline(always)]
+    fn buckets_to(&self, value: u64) -> u64 {
+        let step = self.step.max(1);
+        (value.min(self.end.wrapping_sub(1)) / step).wrapping_sub(self.start / step).wrapping_add(1)
+    }
+}
+
+/// The bucket of `llquantize`: 0 below the lowest magnitude, counting outwards from there with the value's sign.
+#[inline(never)]
+pub fn llquantize(value: i64, parameters: u64) -> i32 {
+    let size = value.unsigned_abs();
+    let (mut bucket, mut beyond) = (0u64, false);
+    for magnitude in Magnitude::all(parameters).take_while(|magnitude| magnitude.start <= size) {
+        bucket = bucket.wrapping_add(magnitude.buckets_to(size));
+        beyond = size >= magnitude.end;
+    }
+    let bucket = (bucket as i32).wrapping_add(beyond.into());
+    if value < 0 { bucket.wrapping_neg() } else { bucket }
+}
+
+/// How a distribution numbers its buckets.
+#[cfg(not(rdtrace_agent))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Histogram {
+    Quantize,
+    Lquantize { base: i32, step: u16, levels: u16 },
+    Llquantize { factor: u16, low: u16, high: u16, steps: u16 },
+}
+
+#[cfg(not(rdtrace_agent))]
+impl Histogram {
+    /// The operation that finds a value's bucket, and its immediate.
+    pub fn operation(self) -> (super::Op, u64) {
+        let pack = |fields: [u16; 4]| fields.iter().rev().fold(0, |packed, &field| packed << 16 | u64::from(field));
+        match self {
+            Histogram::Quantize => (super::Op::Quantize, 0),
+            Histogram::Lquantize { base, step, levels } => {
+                (super::Op::Lquantize, pack([base as u16, (base >> 16) as u16, step, levels]))
+            }
+            Histogram::Llquantize { factor, low, high, steps } => {
+                (super::Op::Llquantize, pack([factor, low, high, steps]))
+            }
+        }
+    }
+
+    /// Every bucket in rising order, as its number and the value in it that is nearest to zero; for `lquantize`, the
+    /// lowest. The first and last of `lquantize` and `llquantize` take all that lies beyond, and `lquantize`'s first
+    /// has the value `base - 1`.
+    pub fn buckets(self) -> Vec<(i32, i64)> {
+        let positive: Vec<u64> = match self {
+            Histogram::Quantize => (0..63).map(|bit| 1 << bit).collect(),
+            Histogram::Lquantize { base, step, levels } => {
+                let within = (0..=levels).map(|at| (at.into(), i64::from(base) + i64::from(at) * i64::from(step)));
+                return std::iter::once((-1, i64::from(base) - 1)).chain(within).collect();
+            }
+            Histogram::Llquantize { .. } => {
+                let (mut starts, mut end) = (Vec::new(), 0);
+                for magnitude in Magnitude::all(self.operation().1) {
+                    let (start, step) = (magnitude.start, magnitude.step.max(1));
+                    starts.extend((0..magnitude.buckets_to(u64::MAX)).map(|at| ((start / step + at) * step).max(start)));
+                    end = magnitude.end;
+                }
+                starts.into_iter().chain([end]).collect()
+            }
+        };
+        let positive = positive.iter().enumerate().map(|(at, &value)| (at as i32 + 1, value.min(i64::MAX as u64) as i64));
+        let negative = positive.clone().rev().map(|(bucket, value)| (-bucket, -value));
+        negative.chain([(0, 0)]).chain(positive).collect()
+    }
+}

@@ -1,0 +1,209 @@
+//! Keys, and associative arrays.
+//!
+//! An element's entry holds an integer, or a [`Blob`] that says where its string or structure lies. An element that is
+//! zero reads as one that is missing, and stays only until the tracer compacts the table. Compacting moves entries, and
+//! may happen during any `make_room`, so nothing found before one is used after it.
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use super::bytes::{Buffer, Word};
+use super::code::{Instruction, Op};
+use super::host::{FaultKind, Host, Need};
+use super::machine::{Abandoned, Machine};
+use super::memory::Region;
+use super::record::put_text;
+use super::state::Loss;
+use super::table::{ATTEMPTS, Header, Key, Kind, Table};
+
+/// From the low end: 32 bits of offset in the heap and 31 of size, both in words, and whether the element is set. A
+/// freed element keeps its words for the next value.
+#[derive(Clone, Copy)]
+pub struct Blob(pub u64);
+
+impl Blob {
+    const PRESENT: u64 = 1 << 63;
+
+    #[inline(always)]
+    pub fn new(offset: usize, words: usize) -> Blob {
+        Blob(Blob::PRESENT | (words as u64) << 32 | offset as u64)
+    }
+
+    #[inline(always)]
+    pub fn is_present(self) -> bool {
+        self.0 & Blob::PRESENT != 0
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    #[inline(always)]
+    pub fn words(self) -> usize {
+        ((self.0 & !Blob::PRESENT) >> 32) as usize
+    }
+}
+
+impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
+    #[inline(always)]
+    fn contents(&self, blob: Blob) -> Buffer<'_> {
+        Buffer::new(&self.heap).skip(blob.offset() * 8).take(blob.words() * 8)
+    }
+
+    /// Gives an element that is to be opened `words` words that it already reads as, or zeroes if it was not set.
+    #[inline(never)]
+    fn open(&self, value: &Word, words: usize, shared: bool) -> Option<Blob> {
+        let old = Blob(value.0.load(Acquire));
+        if old.is_present() && old.words() >= words {
+            return Some(old);
+        }
+        // Other threads may be about to write to a freed element's words, so those of a global one are not reused.
+        let reused = !shared && old.words() >= words;
+        let new = match reused {
+            true => Blob::new(old.offset(), old.words()),
+            false => Blob::new(self.allocate(self.capacity(), words, shared)?, words),
+        };
+        self.contents(new).clear();
+        if old.is_present() {
+            self.contents(new).copy(self.contents(old).bytes());
+        }
+        match value.0.compare_exchange(old.0, new.0, AcqRel, Acquire) {
+            Err(other) if Blob(other).is_present() && Blob(other).words() >= words => Some(Blob(other)),
+            _ => Some(new),
+        }
+    }
+}
+
+impl<'a, H: Host> Machine<'a, H> {
+    /// The key that an instruction names. Integers serve as they lie in their registers.
+    #[inline(always)]
+    pub(super) fn key(&self, instruction: &Instruction) -> Result<Key<'a>, Abandoned> {
+        let (thread, header) = (self.thread, Header(instruction.imm));
+        let registers = thread.registers.get(instruction.b.into()..usize::from(instruction.b) + header.key_words());
+        let registers = registers.unwrap_or_default();
+        if instruction.x == 0 {
+            return Ok(Key { header, words: registers });
+        }
+        let (mut texts, mut size) = (instruction.x, 0);
+        for register in registers {
+            let space = Buffer::new(&thread.key).skip(size);
+            if texts & 1 == 0 {
+                space.set_word(0, register.get());
+                size += 8;
+            } else {
+                let Some(taken) = put_text(space, self.text(register.get())?) else {
+                    return self.fail(FaultKind::NoScratch, 0);
+                };
+                size += taken;
+            }
+            texts >>= 1;
+        }
+        let Some(words) = thread.key.get(..size / 8) else { return self.fail(FaultKind::NoScratch, 0) };
+        Ok(Key { header: header.with_key_words(words.len()), words })
+    }
+
+    #[inline(never)]
+    pub(super) fn load_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
+        let key = self.key(instruction)?;
+        if instruction.c == 0 { self.load_from(&self.thread.arrays, key) } else { self.load_from(&self.globals.arrays, key) }
+    }
+
+    #[inline(always)]
+    fn load_from<const W: usize, const S: usize>(&mut self, table: &Table<W, S>, key: Key) -> Result<u64, Abandoned> {
+        let value = table.find(table.capacity(), key).map_or(0, |cells| cells[0].0.load(Acquire));
+        let (blob, size) = (Blob(value), key.header.detail() as usize);
+        let contents = table.contents(blob).bytes().take(if blob.is_present() { size } else { 0 });
+        match key.header.kind() {
+            Kind::String if blob.is_present() => Ok(self.duplicate(contents.until_nul())?.0),
+            Kind::String => Ok(0),
+            Kind::Structure => {
+                let (copy, address) = self.zeroed(size)?;
+                copy.copy(contents);
+                Ok(address)
+            }
+            _ => Ok(value),
+        }
+    }
+
+    #[inline(never)]
+    fn zeroed(&mut self, size: usize) -> Result<(Buffer<'a>, u64), Abandoned> {
+        let zeroes = self.spare(size)?;
+        zeroes.clear();
+        Ok((zeroes, Region::Thread.address(self.keep(size).offset())))
+    }
+
+    /// Runs `StoreElement`, `AddElement` or `OpenElement`.
+    #[inline(never)]
+    pub(super) fn change_element(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
+        let (key, global) = (self.key(instruction)?, instruction.c != 0);
+        for _ in 0..ATTEMPTS {
+            let (done, refusals, need) = if global {
+                let table = &self.globals.arrays;
+                (self.change(table, Region::GlobalArrays, key, instruction)?, &table.refusals, Need::GlobalArrays)
+            } else {
+                let table = &self.thread.arrays;
+                (self.change(table, Region::ThreadArrays, key, instruction)?, &table.refusals, Need::ThreadArrays)
+            };
+            if done.is_some() {
+                return Ok(());
+            }
+            if let Some(left) = refusals.get().checked_sub(1) {
+                refusals.set(left);
+                break;
+            }
+            if !self.host.make_room(need) {
+                break;
+            }
+        }
+        self.thread.count(Loss::DynamicVariable);
+        match instruction.op {
+            Op::AddElement => self.thread.register(instruction.a).set(0),
+            Op::OpenElement => self.thread.register(instruction.a).set(self.zeroed(key.header.detail() as usize)?.1),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// One attempt at a change; `None` if there is no room.
+    #[inline(always)]
+    fn change<const W: usize, const S: usize>(
+        &self,
+        table: &Table<W, S>,
+        region: Region,
+        key: Key,
+        instruction: &Instruction,
+    ) -> Result<Option<()>, Abandoned> {
+        let (register, shared) = (self.thread.register(instruction.a), region == Region::GlobalArrays);
+        let (operand, capacity, size) = (register.get(), table.capacity(), key.header.detail() as u32 as usize);
+        let found = table.find(capacity, key);
+        if instruction.op == Op::StoreElement && operand == 0 {
+            if let Some([value, ..]) = found {
+                value.set(if key.header.kind() == Kind::Sum { 0 } else { value.get() & !Blob::PRESENT });
+            }
+            return Ok(Some(()));
+        }
+        let Some([value, ..]) = found.or_else(|| table.insert(capacity, key, &[0; 4], shared)) else { return Ok(None) };
+        match (instruction.op, key.header.kind()) {
+            (Op::AddElement, _) => register.set(value.fetch_add(operand)),
+            (Op::OpenElement, _) => {
+                let Some(blob) = table.open(value, size / 8 + 1, shared) else { return Ok(None) };
+                register.set(region.address(blob.offset() * 8));
+            }
+            (_, Kind::String) => {
+                let (string, old) = (self.text(operand)?, Blob(value.get()));
+                let words = string.len().min(size) / 8 + 1;
+                // A global's string is replaced whole, so that another thread never reads half of each.
+                let blob = if !shared && old.words() >= words {
+                    Blob::new(old.offset(), old.words())
+                } else {
+                    let Some(offset) = table.allocate(capacity, words, shared) else { return Ok(None) };
+                    Blob::new(offset, words)
+                };
+                self.put_string(table.contents(blob).take(size), string);
+                value.0.store(blob.0, core::sync::atomic::Ordering::Release);
+            }
+            _ => value.set(operand),
+        }
+        Ok(Some(()))
+    }
+}

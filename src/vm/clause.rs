@@ -1,0 +1,184 @@
+//! A compiled clause, its verifier, and what can be told from its code.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::code::{Field, Instruction, MAX_KEYS, MAX_STRSIZE, Op, Text};
+use super::host::Request;
+use super::state::{ALLOCA_BYTES, GLOBAL_BYTES, VARIABLE_BYTES};
+use super::table::Header;
+
+/// How many arguments a probe can have.
+pub const ARGUMENTS: u32 = 12;
+/// The highest DWARF number that a host is asked for.
+pub const LAST_REGISTER: u8 = 32;
+
+/// The predicate and the body of one clause.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clause {
+    /// Unique among the clauses given to one linker.
+    pub id: u32,
+    pub code: Vec<Instruction>,
+    /// For each instruction, the number of its statement, from 1; 0 is the predicate.
+    pub statements: Vec<u32>,
+    /// The bytes of its string constants.
+    pub constants: Vec<u8>,
+    /// The bytes of `this->` variables that it may read before it writes them. Each firing starts with these zeroed.
+    pub locals: Vec<Range<u32>>,
+    pub strsize: u32,
+    pub scratchsize: u32,
+    /// How many bytes of `self->` and `this->` variables, and of globals, had been laid out when it was compiled.
+    pub variable_bytes: u32,
+    pub global_bytes: u32,
+    /// Whether it takes the address of a global, and so may read or change any.
+    pub addresses_globals: bool,
+}
+
+/// What a tracer may need to know before it runs a clause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub reads_globals: bool,
+    /// Taking or freeing a speculation counts.
+    pub writes_globals: bool,
+    pub global_arrays: bool,
+    /// Whether it uses `self->` or `this->` storage.
+    pub thread_variables: bool,
+    /// A bit for each argument that it reads.
+    pub arguments: u16,
+    /// Whether it reads `uregs[]`.
+    pub registers: bool,
+    /// A bit for each `Builtin` that it reads, by number. A record also reads the time and the CPU.
+    pub builtins: u16,
+    pub aggregates: bool,
+    pub records: bool,
+    /// Whether its record has a `printa`, `clear`, `trunc`, `normalize` or `denormalize`.
+    pub acts_on_aggregations: bool,
+    /// Whether it unwinds the stack, for `ustack`, `jstack`, `ucaller` or `ustackdepth`.
+    pub stacks: bool,
+    pub mixed_stacks: bool,
+    pub symbols: bool,
+    pub exits: bool,
+    /// Whether it asks for `raise`, `stop` or `copyout`. A target can forge a request, so none is served without this.
+    pub destructive: bool,
+}
+
+/// Why a clause may not run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the bytecode of clause {clause} is invalid at instruction {offset}: {reason}; this is a bug in rdtrace")]
+pub struct VerifyError {
+    pub clause: u32,
+    pub offset: usize,
+    pub reason: &'static str,
+}
+
+impl Clause {
+    /// Proves what the interpreter takes for granted: control stays within the clause and moves forward, and every
+    /// argument, variable and constant that an instruction names exists.
+    pub fn verify(&self) -> Result<(), VerifyError> {
+        let refuse = |offset, reason| Err(VerifyError { clause: self.id, offset, reason });
+        if self.code.last().is_none_or(|last| last.op != Op::End) {
+            return refuse(self.code.len(), "the code runs past its end");
+        }
+        if self.statements.len() != self.code.len() {
+            return refuse(0, "the statement numbers do not match the code");
+        }
+        let locals = self.locals.iter().all(|local| local.start <= local.end && local.end <= self.variable_bytes);
+        let sizes = self.strsize <= MAX_STRSIZE
+            && self.scratchsize as usize <= ALLOCA_BYTES
+            && self.variable_bytes as usize <= VARIABLE_BYTES
+            && self.global_bytes as usize <= GLOBAL_BYTES;
+        if !(locals && sizes) {
+            return refuse(0, "it needs more room than there is");
+        }
+        for (offset, instruction) in self.code.iter().enumerate() {
+            for &field in instruction.op.operands() {
+                if let Some(reason) = self.objection(offset, instruction, field) {
+                    return refuse(offset, reason);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn objection(&self, offset: usize, instruction: &Instruction, field: Field) -> Option<&'static str> {
+        let &Instruction { op, a, b, c, x, imm } = instruction;
+        let variable = |bytes: u32| {
+            let size = if op.operands().contains(&Field::Capacity) { imm.saturating_add(16) & !7 } else { 0 };
+            let size = size.max(8);
+            x.is_multiple_of(8) && u64::from(x).saturating_add(size) <= u64::from(bytes)
+        };
+        let (valid, reason) = match field {
+            Field::Out => (a != 0, "it writes r0"),
+            Field::X => (x < 256, "there is no such register"),
+            Field::State => ((1..256).contains(&x), "there is no such register"),
+            Field::Width => (c < 64, "the shift is too wide"),
+            Field::Target => (x > 0 && offset + (x as usize) < self.code.len(), "the jump leaves the clause"),
+            Field::Argument => (x < ARGUMENTS, "there is no such argument"),
+            Field::Number => (op != Op::Register || x <= LAST_REGISTER.into(), "the thread has no such register"),
+            Field::Size => (matches!(x, 1 | 2 | 4 | 8), "no integer has this size"),
+            Field::Variable => (variable(self.variable_bytes), "there is no such variable"),
+            Field::Global => (variable(self.global_bytes), "there is no such global"),
+            Field::Constant => {
+                let text = Text(imm);
+                (text.is_constant() && text.offset() + text.size() <= self.constants.len(), "there is no such string")
+            }
+            Field::Keys => {
+                let keys = Header(imm).key_words();
+                let suits = match op {
+                    Op::AggregateUnkeyed => keys == 0,
+                    Op::AggregateByInteger => keys == 1 && x == 0,
+                    _ => keys <= MAX_KEYS && u64::from(x) >> keys == 0,
+                };
+                (suits && usize::from(b) + keys <= 256, "the keys do not suit the operation")
+            }
+            Field::Scope => (c <= 1, "there is no such scope"),
+            Field::A | Field::B | Field::C | Field::V | Field::Immediate | Field::Capacity => return None,
+        };
+        (!valid).then_some(reason)
+    }
+
+    pub fn facts(&self) -> Facts {
+        let mut facts = Facts::default();
+        (facts.reads_globals, facts.writes_globals) = (self.addresses_globals, self.addresses_globals);
+        for &Instruction { op, c, x, .. } in &self.code {
+            let element = op.operands().contains(&Field::Scope);
+            let global_element = element && c == 1;
+            facts.global_arrays |= global_element;
+            facts.thread_variables |= op.operands().contains(&Field::Variable) || element && !global_element;
+            match op {
+                Op::LoadGlobal | Op::LoadGlobalString | Op::Speculate => facts.reads_globals = true,
+                Op::StoreGlobal | Op::StoreGlobalString => facts.writes_globals = true,
+                Op::LoadElement => facts.reads_globals |= global_element,
+                Op::StoreElement => facts.writes_globals |= global_element,
+                Op::AddElement | Op::OpenElement if !global_element => {}
+                Op::AddGlobal | Op::AddElement | Op::OpenElement | Op::Speculation | Op::EndSpeculation => {
+                    (facts.reads_globals, facts.writes_globals) = (true, true);
+                }
+                Op::Argument => facts.arguments |= 1 << (x % 16),
+                Op::Register => facts.registers = true,
+                Op::Timestamp => facts.builtins |= 1,
+                Op::Builtin => facts.builtins |= 1 << (x % 16),
+                Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger => facts.aggregates = true,
+                Op::Emit => (facts.records, facts.acts_on_aggregations) = (true, facts.acts_on_aggregations || x != 0),
+                Op::Exit => facts.exits = true,
+                _ => {}
+            }
+        }
+        self.code.iter().filter(|instruction| instruction.op == Op::Ask).for_each(|ask| facts.note_request(ask));
+        facts
+    }
+}
+
+impl Facts {
+    fn note_request(&mut self, ask: &Instruction) {
+        match Request::from_words([ask.x.into(), 0, ask.imm]) {
+            Some(Request::Stack { mixed, .. }) => (self.stacks, self.mixed_stacks) = (true, self.mixed_stacks || mixed),
+            Some(Request::Caller | Request::StackDepth) => self.stacks = true,
+            Some(Request::Address(_) | Request::Function(_) | Request::Module(_)) => self.symbols = true,
+            Some(Request::Raise(_) | Request::Stop | Request::CopyOut { .. }) => self.destructive = true,
+            Some(Request::Exit(_)) => self.exits = true,
+            Some(Request::ProgenyOf(_)) | None => {}
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What the VM needs from whoever runs it: the agent inside a target, or the tracer for a stopped thread.
+
+/// The firing thread and its process.
+pub trait Host {
+    /// A register by DWARF number: 0 to 16, then the low halves of `xmm0` to `xmm15` as 17 to 32. Nothing higher is
+    /// asked for.
+    fn register(&mut self, number: u8) -> u64;
+
+    /// Fills `into` from the target's memory, or gives the address that could not be read.
+    fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), u64>;
+
+    /// Reads an integer of 1, 2, 4 or 8 bytes. The bytes of the result above `size` may hold anything.
+    #[inline]
+    fn load(&mut self, address: u64, size: u8) -> Result<u64, u64> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes[..usize::from(size).min(8)])?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// Copies the string at `address` and gives its length: up to its NUL, and at most `limit`. `into` has eight bytes
+    /// more than `limit`, so that whole words can be stored; what follows the string there does not matter. Only a
+    /// byte of the string, or its NUL within the limit, may fail.
+    fn read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Result<usize, u64>;
+
+    fn builtin(&mut self, which: Builtin) -> u64;
+
+    /// Copies as much of a name as fits, without a NUL, and gives the length copied.
+    fn name(&mut self, which: Name, into: &mut [u8]) -> usize;
+
+    /// Has the tracer drain, flip or compact while this thread waits. On `true` the VM looks everything up again and
+    /// retries; on `false` it counts a drop.
+    fn make_room(&mut self, need: Need) -> bool;
+
+    /// Has the tracer serve a request while this thread waits.
+    fn ask(&mut self, request: Request) -> Result<u64, Fault>;
+}
+
+/// Declares an enumeration that crosses shared memory as a number.
+macro_rules! numbered {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $number:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$variant_doc])* $variant = $number,)* }
+
+        impl $name {
+            /// The inverse of `as u64`.
+            #[inline(always)]
+            pub fn from_number(number: u64) -> Option<Self> {
+                match number { $($number => Some(Self::$variant),)* _ => None }
+            }
+        }
+    };
+}
+pub(super) use numbered;
+
+numbered! {
+    /// An integer that the host knows without asking the tracer.
+    Builtin {
+        /// `CLOCK_MONOTONIC`, in nanoseconds. The VM reads it at most once in a firing.
+        Timestamp = 0,
+        Walltimestamp = 1,
+        Vtimestamp = 2,
+        Pid = 3,
+        Tid = 4,
+        Ppid = 5,
+        Uid = 6,
+        Gid = 7,
+        Cpu = 8,
+        Errno = 9,
+    }
+}
+
+numbered! {
+    /// A string that the host knows without asking the tracer.
+    Name {
+        Execname = 0,
+        Psargs = 1,
+    }
+}
+
+numbered! {
+    /// What has run out.
+    Need {
+        /// Served by `ThreadState::drain_records`.
+        Records = 0,
+        /// Served by `ThreadState::flip`, to a table that has been drained.
+        Aggregations = 1,
+        /// Served by `ThreadState::compact`.
+        ThreadArrays = 2,
+        /// Served by `GlobalState::compact`.
+        GlobalArrays = 3,
+    }
+}
+
+numbered! {
+    /// Why a clause was abandoned. The numbers are DTrace's, which `ERROR` sees in `arg4`.
+    FaultKind {
+        BadAddress = 1,
+        IllegalOperation = 3,
+        DivideByZero = 4,
+        NoScratch = 5,
+        BadStack = 9,
+        BadSize = 10,
+        BadIndex = 11,
+        /// The site does not say, in a form that is understood, where this argument is.
+        UnreadableArgument = 32,
+    }
+}
+
+/// A run-time error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// The address, size, index or argument number at fault.
+    pub value: u64,
+}
+
+/// Work that only the tracer can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Gives the id of the thread's stack. With 0 `frames`, the default applies.
+    Stack { mixed: bool, frames: u32 },
+    /// Gives the id of a one-frame stack. Addresses that print alike must get one id, since ids serve as keys.
+    Address(u64),
+    /// As `Address`, with one id for the whole function.
+    Function(u64),
+    /// As `Address`, with one id for the whole module.
+    Module(u64),
+    Caller,
+    StackDepth,
+    /// Gives 1 if the process is this one or descends from it.
+    ProgenyOf(i32),
+    /// Made after the clause's record is in the ring. Gives 0 if the firing's other clauses are to be skipped, and 1
+    /// if they are to run, as `END`'s do.
+    Exit(i32),
+    Raise(i32),
+    Stop,
+    /// Writes `ThreadState::bytes(data)` to the target.
+    CopyOut { address: u64, data: u64 },
+}
+
+impl Request {
+    /// The form in which a request crosses shared memory.
+    pub fn to_words(self) -> [u64; 3] {
+        match self {
+            Request::Stack { mixed, frames } => [0, frames as u64, mixed as u64],
+            Request::Address(address) => [1, address, 0],
+            Request::Function(address) => [2, address, 0],
+            Request::Module(address) => [3, address, 0],
+            Request::Caller => [4, 0, 0],
+            Request::StackDepth => [5, 0, 0],
+            Request::ProgenyOf(pid) => [6, pid as u64, 0],
+            Request::Exit(status) => [7, status as u64, 0],
+            Request::Raise(signal) => [8, signal as u64, 0],
+            Request::Stop => [9, 0, 0],
+            Request::CopyOut { address, data } => [10, address, data],
+        }
+    }
+
+    pub fn from_words([kind, first, second]: [u64; 3]) -> Option<Request> {
+        Some(match kind {
+            0 => Request::Stack { mixed: second != 0, frames: first as u32 },
+            1 => Request::Address(first),
+            2 => Request::Function(first),
+            3 => Request::Module(first),
+            4 => Request::Caller,
+            5 => Request::StackDepth,
+            6 => Request::ProgenyOf(first as i32),
+            7 => Request::Exit(first as i32),
+            8 => Request::Raise(first as i32),
+            9 => Request::Stop,
+            10 => Request::CopyOut { address: first, data: second },
+            _ => return None,
+        })
+    }
+}

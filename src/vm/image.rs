@@ -1,0 +1,227 @@
+//! The linked image, as a firing reads it.
+//!
+//! An image holds clauses, lists of them, constant strings and sites, which name each other by their offsets. A site
+//! comes after all that it names. The linker has verified all of it and nothing can change it, so this module follows
+//! offsets without checking them; its types are the proof that they came from an image.
+
+use core::marker::PhantomData;
+
+use super::bytes::Bytes;
+use super::code::{Instruction, Text};
+
+/// Precedes a clause's instructions. The statement number of each, a `u32`, follows them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ClauseHeader {
+    pub id: u32,
+    pub instructions: u32,
+    pub strsize: u32,
+    pub scratchsize: u32,
+}
+
+/// Precedes a site's sources: one for every argument up to the last that its clauses read.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct SiteHeader {
+    /// Its own offset.
+    pub offset: u32,
+    /// The offset of the first clause's instructions.
+    pub first: u32,
+    /// The offset of a list of such offsets, one for each clause, that ends with 0.
+    pub clauses: u32,
+    /// The offset of the site that a fault fires, or 0.
+    pub error: u32,
+    pub probe: u32,
+    /// How many `lengths` there are.
+    pub pairs: u32,
+    /// Arguments that are strings, each with the argument that is its length.
+    pub lengths: [[u8; 2]; MAX_PAIRS],
+    /// The provider, module, function and name, each a `Text`.
+    pub names: [u64; 4],
+}
+
+pub const MAX_PAIRS: usize = 12;
+/// Stands for a missing base or index register.
+pub const NO_REGISTER: u8 = u8::MAX;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum SourceKind {
+    /// The whole value is in register `base`.
+    Register,
+    /// Register `base`, shifted right by `scale`.
+    Shifted,
+    Constant,
+    Memory,
+    /// The argument of `ERROR` that `value` numbers.
+    Error,
+    Unreadable,
+}
+
+/// Where a site keeps one argument.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Source {
+    pub kind: SourceKind,
+    pub base: u8,
+    pub index: u8,
+    pub scale: u8,
+    pub size: u8,
+    /// With `mask`, cuts the value to its size and extends it.
+    pub shift: u8,
+    /// 1 for a `float`, which is widened to a `double`.
+    pub single: u16,
+    pub mask: u64,
+    /// A constant or a displacement.
+    pub value: u64,
+}
+
+/// One place where a probe fires, with the clauses enabled there.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    header: *const SiteHeader,
+    image: PhantomData<&'a [u64]>,
+}
+
+impl<'a> Site<'a> {
+    /// # Safety
+    /// `address` is that of a copy of `Linker::image`, aligned to 8 and unchanged for `'a`, plus an offset that
+    /// `Linker::add_site` gave before the copy was made.
+    #[inline(always)]
+    pub unsafe fn from_address(address: *const u8) -> Site<'a> {
+        Site { header: address.cast(), image: PhantomData }
+    }
+
+    #[inline(always)]
+    fn header(self) -> &'a SiteHeader {
+        // SAFETY: promised by `from_address`.
+        unsafe { &*self.header }
+    }
+
+    #[inline(always)]
+    fn at<T>(self, offset: u32) -> *const T {
+        self.header.wrapping_byte_sub(self.header().offset as usize).wrapping_byte_add(offset as usize).cast()
+    }
+
+    /// The id of its probe.
+    #[inline(always)]
+    pub fn probe(self) -> u32 {
+        self.header().probe
+    }
+
+    #[inline(always)]
+    pub(super) fn name(self, field: u32) -> Text {
+        Text(self.header().names[field as usize % 4])
+    }
+
+    /// Everything in the image that its clauses can name.
+    #[inline(always)]
+    pub(super) fn constants(self) -> Bytes<'a> {
+        // SAFETY: the image starts `offset` bytes before the header, which is longer than eight bytes.
+        unsafe { Bytes::from_raw(self.at(0), self.header().offset as usize) }
+    }
+
+    #[inline(always)]
+    fn source(self, argument: usize) -> &'a Source {
+        // SAFETY: both callers take the number from the image, where the linker has given it a source.
+        unsafe { &*self.header.add(1).cast::<Source>().add(argument) }
+    }
+
+    /// The sources of each string argument and its length.
+    #[inline(always)]
+    pub(super) fn lengths(self) -> impl Iterator<Item = (&'a Source, &'a Source)> {
+        let pairs = self.header().lengths.iter().take(self.header().pairs as usize);
+        pairs.map(move |pair| (self.source(pair[0].into()), self.source(pair[1].into())))
+    }
+
+    #[inline(always)]
+    pub(super) fn error(self) -> Option<Site<'a>> {
+        let offset = self.header().error;
+        (offset != 0).then(|| Site { header: self.at(offset), ..self })
+    }
+
+    /// Its first clause.
+    #[inline(always)]
+    pub(super) fn start(self) -> (Cursor<'a>, Counter<'a>) {
+        (Cursor { site: self, entry: self.at(self.header().clauses) }, Counter::new(self.at(self.header().first)))
+    }
+}
+
+/// One of a site's clauses.
+#[derive(Clone, Copy)]
+pub struct Cursor<'a> {
+    site: Site<'a>,
+    /// An entry of the site's list, before the 0.
+    entry: *const u32,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    pub fn site(self) -> Site<'a> {
+        self.site
+    }
+
+    #[inline(always)]
+    fn code(self) -> *const Instruction {
+        // SAFETY: `entry` is within the list.
+        self.site.at(unsafe { *self.entry })
+    }
+
+    #[inline(always)]
+    pub fn clause(self) -> &'a ClauseHeader {
+        // SAFETY: a header precedes every clause's instructions.
+        unsafe { &*self.code().cast::<ClauseHeader>().sub(1) }
+    }
+
+    /// Moves to the next clause, if there is one.
+    #[inline(always)]
+    pub fn advance(&mut self) -> Option<Counter<'a>> {
+        // SAFETY: the 0 has not been reached, so the list has another entry.
+        let next = unsafe { &*self.entry.add(1) };
+        if *next == 0 {
+            return None;
+        }
+        self.entry = self.entry.wrapping_add(1);
+        Some(Counter::new(self.code()))
+    }
+
+    /// The numbers of the statement and the instruction at which `counter` stands in this clause.
+    pub fn locate(self, counter: Counter) -> (u32, u32) {
+        let count = self.clause().instructions as usize;
+        let offset = counter.0.addr().wrapping_sub(self.code().addr()) / size_of::<Instruction>();
+        // SAFETY: one statement number for each instruction follows the instructions.
+        let statements = unsafe { core::slice::from_raw_parts(self.code().add(count).cast::<u32>(), count) };
+        (statements.get(offset).copied().unwrap_or(0), offset as u32)
+    }
+}
+
+/// The instruction being run.
+#[derive(Clone, Copy)]
+pub struct Counter<'a>(*const Instruction, PhantomData<&'a Instruction>);
+
+impl<'a> Counter<'a> {
+    #[inline(always)]
+    fn new(instruction: *const Instruction) -> Self {
+        Counter(instruction, PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn instruction(self) -> &'a Instruction {
+        // SAFETY: a counter starts at a clause's first instruction, and `skip` keeps it within the clause.
+        unsafe { &*self.0 }
+    }
+
+    /// # Safety
+    /// `count` is the target of a jump that the counter stands at, or 1 if it stands at anything but `End`.
+    #[inline(always)]
+    pub unsafe fn skip(self, count: u32) -> Self {
+        Counter::new(self.0.wrapping_add(count as usize))
+    }
+
+    /// # Safety
+    /// The counter stands at an `Argument` in one of the clauses of `site`.
+    #[inline(always)]
+    pub unsafe fn source(self, site: Site<'a>) -> &'a Source {
+        site.source(self.instruction().x as usize)
+    }
+}

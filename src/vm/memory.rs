@@ -1,0 +1,295 @@
+//! D's view of memory: addresses, temporaries and string variables.
+//!
+//! The VM's own memory has addresses that no process can have, tagged with their [`Region`], and each access to it is
+//! checked against that region's bounds. Any other address is the target's, which is only ever read.
+
+use super::bytes::{Buffer, Bytes, Writer};
+use super::code::{Instruction, Text};
+use super::host::{FaultKind, Host, numbered};
+use super::machine::{Abandoned, Machine};
+use super::state::{Loss, VARIABLE_BYTES};
+
+numbered! {
+    /// Memory that a D pointer can point into.
+    Region {
+        /// `self->` and `this->` variables, and temporaries.
+        Thread = 0,
+        Globals = 1,
+        Alloca = 2,
+        Copyin = 3,
+        ThreadArrays = 4,
+        GlobalArrays = 5,
+    }
+}
+
+const FIRST_TAG: u64 = 0xd7a0;
+const OFFSET_BITS: u32 = 48;
+/// Keeps the first address that `alloca` gives from looking like null when it is cut to an `int`.
+const ALLOCA_START: usize = 8;
+
+impl Region {
+    #[inline(always)]
+    pub fn address(self, offset: usize) -> u64 {
+        (FIRST_TAG + self as u64) << OFFSET_BITS | offset as u64
+    }
+
+    #[inline(always)]
+    pub(super) fn of(address: u64) -> Option<(Region, usize)> {
+        let region = Region::from_number((address >> OFFSET_BITS).wrapping_sub(FIRST_TAG))?;
+        Some((region, (address % (1 << OFFSET_BITS)) as usize))
+    }
+}
+
+/// The first word of a string variable, before its characters.
+const NEVER_SET: u64 = 0;
+const SET: u64 = 1;
+const NULL: u64 = 2;
+
+/// The characters of the string variable that an instruction names, or `None` if it reads as null.
+#[inline(always)]
+fn string_variable<'a>(memory: Buffer<'a>, instruction: &Instruction) -> Option<Bytes<'a>> {
+    let variable = memory.bytes().skip(instruction.x as usize);
+    match variable.word(0) {
+        SET => Some(variable.skip(8).take(instruction.imm as usize).until_nul()),
+        NEVER_SET if instruction.c != 0 => Some(variable.take(0)),
+        _ => None,
+    }
+}
+
+impl<'a, H: Host> Machine<'a, H> {
+    /// The bytes of a [`Text`]. Null is a fault.
+    #[inline(always)]
+    pub(super) fn text(&self, text: u64) -> Result<Bytes<'a>, Abandoned> {
+        let text = Text(text);
+        let memory = if text.is_constant() { self.cursor.site().constants() } else { self.thread.memory().bytes() };
+        match memory.part(text.offset(), text.size()) {
+            Some(bytes) if text.0 != 0 => Ok(bytes),
+            _ => self.fail(FaultKind::BadAddress, 0),
+        }
+    }
+
+    #[inline(always)]
+    fn strsize(&self) -> usize {
+        self.cursor.clause().strsize as usize
+    }
+
+    /// Room for a temporary, which is taken only by `keep`.
+    #[inline(always)]
+    pub(super) fn spare(&self, len: usize) -> Result<Buffer<'a>, Abandoned> {
+        let spare = self.thread.memory().part(VARIABLE_BYTES + self.clause.temporaries as usize, len);
+        spare.map_or_else(|| self.fail(FaultKind::NoScratch, len as u64), Ok)
+    }
+
+    /// Takes the first `len` spare bytes, and the NUL after them.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, len: usize) -> Text {
+        let text = Text::new(VARIABLE_BYTES + self.clause.temporaries as usize, len);
+        self.clause.temporaries += (len as u32 + 8) & !7;
+        text
+    }
+
+    /// Copies bytes that may change, or move, before they are used.
+    #[inline(always)]
+    pub(super) fn duplicate(&mut self, bytes: Bytes) -> Result<Text, Abandoned> {
+        self.spare(bytes.len())?.put(bytes);
+        Ok(self.keep(bytes.len()))
+    }
+
+    #[inline(always)]
+    pub(super) fn writer(&self) -> Result<Writer<'a>, Abandoned> {
+        self.spare(self.strsize()).map(Writer::new)
+    }
+
+    /// Keeps what was written to the last `writer`.
+    #[inline(always)]
+    pub(super) fn finish(&mut self, writer: &Writer) -> u64 {
+        self.keep_string(writer.wanted, writer.written().len())
+    }
+
+    #[inline(always)]
+    pub(super) fn keep_string(&mut self, wanted: usize, len: usize) -> u64 {
+        if wanted > len {
+            self.thread.count(Loss::CutString);
+        }
+        self.keep(len).0
+    }
+
+    /// All that may be reached from an address of the VM's own; `None` for the target's.
+    #[inline(never)]
+    fn reach(&self, address: u64) -> Option<Buffer<'a>> {
+        let (region, offset) = Region::of(address)?;
+        let memory = match region {
+            Region::Thread => self.thread.memory(),
+            Region::Globals => self.globals.memory(),
+            Region::Alloca if offset < ALLOCA_START => self.thread.memory().take(0),
+            Region::Alloca => Buffer::new(&self.thread.alloca).take(ALLOCA_START + self.clause.alloca as usize),
+            Region::Copyin => Buffer::new(&self.thread.copyin).take(self.firing.copyin as usize),
+            Region::ThreadArrays => Buffer::new(&self.thread.arrays.heap),
+            Region::GlobalArrays => Buffer::new(&self.globals.arrays.heap),
+        };
+        Some(memory.skip(offset))
+    }
+
+    /// Memory that may be written.
+    #[inline(always)]
+    pub(super) fn own(&self, address: u64, len: u64) -> Result<Buffer<'a>, Abandoned> {
+        let own = self.reach(address).and_then(|memory| memory.part(0, len as usize));
+        own.map_or_else(|| self.fail(FaultKind::BadAddress, address), Ok)
+    }
+
+    /// Fills `into` from any address.
+    #[inline(never)]
+    pub(super) fn read(&mut self, address: u64, into: Buffer) -> Result<(), Abandoned> {
+        if Region::of(address).is_some() {
+            into.copy(self.own(address, into.len() as u64)?.bytes());
+        } else if into.len() != 0
+            && let Err(address) = into.lend(|into| self.host.read(address, into))
+        {
+            return self.fail(FaultKind::BadAddress, address);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn load(&mut self, address: u64, size: u8) -> Result<u64, Abandoned> {
+        let word = match Region::of(address) {
+            Some(_) => self.own(address, size.into())?.bytes().word(0),
+            None => self.host.load(address, size).or_else(|address| self.fail(FaultKind::BadAddress, address))?,
+        };
+        Ok(word & u64::MAX.wrapping_shr(64 - 8 * u32::from(size)))
+    }
+
+    #[inline(never)]
+    pub(super) fn store(&mut self, address: u64, size: u32, value: u64) -> Result<(), Abandoned> {
+        let to = self.own(address, size.into())?;
+        if size == 8 {
+            to.set_word(0, value);
+        } else {
+            value.to_le_bytes().into_iter().enumerate().for_each(|(index, byte)| to.set(index, byte));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn copy(&mut self, to: u64, from: u64, len: u64) -> Result<(), Abandoned> {
+        let to = self.own(to, len)?;
+        if Region::of(from).is_some() {
+            return self.read(from, to);
+        }
+        // A host is lent only this thread's buffers, and a read that fails halfway must leave variables as they were.
+        let spare = self.spare(to.len())?;
+        self.read(from, spare)?;
+        to.copy(spare.bytes());
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn snapshot(&mut self, address: u64, len: u64) -> Result<Text, Abandoned> {
+        self.read(address, self.spare(len as usize)?)?;
+        Ok(self.keep(len as usize))
+    }
+
+    #[inline(never)]
+    pub(super) fn alloca(&mut self, len: u64) -> Result<u64, Abandoned> {
+        let (used, limit) = (u64::from(self.clause.alloca), u64::from(self.cursor.clause().scratchsize));
+        if used.saturating_add(len) > limit {
+            return self.fail(FaultKind::NoScratch, len);
+        }
+        let (start, len) = (ALLOCA_START + used as usize, (len as usize + 7) & !7);
+        Buffer::new(&self.thread.alloca).skip(start).take(len).clear();
+        self.clause.alloca += len as u32;
+        Ok(Region::Alloca.address(start))
+    }
+
+    #[inline(never)]
+    pub(super) fn copyin(&mut self, address: u64, len: u64) -> Result<u64, Abandoned> {
+        let start = self.firing.copyin as usize;
+        let Some(to) = Buffer::new(&self.thread.copyin).part(start, len as usize) else {
+            return self.fail(FaultKind::NoScratch, len);
+        };
+        self.read(address, to)?;
+        // Scripts take `stringof` of such a copy, which must not run on into the next one.
+        to.set_word(to.len(), 0);
+        self.firing.copyin += (len as u32 + 8) & !7;
+        Ok(Region::Copyin.address(start))
+    }
+
+    /// The string of at most `limit` bytes at any address.
+    #[inline(never)]
+    pub(super) fn read_string(&mut self, address: u64, mut limit: u64) -> Result<u64, Abandoned> {
+        if Region::of(address).is_some() {
+            return self.read_own_string(address, limit);
+        }
+        for (pointer, length) in self.cursor.site().lengths() {
+            if self.argument(pointer).is_ok_and(|pointer| pointer == address) {
+                limit = limit.min(self.argument(length)?);
+                break;
+            }
+        }
+        // One byte more than fits tells a string that is cut from one that just fits.
+        let strsize = self.strsize();
+        let limit = (strsize + 1).min(limit as usize);
+        match self.spare(limit + 8)?.lend(|into| self.host.read_string(address, limit, into)) {
+            Ok(len) => Ok(self.keep_string(len, len.min(strsize))),
+            Err(address) => self.fail(FaultKind::BadAddress, address),
+        }
+    }
+
+    #[inline(never)]
+    fn read_own_string(&mut self, address: u64, limit: u64) -> Result<u64, Abandoned> {
+        let Some(memory) = self.reach(address).filter(|memory| memory.len() != 0) else {
+            return self.fail(FaultKind::BadAddress, address);
+        };
+        let mut writer = self.writer()?;
+        writer.append(memory.bytes().take(limit as usize).take(self.strsize() + 1).until_nul());
+        Ok(self.finish(&writer))
+    }
+
+    #[inline(never)]
+    pub(super) fn string_address(&mut self, string: u64) -> Result<u64, Abandoned> {
+        if string == 0 {
+            return Ok(0);
+        }
+        let (text, bytes) = (Text(string), self.text(string)?);
+        let ends = !text.is_constant() && bytes.word(bytes.len()) as u8 == 0;
+        Ok(Region::Thread.address(if ends { text } else { self.duplicate(bytes)? }.offset()))
+    }
+
+    #[inline(never)]
+    pub(super) fn load_variable_string(&self, instruction: &Instruction) -> u64 {
+        let characters = string_variable(self.thread.memory(), instruction);
+        characters.map_or(0, |characters| Text::new(instruction.x as usize + 8, characters.len()).0)
+    }
+
+    #[inline(never)]
+    pub(super) fn load_global_string(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
+        string_variable(self.globals.memory(), instruction).map_or(Ok(0), |characters| Ok(self.duplicate(characters)?.0))
+    }
+
+    #[inline(never)]
+    pub(super) fn store_string(&self, memory: Buffer, instruction: &Instruction) -> Result<(), Abandoned> {
+        let (variable, string) = (memory.skip(instruction.x as usize), self.thread.register(instruction.b).get());
+        if string != 0 {
+            self.put_string(variable.skip(8).take(instruction.imm as usize), self.text(string)?);
+        }
+        variable.set_word(0, if string == 0 { NULL } else { SET });
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn put_string(&self, to: Buffer, string: Bytes) {
+        if string.len() > to.len() {
+            self.thread.count(Loss::CutString);
+        }
+        to.put(string);
+    }
+
+    pub(super) fn open_string(&self, address: u64) -> Result<u64, Abandoned> {
+        let variable = self.own(address, 16)?;
+        if variable.bytes().word(0) != SET {
+            variable.set_word(8, 0);
+            variable.set_word(0, SET);
+        }
+        Ok(address + 8)
+    }
+}

@@ -1,0 +1,127 @@
+//! Records: what one clause put out in one firing.
+//!
+//! A record is whole words. The first holds its length in words, the CPU and whether it reports a fault; the second
+//! the probe's and the clause's ids; the third the time. In the data, as in a key, an integer is one word, and a
+//! string or structure is its length followed by its bytes, padded with one to eight NULs.
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use super::bytes::{Buffer, Bytes};
+use super::host::{Builtin, Fault, FaultKind, Host, Need};
+use super::machine::{Abandoned, Machine};
+use super::state::{Loss, RING_WORDS};
+use super::table::ATTEMPTS;
+
+pub const HEADER_WORDS: usize = 3;
+const FAULT: u64 = 1 << 63;
+
+/// Writes `text` with its length at the start of `buffer`, and gives the bytes taken.
+#[inline(always)]
+pub fn put_text(buffer: Buffer, text: Bytes) -> Option<usize> {
+    let size = 16 + (text.len() & !7);
+    let buffer = buffer.part(0, size)?;
+    buffer.set_word(0, text.len() as u64);
+    buffer.skip(8).put(text);
+    Some(size)
+}
+
+impl<'a, H: Host> Machine<'a, H> {
+    #[inline(always)]
+    fn record_space(&self) -> Buffer<'a> {
+        Buffer::new(&self.thread.record).skip(HEADER_WORDS * 8 + self.firing.recorded as usize)
+    }
+
+    #[inline(always)]
+    pub(super) fn record_integer(&mut self, value: u64) -> Result<(), Abandoned> {
+        let Some(space) = self.record_space().part(0, 8) else { return self.fail(FaultKind::NoScratch, 0) };
+        space.set_word(0, value);
+        self.firing.recorded += 8;
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn record_text(&mut self, text: u64) -> Result<(), Abandoned> {
+        let text = self.text(text)?;
+        let Some(size) = put_text(self.record_space(), text) else { return self.fail(FaultKind::NoScratch, 0) };
+        self.firing.recorded += size as u32;
+        Ok(())
+    }
+
+    /// Replaces the record being made with the report of a fault.
+    pub(super) fn emit_fault(&mut self, fault: Fault, statement: u64, offset: u64) {
+        let data = &self.thread.record[HEADER_WORDS..];
+        data.iter().zip([statement, offset, fault.kind as u64, fault.value]).for_each(|(to, word)| to.set(word));
+        self.firing.recorded = 32;
+        self.emit_with(FAULT);
+    }
+
+    #[inline(always)]
+    pub(super) fn emit(&mut self) {
+        self.emit_with(0);
+    }
+
+    #[inline(never)]
+    fn emit_with(&mut self, flags: u64) {
+        let thread = self.thread;
+        let words = HEADER_WORDS + core::mem::take(&mut self.firing.recorded) as usize / 8;
+        let cpu = u64::from(self.host.builtin(Builtin::Cpu) as u16);
+        thread.record[0].set(flags | cpu << 32 | words as u64);
+        thread.record[1].set(u64::from(self.cursor.clause().id) << 32 | u64::from(self.cursor.site().probe()));
+        thread.record[2].set(self.timestamp());
+        for _ in 0..ATTEMPTS {
+            let head = thread.head.get();
+            if head.wrapping_sub(thread.tail.0.load(Acquire)) <= RING_WORDS.saturating_sub(words) as u64 {
+                for (offset, word) in thread.record.iter().take(words).enumerate() {
+                    thread.ring[(head as usize).wrapping_add(offset) % RING_WORDS].set(word.get());
+                }
+                return thread.head.0.store(head.wrapping_add(words as u64), Release);
+            }
+            if !self.host.make_room(Need::Records) {
+                break;
+            }
+        }
+        thread.count(Loss::Record);
+    }
+}
+
+/// A record as the tracer and the front read it.
+#[cfg(not(rdtrace_agent))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub probe: u32,
+    pub clause: u32,
+    pub cpu: u32,
+    /// The firing's `timestamp`.
+    pub time: u64,
+    /// If this is set, the clause was abandoned and there is no data.
+    pub fault: Option<FaultRecord>,
+    pub data: &'a [u8],
+}
+
+/// Where a clause was abandoned, and why.
+#[cfg(not(rdtrace_agent))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FaultRecord {
+    /// Counts the clause's statements from 1, in the order written; 0 is the predicate.
+    pub statement: u32,
+    /// The instruction's number, as the disassembler shows it.
+    pub offset: u32,
+    pub fault: Fault,
+}
+
+#[cfg(not(rdtrace_agent))]
+impl<'a> Record<'a> {
+    /// Reads the bytes of one record; `None` if they are not one.
+    pub fn parse(bytes: &'a [u8]) -> Option<Record<'a>> {
+        let word = |index: usize| bytes.as_chunks().0.get(index).map(|word| u64::from_le_bytes(*word));
+        let (first, ids, time) = (word(0)?, word(1)?, word(2)?);
+        let (fault, data) = if first & FAULT == 0 {
+            (None, &bytes[HEADER_WORDS * 8..])
+        } else {
+            let fault = Fault { kind: FaultKind::from_number(word(5)?)?, value: word(6)? };
+            (Some(FaultRecord { statement: word(3)? as u32, offset: word(4)? as u32, fault }), &[][..])
+        };
+        let cpu = u32::from((first >> 32) as u16);
+        Some(Record { probe: ids as u32, clause: (ids >> 32) as u32, cpu, time, fault, data })
+    }
+}

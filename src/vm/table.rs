@@ -1,0 +1,241 @@
+//! The hash table behind aggregations and associative arrays.
+//!
+//! Entries are appended to a heap and found through an open-addressed index of their offsets. An entry is a
+//! [`Header`], the key's words and the data's. Firings only add entries, and publish each with one store, so a thread
+//! that dies or stops halfway blocks no other. Only the tracer removes them.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use super::bytes::Word;
+use super::host::numbered;
+
+/// How often a firing asks for room for one entry. Other threads may take the room first, but not for ever.
+pub const ATTEMPTS: usize = 64;
+/// How far a search goes. The index is at most half full, so only garbage makes a run this long.
+pub const PROBES: usize = 512;
+/// No entry takes fewer words, which with one slot for every two words keeps the index half empty.
+const SMALLEST_ENTRY: usize = 4;
+/// The heap words that an array's table starts with.
+pub const INITIAL_WORDS: usize = 16 << 10;
+
+numbered! {
+    /// What an entry's data is.
+    Kind {
+        /// One word: how many values there were.
+        Count = 0,
+        /// One word, which for an array is the element.
+        Sum = 1,
+        Min = 2,
+        Max = 3,
+        /// The count and the sum.
+        Avg = 4,
+        /// The count, the sum, and the sum of squares in two words, low first.
+        Stddev = 5,
+        /// One word that says where an array's string lies.
+        String = 6,
+        /// One word that says where an array's structure lies.
+        Structure = 7,
+    }
+}
+
+impl Kind {
+    #[inline(always)]
+    pub(super) fn words(self) -> usize {
+        match self {
+            Kind::Avg => 2,
+            Kind::Stddev => 4,
+            _ => 1,
+        }
+    }
+}
+
+/// The first word of an entry. From the low end: 16 bits of key length in words, 3 of [`Kind`], 21 of the aggregation's
+/// or array's id, and 24 of detail: a histogram's bucket, or the size of an array's strings or structures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header(pub u64);
+
+impl Header {
+    /// Ids and details are below these.
+    #[cfg(not(rdtrace_agent))]
+    pub const LIMITS: (u32, u32) = (1 << 21, 1 << 23);
+
+    #[cfg(not(rdtrace_agent))]
+    pub fn new(id: u32, kind: Kind, keys: usize, detail: u32) -> Header {
+        Header(u64::from(id) << 19 | (kind as u64) << 16).with_key_words(keys).with_detail(detail.into())
+    }
+
+    #[cfg(not(rdtrace_agent))]
+    pub(super) fn id(self) -> u32 {
+        (self.0 >> 19) as u32 % Header::LIMITS.0
+    }
+
+    #[inline(always)]
+    pub(super) fn key_words(self) -> usize {
+        usize::from(self.0 as u16)
+    }
+
+    #[inline(always)]
+    pub(super) fn kind(self) -> Kind {
+        Kind::from_number(self.0 >> 16 & 7).unwrap_or(Kind::Count)
+    }
+
+    #[inline(always)]
+    pub(super) fn detail(self) -> i32 {
+        (self.0 as i64 >> 40) as i32
+    }
+
+    #[inline(always)]
+    pub(super) fn with_key_words(self, words: usize) -> Header {
+        Header(self.0 & !0xffff | words as u64)
+    }
+
+    /// Fills in a detail that was zero.
+    #[inline(always)]
+    pub(super) fn with_detail(self, detail: u64) -> Header {
+        Header(self.0 | detail << 40)
+    }
+
+    /// The heap words that the entry takes.
+    #[inline(always)]
+    pub(super) fn entry_words(self) -> usize {
+        (1 + self.key_words() + self.kind().words()).max(SMALLEST_ENTRY)
+    }
+}
+
+#[inline(always)]
+pub fn hash(header: Header, key: impl Iterator<Item = u64>) -> usize {
+    let mix = |word: u64| {
+        let product = u128::from(word) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    };
+    // The middle bits depend on every bit of the last word, whether keys differ in their low bits or their high ones.
+    (key.fold(mix(header.0), |hash, word| mix(hash ^ word)) >> 24) as usize
+}
+
+/// What identifies an entry. The header counts the words.
+#[derive(Clone, Copy)]
+pub struct Key<'a> {
+    pub header: Header,
+    pub words: &'a [Word],
+}
+
+/// An entry's data, and whatever follows it if its kind has fewer words.
+pub type Cells = [Word; 4];
+
+/// `SLOTS` is half of `WORDS`, and both are powers of two.
+#[repr(C, align(64))]
+pub struct Table<const WORDS: usize, const SLOTS: usize> {
+    /// An array's table uses `INITIAL_WORDS << level` words of its heap.
+    pub level: Word,
+    /// Keeps `level`, which every search reads, off the cache line that every insertion writes.
+    padding: [Word; 7],
+    pub used: Word,
+    /// The size of the last allocation that failed.
+    pub wanted: Word,
+    /// How many more allocations are to fail without asking for room, because there was none to make.
+    pub refusals: Word,
+    pub heap: [Word; WORDS],
+    /// Each slot is 0, or an entry's offset plus 1.
+    pub index: [AtomicU32; SLOTS],
+}
+
+impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
+    /// The capacity of an aggregation table.
+    pub const WHOLE: usize = WORDS;
+
+    /// The capacity of an array's table.
+    #[inline(always)]
+    pub fn capacity(&self) -> usize {
+        (INITIAL_WORDS << (self.level.get() % 16)).min(WORDS)
+    }
+
+    #[inline(always)]
+    pub fn slot(&self, capacity: usize, hash: usize) -> &AtomicU32 {
+        &self.index[(hash & (capacity / 2 - 1)) % SLOTS]
+    }
+
+    /// The data of the entry that a slot names, if it has this key.
+    #[inline(always)]
+    fn matching(&self, slot: u32, key: Key) -> Option<&Cells> {
+        let start = slot.wrapping_sub(1) as usize;
+        let entry = self.heap.get(start..start + key.words.len() + 5)?;
+        let (header, rest) = entry.split_first()?;
+        let (words, data) = rest.split_last_chunk()?;
+        let same = header.get() == key.header.0 && words.iter().zip(key.words).all(|(a, b)| a.get() == b.get());
+        same.then_some(data)
+    }
+
+    #[inline(always)]
+    pub fn find(&self, capacity: usize, key: Key) -> Option<&Cells> {
+        let hash = hash(key.header, key.words.iter().map(Word::get));
+        for probe in 0..PROBES {
+            let slot = self.slot(capacity, hash + probe).load(Acquire);
+            if let Some(data) = self.matching(slot, key) {
+                return Some(data);
+            }
+            if slot == 0 {
+                break;
+            }
+        }
+        None
+    }
+
+    /// Takes words from the heap, and gives their offset. `shared` says that other threads may be doing the same.
+    #[inline(always)]
+    pub fn allocate(&self, capacity: usize, words: usize, shared: bool) -> Option<usize> {
+        // The margin lets any entry's data be viewed as `Cells`.
+        let fits = |used: u64| (used as usize).saturating_add(words + SMALLEST_ENTRY) <= capacity;
+        let used = self.used.get();
+        if fits(used) {
+            if !shared {
+                self.used.set(used + words as u64);
+                return Some(used as usize);
+            }
+            let used = self.used.fetch_add(words as u64);
+            if fits(used) {
+                return Some(used as usize);
+            }
+        }
+        self.wanted.set(words as u64);
+        None
+    }
+
+    /// Adds an entry that `find` did not find. If another thread has added it since, gives that one.
+    #[inline(never)]
+    pub fn insert(&self, capacity: usize, key: Key, data: &[u64; 4], shared: bool) -> Option<&Cells> {
+        let hash = hash(key.header, key.words.iter().map(Word::get));
+        let mut entry = None;
+        for probe in 0..PROBES {
+            let slot = self.slot(capacity, hash + probe);
+            if slot.load(Acquire) == 0 {
+                let own = match entry {
+                    Some(own) => own,
+                    None => *entry.insert(self.append(capacity, key, data, shared)?),
+                };
+                if shared {
+                    // Whoever wins the slot, its entry is compared below.
+                    let _ = slot.compare_exchange(0, own, AcqRel, Acquire);
+                } else {
+                    slot.store(own, Release);
+                }
+            }
+            if let Some(data) = self.matching(slot.load(Acquire), key) {
+                return Some(data);
+            }
+        }
+        None
+    }
+
+    /// Writes an entry, and gives what its slot is to hold.
+    #[inline(always)]
+    fn append(&self, capacity: usize, key: Key, data: &[u64; 4], shared: bool) -> Option<u32> {
+        let start = self.allocate(capacity, key.header.entry_words(), shared)?;
+        let (header, rest) = self.heap.get(start..)?.split_first()?;
+        let (words, cells) = rest.split_at_checked(key.words.len())?;
+        words.iter().zip(key.words).for_each(|(to, from)| to.set(from.get()));
+        cells.iter().zip(data).take(key.header.kind().words()).for_each(|(to, from)| to.set(*from));
+        header.set(key.header.0);
+        Some(start as u32 + 1)
+    }
+}
