@@ -190,13 +190,15 @@ impl Histogram {
                 let (mut starts, mut end) = (Vec::new(), 0);
                 for magnitude in Magnitude::all(self.operation().1) {
                     let (start, step) = (magnitude.start, magnitude.step.max(1));
-                    starts.extend((0..magnitude.buckets_to(u64::MAX)).map(|at| ((start / step + at) * step).max(start)));
+                    starts
+                        .extend((0..magnitude.buckets_to(u64::MAX)).map(|at| ((start / step + at) * step).max(start)));
                     end = magnitude.end;
                 }
                 starts.into_iter().chain([end]).collect()
             }
         };
-        let positive = positive.iter().enumerate().map(|(at, &value)| (at as i32 + 1, value.min(i64::MAX as u64) as i64));
+        let positive =
+            positive.iter().enumerate().map(|(at, &value)| (at as i32 + 1, value.min(i64::MAX as u64) as i64));
         let negative = positive.clone().rev().map(|(bucket, value)| (-bucket, -value));
         negative.chain([(0, 0)]).chain(positive).collect()
     }

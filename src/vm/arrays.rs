@@ -105,7 +105,11 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(never)]
     pub(super) fn load_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
         let key = self.key(instruction)?;
-        if instruction.c == 0 { self.load_from(&self.thread.arrays, key) } else { self.load_from(&self.globals.arrays, key) }
+        if instruction.c == 0 {
+            self.load_from(&self.thread.arrays, key)
+        } else {
+            self.load_from(&self.globals.arrays, key)
+        }
     }
 
     #[inline(always)]

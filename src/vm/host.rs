@@ -120,7 +120,10 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     /// Gives the id of the thread's stack. With 0 `frames`, the default applies.
-    Stack { mixed: bool, frames: u32 },
+    Stack {
+        mixed: bool,
+        frames: u32,
+    },
     /// Gives the id of a one-frame stack. Addresses that print alike must get one id, since ids serve as keys.
     Address(u64),
     /// As `Address`, with one id for the whole function.
@@ -137,7 +140,10 @@ pub enum Request {
     Raise(i32),
     Stop,
     /// Writes `ThreadState::bytes(data)` to the target.
-    CopyOut { address: u64, data: u64 },
+    CopyOut {
+        address: u64,
+        data: u64,
+    },
 }
 
 impl Request {

@@ -104,8 +104,9 @@ impl Scanner<'_> {
             _ => self.number()?,
         }
         // A number that ends the text may have been cut.
-        (matches!(first, b'{' | b'[') || matches!(self.text.at(self.at), b',' | b'}' | b']' | b' ' | b'\t' | b'\n' | b'\r'))
-            .then_some(start..self.at)
+        (matches!(first, b'{' | b'[')
+            || matches!(self.text.at(self.at), b',' | b'}' | b']' | b' ' | b'\t' | b'\n' | b'\r'))
+        .then_some(start..self.at)
     }
 
     /// Moves into the object or array here, to the value that `step` names.

@@ -29,9 +29,17 @@ pub struct Operand {
 pub enum Location {
     Constant(u64),
     /// `shift` is 8 for `%ah` and its like, and otherwise 0.
-    Register { number: u8, shift: u8 },
+    Register {
+        number: u8,
+        shift: u8,
+    },
     /// At `base + index * scale + displacement`.
-    Memory { base: Option<u8>, index: Option<u8>, scale: u8, displacement: u64 },
+    Memory {
+        base: Option<u8>,
+        index: Option<u8>,
+        scale: u8,
+        displacement: u64,
+    },
     /// Reading it is a fault.
     Unreadable,
 }

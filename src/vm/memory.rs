@@ -263,7 +263,8 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(never)]
     pub(super) fn load_global_string(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
-        string_variable(self.globals.memory(), instruction).map_or(Ok(0), |characters| Ok(self.duplicate(characters)?.0))
+        string_variable(self.globals.memory(), instruction)
+            .map_or(Ok(0), |characters| Ok(self.duplicate(characters)?.0))
     }
 
     #[inline(never)]

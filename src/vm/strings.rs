@@ -50,7 +50,8 @@ pub fn strtoll(string: Bytes, base: u64) -> u64 {
     if base == 16 && rest.at(0) == b'0' && matches!(rest.at(1), b'x' | b'X') && rest.at(2).is_ascii_hexdigit() {
         rest = rest.skip(2);
     }
-    let digits = rest.iter().map_while(|byte| char::from(byte).to_digit(36).map(u64::from).filter(|&digit| digit < base));
+    let digits =
+        rest.iter().map_while(|byte| char::from(byte).to_digit(36).map(u64::from).filter(|&digit| digit < base));
     let value = digits.fold(0, |value: u64, digit| value.wrapping_mul(base).wrapping_add(digit));
     if negative { value.wrapping_neg() } else { value }
 }

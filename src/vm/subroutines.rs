@@ -103,7 +103,8 @@ impl<'a, H: Host> Machine<'a, H> {
     fn speculation_in_use(&self, id: u64, end: bool) -> u64 {
         let Some(state) = self.globals.speculations.get(id.wrapping_sub(1) as usize) else { return 0 };
         let uses = state.get();
-        let ours = uses % 2 == 1 && (!end || state.0.compare_exchange(uses, uses.wrapping_add(1), AcqRel, Relaxed).is_ok());
+        let ours =
+            uses % 2 == 1 && (!end || state.0.compare_exchange(uses, uses.wrapping_add(1), AcqRel, Relaxed).is_ok());
         if ours { uses << 32 | id } else { 0 }
     }
 
