@@ -3,10 +3,11 @@
 //! The knowledge is data, in the text format of [`parse`]. Each built-in provider is a `.probes` file here, read on
 //! first use; `-h` and `-G` put the same text into a binary's [`SECTION`].
 
-use std::fmt;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
+
+use crate::lang::tree::{Parameter, ProbeDefinition};
 
 /// The ELF section in which a binary carries the signatures of its own probes.
 pub const SECTION: &str = ".rdtrace.probes";
@@ -16,7 +17,9 @@ pub const SECTION: &str = ".rdtrace.probes";
 pub struct Argument {
     /// What follows `args->`; empty if the provider gave no name.
     pub name: String,
-    /// A type name in D's syntax, such as `int64_t` or `void *`.
+    /// The type as the provider spelt it, for people.
+    pub declared: String,
+    /// The same type for the checker, needing no other declaration: `int64_t`, or `struct { int id; } *`.
     pub c_type: String,
 }
 
@@ -43,6 +46,34 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// What a provider file says of a probe. The first paragraph of the comment before it tells when it fires.
+    pub fn declared(provider: &str, probe: &ProbeDefinition) -> Self {
+        let argument = |parameter: &Parameter| Argument {
+            name: parameter.name.clone().unwrap_or_default(),
+            declared: parameter.c_type.clone(),
+            c_type: parameter.resolved.clone(),
+        };
+        let lines = probe.comment.trim().lines().take_while(|line| !line.trim().is_empty());
+        let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || c.is_control()));
+        Self {
+            provider: provider.into(),
+            name: probe.name.replace("__", "-"),
+            args: probe.parameters.iter().map(argument).collect(),
+            about: words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
+            ..Self::default()
+        }
+    }
+
+    /// A declared probe as [`parse`] reads it.
+    pub fn to_record(&self) -> String {
+        let argument = |arg: &Argument| match arg.declared == arg.c_type {
+            true => format!("{} {}", arg.c_type, arg.name),
+            false => format!("{} = {} {}", arg.declared, arg.c_type, arg.name),
+        };
+        let args: Vec<_> = self.args.iter().map(argument).collect();
+        format!("provider {}\n{}({}) # {}", self.provider, self.name, args.join(", "), self.about)
+    }
+
     /// The index of the argument that holds the length of string `index`: `NAME_length` or `NAME_len` for `NAME`.
     pub fn length_of(&self, index: usize) -> Option<usize> {
         let text = self.args.get(index).filter(|arg| arg.is_string() && !arg.name.is_empty())?;
@@ -65,8 +96,13 @@ impl Signature {
         let (args, attributes) = rest.rsplit_once(')')?;
         let attribute = |key| attributes.split(' ').skip_while(|word| *word != key).nth(1).map(String::from);
         let argument = |text: &str| {
-            let c_type = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
-            Argument { name: text[c_type.len()..].into(), c_type: c_type.trim().into() }
+            let types = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+            let (declared, c_type) = types.split_once(" = ").unwrap_or((types, types));
+            Argument {
+                name: text[types.len()..].into(),
+                declared: declared.trim().into(),
+                c_type: c_type.trim().into(),
+            }
         };
         Some(Self {
             provider: provider.into(),
@@ -79,25 +115,18 @@ impl Signature {
     }
 }
 
-/// The name and the arguments, as [`parse`] reads them.
-impl fmt::Display for Signature {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let args: Vec<_> = self.args.iter().map(|arg| format!("{} {}", arg.c_type, arg.name)).collect();
-        write!(f, "{}({})", self.name, args.join(", "))
-    }
-}
-
 /// Reads signatures, skipping any line that is not one. A line `provider NAME` is followed by one for each probe:
 ///
 /// ```text
 /// NAME(TYPE NAME, ...) [needs JVM_FLAG] [with OTHER_PROBE] [# WHEN IT FIRES]
 /// ```
 ///
-/// An argument without a name is its type and a space.
+/// An argument without a name is its type and a space. A type may be `AS DECLARED = FOR THE CHECKER`.
 pub fn parse(text: &str) -> Vec<Signature> {
     let mut provider = "";
     let mut signatures = Vec::new();
-    for line in text.split(['\n', '\0']) {
+    // The text may come from a target, and is shown on a terminal.
+    for line in text.split(['\n', '\0']).filter(|line| !line.contains(char::is_control)) {
         match line.strip_prefix("provider ") {
             Some(name) => provider = name,
             None => signatures.extend(Signature::parse(provider, line)),
@@ -131,4 +160,46 @@ pub fn signatures(provider: &str) -> &'static [Signature] {
 /// One probe of a built-in provider, in either spelling.
 pub fn lookup(provider: &str, name: &str) -> Option<&'static Signature> {
     signatures(provider).iter().find(|signature| signature.is_named(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_line_is_a_described_probe_with_named_arguments() {
+        for (provider, text) in BUILT_IN {
+            assert_eq!(signatures(provider).len(), text.lines().count() - 1, "{provider}");
+            for signature in signatures(provider) {
+                assert_eq!(signature.provider, provider);
+                assert!(signature.about.ends_with('.'), "{signature:?}");
+                assert!(std::ptr::eq(lookup(provider, &signature.name.replace('-', "__")).unwrap(), signature));
+                assert!(signature.companion.iter().all(|name| lookup(provider, name).is_some()));
+                for (index, arg) in signature.args.iter().enumerate() {
+                    assert!(!arg.name.is_empty() && !arg.c_type.is_empty(), "{signature:?}");
+                    assert_eq!(signature.args.iter().position(|other| other.name == arg.name), Some(index));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_string_of_hotspot_has_a_length() {
+        for signature in signatures("hotspot") {
+            assert_eq!(signature.string_bounds().count(), signature.args.iter().filter(|arg| arg.is_string()).count());
+        }
+        let entry = lookup("hotspot", "method-entry").unwrap();
+        assert_eq!(entry.string_bounds().collect::<Vec<_>>(), [(1, 2), (3, 4), (5, 6)]);
+        assert_eq!(entry.flag.as_deref(), Some("DTraceMethodProbes"));
+    }
+
+    #[test]
+    fn a_record_is_read_back_unchanged() {
+        let record = "provider shop\nsold(order_t * = struct { int id; } * order, int , char * ) # Sold (once) # ever.";
+        let signatures = parse(&format!("{record}\0no probe\0loud() # \x1b[2J\0"));
+        let [sold] = &signatures[..] else { panic!("{signatures:?}") };
+        assert_eq!((&*sold.args[0].declared, &*sold.args[0].c_type), ("order_t *", "struct { int id; } *"));
+        assert_eq!((&*sold.args[1].name, sold.args[2].is_string()), ("", true));
+        assert_eq!(sold.to_record(), record);
+    }
 }

@@ -1,0 +1,52 @@
+//! Programs in `fixtures/runtimes/` that do a known amount of work, and the two ways of tracing them.
+
+use super::command::{Cmd, command, command_line};
+use super::fixtures::{Jdk, c, fixture};
+use super::process::{Output, Process};
+
+/// A command that prints `ready`, and does its work when its input ends.
+pub struct Work(Vec<String>);
+
+impl Work {
+    pub fn java(jdk: &Jdk, flags: &[&str], task: &str) -> Work {
+        Work([jdk.argv("runtimes/Work.java", flags), vec![task.into()]].concat())
+    }
+
+    pub fn python(task: &str) -> Work {
+        Work(["/usr/bin/python3", "-S", &fixture("runtimes/work.py"), task].map(String::from).into())
+    }
+
+    pub fn native(task: &str) -> Work {
+        Work(vec![c("runtimes/work.c", &[]), task.into()])
+    }
+
+    /// Starts it untraced.
+    pub fn start(&self) -> Process {
+        let mut process = command(&self.0[0]).args(&self.0[1..]).spawn();
+        process.wait_for("ready");
+        process
+    }
+
+    /// Traces it with `-c`.
+    #[track_caller]
+    pub fn launched(&self, rdtrace: Cmd) -> Output {
+        rdtrace.args(["-c", &command_line(&self.0)]).run()
+    }
+
+    /// Traces it with `-p`, from `ready` on.
+    #[track_caller]
+    pub fn attached(&self, rdtrace: Cmd) -> Output {
+        let target = self.start();
+        let tracer = attach(rdtrace, target.pid());
+        target.finish().success();
+        tracer.finish()
+    }
+}
+
+/// Starts `rdtrace -p`, and waits until its probes are enabled.
+#[track_caller]
+pub fn attach(rdtrace: Cmd, pid: i32) -> Process {
+    let mut tracer = rdtrace.args(["-p", &pid.to_string(), "-n", r#"BEGIN { printf("attached\n"); }"#]).spawn();
+    tracer.wait_for("attached");
+    tracer
+}
