@@ -129,6 +129,12 @@ impl Walker {
         let mut cursor = Cursor { registers: thread.registers.map(Some), interrupted: true };
         let (mut stack, mut switches) = (Vec::with_capacity(limit.min(32)), 0);
         while stack.len() < limit {
+            let jvm = self.jvm.as_mut().ok().filter(|jvm| jvm.generated(cursor.pc()));
+            if let Some((frozen, carrier)) = jvm.and_then(|jvm| jvm.thaw(&cursor, reader)) {
+                let physical = |(pc, methods)| Physical { pc, extent: 0..0, code: Code::Generated(methods) };
+                stack.extend(frozen.into_iter().map(physical));
+                cursor = carrier;
+            }
             let (code, mut step) = self.step(&cursor, reader);
             if step == Step::Lost {
                 step = self.jvm(reader).and_then(|jvm| jvm.resume(&cursor, reader)).map_or(Step::Lost, Step::Gap);

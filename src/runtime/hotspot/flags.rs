@@ -65,9 +65,10 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
             probes.join(", ")
         ));
     }
-    if script.jstack && Jvm::describe(&tables, reader).is_none() {
+    let is_inexact = needs_exact_inlining(script) && is_off(EXACT_INLINING);
+    if script.jstack && Jvm::describe(tables, reader).is_none() {
         advice.push("jstack() cannot show Java frames: this JVM's structures are not those of JDK 17 to 25".into());
-    } else if needs_exact_inlining(script) && is_off(EXACT_INLINING) {
+    } else if is_inexact {
         advice.push(format!(
             "jstack() places inlined code by the next safepoint, so a short inlined method counts toward its \
              neighbour; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"

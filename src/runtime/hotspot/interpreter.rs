@@ -88,6 +88,15 @@ impl Interpreter {
         })
     }
 
+    /// The method, the caller's stack pointer and the first local of a frame in a stack chunk.
+    pub fn frozen(&self, fp: u64, reader: &Reader) -> Option<(u64, u64, u64)> {
+        let slot = |offset| reader.word(fp.wrapping_add_signed(offset));
+        let relative = |offset| Some(fp.wrapping_add(slot(offset)?.wrapping_mul(8)));
+        // The mirror, the profile and the pool's cache lie between.
+        let locals = self.method - 4 * 8;
+        Some((slot(self.method)?, relative(self.sender_sp)?, relative(locals)?))
+    }
+
     fn phase(&self, pc: u64, reader: &Reader) -> Option<Phase> {
         let first = self.buffer.of(self.queue.get(reader)?, reader)?;
         let next = |codelet: &u64| codelet.checked_add(self.codelet_size.of(*codelet, reader)?);

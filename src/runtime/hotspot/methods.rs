@@ -76,15 +76,24 @@ impl Methods {
         let constant_part = self.constant_part.of(method, reader)?;
         let pool = self.pool.of(constant_part, reader)?;
         let holder = self.holder.of(pool, reader)?;
-        let index = self.name_index.of(constant_part, reader)?;
         // A class and its pool point to each other, though a redefined method keeps an older pool.
-        let is_class = self.holder.of(self.class_pool.of(holder, reader)?, reader)? == holder;
-        if !is_class || index >= self.pool_length.of(pool, reader)? {
-            return None;
-        }
-        let name = reader.pointer(pool.wrapping_add(self.pool_header), index.wrapping_mul(8))?;
-        let class = self.symbol(self.class_name.of(holder, reader)?, reader)?;
-        Some(Frame::Java { class, method: self.symbol(name, reader)? })
+        self.holder.of(self.class_pool.of(holder, reader)?, reader).filter(|&class| class == holder)?;
+        let method = self.constant(pool, self.name_index.of(constant_part, reader)?, reader)?;
+        Some(Frame::Java { class: self.class_name(holder, reader)?, method })
+    }
+
+    pub fn class_name(&self, class: u64, reader: &Reader) -> Option<Arc<str>> {
+        self.symbol(self.class_name.of(class, reader)?, reader)
+    }
+
+    /// The text at `index` in the constant pool of `class`.
+    pub fn class_constant(&self, class: u64, index: u64, reader: &Reader) -> Option<Arc<str>> {
+        self.constant(self.class_pool.of(class, reader)?, index, reader)
+    }
+
+    fn constant(&self, pool: u64, index: u64, reader: &Reader) -> Option<Arc<str>> {
+        self.pool_length.of(pool, reader).filter(|&length| index < length)?;
+        self.symbol(reader.pointer(pool.wrapping_add(self.pool_header), index.wrapping_mul(8))?, reader)
     }
 
     fn symbol(&self, symbol: u64, reader: &Reader) -> Option<Arc<str>> {

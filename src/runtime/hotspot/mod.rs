@@ -5,12 +5,14 @@
 
 mod code_cache;
 mod flags;
+mod frozen;
 mod interpreter;
 mod methods;
 mod nmethod;
 mod tables;
 mod threads;
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use iced_x86::{Instruction, Mnemonic};
@@ -21,6 +23,7 @@ use crate::stack::emulate::Way;
 use crate::stack::{Cursor, Detail, Exits, Frame, Reader, follows_call};
 use code_cache::{Blob, CodeCache};
 pub use flags::{advice, environment};
+use frozen::Chunks;
 use interpreter::Interpreter;
 use methods::Methods;
 use nmethod::Nmethod;
@@ -48,6 +51,11 @@ pub struct Jvm {
     methods: Methods,
     threads: Threads,
     call_stub_return: Field,
+    tables: Tables,
+    /// Found when first needed, as the classes are loaded with the first virtual thread.
+    chunks: OnceCell<Option<Chunks>>,
+    /// This walk has passed a virtual thread's call to leave its carrier, which is copying its frames to the heap.
+    freezing: bool,
     /// The frame pointer of the latest call stub that this walk has passed.
     entry: Option<u64>,
 }
@@ -55,25 +63,31 @@ pub struct Jvm {
 /// The names for one frame, innermost first, and its caller if that could be found.
 type Stepped = (Rc<[Frame]>, Option<Cursor>);
 
+/// The address and the names of a frame in the heap.
+type Frozen = (u64, Rc<[Frame]>);
+
 impl Jvm {
     pub fn load<'a>(modules: impl Iterator<Item = &'a Module>, reader: &Reader) -> Result<Jvm, Unloadable> {
-        Jvm::describe(&Tables::load(modules, reader)?, reader).ok_or(Unloadable::Unknown)
+        Jvm::describe(Tables::load(modules, reader)?, reader).ok_or(Unloadable::Unknown)
     }
 
-    fn describe(tables: &Tables, reader: &Reader) -> Option<Jvm> {
+    fn describe(tables: Tables, reader: &Reader) -> Option<Jvm> {
         Some(Jvm {
-            code: CodeCache::new(tables, reader)?,
-            interpreter: Interpreter::new(tables)?,
-            methods: Methods::new(tables, reader)?,
-            threads: Threads::new(tables)?,
+            code: CodeCache::new(&tables, reader)?,
+            interpreter: Interpreter::new(&tables)?,
+            methods: Methods::new(&tables, reader)?,
+            threads: Threads::new(&tables)?,
             call_stub_return: tables.field("StubRoutines::_call_stub_return_address")?,
+            tables,
+            chunks: OnceCell::new(),
+            freezing: false,
             entry: None,
         })
     }
 
     pub fn begin_walk(&mut self) {
         self.methods.begin_walk();
-        self.entry = None;
+        (self.entry, self.freezing) = (None, false);
     }
 
     /// Whether `address` is in the JVM's generated code.
@@ -95,7 +109,11 @@ impl Jvm {
     pub fn step(&mut self, cursor: &Cursor, reader: &Reader) -> Option<Stepped> {
         let blob = self.code.blob_at(cursor.pc(), reader)?;
         if let Some(nmethod) = &blob.nmethod {
-            self.step_compiled(&blob, nmethod, cursor, reader)
+            let stepped = self.step_compiled(&blob, nmethod, cursor, reader)?;
+            self.freezing |= matches!(&*stepped.0, [Frame::Java { method, .. }] if &**method == "doYield");
+            Some(stepped)
+        } else if is_return_barrier(&blob, cursor, reader) {
+            None
         } else if blob.name == INTERPRETER {
             self.step_interpreted(cursor, reader)
         } else if self.call_stub_return.get(reader) == Some(cursor.pc()) {
@@ -106,10 +124,20 @@ impl Jvm {
         }
     }
 
+    /// If `cursor` stands in for the frames that a virtual thread has left in the heap: those, and its carrier's.
+    pub fn thaw(&mut self, cursor: &Cursor, reader: &Reader) -> Option<(Vec<Frozen>, Cursor)> {
+        self.code
+            .blob_at(cursor.pc(), reader)
+            .filter(|blob| !self.freezing && is_return_barrier(blob, cursor, reader))?;
+        let chunks = self.chunks.get_or_init(|| Chunks::new(&self.tables, &self.methods, reader)).as_ref()?;
+        let stacks = chunks.stacks(self.threads.owner(cursor.sp(), reader)?, reader)?;
+        self.walk_chunks(&stacks, reader).zip(self.threads.continuation_entry(cursor.sp(), reader))
+    }
+
     /// The nearest frame above `cursor` that the thread has a record of.
     pub fn resume(&mut self, cursor: &Cursor, reader: &Reader) -> Option<Cursor> {
         let last = self.threads.last_java_frame(cursor.sp(), self.entry, reader);
-        let mounted = self.threads.continuation_entry(cursor.sp().wrapping_add(1), reader);
+        let mounted = self.threads.continuation_entry(cursor.sp(), reader).filter(|entry| entry.pc() != cursor.pc());
         last.into_iter().chain(mounted).filter(|frame| self.generated(frame.pc())).min_by_key(Cursor::sp)
     }
 
@@ -125,18 +153,15 @@ impl Jvm {
     }
 
     fn step_compiled(&mut self, blob: &Blob, nmethod: &Nmethod, cursor: &Cursor, reader: &Reader) -> Option<Stepped> {
-        let (mut pc, mut sp) = (cursor.pc(), cursor.sp());
-        let is_deoptimised = !nmethod.is_wrapper && nmethod.deopt_handlers.contains(&pc);
-        if is_deoptimised {
-            pc = reader.word(sp.wrapping_add(nmethod.original_pc)).filter(|pc| blob.range.contains(pc))?;
-        }
+        let mut sp = cursor.sp();
+        let pc = nmethod.true_pc(cursor.pc(), sp, reader).filter(|pc| blob.range.contains(pc))?;
         let is_entry = nmethod.is_wrapper && self.threads.enters_continuation(pc, reader);
         if is_entry {
             // A thawed frame may have had its arguments copied in between.
             sp = self.threads.continuation_entry(sp, reader).map_or(sp, |entry| entry.sp());
         }
         let end = sp.wrapping_add(blob.frame_size);
-        let safepoint = nmethod.scope_at(pc).filter(|_| !cursor.interrupted || is_deoptimised);
+        let safepoint = nmethod.scope_at(pc).filter(|_| !cursor.interrupted || pc != cursor.pc());
         if safepoint.is_some() || is_entry {
             let caller = Cursor::above(reader, end).filter(|caller| self.is_return(caller, reader));
             return Some((nmethod.frames(safepoint, &mut self.methods, reader)?, caller));
@@ -196,10 +221,15 @@ impl Jvm {
         let pc = caller.pc();
         let is_recorded = |blob: Rc<Blob>| match &blob.nmethod {
             Some(nmethod) => nmethod.scope_at(pc).is_some() || nmethod.deopt_handlers.contains(&pc),
-            None => blob.name == INTERPRETER,
+            None => blob.name == INTERPRETER || is_return_barrier(&blob, caller, reader),
         };
         self.generated(pc) && self.code.blob_at(pc, reader).is_some_and(is_recorded) || follows_call(reader, pc)
     }
+}
+
+/// Whether `cursor` is what a virtual thread's outermost frame on the stack returns to, to fetch more from the heap.
+fn is_return_barrier(blob: &Blob, cursor: &Cursor, reader: &Reader) -> bool {
+    !cursor.interrupted && blob.name.starts_with("StubRoutines (continuation") && !follows_call(reader, cursor.pc())
 }
 
 fn stub(name: &str) -> Rc<[Frame]> {

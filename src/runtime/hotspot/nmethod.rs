@@ -76,7 +76,7 @@ pub struct Nmethod {
     /// What the return address into a frame is changed to when it is to be deoptimised.
     pub deopt_handlers: [u64; 2],
     /// Where in such a frame the true return address is kept.
-    pub original_pc: u64,
+    original_pc: u64,
     method: u64,
     /// The addresses that have a scope, each with the scope's offset.
     descriptors: Vec<(u64, u64)>,
@@ -146,6 +146,12 @@ impl Layout {
 }
 
 impl Nmethod {
+    /// Where a frame at `sp` that returns to `pc` was really left.
+    pub fn true_pc(&self, pc: u64, sp: u64, reader: &Reader) -> Option<u64> {
+        let is_deoptimised = !self.is_wrapper && self.deopt_handlers.contains(&pc);
+        if is_deoptimised { reader.word(sp.wrapping_add(self.original_pc)) } else { Some(pc) }
+    }
+
     /// The scope recorded for exactly this address, as there is for a safepoint.
     pub fn scope_at(&self, pc: u64) -> Option<u64> {
         self.descriptors.binary_search_by_key(&pc, |&(at, _)| at).ok().map(|index| self.descriptors[index].1)
@@ -202,7 +208,7 @@ impl Nmethod {
 }
 
 /// A number in the UNSIGNED5 coding of Pack200: up to five bytes, of which all but the last are 192 or more.
-fn unpack(bytes: &mut impl Iterator<Item = u8>, excluded: u64) -> Option<u64> {
+pub fn unpack(bytes: &mut impl Iterator<Item = u8>, excluded: u64) -> Option<u64> {
     let mut sum = 0;
     for shift in [0, 6, 12, 18, 24] {
         let byte = u64::from(bytes.next()?);

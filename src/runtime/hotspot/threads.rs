@@ -46,7 +46,7 @@ impl Threads {
     }
 
     /// The thread whose stack holds `sp`.
-    fn owner(&mut self, sp: u64, reader: &Reader) -> Option<u64> {
+    pub fn owner(&mut self, sp: u64, reader: &Reader) -> Option<u64> {
         let list = self.list.get(reader)?;
         let (length, items) = (self.length.of(list, reader)?.min(MAX_THREADS), self.items.of(list, reader)?);
         let owns = |index: u64| {

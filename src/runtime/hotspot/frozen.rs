@@ -1,0 +1,131 @@
+//! The frames of a virtual thread that are in the Java heap.
+//!
+//! A virtual thread that has been parked gets its frames back a few at a time. The rest stay in a list of `StackChunk`
+//! objects, laid out as on a stack except that an interpreted frame's pointers are relative. The collector may move a
+//! chunk while it is read, so the frames count only if they lead all the way to the thread's first.
+
+use std::iter::successors;
+use std::rc::Rc;
+
+use super::methods::Methods;
+use super::nmethod::unpack;
+use super::tables::{Field, Tables};
+use super::{Frozen, INTERPRETER, Jvm};
+use crate::stack::Reader;
+
+const MAX_CLASSES: usize = 1 << 16;
+const MAX_CHUNKS: usize = 4096;
+const MAX_FRAMES: usize = 1 << 16;
+
+/// How to get from a `JavaThread` to the chunks of the virtual thread that it carries.
+pub struct Chunks {
+    handle: Field,
+    /// The base and the shift of compressed references.
+    compression: Option<(u64, u32)>,
+    continuation: u64,
+    tail: u64,
+    parent: u64,
+    sp: u64,
+    bottom: u64,
+    /// Where a chunk's words begin, after its fields.
+    words: u64,
+}
+
+impl Chunks {
+    pub fn new(tables: &Tables, methods: &Methods, reader: &Reader) -> Option<Chunks> {
+        let thread = tables.value("vmClasses::_klasses[static_cast<int>(vmClassID::Thread_klass_knum)]", reader)?;
+        let loader = tables.field("Klass::_class_loader_data")?.of(thread, reader)?;
+        let class = |name: &str| {
+            let next = tables.offset("Klass::_next_link")?;
+            let first = reader.pointer(loader, tables.offset("ClassLoaderData::_klasses")?);
+            let mut classes = successors(first, |&class| reader.pointer(class, next)).take(MAX_CLASSES);
+            classes.find(|&class| methods.class_name(class, reader).as_deref() == Some(name))
+        };
+        let field = |class, name| field_offset(class, name, tables, methods, reader);
+        let chunk = class("jdk/internal/vm/StackChunk")?;
+        let shift = (tables.value("CompressedOops::_shift", reader)? % 64) as u32;
+        let compression = (tables.value("CompressedOops::_base", reader)?, shift);
+        Some(Chunks {
+            handle: tables.field("OopHandle::_obj")?.within(tables.offset("JavaThread::_vthread")?),
+            compression: tables.flag("UseCompressedOops", reader)?.then_some(compression),
+            continuation: field(class("java/lang/VirtualThread")?, "cont")?,
+            tail: field(class("jdk/internal/vm/Continuation")?, "tail")?,
+            parent: field(chunk, "parent")?,
+            sp: field(chunk, "sp")?,
+            bottom: field(chunk, "bottom")?,
+            words: tables.field("Klass::_layout_helper")?.of(chunk, reader)? & !7,
+        })
+    }
+
+    fn reference(&self, object: u64, field: u64, reader: &Reader) -> Option<u64> {
+        let Some((base, shift)) = self.compression else { return reader.pointer(object, field) };
+        let narrow = reader.unsigned(object.wrapping_add(field), 4).filter(|&narrow| narrow != 0)?;
+        Some(base.wrapping_add(narrow << shift))
+    }
+
+    /// Where the frames begin and end in each chunk, innermost first.
+    pub fn stacks(&self, thread: u64, reader: &Reader) -> Option<Vec<(u64, u64)>> {
+        let virtual_thread = reader.word(self.handle.of(thread, reader)?)?;
+        let tail = self.reference(self.reference(virtual_thread, self.continuation, reader)?, self.tail, reader);
+        let place = |chunk: u64, field| {
+            Some(chunk.wrapping_add(self.words).wrapping_add(reader.unsigned(chunk.wrapping_add(field), 4)? * 8))
+        };
+        (successors(tail, |&chunk| self.reference(chunk, self.parent, reader)).take(MAX_CHUNKS))
+            .map(|chunk| place(chunk, self.sp).zip(place(chunk, self.bottom)))
+            .collect()
+    }
+}
+
+/// The offset of a field in the instances of `class`, from its compressed list of fields.
+fn field_offset(class: u64, name: &str, tables: &Tables, methods: &Methods, reader: &Reader) -> Option<u64> {
+    let array = tables.field("InstanceKlass::_fieldinfo_stream")?.of(class, reader)?;
+    let length = tables.field("Array<int>::_length")?.of(array, reader)?;
+    let mut bytes = reader.bytes(array.wrapping_add(tables.offset("Array<u1>::_data")?), length)?.into_iter();
+    let mut next = || unpack(&mut bytes, 1);
+    let mut optional = 0;
+    for flag in ["initialized", "generic", "contended"] {
+        optional |= 1 << (tables.constant(&format!("FieldInfo::FieldFlags::_ff_{flag}"))? & 31);
+    }
+    let (declared, _injected) = (next()?, next()?);
+    for _ in 0..declared {
+        let (name_index, _signature, offset, _access, flags) = (next()?, next()?, next()?, next()?, next()?);
+        if methods.class_constant(class, name_index, reader).as_deref() == Some(name) {
+            return Some(offset);
+        }
+        for _ in 0..(flags & optional).count_ones() {
+            next()?;
+        }
+    }
+    None
+}
+
+impl Jvm {
+    /// The frames in `stacks`, innermost first.
+    pub(super) fn walk_chunks(&mut self, stacks: &[(u64, u64)], reader: &Reader) -> Option<Vec<Frozen>> {
+        let mut frames = Vec::new();
+        for &(mut sp, end) in stacks {
+            // An interpreted callee lengthens its caller's frame by its own locals.
+            let mut unextended_sp = sp;
+            while sp < end {
+                let pc = reader.word(sp.wrapping_sub(8)).filter(|_| frames.len() < MAX_FRAMES)?;
+                let blob = self.code.blob_at(pc, reader)?;
+                if blob.name == INTERPRETER {
+                    let slot = sp.wrapping_sub(16);
+                    let fp = slot.wrapping_add(reader.word(slot)?.wrapping_mul(8));
+                    let (method, sender_sp, locals) = self.interpreter.frozen(fp, reader)?;
+                    frames.push((pc, Rc::from([self.methods.frame(method, reader)?])));
+                    sp = if locals.wrapping_add(8) >= end { end } else { fp.wrapping_add(16) };
+                    unextended_sp = sender_sp;
+                } else {
+                    let nmethod = blob.nmethod.as_ref()?;
+                    let scope = nmethod.scope_at(nmethod.true_pc(pc, unextended_sp, reader)?)?;
+                    frames.push((pc, nmethod.frames(Some(scope), &mut self.methods, reader)?));
+                    unextended_sp = unextended_sp.wrapping_add(blob.frame_size);
+                    sp = if unextended_sp.wrapping_add(16) >= end { end } else { unextended_sp };
+                }
+            }
+        }
+        let first = frames.last()?.1.last()?;
+        (first.to_string() == "jdk/internal/vm/Continuation.enter").then_some(frames)
+    }
+}
