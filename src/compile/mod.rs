@@ -1,7 +1,126 @@
 //! Code generation: a checked clause in, its bytecode and the layout of its records out.
+//!
+//! Clauses are compiled one at a time, and a variable never moves once it has been laid out, so a clause can join
+//! others that are already running.
 
 #![forbid(unsafe_code)]
 
+mod assembler;
+mod calls;
+mod expressions;
 mod layout;
+mod places;
+mod statements;
+mod storage;
 
 pub use layout::{Layout, Recorded, Value, histogram};
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use crate::lang::Diagnostic;
+use crate::lang::tree::{self, Aggregation};
+use crate::vm;
+
+use assembler::{Assembler, Operand};
+use storage::Storage;
+
+/// The options that bear on code generation.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The bytes that one clause may take with `alloca`.
+    pub scratchsize: u32,
+    /// How many speculations there are.
+    pub nspec: u32,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { scratchsize: vm::ALLOCA_BYTES as u32, nspec: 1 }
+    }
+}
+
+/// What the tracer runs, and what the front needs to read its records.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    pub code: vm::Clause,
+    pub layout: Layout,
+}
+
+/// Where the variables of the clauses compiled so far lie. Clone it, with the environment, to undo an input.
+#[derive(Clone, Debug, Default)]
+pub struct Compiler {
+    storage: Storage,
+}
+
+/// A limit that a clause has gone past.
+struct TooLarge {
+    cause: String,
+    remedy: &'static str,
+}
+
+type Result<T = ()> = std::result::Result<T, TooLarge>;
+
+/// The state of one clause's compilation.
+struct Generator<'a> {
+    id: u32,
+    /// The most characters in a string.
+    strsize: u32,
+    options: &'a Options,
+    aggregations: &'a [Aggregation],
+    storage: &'a mut Storage,
+    code: Assembler,
+    layout: Layout,
+    /// The values of the `Let` slots.
+    temporaries: Vec<Operand>,
+    /// How many branches surround the code being generated.
+    branches: u32,
+    /// The `this->` variables that have surely been set by now, and the bytes of those read before that.
+    assigned: BTreeSet<u32>,
+    locals: Vec<Range<u32>>,
+    addresses_globals: bool,
+    uses_alloca: bool,
+}
+
+impl Compiler {
+    /// `aggregations` are those of the environment that checked the clause.
+    pub fn clause(
+        &mut self,
+        id: u32,
+        clause: &tree::Clause,
+        aggregations: &[Aggregation],
+        options: &Options,
+    ) -> std::result::Result<Compiled, Diagnostic> {
+        let strsize = clause.strsize.saturating_sub(1);
+        let mut generator = Generator {
+            id,
+            strsize,
+            options,
+            aggregations,
+            storage: &mut self.storage,
+            code: Assembler::default(),
+            layout: Layout::default(),
+            temporaries: vec![Operand::ZERO; clause.temporaries as usize],
+            branches: 0,
+            assigned: BTreeSet::new(),
+            locals: Vec::new(),
+            addresses_globals: false,
+            uses_alloca: false,
+        };
+        let refuse =
+            |error: TooLarge| Diagnostic::new("D_UNKNOWN", clause.span, error.cause).help(error.remedy.to_owned());
+        generator.clause(clause).map_err(refuse)?;
+        let Generator { code, layout, locals, addresses_globals, .. } = generator;
+        let code = vm::Clause {
+            id,
+            locals,
+            addresses_globals,
+            strsize,
+            scratchsize: options.scratchsize.min(vm::ALLOCA_BYTES as u32),
+            variable_bytes: self.storage.variable_bytes,
+            global_bytes: self.storage.global_bytes,
+            ..code.finish()
+        };
+        Ok(Compiled { code, layout })
+    }
+}

@@ -35,7 +35,8 @@ pub enum Repr {
     Void,
     /// 64 bits, in the form that [`Int::wrap`] gives.
     Int(Int),
-    /// The bits of a `double`. Only a probe's argument has it, and it can only be recorded.
+    /// The bits of a `double`. Only a probe's argument has it, and it can only be recorded. A `float` or `double` in
+    /// memory is the unsigned integer with the same bits.
     Float,
     /// The address of at most `strsize` bytes that end with a NUL, or null.
     String,
@@ -230,8 +231,8 @@ pub enum ExprKind {
     Builtin(Builtin),
     /// An unset variable or element reads as zeroes. A `String` or `Bytes` in [`Place::Memory`] is its own address.
     Load(Place),
-    /// Where a `String` or `Bytes` variable or element is kept, for writing into it: an element is created. Also `&x`
-    /// of a scalar variable of any repr. Never [`Place::Memory`].
+    /// Where a `String` or `Bytes` variable or element is kept, for writing into it: an element is created.
+    /// Never [`Place::Memory`].
     Address(Place),
     /// `value` has the place's repr, and is the result. Storing zero frees an element. One exception: a `Bytes` place
     /// may be given the integer `Constant(0)`, which zeroes or frees it.
@@ -273,6 +274,8 @@ pub enum ExprKind {
     },
     /// The symbol of an address; the repr has the style.
     Symbol(Box<Expr>),
+    /// An index, as [`Int::U64`], that faults unless it is less than the length.
+    Bounded(Box<Expr>, u32),
     /// Keeps the 64 bits of `value` in a temporary, then gives `body`. Also serves to put two effects in order.
     Let {
         temporary: u32,

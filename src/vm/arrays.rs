@@ -188,7 +188,11 @@ impl<'a, H: Host> Machine<'a, H> {
         }
         let Some([value, ..]) = found.or_else(|| table.insert(capacity, key, &[0; 4], shared)) else { return Ok(None) };
         match (instruction.op, key.header.kind()) {
-            (Op::AddElement, _) => register.set(value.fetch_add(operand)),
+            (Op::AddElement, _) if shared => register.set(value.fetch_add(operand)),
+            (Op::AddElement, _) => {
+                register.set(value.get());
+                value.set(value.get().wrapping_add(operand));
+            }
             (Op::OpenElement, _) => {
                 let Some(blob) = table.open(value, size / 8 + 1, shared) else { return Ok(None) };
                 register.set(region.address(blob.offset() * 8));

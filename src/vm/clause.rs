@@ -26,6 +26,7 @@ pub struct Clause {
     pub constants: Vec<u8>,
     /// The bytes of `this->` variables that it may read before it writes them. Each firing starts with these zeroed.
     pub locals: Vec<Range<u32>>,
+    /// The most characters in a string.
     pub strsize: u32,
     pub scratchsize: u32,
     /// How many bytes of `self->` and `this->` variables, and of globals, had been laid out when it was compiled.

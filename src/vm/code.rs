@@ -189,7 +189,7 @@ operations! {
 
     RecordInteger(V),
     RecordText(B),
-    /// Puts the record in the ring. `x` is 1 if one of its actions reads or changes aggregations.
+    /// Puts the record in the ring, unless it is empty. `x` is 1 if one of its actions reads or changes aggregations.
     Emit(Number),
     /// Makes the `Request` whose words are `x`, `b` and `v`.
     Ask(Out, Number, B, V),
@@ -231,6 +231,8 @@ pub struct Text(pub u64);
 
 impl Text {
     const CONSTANT: u64 = 1 << 63;
+    /// The bits that hold the length.
+    pub const SIZE: u64 = 0x7fff_ffff << 32;
 
     /// Bytes in the thread's memory.
     #[inline(always)]
@@ -256,7 +258,7 @@ impl Text {
 
     #[inline(always)]
     pub(super) fn size(self) -> usize {
-        ((self.0 & !Text::CONSTANT) >> 32) as usize
+        ((self.0 & Text::SIZE) >> 32) as usize
     }
 
     /// A part of this text, with nothing copied.

@@ -57,7 +57,9 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(always)]
     pub(super) fn emit(&mut self) {
-        self.emit_with(0);
+        if self.firing.recorded != 0 {
+            self.emit_with(0);
+        }
     }
 
     #[inline(never)]
