@@ -116,6 +116,12 @@ pub fn builtins(description: &Description) -> Vec<Builtin> {
     found
 }
 
+/// Whether `name` can only be meant as a timer's. A program may well have a probe called `tick-done`.
+pub(super) fn is_timer_name(name: &str) -> bool {
+    let rate = name.strip_prefix("tick-").or(name.strip_prefix("profile-"));
+    rate.is_some_and(|rate| rate.starts_with(|c: char| c.is_ascii_digit()))
+}
+
 type TimerKind = fn(Duration) -> Kind;
 
 /// Reads `tick-N` or `profile-N`, where N is a rate in hertz or has a unit.

@@ -5,7 +5,7 @@ use std::fmt;
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
-use super::Module;
+use super::{Module, Process};
 
 /// `provider:module:function:name`, each a glob. An empty field matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,11 +32,12 @@ impl Description {
         Self { provider: provider.into(), module: module.into(), function: function.into(), name: name.into() }
     }
 
-    /// Whether the provider field matches `provider` in process `pid`, with the pid or without.
-    pub(super) fn matches_provider(&self, provider: &str, pid: i32) -> bool {
+    /// Whether the provider field matches `provider` in `process`, with the pid or without.
+    pub(super) fn matches_provider(&self, provider: &str, process: Process) -> bool {
         let glob = Glob::new(&self.provider.replace("__", "-"));
         let provider = provider.replace("__", "-");
-        glob.matches(&provider) || glob.matches(&format!("{provider}{pid}"))
+        let mut pids = [process.pid].into_iter().chain(process.named);
+        glob.matches(&provider) || pids.any(|pid| glob.matches(&format!("{provider}{pid}")))
     }
 
     /// Whether the module field matches. A glob sees only the full name, or `*c` would match `libc.so.6`.
@@ -118,8 +119,9 @@ mod tests {
 
     #[test]
     fn a_provider_matches_with_its_pid_or_without() {
-        let matches = |field: &str, provider| Description::new(field, "", "", "").matches_provider(provider, 12);
-        assert!(["hotspot", "hotspot12", "hotspot*", "hot*12", ""].iter().all(|field| matches(field, "hotspot")));
+        let process = Process { pid: 12, named: Some(7) };
+        let matches = |field: &str, provider| Description::new(field, "", "", "").matches_provider(provider, process);
+        assert!(["hotspot", "hotspot12", "hotspot7", "hotspot*", "hot*12", ""].iter().all(|field| matches(field, "hotspot")));
         assert!(!matches("hotspot1", "hotspot") && !matches("hotspot123", "hotspot"));
         assert!(!matches("hotspot", "hotspot_jni") && matches("hotspot*", "hotspot_jni"));
     }

@@ -22,6 +22,6 @@ pub enum Error {
         path.display()
     )]
     Replaced { pid: i32, path: PathBuf },
-    #[error("{0}")]
-    Description(String),
+    #[error("`{description}` matches more than {limit} probes; name the functions, or say `entry` or `return`")]
+    TooManyProbes { description: String, limit: usize },
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::maps::{self, Inode, Mapping};
-use super::{Address, Elf, Error, Module, Modules};
+use super::{Address, Elf, Error, Modules};
 
 /// Each file holds a descriptor, so beyond this many, those that no module uses are closed.
 const KEPT_FILES: usize = 400;
@@ -72,12 +72,6 @@ impl Files {
             }
         }
         Ok(modules)
-    }
-
-    /// A file that no process has loaded yet, as a module at its linked address.
-    pub fn unloaded(&mut self, path: &Path, is_main: bool) -> Result<Module, Error> {
-        let path = fs::canonicalize(path).map_err(|source| Error::Read { path: path.into(), source })?;
-        Ok(Module::unloaded(Arc::new(Elf::open(&path)?), path, is_main))
     }
 
     fn find(&mut self, pid: i32, mapping: &Mapping) -> Result<(Version, Arc<Elf>), Error> {

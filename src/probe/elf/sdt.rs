@@ -3,13 +3,16 @@
 //! A note holds three addresses (the site, `.stapsdt.base` as the linker saw it, the semaphore or 0) and three strings
 //! (provider, name, operands). Only a note whose site is a `nop` in an executable segment is kept.
 
+use std::sync::OnceLock;
+
 use object::LittleEndian as LE;
 use object::elf::NoteType;
 
-use super::Elf;
+use super::{Elf, demangle};
 use crate::probe::FileAddress;
 
 const NT_STAPSDT: NoteType = NoteType(3);
+const CLONES: [&str; 6] = ["cold", "part", "isra", "constprop", "lto_priv", "llvm"];
 
 /// One site of a USDT probe.
 #[derive(Debug, PartialEq)]
@@ -20,6 +23,20 @@ pub struct SdtNote {
     pub site: FileAddress,
     pub semaphore: Option<FileAddress>,
     pub operands: String,
+    function: OnceLock<(String, String)>,
+}
+
+impl SdtNote {
+    /// The function that holds the site, as the linker has it and demangled. Empty if no symbol covers the site.
+    pub fn function(&self, elf: &Elf) -> &(String, String) {
+        self.function.get_or_init(|| {
+            let name = elf.symbol_at(self.site).map_or("", |symbol| symbol.name);
+            // The compiler's clones and parts of a function, such as `f.part.0`, are still that function's source.
+            let is_clone = |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
+            let name = &name[..name.match_indices('.').find(is_clone).map_or(name.len(), |(at, _)| at)];
+            (name.into(), demangle(name).into())
+        })
+    }
 }
 
 impl Elf {
@@ -62,6 +79,7 @@ fn parse(mut note: &[u8], actual_base: u64) -> Option<SdtNote> {
         site: moved(site)?,
         semaphore: moved(semaphore),
         operands: strings.next().unwrap_or_default().into_owned(),
+        function: OnceLock::new(),
     })
 }
 

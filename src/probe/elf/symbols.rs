@@ -34,9 +34,8 @@ impl Symbol<'_> {
     /// Orders aliases so that the name a programmer would write comes first: `malloc` before `__libc_malloc`.
     pub fn preference(&self) -> impl Ord + use<> {
         let underscores = self.name.bytes().take_while(|&byte| byte == b'_').count();
-        // glibc's `cfree` and `llseek` are such leftovers too, but the shorter name already wins over them.
         let obsolete = ["index", "rindex", "bcmp", "gsignal", "ssignal"].contains(&self.name);
-        (!self.global, underscores, obsolete, self.name.len())
+        (self.size == 0, !self.global, underscores, obsolete, self.name.len())
     }
 }
 
@@ -68,6 +67,12 @@ impl Elf {
             let covering = aliases.iter().filter(|entry| address - entry.address < entry.size.max(1));
             covering.map(|entry| self.resolve(entry)).min_by_key(Symbol::preference)
         })
+    }
+
+    /// The symbols that start at `address`.
+    pub fn aliases(&self, address: FileAddress) -> impl Iterator<Item = Symbol<'_>> {
+        let from = &self.table()[self.table().partition_point(|entry| entry.address < address)..];
+        from.iter().take_while(move |entry| entry.address == address).map(|entry| self.resolve(entry))
     }
 
     /// The last symbol that starts at or before `address`, and the address of the first that starts after it.

@@ -1,9 +1,13 @@
 //! What finding probes needs to know of x86-64: operands, system calls, and the shape of compiled functions.
 
+mod calls;
 mod code;
 mod frames;
 mod indirect;
+mod operand;
 
+pub use calls::{Convention, after_endbr, cold_owner};
+pub use operand::parse_operands;
 pub use code::{Code, Function, direct_target, ends_flow};
 
 /// The number and name of each system call.

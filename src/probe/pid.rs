@@ -1,0 +1,180 @@
+//! The `pid` provider: the entry, the return and each instruction of any function that has a symbol.
+//!
+//! Code that has several names that match is one probe, under the best of them, so a wildcard counts each call once.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::description::Glob;
+use super::x86::{self, Code, Convention};
+use super::{Caveat, Description, Error, FileAddress, Module, Name, Point, Probe, Process, Site};
+use super::{Symbol, SymbolKind, demangle};
+use crate::vm::{Location, Operand};
+
+/// DTrace's own default limit.
+const MOST_PROBES: usize = 250_000;
+/// glibc's resolvers send these to the kernel's vDSO.
+const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
+
+const TAIL_CALL: Caveat = Caveat {
+    argument: Some(1),
+    fatal: false,
+    text: Cow::Borrowed(
+        "some of the functions end by jumping to another, where `return` fires before there is a return value; arg1 \
+         means nothing there, so read it in the return probe of the function that is jumped to",
+    ),
+};
+
+/// Whether `description` asks for this provider. No wildcard does: it would patch every function of the process.
+pub(super) fn is_wanted(description: &Description, process: Process) -> bool {
+    let spelt_out = description.provider.strip_prefix("pid").is_some_and(|pid| pid.parse() == Ok(process.pid));
+    let of_family = process.named.is_some() && description.provider.starts_with("pid");
+    spelt_out || of_family && description.matches_provider("pid", process)
+}
+
+/// Whether a symbol is something that can be called.
+pub(super) fn is_function(symbol: &Symbol<'_>, in_go: bool) -> bool {
+    match symbol.kind {
+        SymbolKind::Data => false,
+        // Go marks the ends of its code, and its build id, with function symbols.
+        _ if in_go => symbol.size > 0 && !["go.buildid", "go:buildid"].contains(&symbol.name),
+        _ => !symbol.name.is_empty() && x86::cold_owner(symbol.name).is_none(),
+    }
+}
+
+pub(super) fn find(description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
+    if !is_wanted(description, process) {
+        return Ok(Vec::new());
+    }
+    let in_go = module.elf.is_go();
+    let pattern = FunctionPattern::new(&description.function);
+    let mut symbols = module.elf.symbols().filter(|at| is_function(at, in_go) && pattern.matches(at.name)).peekable();
+    if symbols.peek().is_none() {
+        return Ok(Vec::new());
+    }
+    let code = Code::new(&module.elf);
+    let name = Glob::new(&description.name);
+    let mut probes = Probes { module, process, list: Vec::new(), positions: HashMap::new(), operands: HashMap::new() };
+    for (range, symbol) in functions(&code, symbols) {
+        let function = demangle(symbol.name);
+        let convention = if in_go { code.convention_in_go(symbol.name, range.start) } else { Convention::SystemV };
+        let arguments = probes.arguments(convention);
+        if name.matches("entry") {
+            let caveats = vdso_caveat(&symbol).into_iter().collect();
+            probes.add(&function, "entry", code.entry(&range, convention), arguments.clone(), caveats);
+        }
+        for (offset, point) in offsets(&code, &range, &description.name, &name) {
+            probes.add(&function, &format!("{offset:x}"), point, arguments.clone(), Vec::new());
+        }
+        if name.matches("return") {
+            for exit in code.exits(&range) {
+                let offset = Operand::word(Location::Constant(exit.point.address - range.start));
+                let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(vdso_caveat(&symbol)).collect();
+                probes.add(&function, "return", exit.point, [offset, Convention::result()].into(), caveats);
+            }
+        }
+        if probes.list.len() > MOST_PROBES {
+            return Err(Error::TooManyProbes { description: description.to_string(), limit: MOST_PROBES });
+        }
+    }
+    Ok(probes.list)
+}
+
+/// The code behind `symbols`, in order, each stretch once and with the best of its names.
+fn functions<'a>(
+    code: &Code<'_>,
+    symbols: impl Iterator<Item = Symbol<'a>>,
+) -> impl Iterator<Item = (Range<FileAddress>, Symbol<'a>)> {
+    let extent = |start: FileAddress| {
+        let size = code.elf.aliases(start).map(|alias| alias.size).max().filter(|&size| size > 0);
+        let end = size.map(|size| start + size).or_else(|| Some(code.bounds(start)?.end))?;
+        (start < end && code.elf.is_code(start)).then_some(start..end)
+    };
+    let mut named: BTreeMap<FileAddress, Symbol<'a>> = BTreeMap::new();
+    for symbol in symbols {
+        let starts = match symbol.kind {
+            SymbolKind::Indirect => extent(symbol.address).map_or(Vec::new(), |range| code.implementations(&range)),
+            _ => vec![symbol.address],
+        };
+        for start in starts {
+            let best = named.entry(start).or_insert(symbol);
+            if symbol.preference() < best.preference() {
+                *best = symbol;
+            }
+        }
+    }
+    named.into_iter().filter_map(move |(start, symbol)| Some((extent(start)?, symbol)))
+}
+
+/// The instructions whose offsets, in hexadecimal, the name field matches.
+fn offsets(code: &Code<'_>, range: &Range<FileAddress>, field: &str, glob: &Glob) -> Vec<(u64, Point)> {
+    if ["entry", "return"].contains(&field) {
+        return Vec::new();
+    }
+    let spelt = u64::from_str_radix(field.trim_start_matches("0x"), 16).ok();
+    let function = code.decode(range.clone());
+    (function.instructions.iter().map(|instruction| FileAddress(instruction.ip())))
+        .map(|address| (address - range.start, Point::reached(address)))
+        .filter(|&(offset, _)| spelt.map_or_else(|| glob.matches(&format!("{offset:x}")), |spelt| spelt == offset))
+        .collect()
+}
+
+fn vdso_caveat(symbol: &Symbol<'_>) -> Option<Caveat> {
+    let text = "`time` and `gettimeofday` run in the kernel's vDSO, so their pid probes do not fire; probe their callers";
+    let applies = symbol.kind == SymbolKind::Indirect && IN_VDSO.contains(&symbol.name.trim_start_matches('_'));
+    applies.then_some(Caveat { argument: None, fatal: false, text: text.into() })
+}
+
+/// The probes found so far. Overloads, and the implementations of an IFUNC, are sites of one probe.
+struct Probes<'a> {
+    module: &'a Module,
+    process: Process,
+    list: Vec<Probe>,
+    positions: HashMap<(String, String), usize>,
+    operands: HashMap<Convention, Arc<[Operand]>>,
+}
+
+impl Probes<'_> {
+    fn arguments(&mut self, convention: Convention) -> Arc<[Operand]> {
+        self.operands.entry(convention).or_insert_with(|| convention.arguments().collect()).clone()
+    }
+
+    fn add(&mut self, function: &str, name: &str, point: Point, operands: Arc<[Operand]>, caveats: Vec<Caveat>) {
+        let position = *self.positions.entry((function.into(), name.into())).or_insert_with(|| {
+            let (provider, module) = (format!("pid{}", self.process.pid), self.module.name.clone());
+            let name = Name { provider, module, function: function.into(), name: name.into() };
+            self.list.push(Probe { name, sites: Vec::new(), signature: None });
+            self.list.len() - 1
+        });
+        self.list[position].sites.push(Site { point, operands, semaphores: Vec::new(), caveats });
+    }
+}
+
+/// The function field, which matches a name as the linker has it or demangled.
+struct FunctionPattern<'a> {
+    glob: Glob,
+    /// A word that a mangled name must hold for its demangled form to match. Demangling all of a JVM's takes a second.
+    word: &'a str,
+}
+
+impl<'a> FunctionPattern<'a> {
+    fn new(field: &'a str) -> Self {
+        /// The words that demangling makes up, from abbreviations and from the codes of types and operators.
+        const MADE_UP: &str = "std allocator basic_string basic_istream basic_ostream basic_iostream char_traits \
+            anonymous namespace operator new delete unsigned signed char short int long float double bool void const \
+            volatile wchar_t lambda closure impl shim vtable non virtual thunk override offset transaction clone TLS \
+            wrapper initialization function for dyn mut usize isize str u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64 as";
+        let plain = &field[..field.find(['[', '\\']).unwrap_or(field.len())];
+        let words = plain.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let word = words.filter(|word| word.len() > 2 && !MADE_UP.contains(word)).max_by_key(|word| word.len());
+        Self { glob: Glob::new(field), word: word.unwrap_or("") }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.glob.matches(name) || name.starts_with('_') && name.contains(self.word) && self.glob.matches(&demangle(name))
+    }
+}

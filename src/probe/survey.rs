@@ -1,0 +1,82 @@
+//! The probes of a set of processes and programs, for listing and for checking a script. No process is stopped.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::catalogue::Signature;
+use super::{Description, Error, Files, Modules, Name, Process, builtins, explain, find, hint, pid, processes};
+use crate::vm::Operand;
+
+/// Processes and programs, as they were when they were added. The built-in probes are always in it.
+#[derive(Default)]
+pub struct Survey {
+    files: Files,
+    processes: Vec<(Process, Modules)>,
+}
+
+/// A probe, as `-l` shows it.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: Name,
+    /// The id that DTrace always gives this probe, if there is one.
+    pub fixed_id: Option<u32>,
+    pub signature: Option<Cow<'static, Signature>>,
+    /// Those of its first site.
+    pub operands: Arc<[Operand]>,
+}
+
+impl Survey {
+    /// Adds a process named by `-p`.
+    pub fn add_process(&mut self, pid: i32) -> Result<(), Error> {
+        self.processes.push((Process { pid, named: Some(pid) }, self.files.modules(pid)?));
+        Ok(())
+    }
+
+    /// Adds the program at `path`, which is to run as process `pid`, and the libraries that it needs.
+    pub fn add_program(&mut self, pid: i32, path: &Path) -> Result<(), Error> {
+        self.processes.push((Process { pid, named: Some(pid) }, Modules::of_program(path)?));
+        Ok(())
+    }
+
+    /// Adds every process that the user may inspect, as far as `descriptions` could concern it.
+    pub fn add_all(&mut self, descriptions: &[Description]) {
+        for pid in processes() {
+            let process = Process { pid, named: None };
+            let Ok(mut modules) = self.files.modules(pid) else { continue };
+            // A machine can have more libraries loaded than we may hold open.
+            if !descriptions.iter().any(|description| pid::is_wanted(description, process)) {
+                modules.loaded.retain(|module| !module.elf.sdt_notes().is_empty() || hint::should_have_probes(module));
+            }
+            self.processes.push((process, modules));
+        }
+    }
+
+    /// Why each file that could not be searched could not.
+    pub fn unreadable(&self) -> impl Iterator<Item = &Error> {
+        self.processes.iter().flat_map(|(_, modules)| &modules.unreadable)
+    }
+
+    /// The probes that `description` matches: the built-in ones, then those of each process.
+    pub fn list(&self, description: &Description) -> Result<Vec<Listed>, Error> {
+        let mut listed: Vec<_> = (builtins(description).into_iter())
+            .map(|at| Listed { name: at.name, fixed_id: at.kind.fixed_id(), signature: None, operands: Arc::default() })
+            .collect();
+        for (process, modules) in &self.processes {
+            for module in &modules.loaded {
+                listed.extend(find(description, *process, module)?.into_iter().map(|probe| Listed {
+                    operands: probe.sites[0].operands.clone(),
+                    name: probe.name,
+                    fixed_id: None,
+                    signature: probe.signature,
+                }));
+            }
+        }
+        Ok(listed)
+    }
+
+    /// Why `description` matches nothing, and what would.
+    pub fn explain(&self, description: &Description) -> String {
+        explain(description, &Vec::from_iter(self.processes.iter().map(|(process, modules)| (*process, modules))))
+    }
+}

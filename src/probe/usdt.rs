@@ -1,0 +1,90 @@
+//! The providers that programs define themselves, with `sys/sdt.h` or a provider file.
+//!
+//! As in DTrace, a probe is a name in a function: its sites in one function are one probe.
+
+use std::borrow::Cow;
+use std::cell::LazyCell;
+
+use hashbrown::HashMap;
+
+use super::catalogue::{self, Signature};
+use super::description::Glob;
+use super::elf::SdtNote;
+use super::{Address, Caveat, Description, Error, Module, Name, Point, Probe, Process, Site, x86};
+use crate::vm::{Location, Operand};
+
+pub(super) fn find(description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
+    let (function, name) = (Glob::new(&description.function), description.name_glob());
+    let own_signatures = LazyCell::new(|| {
+        let section = module.elf.section(catalogue::SECTION);
+        section.map(|section| catalogue::parse(&String::from_utf8_lossy(section.data))).unwrap_or_default()
+    });
+    let mut providers = HashMap::new();
+    let mut positions = HashMap::new();
+    let mut probes: Vec<Probe> = Vec::new();
+    for note in module.elf.sdt_notes() {
+        let matches_provider = || description.matches_provider(&note.provider, process);
+        if !*providers.entry(&note.provider).or_insert_with(matches_provider) || !name.matches(&note.name) {
+            continue;
+        }
+        let (linked, demangled) = note.function(&module.elf);
+        if !function.matches(demangled) && !function.matches(linked) {
+            continue;
+        }
+        let position = *positions.entry((&note.provider, demangled, &note.name)).or_insert_with(|| {
+            let name = Name {
+                provider: format!("{}{}", note.provider, process.pid),
+                module: module.name.clone(),
+                function: demangled.clone(),
+                name: note.name.clone(),
+            };
+            probes.push(Probe { name, sites: Vec::new(), signature: signature(&own_signatures, note) });
+            probes.len() - 1
+        });
+        let site = site(module, note, &probes[position]);
+        probes[position].sites.push(site);
+    }
+    Ok(probes)
+}
+
+fn signature(own: &[Signature], note: &SdtNote) -> Option<Cow<'static, Signature>> {
+    let own = own.iter().find(|signature| signature.provider == note.provider && signature.is_named(&note.name));
+    own.cloned().map(Cow::Owned).or_else(|| catalogue::lookup(&note.provider, &note.name).map(Cow::Borrowed))
+}
+
+fn site(module: &Module, note: &SdtNote, probe: &Probe) -> Site {
+    let mut caveats = Vec::new();
+    let parsed = x86::parse_operands(&note.operands, &|name| symbol(module, name));
+    let operands = parsed.into_iter().enumerate().map(|(index, operand)| {
+        operand.unwrap_or_else(|reason| {
+            let text = format!("arg{index} of {} cannot be read: {reason}", probe.name).into();
+            caveats.push(Caveat { argument: Some(index), fatal: true, text });
+            Operand::word(Location::Unreadable)
+        })
+    });
+    let operands = operands.collect();
+    let companion = probe.signature.as_ref().and_then(|signature| signature.companion.as_ref());
+    let companions = companion.into_iter().flat_map(|name| {
+        module.elf.sdt_notes().iter().filter(move |other| other.provider == note.provider && other.name == *name)
+    });
+    let mut semaphores: Vec<_> =
+        companions.chain([note]).filter_map(|note| Some(module.address(note.semaphore?))).collect();
+    semaphores.sort_unstable();
+    semaphores.dedup();
+    Site { point: Point::reached(note.site), operands, semaphores, caveats }
+}
+
+fn symbol(module: &Module, name: &str) -> Result<Address, String> {
+    if name.starts_with(".L") {
+        return Err(format!("the assembler keeps no symbol for a label such as `{name}`; pass the value in a variable"));
+    }
+    let mut addresses = module.elf.symbols().filter(|symbol| symbol.name == name).map(|symbol| symbol.address);
+    let path = module.path.display();
+    let Some(address) = addresses.next() else {
+        return Err(format!("the symbol `{name}` is stripped from {path}; install its debug symbols"));
+    };
+    if addresses.any(|other| other != address) {
+        return Err(format!("{path} has several static variables called `{name}`; give them different names"));
+    }
+    Ok(module.address(address))
+}
