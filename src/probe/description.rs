@@ -121,7 +121,11 @@ mod tests {
     fn a_provider_matches_with_its_pid_or_without() {
         let process = Process { pid: 12, named: Some(7) };
         let matches = |field: &str, provider| Description::new(field, "", "", "").matches_provider(provider, process);
-        assert!(["hotspot", "hotspot12", "hotspot7", "hotspot*", "hot*12", ""].iter().all(|field| matches(field, "hotspot")));
+        assert!(
+            ["hotspot", "hotspot12", "hotspot7", "hotspot*", "hot*12", ""]
+                .iter()
+                .all(|field| matches(field, "hotspot"))
+        );
         assert!(!matches("hotspot1", "hotspot") && !matches("hotspot123", "hotspot"));
         assert!(!matches("hotspot", "hotspot_jni") && matches("hotspot*", "hotspot_jni"));
     }

@@ -9,7 +9,10 @@ const BUILT_IN: [&str; 4] = ["dtrace", "profile", "syscall", "proc"];
 /// DTrace's providers that live in the kernel, and the nearest thing to each outside it.
 const KERNEL: [(&[&str], &str); 6] = [
     (&["fbt", "rawfbt", "sdt", "rawtp", "perf"], "use `pid$target` for a program's functions, or `syscall`"),
-    (&["io", "fsinfo", "vfs", "nfsv3", "nfsv4", "iscsi"], "use `syscall::read:entry`, `syscall::write:entry` and the like"),
+    (
+        &["io", "fsinfo", "vfs", "nfsv3", "nfsv4", "iscsi"],
+        "use `syscall::read:entry`, `syscall::write:entry` and the like",
+    ),
     (&["ip", "tcp", "udp", "mib", "sctp"], "use `syscall::connect:entry`, `syscall::sendto:entry` and the like"),
     (&["sched", "cpc", "fpuinfo"], "use `profile-99` for time on a CPU, or compare `vtimestamp` with `timestamp`"),
     (&["lockstat"], "use `pid$target:libc:pthread_mutex_lock:entry`, or `syscall::futex:entry`"),
@@ -124,7 +127,8 @@ fn explain_pid(description: &Description, searched: &Searched<'_>) -> String {
 fn explain_usdt(description: &Description, searched: &Searched<'_>) -> String {
     let mut providers = Vec::new();
     for &(process, modules) in searched {
-        let all = modules.loaded.iter().flat_map(|module| module.elf.sdt_notes().iter().map(move |note| (module, note)));
+        let all =
+            modules.loaded.iter().flat_map(|module| module.elf.sdt_notes().iter().map(move |note| (module, note)));
         let (ours, others): (Vec<_>, Vec<_>) =
             all.partition(|(_, note)| description.matches_provider(&note.provider, process));
         providers.extend(others.iter().map(|(_, note)| note.provider.as_str()));
@@ -197,7 +201,8 @@ fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a st
     let distance = |name: &str| {
         let is_part = wanted.len() > 2 && name.contains(&wanted);
         let is_close = name.len().abs_diff(wanted.len()) <= wanted.len() / 2;
-        let edits = is_close.then(|| strsim::osa_distance(&wanted, name)).filter(|&edits| edits <= wanted.len().div_ceil(3));
+        let edits =
+            is_close.then(|| strsim::osa_distance(&wanted, name)).filter(|&edits| edits <= wanted.len().div_ceil(3));
         edits.or(is_part.then_some(name.len()))
     };
     let mut near: Vec<_> = names.filter_map(|name| Some((distance(name)?, name))).collect();

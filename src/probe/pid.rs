@@ -19,6 +19,8 @@ use crate::vm::{Location, Operand};
 const MOST_PROBES: usize = 250_000;
 /// glibc's resolvers send these to the kernel's vDSO.
 const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
+/// Where a Go program starts. It never returns, and its `ret`s, which follow calls to `abort`, have no room for a jump.
+const GO_START: &str = "runtime.rt0_go";
 
 const TAIL_CALL: Caveat = Caveat {
     argument: Some(1),
@@ -70,7 +72,7 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
         for (offset, point) in offsets(&code, &range, &description.name, &name) {
             probes.add(&function, &format!("{offset:x}"), point, arguments.clone(), Vec::new());
         }
-        if name.matches("return") {
+        if name.matches("return") && !symbol.name.starts_with(GO_START) {
             for exit in code.exits(&range) {
                 let offset = Operand::word(Location::Constant(exit.point.address - range.start));
                 let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(vdso_caveat(&symbol)).collect();
@@ -124,7 +126,8 @@ fn offsets(code: &Code<'_>, range: &Range<FileAddress>, field: &str, glob: &Glob
 }
 
 fn vdso_caveat(symbol: &Symbol<'_>) -> Option<Caveat> {
-    let text = "`time` and `gettimeofday` run in the kernel's vDSO, so their pid probes do not fire; probe their callers";
+    let text =
+        "`time` and `gettimeofday` run in the kernel's vDSO, so their pid probes do not fire; probe their callers";
     let applies = symbol.kind == SymbolKind::Indirect && IN_VDSO.contains(&symbol.name.trim_start_matches('_'));
     applies.then_some(Caveat { argument: None, fatal: false, text: text.into() })
 }
@@ -175,6 +178,7 @@ impl<'a> FunctionPattern<'a> {
     }
 
     fn matches(&self, name: &str) -> bool {
-        self.glob.matches(name) || name.starts_with('_') && name.contains(self.word) && self.glob.matches(&demangle(name))
+        self.glob.matches(name)
+            || name.starts_with('_') && name.contains(self.word) && self.glob.matches(&demangle(name))
     }
 }

@@ -54,11 +54,16 @@ impl Modules {
         let mut next = 0;
         while let Some(user) = loaded.get(next).cloned() {
             next += 1;
-            let mut wanted: Vec<Vec<PathBuf>> =
-                user.elf.dynamic_strings(DT_NEEDED).iter().map(|name| candidates(name, &user, &loaded[0], &cache)).collect();
+            let mut wanted: Vec<Vec<PathBuf>> = user
+                .elf
+                .dynamic_strings(DT_NEEDED)
+                .iter()
+                .map(|name| candidates(name, &user, &loaded[0], &cache))
+                .collect();
             // Java's launcher always loads the JVM, but by `dlopen`.
             if user.name == "libjli.so" {
-                wanted.push(["server/libjvm.so", "../server/libjvm.so"].map(|jvm| user.path.with_file_name(jvm)).into());
+                wanted
+                    .push(["server/libjvm.so", "../server/libjvm.so"].map(|jvm| user.path.with_file_name(jvm)).into());
             }
             for library in wanted.iter().filter_map(|paths| paths.iter().find_map(|path| open(path, false).ok())) {
                 if !loaded.iter().any(|known| known.path == library.path) {

@@ -76,7 +76,9 @@ fn site(module: &Module, note: &SdtNote, probe: &Probe) -> Site {
 
 fn symbol(module: &Module, name: &str) -> Result<Address, String> {
     if name.starts_with(".L") {
-        return Err(format!("the assembler keeps no symbol for a label such as `{name}`; pass the value in a variable"));
+        return Err(format!(
+            "the assembler keeps no symbol for a label such as `{name}`; pass the value in a variable"
+        ));
     }
     let mut addresses = module.elf.symbols().filter(|symbol| symbol.name == name).map(|symbol| symbol.address);
     let path = module.path.display();

@@ -172,13 +172,23 @@ impl Elf {
         self.section_header(name).map(section_range)
     }
 
-    /// The addresses of the section, or failing that the segment, whose code includes `address`.
+    /// The addresses of the section whose code includes `address`, or of the segment if the file has no sections.
     pub fn code_range(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         let segment = self.segment_at(address).filter(|segment| segment.executable)?;
-        let sections = self.sections();
-        let mut code = sections.iter().filter(|header| header.sh_flags(LE).contains(elf::SHF_EXECINSTR));
-        let section = code.find(|header| section_range(header).contains(&address));
-        Some(section.map_or(segment.range(), section_range))
+        match self.section_at(address) {
+            Some(header) => header.sh_flags(LE).contains(elf::SHF_EXECINSTR).then(|| section_range(header)),
+            None => self.sections().is_empty().then(|| segment.range()),
+        }
+    }
+
+    /// Whether `address` is in the unused bytes that align the section after it.
+    pub fn is_between_sections(&self, address: FileAddress) -> bool {
+        !self.sections().is_empty() && self.section_at(address).is_none() && !self.bytes(address, 1).is_empty()
+    }
+
+    fn section_at(&self, address: FileAddress) -> Option<&SectionHeader64<LE>> {
+        let mut loaded = self.sections().iter().filter(|header| header.sh_flags(LE).contains(elf::SHF_ALLOC));
+        loaded.find(|header| section_range(header).contains(&address))
     }
 
     /// The linker's unique id for this build.

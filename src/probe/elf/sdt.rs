@@ -32,7 +32,8 @@ impl SdtNote {
         self.function.get_or_init(|| {
             let name = elf.symbol_at(self.site).map_or("", |symbol| symbol.name);
             // The compiler's clones and parts of a function, such as `f.part.0`, are still that function's source.
-            let is_clone = |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
+            let is_clone =
+                |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
             let name = &name[..name.match_indices('.').find(is_clone).map_or(name.len(), |(at, _)| at)];
             (name.into(), demangle(name).into())
         })

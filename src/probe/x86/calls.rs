@@ -34,7 +34,8 @@ impl Convention {
             Self::GoAssembly => &[],
         };
         let registers = registers.iter().map(|&number| Location::Register { number, shift: 0 });
-        let stack = (1..).map(|slot| Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: slot * 8 });
+        let stack =
+            (1..).map(|slot| Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: slot * 8 });
         registers.chain(stack).take(ARGUMENTS).map(Operand::word)
     }
 
@@ -77,14 +78,17 @@ impl Code<'_> {
         let mut next = 0;
         while let Some(part) = parts.get(next).cloned() {
             next += 1;
+            let mut followed_tables = false;
             for (index, instruction) in part.instructions.iter().enumerate() {
                 let address = FileAddress(instruction.ip());
                 let flow = instruction.flow_control();
                 let leaves = match flow {
                     FlowControl::Return => instruction.mnemonic() == Mnemonic::Ret,
                     FlowControl::IndirectBranch if self.is_dispatch(&part, index) => {
-                        for case in self.table_targets(&part) {
-                            self.extend_parts(&mut parts, address, case, false);
+                        if !std::mem::replace(&mut followed_tables, true) {
+                            for &case in self.table_targets(&part) {
+                                self.extend_parts(&mut parts, address, case, false);
+                            }
                         }
                         false
                     }
@@ -105,7 +109,13 @@ impl Code<'_> {
 
     /// Whether `target` is in the function, after adding to `parts` the one that holds it. What a table points at is
     /// not `certain` to be jumped to, and needs more evidence.
-    fn extend_parts(&self, parts: &mut Vec<Rc<Function>>, from: FileAddress, target: FileAddress, certain: bool) -> bool {
+    fn extend_parts(
+        &self,
+        parts: &mut Vec<Rc<Function>>,
+        from: FileAddress,
+        target: FileAddress,
+        certain: bool,
+    ) -> bool {
         if parts.iter().any(|part| part.range.contains(&target)) {
             return true;
         }

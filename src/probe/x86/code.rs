@@ -3,7 +3,7 @@
 //! x86-64 can be decoded only from a known start. Starts come from `.eh_frame`, then from symbols; code that neither
 //! describes is decoded from the end of the last function before it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -28,6 +28,7 @@ pub struct Function {
     pub range: Range<FileAddress>,
     /// Up to the end of the range, or to the first bytes that are no instruction.
     pub instructions: Vec<Instruction>,
+    pub(super) table_targets: OnceCell<Vec<FileAddress>>,
 }
 
 impl Function {
@@ -83,7 +84,7 @@ impl<'a> Code<'a> {
             let bytes = self.elf.bytes(range.start, (range.end - range.start).min(LONGEST_FUNCTION));
             let decoder = Decoder::with_ip(64, bytes, range.start.0, DecoderOptions::NONE);
             let instructions = decoder.into_iter().take_while(|instruction| !instruction.is_invalid()).collect();
-            Rc::new(Function { range: range.clone(), instructions })
+            Rc::new(Function { range: range.clone(), instructions, table_targets: OnceCell::new() })
         };
         self.decoded.borrow_mut().entry(range.clone()).or_insert_with(decode).clone()
     }

@@ -28,7 +28,11 @@ impl Code<'_> {
     }
 
     /// The instructions that the tables of `function` point at.
-    pub fn table_targets(&self, function: &Function) -> Vec<FileAddress> {
+    pub fn table_targets<'f>(&self, function: &'f Function) -> &'f [FileAddress] {
+        function.table_targets.get_or_init(|| self.read_tables(function))
+    }
+
+    fn read_tables(&self, function: &Function) -> Vec<FileAddress> {
         let mentioned = self.mentioned(function);
         let labels: Vec<_> =
             mentioned.iter().copied().filter(|&address| function.index_of(address).is_some()).collect();

@@ -7,8 +7,8 @@ mod indirect;
 mod operand;
 
 pub use calls::{Convention, after_endbr, cold_owner};
-pub use operand::parse_operands;
 pub use code::{Code, Function, direct_target, ends_flow};
+pub use operand::parse_operands;
 
 /// The number and name of each system call.
 pub fn syscalls() -> impl Iterator<Item = (u32, &'static str)> {

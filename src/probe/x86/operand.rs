@@ -97,7 +97,8 @@ fn memory(text: &str, symbols: Symbols<'_>) -> Parsed<Location> {
     };
     let mut parts = registers.splitn(3, ',');
     let (base, index) = (whole(parts.next().unwrap_or(""))?, whole(parts.next().unwrap_or(""))?);
-    let scale = parts.next().map_or(Ok(1), str::parse).ok().filter(|scale| matches!(scale, 1 | 2 | 4 | 8)).ok_or(None)?;
+    let scale =
+        parts.next().map_or(Ok(1), str::parse).ok().filter(|scale| matches!(scale, 1 | 2 | 4 | 8)).ok_or(None)?;
     Ok(Location::Memory { base, index, scale, displacement })
 }
 
@@ -175,7 +176,8 @@ mod tests {
 
     #[test]
     fn what_is_not_understood_spoils_only_itself() {
-        let odd = ["16@%xmm0", "8@%st", "8@%fs:8", "8@16(%rip)", "8@(%eax)", "8@(,%rax,3)", "4@5", "8@QWORD PTR [rbp-8]"];
+        let odd =
+            ["16@%xmm0", "8@%st", "8@%fs:8", "8@16(%rip)", "8@(%eax)", "8@(,%rax,3)", "4@5", "8@QWORD PTR [rbp-8]"];
         for text in odd.into_iter().chain(["8@sym.0@GOTPCREL(%rip)", "8@-sym.0(%rip)", "8@%xmm16", "8@", "8@$"]) {
             let parsed = operands(&format!("{text} 8@%rdi"));
             assert!(matches!(parsed[..], [Err(_), Ok(_)]), "{text}");

@@ -25,7 +25,7 @@ pub(super) fn displacement(from: Address, to: Address) -> Result<[u8; 4], OutOfR
 pub(super) struct Assembler {
     start: Address,
     pub code: Vec<u8>,
-    /// For each near branch but a call's, the offset of its end and its target, so that it can be pointed elsewhere.
+    /// For each near branch, the offset of its end and its target, so that it can be pointed elsewhere.
     pub branches: Vec<(usize, Address)>,
 }
 
@@ -89,10 +89,7 @@ impl Assembler {
             }
             _ if decoded.is_call_near() => {
                 self.push(instruction.end());
-                // A call goes to the original even if that has moved, or it would miss the hook on its entry.
-                let known = self.branches.len();
                 self.jump(target);
-                self.branches.truncate(known);
             }
             _ if decoded.is_call_near_indirect() => self.call_indirectly(instruction)?,
             _ => {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use iced_x86::{Code as Opcode, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::Refusal;
 use super::inbound::Inbound;
@@ -13,7 +13,8 @@ use crate::probe::{FileAddress, Point, When};
 /// Functions are aligned to at most this.
 pub(super) const MOST_PADDING: u64 = 64;
 
-/// Instructions that follow each other without a gap.
+/// Instructions in the order of their addresses.
+#[derive(Default)]
 pub(super) struct Body {
     pub slots: Vec<Slot>,
 }
@@ -29,13 +30,23 @@ pub(super) struct Slot {
     pub falls_in: bool,
     /// The slots that jump to it directly.
     pub sources: Vec<usize>,
+    /// It is one of the `sources` of another slot.
+    pub stays_in_function: bool,
     /// How much better it is to leave it in place. `None` if it must stay.
     pub cost: Option<u32>,
 }
 
 impl Slot {
     fn new(instruction: Instruction) -> Self {
-        Self { instruction, dead: false, pinned: false, falls_in: false, sources: Vec::new(), cost: cost(&instruction) }
+        Self {
+            instruction,
+            dead: false,
+            pinned: false,
+            falls_in: false,
+            sources: Vec::new(),
+            stays_in_function: false,
+            cost: cost(&instruction),
+        }
     }
 
     pub fn start(&self) -> FileAddress {
@@ -76,6 +87,22 @@ impl Body {
         body.pin_inbound(code, inbound, &function);
         body.follow_flow(points);
         Ok(body)
+    }
+
+    /// Adds a function that lies further on.
+    pub fn append(&mut self, mut function: Self) {
+        let sources = function.slots.iter_mut().flat_map(|slot| &mut slot.sources);
+        sources.for_each(|source| *source += self.slots.len());
+        self.slots.append(&mut function.slots);
+    }
+
+    pub fn end(&self) -> FileAddress {
+        self.slots.last().map(Slot::end).unwrap_or_default()
+    }
+
+    /// Whether there is a slot `index`, and it starts where the one before it ends.
+    pub fn adjoins(&self, index: usize) -> bool {
+        self.slots.get(index).is_some_and(|slot| slot.start() == self.slots[index - 1].end())
     }
 
     /// The slots that have to move for `point` to be hooked.
@@ -122,6 +149,7 @@ impl Body {
             match self.containing(target) {
                 Some(to) if self.slots[to].start() == target && !is_call(&instruction) => {
                     self.slots[to].sources.push(index);
+                    self.slots[index].stays_in_function = true;
                 }
                 _ => self.pin(target),
             }
@@ -129,7 +157,7 @@ impl Body {
     }
 
     fn pin_inbound(&mut self, code: &Code<'_>, inbound: &Inbound<'_>, function: &Rc<Function>) {
-        let range = self.slots[0].start()..self.slots[self.slots.len() - 1].end();
+        let range = self.slots[0].start()..self.end();
         let mut targets = inbound.labels(&range).to_vec();
         // The hot and cold parts of a function hold tables and labels for each other.
         let mut family = vec![function.clone()];
@@ -193,7 +221,8 @@ fn padding_before(code: &Code<'_>, start: FileAddress, floor: FileAddress) -> Ve
 /// The padding from `end` to the next function.
 fn padding_after(code: &Code<'_>, end: FileAddress, ceiling: FileAddress) -> Vec<Instruction> {
     let Some(gap) = code.bounds(end).filter(|gap| gap.start == end && !code.starts_function(end)) else {
-        return Vec::new();
+        let unused = (0..MOST_PADDING).map(|offset| end + offset).take_while(|&at| code.elf.is_between_sections(at));
+        return unused.map(|at| Decoder::with_ip(64, &[0xcc], at.0, DecoderOptions::NONE).decode()).collect();
     };
     let decoded = code.decode(end..gap.end.min(end + MOST_PADDING).min(ceiling));
     let mut padding: Vec<_> = decoded.instructions.iter().copied().take_while(is_filler).collect();
@@ -219,6 +248,8 @@ fn cost(instruction: &Instruction) -> Option<u32> {
         Mnemonic::Endbr64 => return Some(u32::from(u16::MAX)),
         // Threads wait in it, and are cancelled from it by unwinding.
         Mnemonic::Syscall => return Some(24),
+        // The trap is reported at another address, but these are the ends of paths that should never run.
+        Mnemonic::Int3 | Mnemonic::Ud2 | Mnemonic::Hlt => return Some(30),
         _ => {}
     }
     // A fault in a trampoline shows the program an address that it does not know, and some programs handle faults.

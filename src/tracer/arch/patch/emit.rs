@@ -1,6 +1,6 @@
 //! Turns a patch into a trampoline and the writes that lead to it, for one process.
 //!
-//! A trampoline leaves only to instructions that have not moved. So a thread inside it runs on rightly whether all,
+//! A trampoline leaves only to addresses that stay valid. So a thread inside it runs on rightly whether all,
 //! some or none of the writes are in place, and the trampoline can outlive them.
 
 use super::assembler::{Assembler, HOOK_SIZE, MOST_GROWTH, OutOfReach, displacement};
@@ -77,7 +77,7 @@ impl Patch {
         assert_eq!(indexes.len(), self.points.len());
         let index = |address, when| self.points.binary_search(&Point { address, when }).ok().map(|at| indexes[at]);
         let mut assembler = Assembler::new(at);
-        let (mut labels, mut boundaries) = (Vec::new(), Vec::new());
+        let (mut labels, mut boundaries, mut branches) = (Vec::new(), Vec::new(), Vec::new());
         for (position, moved) in self.moved.iter().enumerate() {
             let original = moved.address.loaded(bias);
             let instruction = Instruction::decode(&moved.bytes, original).expect("the plan decoded these bytes");
@@ -96,6 +96,8 @@ impl Patch {
                 Some(index) => assembler.branch_through(&instruction, |assembler| assembler.hook(index, cell))?,
                 None => assembler.relocate(&instruction)?,
             }
+            // Any other branch goes to the original address, where a jump stands if the instruction there has moved.
+            branches.extend(assembler.branches.drain(..).filter(|_| moved.stays_in_function));
             let next = self.moved.get(position + 1).map(|next| next.address.loaded(bias));
             if next != Some(instruction.end()) && !ends_flow(&instruction.decoded) {
                 boundaries.push(Boundary {
@@ -104,10 +106,11 @@ impl Patch {
                     after_hook: false,
                 });
                 assembler.jump(instruction.end());
+                assembler.branches.clear();
             }
         }
         let find = |original| labels.binary_search_by_key(&original, |label| label.original).map(|at| &labels[at]);
-        let Assembler { mut code, branches, .. } = assembler;
+        let mut code = assembler.code;
         for (end, target) in branches {
             if let Ok(label) = find(target) {
                 code[end - 4..end].copy_from_slice(&displacement(at + end as u64, label.inner)?);

@@ -75,7 +75,12 @@ impl<'a> Layout<'a> {
         let copy = |index: usize| {
             let slot = &self.slots[index];
             let bytes = elf.bytes(slot.start(), slot.end() - slot.start()).to_vec();
-            Moved { address: slot.start(), bytes, is_entry: self.is_entry(index) }
+            Moved {
+                address: slot.start(),
+                bytes,
+                is_entry: self.is_entry(index),
+                stays_in_function: slot.stays_in_function,
+            }
         };
         Patch { points, jumps: jumps.collect(), moved: moved.map(copy).collect() }
     }
@@ -156,13 +161,13 @@ impl<'a> Layout<'a> {
         let start = self.slots[entry].start();
         let mut next = entry + 1;
         let is_spare = |index: usize| self.slots[index].dead || self.moved[index] && !self.is_entry(index);
-        while next < self.slots.len() && self.slots[next].start() - start < NEAR_JUMP && is_spare(next) {
+        while self.body.adjoins(next) && self.slots[next].start() - start < NEAR_JUMP && is_spare(next) {
             next += 1;
         }
         let end = self.slots[next - 1].end();
         match self.islands.range(start..end).next() {
             Some((&island, _)) => (island - start, None),
-            None => (end - start, (next < self.slots.len()).then_some(next)),
+            None => (end - start, self.body.adjoins(next).then_some(next)),
         }
     }
 
@@ -196,6 +201,9 @@ impl<'a> Layout<'a> {
         let nearby = self.overlapping(&around);
         for index in nearby.clone() {
             let slot = &self.slots[index];
+            if index > nearby.start && !self.body.adjoins(index) {
+                taken.push(self.slots[index - 1].end()..slot.start());
+            }
             if self.is_entry(index) {
                 taken.push(if index == entry {
                     slot.start()..slot.start() + SHORT_JUMP

@@ -53,7 +53,7 @@ pub enum Refusal {
     NoRoom,
 }
 
-/// The changes to one function, which share a trampoline.
+/// The changes to one function, or to a few neighbours, which share a trampoline.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Patch {
     points: Vec<Point>,
@@ -69,6 +69,8 @@ struct Moved {
     bytes: Vec<u8>,
     /// Whether control can still arrive at the original address, where a jump then stands.
     is_entry: bool,
+    /// Whether it is a direct jump within its own function.
+    stays_in_function: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,46 +99,90 @@ impl Patch {
     }
 }
 
+/// Functions that are planned together, in order.
+type Group = Vec<Range<FileAddress>>;
+
 /// Plans jumps for all the points wanted in `elf`. Plans made apart for one file must not be applied together.
 pub fn plan(elf: &Elf, points: &[Point]) -> Plan {
-    let mut plan = Plan::default();
     if points.is_empty() {
-        return plan;
+        return Plan::default();
     }
     let mut points = points.to_vec();
     points.sort_unstable();
     points.dedup();
     let code = Code::new(elf);
-    let mut functions: Vec<(Range<FileAddress>, Vec<Point>)> = Vec::new();
-    for point in points {
-        match functions.last_mut() {
-            Some((range, points)) if range.contains(&point.address) => points.push(point),
-            last => match code.bounds(point.address) {
-                Some(range) if last.is_none_or(|(last, _)| last.end <= range.start) => {
-                    functions.push((range, vec![point]))
-                }
-                _ => plan.refused.push((point, Refusal::Undecodable)),
-            },
+    let groups = merge(points.iter().filter_map(|point| Some(vec![code.bounds(point.address)?])).collect());
+    let plan = plan_groups(&code, &groups, &points);
+    // A function too small to hold an island may find room for it in a neighbour.
+    let cramped = plan.refused.iter().filter(|(_, refusal)| *refusal == Refusal::NoRoom);
+    let wider: Vec<_> = cramped.map(|(point, _)| neighbourhood(&code, point.address)).collect();
+    if wider.is_empty() { plan } else { plan_groups(&code, &merge([groups, wider].concat()), &points) }
+}
+
+/// The functions that a short jump from `address` can reach.
+fn neighbourhood(code: &Code<'_>, address: FileAddress) -> Group {
+    let mut group = Group::new();
+    let mut at = FileAddress(address.0.saturating_sub(128));
+    while at < address + 128 {
+        let range = code.bounds(at);
+        at = range.as_ref().map_or(at + 1, |range| range.end);
+        group.extend(range.filter(|range| range.contains(&address) || code.starts_function(range.start)));
+    }
+    group
+}
+
+/// Puts groups in order, and joins those that overlap. Of two functions that overlap, the first is kept.
+fn merge(mut groups: Vec<Group>) -> Vec<Group> {
+    groups.retain(|group| !group.is_empty());
+    groups.sort_by_key(|group| group[0].start);
+    let mut merged: Vec<Group> = Vec::new();
+    for group in groups {
+        match merged.last_mut().filter(|last| group[0].start < last[last.len() - 1].end) {
+            Some(last) => {
+                let end = last[last.len() - 1].end;
+                last.extend(group.into_iter().filter(|range| range.start >= end));
+            }
+            None => merged.push(group),
         }
     }
-    let ranges: Vec<_> = functions.iter().map(|(range, _)| range.clone()).collect();
-    let inbound = Inbound::scan(elf, &ranges);
+    merged
+}
+
+fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point]) -> Plan {
+    let functions = groups.concat();
+    let inbound = Inbound::scan(code.elf, &functions);
+    let mut ceilings = functions.iter().skip(1).map(|next| next.start);
+    let mut plan = Plan::default();
+    let refuse = |plan: &mut Plan, points: &[Point], why| plan.refused.extend(points.iter().map(|&point| (point, why)));
     // Neighbours share the padding between them.
-    let mut unclaimed = FileAddress(0);
-    for (index, (range, points)) in functions.iter().enumerate() {
-        let limit = ranges.get(index + 1).map_or(FileAddress(u64::MAX), |next| next.start);
-        match Body::read(&code, &inbound, range.clone(), unclaimed..limit, points) {
-            Ok(body) => plan.patches.extend(plan_function(elf, body, points, &mut plan.refused)),
-            Err(refusal) => plan.refused.extend(points.iter().map(|&point| (point, refusal))),
+    let mut floor = FileAddress(0);
+    for group in groups {
+        let (mut body, mut wanted) = (Body::default(), Vec::new());
+        for range in group {
+            let (before, rest) = points.split_at(points.partition_point(|point| point.address < range.start));
+            refuse(&mut plan, before, Refusal::Undecodable);
+            let own;
+            (own, points) = rest.split_at(rest.partition_point(|point| point.address < range.end));
+            let available = floor.max(body.end())..ceilings.next().unwrap_or(FileAddress(u64::MAX));
+            match Body::read(code, &inbound, range.clone(), available, own) {
+                Ok(function) => {
+                    body.append(function);
+                    wanted.extend(own);
+                }
+                Err(refusal) => refuse(&mut plan, own, refusal),
+            }
+            floor = range.end;
         }
-        let written = plan.patches.last().and_then(|patch| patch.overwrites().map(|range| range.end).max());
-        unclaimed = range.end.max(written.unwrap_or_default());
+        if let Some(patch) = plan_body(code.elf, body, wanted, &mut plan.refused) {
+            floor = patch.overwrites().map(|range| range.end).fold(floor, Ord::max);
+            plan.patches.push(patch);
+        }
     }
+    refuse(&mut plan, points, Refusal::Undecodable);
     plan
 }
 
-fn plan_function(elf: &Elf, mut body: Body, points: &[Point], refused: &mut Vec<(Point, Refusal)>) -> Option<Patch> {
-    let mut wanted = points.to_vec();
+fn plan_body(elf: &Elf, mut body: Body, mut wanted: Vec<Point>, refused: &mut Vec<(Point, Refusal)>) -> Option<Patch> {
     loop {
         let mut layout = Layout::new(&body);
         let mut failed = Vec::new();

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use iced_x86::Mnemonic;
+
 use super::*;
 use crate::probe::x86::ends_flow;
 use crate::probe::{Address, Description, Module, Modules, Process, find};
@@ -14,7 +16,8 @@ fn module(program: impl AsRef<Path>, name: &str) -> Module {
 
 fn points(module: &Module, provider: &str, names: &[&str]) -> Vec<Point> {
     let process = Process { pid: 1, named: Some(1) };
-    let probes = names.iter().flat_map(|name| find(&Description::new(provider, "", "", name), process, module).unwrap());
+    let probes =
+        names.iter().flat_map(|name| find(&Description::new(provider, "", "", name), process, module).unwrap());
     let points: BTreeSet<_> = probes.flat_map(|probe| probe.sites).map(|site| site.point).collect();
     points.into_iter().collect()
 }
@@ -48,17 +51,22 @@ fn checked_plan(module: &Module, points: &[Point]) -> Plan {
 
 /// Follows the function's direct flow from its unmoved instructions, stopping at the jumps that are `written`.
 fn check_reachable_code_is_intact(code: &Code<'_>, patch: &Patch, written: &[Jump]) {
-    let function = code.function_at(patch.points[0].address).unwrap();
+    let functions = patch.moved.iter().filter_map(|moved| code.function_at(moved.address));
+    let functions: BTreeMap<_, _> = functions.map(|function| (function.range.start, function)).collect();
+    let instructions = functions.values().flat_map(|function| &function.instructions);
+    let instructions: BTreeMap<_, _> = instructions.map(|at| (FileAddress(at.ip()), *at)).collect();
     let moved: BTreeMap<_, _> = patch.moved.iter().map(|moved| (moved.address, moved.is_entry)).collect();
     let is_written = |at: FileAddress| written.iter().any(|jump| at - jump.at < jump.original.len() as u64);
-    let live = function.instructions.iter().filter(|at| !matches!(at.mnemonic(), iced_x86::Mnemonic::Nop));
+    let live = instructions.values().filter(|at| !matches!(at.mnemonic(), Mnemonic::Nop | Mnemonic::Int3));
     let mut pending: Vec<_> = live.map(|at| FileAddress(at.ip())).filter(|at| moved.get(at) != Some(&false)).collect();
     let mut seen = BTreeSet::new();
     while let Some(at) = pending.pop() {
-        let Some(instruction) = function.index_of(at).map(|index| function.instructions[index]) else { continue };
+        let Some(instruction) = instructions.get(&at).copied() else { continue };
         let leads_on = |jump: &Jump| match jump.to {
             Destination::Copy(entry) => entry == at,
-            Destination::Island(island) => written.iter().any(|near| near.at == island && near.to == Destination::Copy(at)),
+            Destination::Island(island) => {
+                written.iter().any(|near| near.at == island && near.to == Destination::Copy(at))
+            }
         };
         if !seen.insert(at) || written.iter().any(|jump| jump.at == at && leads_on(jump)) {
             continue;
@@ -93,6 +101,14 @@ fn nearly_every_entry_and_return_of_libc_jumps() {
     let points = points(&libc, "pid1", &["entry", "return"]);
     let refused = checked_plan(&libc, &points).refused;
     assert!(points.len() > 4_000 && refused.len() * 500 < points.len(), "of {}: {refused:?}", points.len());
+}
+
+#[test]
+fn functions_packed_without_padding_borrow_room_from_their_neighbours() {
+    let python = module("/usr/bin/python3", "python");
+    let points = points(&python, "pid1", &["entry", "return"]);
+    let refused = checked_plan(&python, &points).refused;
+    assert!(points.len() > 3_000 && refused.len() * 200 < points.len(), "of {}: {refused:?}", points.len());
 }
 
 impl Stack for BTreeMap<Address, u64> {
