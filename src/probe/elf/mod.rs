@@ -26,6 +26,9 @@ pub use symbols::{Symbol, SymbolKind, demangle};
 
 type Header = FileHeader64<LE>;
 
+/// No segment beyond this can be loaded.
+const ADDRESS_SPACE: u64 = 1 << 56;
+
 /// A parsed ELF file.
 pub struct Elf {
     path: PathBuf,
@@ -99,6 +102,7 @@ impl Elf {
         }
         let segments = (header.program_headers(LE, &contents).map_err(|_| not_elf())?.iter())
             .filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
+            .filter(|segment| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE)) <= ADDRESS_SPACE)
             .map(|segment| Segment {
                 address: FileAddress(segment.p_vaddr(LE)),
                 offset: segment.p_offset(LE),

@@ -111,6 +111,31 @@ fn functions_packed_without_padding_borrow_room_from_their_neighbours() {
     assert!(points.len() > 3_000 && refused.len() * 200 < points.len(), "of {}: {refused:?}", points.len());
 }
 
+#[test]
+fn a_damaged_file_is_planned_without_a_panic() {
+    let original = std::fs::read("/bin/true").unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut planned = 0;
+    for _ in 0..150 {
+        let mut bytes = original.clone();
+        // The headers are at the two ends of the file.
+        for region in [0..800, bytes.len() - 2_000..bytes.len(), 0..bytes.len()] {
+            for _ in 0..random.usize(..region.len() / 100) {
+                bytes[random.usize(region.clone())] = random.choice([0, 0xff, 0x80, random.clone().u8(..)]).unwrap();
+            }
+        }
+        let Ok(elf) = Elf::from_bytes("damaged", bytes) else { continue };
+        let code = Code::new(&elf);
+        let functions: Vec<_> = (0..8).filter_map(|_| code.bounds(FileAddress(random.u64(..0x8000)))).collect();
+        let mut points: Vec<_> = functions.iter().flat_map(|range| code.exits(range)).map(|exit| exit.point).collect();
+        points.extend(functions.iter().map(|range| Point { address: range.start, when: When::Entered }));
+        for patch in plan(&elf, &points).patches {
+            planned += usize::from(patch.emit(0, Address(1 << 20), Address(0), &vec![0; patch.points.len()]).is_ok());
+        }
+    }
+    assert!(planned > 100, "{planned}");
+}
+
 impl Stack for BTreeMap<Address, u64> {
     fn read(&mut self, address: Address) -> Option<u64> {
         self.get(&address).copied()
