@@ -92,7 +92,8 @@ fn an_ifunc_fires_in_the_implementation_that_runs() {
 fn a_separate_debug_file_names_the_functions_of_its_own_build_only() {
     let folder = scratch();
     let [program, debug] = ["calls", "calls.debug"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
-    let extract = |flags| _ = command("objcopy").args(["--only-keep-debug", &c("probes/calls.c", flags), &debug]).run().success();
+    let extract =
+        |flags| _ = command("objcopy").args(["--only-keep-debug", &c("probes/calls.c", flags), &debug]).run().success();
     extract(&[]);
     command("objcopy").args(["-S", "--add-gnu-debuglink", &debug, &c("probes/calls.c", &[]), &program]).run().success();
     for engine in ENGINES {
@@ -104,7 +105,8 @@ fn a_separate_debug_file_names_the_functions_of_its_own_build_only() {
 
 #[test]
 fn a_wildcard_provider_does_not_take_in_every_function() {
-    let listing = rdtrace(["-ln", "*::plain:entry", "-n", "::plain:entry", "-Z", "-c", &c("probes/calls.c", &[])]).run();
+    let listing =
+        rdtrace(["-ln", "*::plain:entry", "-n", "::plain:entry", "-Z", "-c", &c("probes/calls.c", &[])]).run();
     assert!(!listing.stdout.contains("plain"), "{listing:?}");
 }
 
@@ -149,7 +151,9 @@ fn rust_unwinds_through_traced_functions() {
 #[test]
 fn go_grows_its_stacks_and_recovers_with_every_function_traced() {
     let stripped = build(&["go", "build", "-ldflags=-s -w"], "probes/grows.go", &[]);
-    for (engine, program) in [("jump", go("probes/grows.go")), ("breakpoint", go("probes/grows.go")), ("jump", stripped)] {
+    for (engine, program) in
+        [("jump", go("probes/grows.go")), ("breakpoint", go("probes/grows.go")), ("jump", stripped)]
+    {
         let values = r#"pid$target::main.descend:entry { @values["depths"] = sum(arg0); }
             pid$target::main.survive:return { @values["recovered"] = sum(arg1); }"#;
         let counts = trace(engine, &(count_calls("a.out") + values), &[program]);
@@ -161,7 +165,8 @@ fn go_grows_its_stacks_and_recovers_with_every_function_traced() {
 
 #[test]
 fn ls_runs_with_all_of_libc_traced() {
-    let [jump, breakpoint] = ENGINES.map(|engine| trace(engine, &count_calls("libc"), &["ls", "-lR", &fixture("probes")]));
+    let [jump, breakpoint] =
+        ENGINES.map(|engine| trace(engine, &count_calls("libc"), &["ls", "-lR", &fixture("probes")]));
     assert_calls(&jump, "opendir", 1, 1);
     assert!(jump["malloc entry"] > 20 && jump["malloc entry"] == jump["malloc return"] && jump.len() > 100);
     assert_eq!(jump, breakpoint);

@@ -90,7 +90,11 @@ fn every_way_of_linking_works() {
         let program = build(&[compiler, "-O2"], "probes/guarded.c", flags);
         for engine in ENGINES {
             let out = trace(engine, SUM_STEPS, &[&program]);
-            assert_eq!(counts(out.success()), table([("count", 300), ("sum", 105_050)]), "{compiler} {flags:?} {engine}");
+            assert_eq!(
+                counts(out.success()),
+                table([("count", 300), ("sum", 105_050)]),
+                "{compiler} {flags:?} {engine}"
+            );
         }
     }
 }
@@ -249,7 +253,9 @@ fn sites_in_random_control_flow_fire_exactly() {
     let mut calls = String::new();
     for index in 0..40 {
         let body = statement(&mut random, 3) + &statement(&mut random, 2);
-        source += &format!("__attribute__((noipa)) long f{index}(unsigned state) {{ long sum = 0; {body} out: return sum; }}\n");
+        source += &format!(
+            "__attribute__((noipa)) long f{index}(unsigned state) {{ long sum = 0; {body} out: return sum; }}\n"
+        );
         calls += &format!("sum += f{index}(state = next(state));");
     }
     source += &format!("int main() {{ long sum = 0; unsigned state = 1; for (int i = 0; i < 50; i++) {{ {calls} }}");
@@ -262,7 +268,11 @@ fn sites_in_random_control_flow_fire_exactly() {
         let expected = counts(command(&program).run().success())["program"];
         for engine in ["auto", "breakpoint"] {
             let out = trace(engine, "app*:::step { @[\"traced\"] = sum(arg0); }", &[program.to_str().unwrap()]);
-            assert_eq!(counts(out.success()), table([("program", expected), ("traced", expected)]), "{flags:?} {engine}");
+            assert_eq!(
+                counts(out.success()),
+                table([("program", expected), ("traced", expected)]),
+                "{flags:?} {engine}"
+            );
         }
     }
 }
@@ -271,7 +281,9 @@ fn sites_in_random_control_flow_fire_exactly() {
 fn a_jvm_works_with_a_jump_at_every_site() {
     for jdk in jdks() {
         let argv = command_line(jdk.argv("probes/Busy.java", &[]));
-        let out = rdtrace(["-qn", "hotspot*:::, hs_private*::: { @[probename] = count(); }", "-c", &argv]).engine("jump").run();
+        let out = rdtrace(["-qn", "hotspot*:::, hs_private*::: { @[probename] = count(); }", "-c", &argv])
+            .engine("jump")
+            .run();
         let fired = counts(out.success());
         assert!(out.stdout.contains("total 400.") && fired["vm-shutdown"] == 1 && fired.len() > 40, "{out:?}");
     }

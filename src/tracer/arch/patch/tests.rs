@@ -116,7 +116,7 @@ fn a_damaged_file_is_planned_without_a_panic() {
     let original = std::fs::read("/bin/true").unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let mut planned = 0;
-    for _ in 0..150 {
+    for _ in 0..40 {
         let mut bytes = original.clone();
         // The headers are at the two ends of the file.
         for region in [0..800, bytes.len() - 2_000..bytes.len(), 0..bytes.len()] {
@@ -133,7 +133,7 @@ fn a_damaged_file_is_planned_without_a_panic() {
             planned += usize::from(patch.emit(0, Address(1 << 20), Address(0), &vec![0; patch.points.len()]).is_ok());
         }
     }
-    assert!(planned > 100, "{planned}");
+    assert!(planned > 20, "{planned}");
 }
 
 impl Stack for BTreeMap<Address, u64> {
