@@ -24,7 +24,7 @@ pub struct Settings {
     pub target: Option<i32>,
     /// The field that a description with no colon names.
     pub last_field: LastField,
-    /// Bytes in a string, with its NUL.
+    /// Bytes in a string, with its NUL: one more than the option, and at least 1.
     pub strsize: u32,
     /// A missing macro argument is 0 or "".
     pub defaultargs: bool,
@@ -34,6 +34,14 @@ pub struct Settings {
     pub allow_empty: bool,
     /// For provider files, whose types are C's business: an unknown name in a probe's parameters is taken as a type.
     pub foreign_types: bool,
+    /// `-s`: a description needs a predicate or actions, where on the command line it may stand alone.
+    pub script_file: bool,
+    /// The source is from a `-L` folder, and may depend on another.
+    pub library: bool,
+    /// `-x pspec`: `int*x` is a probe description and not a declaration.
+    pub pspec: bool,
+    /// `-x scratchsize`, if it was set.
+    pub scratchsize: Option<u64>,
 }
 
 impl Default for Settings {
@@ -42,11 +50,15 @@ impl Default for Settings {
             macro_arguments: Vec::new(),
             target: None,
             last_field: LastField::Name,
-            strsize: 4096,
+            strsize: 4097,
             defaultargs: false,
             destructive: false,
             allow_empty: false,
             foreign_types: false,
+            script_file: false,
+            library: false,
+            pspec: false,
+            scratchsize: None,
         }
     }
 }

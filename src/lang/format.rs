@@ -90,7 +90,7 @@ impl Format {
             } else {
                 number += 1;
                 let conversion = Conversion::parse(&mut text)
-                    .map_err(|cause| ("D_PRINTF_CONV", format!("conversion {number} of the format {cause}")))?;
+                    .map_err(|cause| ("D_SYNTAX", format!("conversion {number} of the format {cause}")))?;
                 if !literal.is_empty() {
                     pieces.push(Piece::Text(std::mem::take(&mut literal)));
                 }

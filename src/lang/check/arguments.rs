@@ -1,0 +1,132 @@
+//! `args[N]`, `args->name` and `uregs[N]`.
+
+use super::fold::{self, ADDRESS};
+use super::value::{Form, Value};
+use super::{Checked, Checker, counted, fail, refuse};
+use crate::lang::ast::{self, Ident};
+use crate::lang::context::Argument;
+use crate::lang::diagnostic::{Diagnostic, suggest};
+use crate::lang::driver::parse;
+use crate::lang::lex::Lexer;
+use crate::lang::lex::lexeme::lexemes;
+use crate::lang::lex::macros::Macros;
+use crate::lang::library::constants;
+use crate::lang::limits::MAX_ARGUMENTS;
+use crate::lang::source::{Source, Span};
+use crate::lang::tree::{Expr, ExprKind, Int, Repr, Subroutine};
+use crate::lang::types::Type;
+
+impl Checker<'_> {
+    fn constant_index(&mut self, array: &str, keys: &[ast::Expr], span: Span) -> Checked<i128> {
+        let [key] = keys else { return fail("D_PROTO_LEN", span, format!("`{array}[]` takes one index")) };
+        let index = self.value(key)?;
+        self.constant(&index).map_or_else(
+            || fail("D_PROTO_ARG", key.span, format!("the index of `{array}[]` must be an integer constant")),
+            Ok,
+        )
+    }
+
+    pub(super) fn register(&mut self, keys: &[ast::Expr], span: Span) -> Checked<Value> {
+        let index = self.constant_index("uregs", keys, span)?;
+        let Some(register) = constants::register(index) else {
+            return refuse(
+                "D_REGS_IDX",
+                span,
+                format!("`uregs[]` has no register {index}"),
+                "use a name such as `R_RAX` or `R_PC`",
+            );
+        };
+        Ok(Value::new(Expr { kind: ExprKind::Register(register), repr: ADDRESS }, Type::ULONG, span)
+            .with(Form::ReadOnly))
+    }
+
+    pub(super) fn numbered_argument(&mut self, keys: &[ast::Expr], span: Span) -> Checked<Value> {
+        let index = self.constant_index("args", keys, span)?;
+        self.argument(span, |probe, all| {
+            usize::try_from(index).ok().and_then(|index| all.get(index)).cloned().ok_or_else(|| {
+                let message =
+                    format!("`{probe}` has {}, so there is no `args[{index}]`", counted(all.len(), "typed argument"));
+                Diagnostic::new("D_ARGS_IDX", span, message)
+                    .remedy("-lv lists a probe's arguments; `arg0` and its kind are untyped")
+            })
+        })
+    }
+
+    pub(super) fn named_argument(&mut self, name: &Ident) -> Checked<Value> {
+        self.argument(name.span, |probe, all| {
+            all.iter().find(|argument| argument.name.as_deref() == Some(&name.name)).cloned().ok_or_else(|| {
+                let names: Vec<&str> = all.iter().filter_map(|argument| argument.name.as_deref()).collect();
+                let listed = (!names.is_empty()).then(|| format!("it has {}", names.join(", ")));
+                Diagnostic::new("D_ARGS_IDX", name.span, format!("`{probe}` has no argument called `{}`", name.name))
+                    .help(suggest(&name.name, &names).or(listed))
+            })
+        })
+    }
+
+    /// The argument that `choose` picks, which must be the same for each of the clause's descriptions.
+    fn argument(&mut self, span: Span, choose: impl Fn(&str, &[Argument]) -> Checked<Argument>) -> Checked<Value> {
+        let mut chosen: Option<Argument> = None;
+        for description in &self.descriptions {
+            let all = self
+                .context
+                .arguments(description)
+                .or_else(|why| refuse("D_ARGS_IDX", span, why, "`arg0` and its kind need no types"))?;
+            let argument = Argument { name: None, ..choose(&description.text, &all)? };
+            if chosen.as_ref().is_some_and(|chosen| *chosen != argument) {
+                let message =
+                    format!("this argument is not the same in `{}` as in the clause's other probes", description.text);
+                return refuse("D_ARGS_MULTI", span, message, "give each probe a clause of its own");
+            }
+            chosen = Some(argument);
+        }
+        let Some(Argument { index: index @ ..MAX_ARGUMENTS, c_type, translated, .. }) = chosen else {
+            return refuse(
+                "D_ARGS_NONE",
+                span,
+                "`args` has no types here",
+                "use it in a clause, on one of the first 12 arguments",
+            );
+        };
+        let ty = self.argument_type(&c_type, span)?;
+        let raw = Expr { kind: ExprKind::Argument(index), repr: Repr::Int(Int::I64) };
+        let (expr, ty) = match self.types().repr(ty) {
+            Repr::String => (fold::call(Subroutine::Copyinstr, vec![fold::convert(raw, ADDRESS)], Repr::String), ty),
+            // The operand says how wide it is, and `printf` reads it accordingly.
+            _ if ty.is_float() => (raw, Type::DOUBLE),
+            repr @ Repr::Int(_) => (fold::convert(raw, repr), ty),
+            _ => {
+                return refuse(
+                    "D_ARGS_TYPE",
+                    span,
+                    format!("a probe cannot pass a whole `{c_type}`"),
+                    format!("read `arg{index}`"),
+                );
+            }
+        };
+        let value = Value::new(expr, ty, span).with(Form::ReadOnly);
+        let Some(translated) = translated else { return Ok(value) };
+        let output = self.argument_type(&translated, span)?;
+        if self.translator(output, &value).is_none() && self.fits(&value, output) {
+            return Ok(Value::new(self.convert(value, output), output, span).with(Form::ReadOnly));
+        }
+        self.translate(output, value, span).map_err(|error| Diagnostic { tag: "D_ARGS_XLATOR", ..error })
+    }
+
+    fn argument_type(&mut self, written: &str, span: Span) -> Checked<Type> {
+        let source = Source::new("", written);
+        self.env.read_preludes(source.bytes(), self.grammar, self.settings.strsize);
+        let code = lexemes(source.bytes());
+        let item = Lexer::new(source.bytes(), &code, Macros { settings: &self.settings, used: Default::default() })
+            .statements(self.env);
+        match parse(item, |tokens| self.grammar.type_name(tokens, &source)).map(|name| self.plain_type(&name)) {
+            Ok(Ok(ty)) if self.types().is_array(ty) => Ok(self.decayed(ty)),
+            Ok(Ok(ty)) => Ok(ty),
+            // What a pointer points to matters only to a script that follows it, and that needs a definition anyway.
+            _ if written.trim_end().ends_with('*') => Ok(Type::VOID_POINTER),
+            _ => {
+                let message = format!("this argument's type, `{written}`, has not been declared");
+                refuse("D_ARGS_TYPE", span, message, "give it a `typedef`, or use `arg0` and its kind")
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The checker: from syntax to the checked tree, in one pass that types, folds and lowers.
+//!
+//! A statement or declaration stops at its first error, and checking goes on with the next.
+
+mod access;
+mod action;
+mod aggregate;
+mod arguments;
+mod assign;
+mod call;
+mod clause;
+mod declare;
+mod expand;
+mod expression;
+mod fold;
+mod operator;
+mod printf;
+mod provider;
+mod record;
+mod specify;
+mod value;
+
+use std::collections::HashSet;
+
+use self::clause::Ordering;
+use self::value::Value;
+use super::ast::Name;
+use super::context::{Context, Settings};
+use super::diagnostic::{Diagnostic, Tag};
+use super::environment::Environment;
+use super::parse::Grammar;
+use super::source::{Source, Span};
+use super::tree::{AggregationId, Description};
+use super::types::Types;
+
+type Checked<T> = Result<T, Diagnostic>;
+
+/// The tag of an error that only follows from one already reported.
+const CONSEQUENCE: Tag = "";
+
+pub struct Checker<'a> {
+    pub env: &'a mut Environment,
+    pub errors: Vec<Diagnostic>,
+    source: &'a Source,
+    grammar: &'a Grammar,
+    context: &'a mut dyn Context,
+    settings: Settings,
+    /// The first aggregation that this input defines.
+    first_aggregation: AggregationId,
+    /// Names, as written, whose defining statement failed.
+    lost: HashSet<String>,
+    /// The probes of the clause being checked; none in a declaration.
+    descriptions: Vec<Description>,
+    ordering: Ordering,
+    /// Temporaries taken by this statement, and the most that any in this clause took.
+    temporaries: (u32, u32),
+    /// The parameters of the inline or translator being expanded.
+    bindings: Vec<(Name, Value)>,
+    /// How deep the expression being checked is, counting through expansions.
+    depth: u32,
+    expanding: bool,
+    /// Nodes that expansions have added.
+    expanded: u32,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(
+        env: &'a mut Environment,
+        source: &'a Source,
+        grammar: &'a Grammar,
+        context: &'a mut dyn Context,
+    ) -> Checker<'a> {
+        Checker {
+            first_aggregation: env.aggregations.len() as AggregationId,
+            settings: context.settings(),
+            env,
+            errors: Vec::new(),
+            source,
+            grammar,
+            context,
+            lost: HashSet::new(),
+            descriptions: Vec::new(),
+            ordering: Ordering::default(),
+            temporaries: (0, 0),
+            bindings: Vec::new(),
+            depth: 0,
+            expanding: false,
+            expanded: 0,
+        }
+    }
+
+    /// Does `work`, and reports its error.
+    pub fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Checked<()>) {
+        let result = work(self);
+        self.report(result);
+    }
+
+    fn report<T>(&mut self, result: Checked<T>) -> Option<T> {
+        result.map_err(|error| self.errors.extend((error.tag != CONSEQUENCE).then_some(error))).ok()
+    }
+
+    fn types(&self) -> &Types {
+        &self.env.types
+    }
+
+    fn type_name(&self, value: &Value) -> String {
+        self.types().name(value.ty)
+    }
+
+    /// Runs a step of a recursion whose depth the script decides.
+    fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        self.depth += 1;
+        let result = stacker::maybe_grow(128 << 10, 1 << 20, || step(self));
+        self.depth -= 1;
+        result
+    }
+}
+
+fn fail<T>(tag: Tag, span: Span, message: impl Into<String>) -> Checked<T> {
+    Err(Diagnostic::new(tag, span, message))
+}
+
+fn refuse<T>(tag: Tag, span: Span, message: impl Into<String>, remedy: impl Into<String>) -> Checked<T> {
+    Err(Diagnostic::new(tag, span, message).remedy(remedy))
+}
+
+/// `1 key`, `2 keys`.
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

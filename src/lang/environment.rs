@@ -1,0 +1,125 @@
+//! What has been declared so far. Ids given to variables and aggregations never change.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::ast::{self, Name};
+use super::lex::TypeNames;
+use super::library::{self, constants, functions, kernel};
+use super::tree::{Aggregation, AggregationId, Scope, Variable};
+use super::types::{Type, Types};
+
+/// Clone it to undo an input that fails at a later stage.
+#[derive(Clone, Debug)]
+pub struct Environment {
+    pub(super) types: Types,
+    pub(super) typedefs: HashMap<Name, NamedType>,
+    /// By their full names: `struct point`.
+    pub(super) tags: HashMap<Name, NamedType>,
+    pub(super) symbols: HashMap<(Scope, Name), Symbol>,
+    /// Functions and `extern` objects, which headers declare and D cannot reach.
+    pub(super) externals: HashSet<Name>,
+    pub(super) variable_count: u32,
+    pub(super) translators: HashMap<Type, Vec<Arc<Translator>>>,
+    pub(super) aggregations: Vec<Aggregation>,
+    /// Each aggregation's id and the types of its keys.
+    pub(super) signatures: HashMap<Name, (AggregationId, Vec<Type>)>,
+    pub(super) used_arguments: BTreeSet<usize>,
+    pub(super) preludes_read: [bool; library::PRELUDES.len()],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct NamedType {
+    pub ty: Type,
+    /// A script, or a header that it includes, may define the name anew.
+    pub predefined: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Symbol {
+    Variable { variable: Arc<Variable>, ty: Type, keys: Vec<Type> },
+    Enumerator(i32),
+    Inline(Arc<Inline>),
+}
+
+/// Checked where it is defined, and again at each use, since `args` means something else in each clause.
+#[derive(Debug)]
+pub(super) struct Inline {
+    pub ty: Type,
+    pub parameters: Vec<(Name, Type)>,
+    pub value: ast::Expr,
+}
+
+#[derive(Debug)]
+pub(super) struct Translator {
+    pub output: Type,
+    pub input: Type,
+    pub parameter: Option<Name>,
+    pub members: Vec<(ast::Ident, ast::Expr)>,
+}
+
+impl Default for Environment {
+    fn default() -> Environment {
+        Environment {
+            types: Types::default(),
+            typedefs: library::typedefs().map(|(name, ty)| (name.into(), NamedType { ty, predefined: true })).collect(),
+            tags: HashMap::new(),
+            symbols: HashMap::new(),
+            externals: HashSet::new(),
+            variable_count: 0,
+            translators: HashMap::new(),
+            aggregations: Vec::new(),
+            signatures: HashMap::new(),
+            used_arguments: BTreeSet::new(),
+            preludes_read: Default::default(),
+        }
+    }
+}
+
+impl Environment {
+    pub fn aggregations(&self) -> &[Aggregation] {
+        &self.aggregations
+    }
+
+    /// The first of `count` macro arguments, `$0` among them, that no input has used: DTrace's "extraneous argument".
+    pub fn unused_argument(&self, count: usize) -> Option<usize> {
+        (1..count).find(|index| !self.used_arguments.contains(index))
+    }
+
+    /// Every name that an expression may use, sorted, for completion: `strlen(`, `pid`, `self->x`, `@a`.
+    pub fn names(&self) -> Vec<String> {
+        let functions = functions::FUNCTIONS.iter().map(|function| format!("{}(", function.name));
+        let aggregations = self.aggregations.iter().map(|aggregation| format!("@{}", aggregation.name));
+        let mut names: Vec<String> = self.variable_names().chain(functions).chain(aggregations).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub(super) fn variable_names(&self) -> impl Iterator<Item = String> {
+        let declared = self.symbols.keys().map(|(scope, name)| spelt(*scope, name));
+        let built_in = library::VARIABLES.iter().map(|(name, ..)| *name).chain(["args", "uregs", "curpsinfo"]);
+        let arguments = (0..10).map(|index| format!("arg{index}"));
+        declared.chain(built_in.map(String::from)).chain(arguments).chain(constants::all().map(|(name, _)| name))
+    }
+
+    pub(super) fn symbol(&self, scope: Scope, name: &Name) -> Option<&Symbol> {
+        self.symbols.get(&(scope, name.clone()))
+    }
+}
+
+impl TypeNames for Environment {
+    fn is_type(&self, name: &str) -> bool {
+        (self.typedefs.contains_key(name) || kernel::TYPES.contains(&name))
+            && self.symbol(Scope::Global, &name.into()).is_none()
+    }
+}
+
+/// A variable's name as a script writes it.
+pub(super) fn spelt(scope: Scope, name: &str) -> String {
+    match scope {
+        Scope::Global => name.into(),
+        Scope::Thread => format!("self->{name}"),
+        Scope::Clause => format!("this->{name}"),
+    }
+}

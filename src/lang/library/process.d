@@ -1,0 +1,50 @@
+/* The members of DTrace's process structures that have a meaning, and a right value, on Linux. */
+
+typedef struct psinfo {
+	pid_t pr_pid;
+	pid_t pr_ppid;
+	uid_t pr_uid;
+	gid_t pr_gid;
+	string pr_fname;
+	string pr_psargs;
+	char pr_dmodel;
+	taskid_t pr_taskid;
+	projid_t pr_projid;
+	zoneid_t pr_zoneid;
+} psinfo_t;
+
+translator psinfo_t < int current > {
+	pr_pid = pid;
+	pr_ppid = ppid;
+	pr_uid = uid;
+	pr_gid = gid;
+	pr_fname = execname;
+	pr_psargs = execargs;
+	pr_dmodel = 2;
+	pr_taskid = 0;
+	pr_projid = 0;
+	pr_zoneid = 0;
+};
+
+typedef struct lwpsinfo {
+	id_t pr_lwpid;
+	processorid_t pr_onpro;
+} lwpsinfo_t;
+
+translator lwpsinfo_t < int current > {
+	pr_lwpid = tid;
+	pr_onpro = cpu;
+};
+
+typedef struct cpuinfo {
+	processorid_t cpu_id;
+} cpuinfo_t;
+
+translator cpuinfo_t < int current > {
+	cpu_id = cpu;
+};
+
+inline psinfo_t *curpsinfo = xlate < psinfo_t * > (0);
+inline lwpsinfo_t *curlwpsinfo = xlate < lwpsinfo_t * > (0);
+inline cpuinfo_t *curcpu = xlate < cpuinfo_t * > (0);
+inline string zonename = "global";

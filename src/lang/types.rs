@@ -1,0 +1,292 @@
+//! C's types and D's `string`, laid out as on x86-64 Linux.
+//!
+//! Typedefs and qualifiers are resolved away and derived types are interned, so two types are the same exactly when
+//! their ids are.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::ast::Name;
+use super::tree::{Field, Int, Repr, Shape, ShapeKind, SymbolStyle};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Type(u32);
+
+#[derive(Clone, Debug)]
+pub enum Def {
+    /// A type with no parts, by its name.
+    Simple(&'static str, Repr),
+    Pointer(Type),
+    /// The length is 0 if it was left out.
+    Array(Type, u32),
+    /// A structure or union, with its members once it is complete.
+    Record(Name, Option<Arc<[Member]>>),
+    Enum(Name, Arc<[(String, i64)]>),
+    /// A name in a provider file that only the C compiler knows.
+    Foreign(Name),
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: Name,
+    pub ty: Type,
+    pub offset: u32,
+    /// A bit-field's first bit and width.
+    pub bits: Option<(u8, u8)>,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    def: Def,
+    /// 0 if unknown.
+    size: u32,
+    align: u32,
+    depth: u32,
+}
+
+const fn int(bytes: u8, signed: bool) -> Repr {
+    Repr::Int(Int { bytes, signed })
+}
+
+macro_rules! simple_types {
+    ($($id:literal $constant:ident $name:literal $repr:expr,)*) => {
+        impl Type {
+            $(pub const $constant: Type = Type($id);)*
+        }
+        const SIMPLE: &[(&str, Repr)] = &[$(($name, $repr)),*];
+    };
+}
+
+// D cannot compute with floating-point values, so they are held as their bits.
+simple_types! {
+    0 VOID "void" Repr::Void,
+    1 CHAR "char" int(1, true),
+    2 UCHAR "unsigned char" int(1, false),
+    3 SHORT "short" int(2, true),
+    4 USHORT "unsigned short" int(2, false),
+    5 INT "int" int(4, true),
+    6 UINT "unsigned int" int(4, false),
+    7 LONG "long" int(8, true),
+    8 ULONG "unsigned long" int(8, false),
+    9 FLOAT "float" int(4, false),
+    10 DOUBLE "double" int(8, false),
+    11 LONG_DOUBLE "long double" Repr::Bytes(16),
+    12 STRING "string" Repr::String,
+    13 FUNCTION "function" Repr::Void,
+    14 AGGREGATION "aggregation" Repr::Void,
+    15 STACK "stack" Repr::Stack,
+    16 FUNCTION_SYMBOL "symbol" Repr::Symbol(SymbolStyle::Function),
+    17 MODULE_SYMBOL "module symbol" Repr::Symbol(SymbolStyle::Module),
+    18 ADDRESS_SYMBOL "address symbol" Repr::Symbol(SymbolStyle::Address),
+}
+
+impl Type {
+    pub const VOID_POINTER: Type = Type(SIMPLE.len() as u32);
+
+    pub fn of(int: Int) -> Type {
+        Type(Type::CHAR.0 + 2 * int.bytes.ilog2() + u32::from(!int.signed))
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Type::FLOAT | Type::DOUBLE | Type::LONG_DOUBLE)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Types {
+    entries: Vec<Entry>,
+    /// Pointers (with no length) and arrays, by what they are made from.
+    derived: HashMap<(Type, Option<u32>), Type>,
+    shapes: HashMap<Type, Arc<Shape>>,
+}
+
+impl Default for Types {
+    fn default() -> Types {
+        let mut types = Types { entries: Vec::new(), derived: HashMap::new(), shapes: HashMap::new() };
+        for &(name, repr) in SIMPLE {
+            let size = match repr {
+                Repr::Int(int) => int.bytes.into(),
+                Repr::Bytes(size) => size,
+                _ => 0,
+            };
+            types.add(Entry { def: Def::Simple(name, repr), size, align: size.max(1), depth: 0 });
+        }
+        types.pointer_to(Type::VOID);
+        types
+    }
+}
+
+impl Types {
+    fn add(&mut self, entry: Entry) -> Type {
+        self.entries.push(entry);
+        Type(self.entries.len() as u32 - 1)
+    }
+
+    fn entry(&self, ty: Type) -> &Entry {
+        &self.entries[ty.0 as usize]
+    }
+
+    /// The room for a `string` in the structures and arrays declared from now on.
+    pub fn set_strsize(&mut self, strsize: u32) {
+        self.entries[Type::STRING.0 as usize].size = strsize;
+    }
+
+    fn derive(&mut self, from: Type, length: Option<u32>, def: Def, size: u32, align: u32) -> Type {
+        if let Some(known) = self.derived.get(&(from, length)) {
+            return *known;
+        }
+        let ty = self.add(Entry { def, size, align, depth: self.depth(from) + 1 });
+        self.derived.insert((from, length), ty);
+        ty
+    }
+
+    pub fn pointer_to(&mut self, target: Type) -> Type {
+        self.derive(target, None, Def::Pointer(target), 8, 8)
+    }
+
+    /// The caller has checked that the size is within the limit.
+    pub fn array_of(&mut self, element: Type, length: u32) -> Type {
+        self.derive(
+            element,
+            Some(length),
+            Def::Array(element, length),
+            self.size(element) * length,
+            self.align(element),
+        )
+    }
+
+    /// A new type: an enumeration, a foreign name, or a record that is not complete yet.
+    pub fn declare(&mut self, def: Def) -> Type {
+        let size = match def {
+            Def::Enum(..) => 4,
+            Def::Foreign(_) => 8,
+            _ => 0,
+        };
+        self.add(Entry { def, size, align: size.max(1), depth: 0 })
+    }
+
+    pub fn complete(&mut self, record: Type, members: Vec<Member>, size: u32, align: u32) {
+        let depth = members.iter().map(|member| self.depth(member.ty)).max().unwrap_or(0) + 1;
+        let def = Def::Record(self.name(record).into(), Some(members.into()));
+        self.entries[record.0 as usize] = Entry { def, size, align, depth };
+    }
+
+    pub fn def(&self, ty: Type) -> &Def {
+        &self.entry(ty).def
+    }
+
+    /// 0 for `void`, functions and incomplete types.
+    pub fn size(&self, ty: Type) -> u32 {
+        self.entry(ty).size
+    }
+
+    pub fn align(&self, ty: Type) -> u32 {
+        self.entry(ty).align
+    }
+
+    pub fn depth(&self, ty: Type) -> u32 {
+        self.entry(ty).depth
+    }
+
+    pub fn repr(&self, ty: Type) -> Repr {
+        match self.def(ty) {
+            Def::Simple(_, repr) => *repr,
+            Def::Pointer(_) => Repr::Int(Int::U64),
+            Def::Enum(..) => Repr::Int(Int::I32),
+            Def::Foreign(_) => Repr::Int(Int::I64),
+            Def::Array(..) | Def::Record(..) => Repr::Bytes(self.size(ty)),
+        }
+    }
+
+    /// Some for integers and enumerations.
+    pub fn integer(&self, ty: Type) -> Option<Int> {
+        match self.repr(ty) {
+            Repr::Int(int) if !ty.is_float() && !self.is_pointer(ty) => Some(int),
+            _ => None,
+        }
+    }
+
+    pub fn is_pointer(&self, ty: Type) -> bool {
+        matches!(self.def(ty), Def::Pointer(_))
+    }
+
+    pub fn is_array(&self, ty: Type) -> bool {
+        matches!(self.def(ty), Def::Array(..))
+    }
+
+    pub fn is_record(&self, ty: Type) -> bool {
+        matches!(self.def(ty), Def::Record(..))
+    }
+
+    pub fn is_incomplete(&self, ty: Type) -> bool {
+        matches!(self.def(ty), Def::Record(_, None))
+    }
+
+    /// An integer or a pointer.
+    pub fn is_scalar(&self, ty: Type) -> bool {
+        self.integer(ty).is_some() || self.is_pointer(ty)
+    }
+
+    /// What a pointer points to, or what an array or string is made of.
+    pub fn element(&self, ty: Type) -> Option<Type> {
+        match self.def(ty) {
+            Def::Pointer(element) | Def::Array(element, _) => Some(*element),
+            _ => (ty == Type::STRING).then_some(Type::CHAR),
+        }
+    }
+
+    /// A string, or what D takes for one where it wants one: a pointer to, or array of, characters.
+    pub fn is_text(&self, ty: Type) -> bool {
+        matches!(self.element(ty), Some(Type::CHAR | Type::UCHAR))
+    }
+
+    pub fn members(&self, ty: Type) -> &[Member] {
+        match self.def(ty) {
+            Def::Record(_, Some(members)) => members,
+            _ => &[],
+        }
+    }
+
+    /// As C spells it.
+    pub fn name(&self, ty: Type) -> String {
+        let (mut ty, mut declarator) = (ty, String::new());
+        let base: &str = loop {
+            (ty, declarator) = match self.def(ty) {
+                Def::Simple(name, _) => break name,
+                Def::Record(name, _) | Def::Enum(name, _) | Def::Foreign(name) => break name,
+                Def::Pointer(target) if self.is_array(*target) => (*target, format!("(*{declarator})")),
+                Def::Pointer(target) => (*target, format!("*{declarator}")),
+                Def::Array(element, 0) => (*element, format!("{declarator}[]")),
+                Def::Array(element, length) => (*element, format!("{declarator}[{length}]")),
+            };
+        };
+        if declarator.is_empty() { base.into() } else { format!("{base} {declarator}") }
+    }
+
+    pub fn shape(&mut self, ty: Type) -> Arc<Shape> {
+        if let Some(shape) = self.shapes.get(&ty) {
+            return shape.clone();
+        }
+        let kind = match self.def(ty).clone() {
+            Def::Pointer(_) => ShapeKind::Pointer,
+            Def::Array(Type::CHAR, _) | Def::Simple(_, Repr::String) => ShapeKind::Text,
+            Def::Array(element, length) => ShapeKind::Array { element: self.shape(element), length },
+            Def::Enum(_, values) => ShapeKind::Enum(values.to_vec()),
+            Def::Record(_, members) => {
+                let field = |Member { name, ty, offset, bits }: &Member| Field {
+                    name: name.to_string(),
+                    offset: *offset,
+                    bits: *bits,
+                    shape: self.shape(*ty),
+                };
+                ShapeKind::Record(members.unwrap_or_default().iter().map(field).collect())
+            }
+            _ if ty == Type::CHAR => ShapeKind::Char,
+            _ if ty.is_float() => ShapeKind::Float,
+            _ => ShapeKind::Int { signed: self.integer(ty).is_some_and(|int| int.signed) },
+        };
+        let shape = Arc::new(Shape { name: self.name(ty), size: self.size(ty), kind });
+        self.shapes.insert(ty, shape.clone());
+        shape
+    }
+}
