@@ -12,6 +12,8 @@ mod layout;
 mod places;
 mod statements;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 pub use layout::{Layout, Recorded, Value, histogram};
 

@@ -54,13 +54,11 @@ impl Kind {
         fn other(kind: Kind, cells: &[Word; 4], value: u64) {
             kind.update(cells, value);
         }
-        match self {
-            Kind::Count | Kind::Sum => {
-                let addend = if self == Kind::Count { 1 } else { value };
-                cells[0].set(Kind::Sum.merge([cells[0].get(), 0, 0, 0], Kind::Sum.sample(addend))[0]);
-            }
-            kind => other(kind, cells, value),
+        if self as u8 > Kind::Sum as u8 {
+            return other(self, cells, value);
         }
+        let sample = core::hint::select_unpredictable(self == Kind::Count, Kind::Count.sample(value)[0], value);
+        cells[0].set(Kind::Sum.merge([cells[0].get(), 0, 0, 0], [sample, 0, 0, 0])[0]);
     }
 }
 

@@ -183,6 +183,10 @@ impl<'a, H: Host> Machine<'a, H> {
         if instruction.op == Op::StoreElement && operand == 0 {
             if let Some([value, ..]) = found {
                 value.set(if key.header.kind() == Kind::Sum { 0 } else { value.get() & !Blob::PRESENT });
+                // Once a sixteenth of a full table has been freed, it is worth sweeping again.
+                if table.refusals.get() != 0 {
+                    table.refusals.set(table.refusals.get().saturating_sub(4));
+                }
             }
             return Ok(Some(()));
         }

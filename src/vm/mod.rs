@@ -51,3 +51,8 @@ pub use {
     table::{Header, Kind},
     upkeep::{DEFAULT_DYNVARSIZE, Drops, Private},
 };
+
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,206 @@
+//! The VM against hostile code and hostile state, and what no D script can show.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastrand::Rng;
+
+use super::aggregate::{llquantize, lquantize, quantize};
+use super::bytes::Word;
+use super::table::Table;
+use super::testing::{MEMORY, TestHost, add_site};
+use super::*;
+
+fn instruction(op: Op, [a, b, c]: [u8; 3], x: u32, imm: u64) -> Instruction {
+    Instruction { op, a, b, c, x, imm }
+}
+
+fn clause(id: u32, mut code: Vec<Instruction>) -> Clause {
+    code.push(instruction(Op::End, [0; 3], 0, 0));
+    Clause {
+        id,
+        statements: vec![1; code.len()],
+        code,
+        constants: br#"{"a":[1,{"b":"/x/../y"}]} a[1].b 0x1f"#.to_vec(),
+        strsize: 40,
+        scratchsize: 256,
+        variable_bytes: 512,
+        global_bytes: 512,
+        ..Clause::default()
+    }
+}
+
+/// A word that is likely to mean something to some operation.
+fn telling_word(random: &mut Rng) -> u64 {
+    let edges = [0, 8, 64, 512 << 10, 1 << 20, 2 << 20, 4 << 20, 128 << 20];
+    let near = (edges[random.usize(..edges.len())] + random.usize(..400)).saturating_sub(40);
+    let kind = Kind::from_number(random.u64(..8)).unwrap();
+    match random.u8(..11) {
+        0 => random.u64(..),
+        1 => random.u64(..64).wrapping_neg(),
+        2 => (1 << random.u32(..64)) - random.u64(..2),
+        3 => MEMORY + random.u64(..80),
+        4 => Region::from_number(random.u64(..6)).unwrap().address(near),
+        5 => TextHandle::new(near, random.usize(..100)).0,
+        6 => TextHandle::constant(random.usize(..40), random.usize(..26)).0,
+        7 => Header::new(random.u32(..3), kind, random.usize(..3), random.u32(..3) * 24).0,
+        8 => 0,
+        _ => random.u64(..40),
+    }
+}
+
+fn random_clause(id: u32, random: &mut Rng) -> Clause {
+    let filler = instruction(Op::Move, [1, 0, 0], 0, 0);
+    let mut result = clause(id, vec![filler; random.usize(1..8)]);
+    for offset in 0..result.code.len() - 1 {
+        let op = Op::ALL[random.usize(..Op::ALL.len())];
+        for _ in 0..200 {
+            let registers = [(); 3].map(|()| if random.u8(..16) == 0 { random.u8(..) } else { random.u8(..5) });
+            let x = [random.u32(..9), 8 * random.u32(..70), random.u32(..)][random.usize(..3)];
+            result.code[offset] = instruction(op, registers, x, if random.bool() { 0 } else { telling_word(random) });
+            if result.verify().is_ok() {
+                break;
+            }
+            result.code[offset] = filler;
+        }
+    }
+    result
+}
+
+fn scribble(words: &[Word], random: &mut Rng) {
+    words[random.usize(..words.len().min(64))].set(telling_word(random));
+}
+
+fn scribble_table<const W: usize, const S: usize>(table: &Table<W, S>, random: &mut Rng) {
+    match random.u8(..5) {
+        0 => [&table.used, &table.wanted, &table.refusals][random.usize(..3)].set(telling_word(random) % (1 << 14)),
+        1 => [&table.used, &table.refusals][random.usize(..2)].set(u64::MAX - random.u64(..9)),
+        2 => table.index[..4096].iter().for_each(|slot| slot.store(random.u32(..50), Relaxed)),
+        _ => (0..8).for_each(|_| scribble(&table.heap, random)),
+    }
+}
+
+#[test]
+fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
+    let (mut ran, mut faults) = (0, 0);
+    for seed in 0..24 {
+        let random = &mut Rng::with_seed(seed);
+        let (thread, globals) = (ThreadState::private(), GlobalState::private());
+        let mut host = TestHost::new(&thread, &globals);
+        (host.memory, host.dynvarsize) = (b"some text\0and more of it, which has no end".to_vec(), 1 << 18);
+        for round in 0..400 {
+            let clauses: Vec<_> = (0..4).map(|id| random_clause(id, random)).collect();
+            let (mut linker, clauses) = (Linker::default(), clauses.iter().collect::<Vec<_>>());
+            let site = add_site(&mut linker, &clauses[..3], &clauses[3..], &[(0, 1)]);
+            assert!(clauses.iter().all(|clause| clause.to_string().lines().count() == clause.code.len() + 1));
+            host.registers.fill_with(|| telling_word(random));
+            thread.registers[1..5].iter().for_each(|register| register.set(telling_word(random)));
+            if seed % 2 == 1 && round % 8 == 0 {
+                let singles = [&thread.selector, &thread.head, &thread.tail, &globals.highest_speculation];
+                singles[random.usize(..4)].set(telling_word(random));
+                for words in [&thread.memory[..], &thread.ring, &thread.error, &globals.memory, &globals.speculations] {
+                    scribble(words, random);
+                }
+                thread.arrays.level.set(telling_word(random));
+                match random.u8(..3) {
+                    0 => scribble_table(&thread.aggregations[random.usize(..2)], random),
+                    1 => scribble_table(&thread.arrays, random),
+                    _ => scribble_table(&globals.arrays, random),
+                }
+            }
+            host.fire(&linker, site);
+            ran += 1;
+        }
+        host.drain();
+        host.drain();
+        faults += host.records.iter().filter_map(|record| Record::parse(record)?.fault).count();
+        Deltas::parse(&host.deltas.take()).for_each(drop);
+        globals.copy_to(&GlobalState::private(), 512);
+        thread.copy_variables_to(&ThreadState::private(), 512);
+        let _ = (thread.compact(0), globals.compact(0), thread.take_drops(), thread.bytes(telling_word(random)));
+        thread.reset(512);
+        assert!(!thread.has_records() && !thread.has_aggregations());
+    }
+    assert!(faults > ran / 10 && faults < ran * 4, "{faults} faults in {ran} firings");
+}
+
+#[test]
+fn the_verifier_refuses_what_the_interpreter_does_not_check() {
+    let reason =
+        |op, registers, x, imm| clause(0, vec![instruction(op, registers, x, imm)]).verify().unwrap_err().reason;
+    assert_eq!(reason(Op::Jump, [0; 3], 0, 0), "the jump leaves the clause");
+    assert_eq!(reason(Op::JumpEqual, [0; 3], 2, 0), "the jump leaves the clause");
+    assert_eq!(reason(Op::Move, [0; 3], 0, 1), "it writes r0");
+    assert_eq!(reason(Op::Argument, [1, 0, 0], 12, 0), "there is no such argument");
+    assert_eq!(reason(Op::Register, [1, 0, 0], 33, 0), "the thread has no such register");
+    assert_eq!(reason(Op::StoreGlobal, [0; 3], 512, 0), "there is no such global");
+    assert_eq!(reason(Op::StoreVariableString, [0; 3], 480, 24), "there is no such variable");
+    assert_eq!(reason(Op::String, [1, 0, 0], 0, TextHandle::constant(30, 30).0), "there is no such string");
+    assert_eq!(Clause::default().verify().unwrap_err().reason, "the code runs past its end");
+}
+
+#[test]
+fn reads_every_form_of_operand() {
+    let operand = |location, size, signed| Operand { location, size, signed, float: false };
+    let register = |number, shift| Location::Register { number, shift };
+    let memory = Location::Memory { base: Some(1), index: Some(2), scale: 4, displacement: -6i64 as u64 };
+    let cases = [
+        (operand(register(0, 0), 2, true), Ok(-0x7f0ei64 as u64)),
+        (operand(register(0, 8), 1, false), Ok(0x80)),
+        (operand(Location::Constant(u64::MAX), 4, false), Ok(0xffff_ffff)),
+        (operand(memory, 2, true), Ok(-2i64 as u64)),
+        (Operand { float: true, ..operand(register(17, 0), 4, false) }, Ok(1.5f64.to_bits())),
+        (operand(memory, 4, true), Err(Fault { kind: FaultKind::BadAddress, value: MEMORY + 4 })),
+        (operand(register(40, 0), 8, true), Err(Fault { kind: FaultKind::UnreadableArgument, value: 0 })),
+    ];
+    let (thread, globals) = (ThreadState::private(), GlobalState::private());
+    let mut host = TestHost::new(&thread, &globals);
+    host.registers[..3].copy_from_slice(&[0x1234_80f2, MEMORY, 2]);
+    (host.registers[17], host.memory) = (1.5f32.to_bits().into(), vec![0, 0, 0xfe, 0xff]);
+    let code = [(Op::Argument, [1, 0, 0]), (Op::RecordInteger, [0, 0, 1]), (Op::Emit, [0; 3])];
+    let clause = clause(5, code.map(|(op, registers)| instruction(op, registers, 0, 0)).to_vec());
+    let mut linker = Linker::default();
+    for (operand, expected) in cases {
+        let (operands, clauses) = (&[operand], &[&clause]);
+        let spec = SiteSpec { probe: 9, names: [""; 4], operands, lengths: &[], clauses, error_clauses: &[] };
+        let site = linker.add_site(&spec).unwrap();
+        host.fire(&linker, site);
+        host.drain();
+        let record = Record::parse(host.records.last().unwrap()).unwrap();
+        let value = || u64::from_le_bytes(record.data.try_into().unwrap());
+        assert_eq!((record.probe, record.clause), (9, 5));
+        assert_eq!(record.fault.map_or_else(|| Ok(value()), |fault| Err(fault.fault)), expected, "{operand:?}");
+    }
+}
+
+#[test]
+fn sites_share_their_code() {
+    let clause = clause(0, vec![instruction(Op::Move, [1, 0, 0], 0, 0); 1000]);
+    let mut linker = Linker::default();
+    (0..1000).for_each(|_| _ = add_site(&mut linker, &[&clause], &[], &[]));
+    assert!(linker.image().len() < 120_000, "{} bytes", linker.image().len());
+}
+
+#[test]
+fn each_value_falls_in_the_bucket_that_is_labelled_for_it() {
+    let mut random = Rng::with_seed(3);
+    let logarithmic = [(10, 0, 6, 20), (4, 0, 1, 2), (2, 3, 40, 8), (10, 2, 4, 5)]
+        .map(|(factor, low, high, steps)| Histogram::Llquantize { factor, low, high, steps });
+    let linear = Histogram::Lquantize { base: -70, step: 7, levels: 30 };
+    for histogram in [Histogram::Quantize, linear].into_iter().chain(logarithmic) {
+        let (buckets, parameters) = (histogram.buckets(), histogram.operation().1);
+        assert!(buckets.is_sorted_by(|low, high| low.0 + 1 == high.0 && low.1 < high.1), "{histogram:?}");
+        let labels = buckets.iter().flat_map(|&(_, label)| [label - 1, label, label + 1]);
+        for value in labels.chain((0..2000).map(|_| random.i64(..) >> random.u32(..64))).chain([i64::MIN, i64::MAX]) {
+            let bucket = match histogram {
+                Histogram::Quantize => quantize(value),
+                Histogram::Lquantize { .. } => lquantize(value, parameters),
+                Histogram::Llquantize { .. } => llquantize(value, parameters),
+            };
+            let expected = match value < 0 && histogram != linear {
+                true => buckets.iter().find(|&&(_, label)| label >= value),
+                false => buckets.iter().rfind(|&&(_, label)| label <= value).or(buckets.first()),
+            };
+            assert_eq!(bucket, expected.unwrap().0, "{value} in {histogram:?}");
+        }
+    }
+}
