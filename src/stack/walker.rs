@@ -243,3 +243,34 @@ impl Walker {
         self.jvm(reader).filter(|jvm| jvm.generated(address))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::cursor::{RBP, RIP, RSP};
+    use super::super::reader::Regions;
+    use super::*;
+
+    #[test]
+    fn a_stack_of_garbage_ends() {
+        const STACK: u64 = 0x10_0000;
+        let mut walker = Walker::new(std::process::id() as i32, Rc::default());
+        let (mut interner, mut random) = (Interner::default(), fastrand::Rng::with_seed(1));
+        let code = libc::getpid as *const () as u64;
+        let mut deepest = 0;
+        for _ in 0..300 {
+            let mut word = || match random.u8(..8) {
+                0 => u64::MAX - random.u64(..16),
+                1 => STACK + random.u64(..512) * 8,
+                _ => code - random.u64(..1 << 19),
+            };
+            let mut registers = std::array::from_fn(|_| word());
+            let memory = Regions(vec![(STACK, (0..512).flat_map(|_| word().to_le_bytes()).collect())]);
+            (registers[RSP], registers[RBP], registers[RIP]) = (STACK, STACK + 64, code);
+            let thread = Thread { tid: std::process::id() as i32, registers, memory: &memory };
+            let depth = walker.depth(&thread) as usize;
+            assert!(walker.mixed(&thread, 1000, &mut interner).new.is_none_or(|frames| frames.len() == depth));
+            deepest = deepest.max(depth);
+        }
+        assert!((4..600).contains(&deepest), "{deepest}");
+    }
+}

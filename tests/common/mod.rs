@@ -17,6 +17,7 @@ mod command;
 mod fixtures;
 mod postgres;
 mod process;
+mod stacks;
 mod work;
 
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ pub use fixtures::{Jdk, build, c, cxx, fixture, go, jdks, scratch};
 pub use nix::sys::signal::Signal;
 pub use postgres::{Postgres, postgres_program};
 pub use process::{DEADLINE, Output, Process, wait_until};
+pub use stacks::{Stack, UNWALKABLE, stacks, weight};
 pub use work::{Work, attach};
 
 /// The values of `-x engine=` that every tracing test runs with.

@@ -167,3 +167,27 @@ impl Python {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::probe::Modules;
+    use crate::stack::reader::Regions;
+
+    /// The advice for Debian's Python, were its version the given one.
+    fn advice_for(minor: u8) -> Vec<String> {
+        let modules = Modules::of_program("/usr/bin/python3".as_ref()).unwrap().loaded;
+        let (_, version) = exported(modules.iter(), LIBRARY, "Py_Version").unwrap();
+        let page = [vec![0; version as usize % 4096], vec![0xf0, 0, minor, 3]].concat();
+        let script =
+            Script { enables: &|(_, name)| ["line", "gc-start"].contains(&name), jstack: true, samples: false };
+        advice(&modules, &Reader::new(&Regions(vec![(version & !4095, page)])), &script)
+    }
+
+    #[test]
+    fn what_a_release_cannot_give_is_said() {
+        assert_eq!(advice_for(11), [""; 0]);
+        assert!(advice_for(12).concat().starts_with("line will not fire: CPython 3.12"));
+        assert!(advice_for(99).concat().starts_with("jstack() shows only the native frames"));
+    }
+}
