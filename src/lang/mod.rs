@@ -20,6 +20,7 @@ mod parse;
 mod pragma;
 mod preprocess;
 mod source;
+mod standalone;
 pub mod tree;
 mod types;
 

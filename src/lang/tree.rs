@@ -525,4 +525,8 @@ pub struct Parameter {
     /// Arrays count as pointers.
     pub repr: Repr,
     pub is_pointer: bool,
+    /// The type is a name that only the C compiler knows, so `repr` is a stand-in.
+    pub is_foreign: bool,
+    /// The type in D, spelt so that it needs no declaration.
+    pub standalone: String,
 }

@@ -70,7 +70,7 @@ fn macros(probe: &Probe) -> String {
         variables += &format!("    __typeof__({c_type}) {variable} = (arg{index}); \\\n");
         operands.push(format!("{}@%{index}", class.size()));
         // Never a memory operand: it could name a symbol that `strip` removes.
-        inputs.push(if is_foreign(parameter) && *class != Class::Pointer {
+        inputs.push(if parameter.is_foreign {
             format!("\"nr\"(RDTRACE_WIDEN({variable}))")
         } else {
             format!("\"nr\"({variable})")
@@ -104,13 +104,9 @@ fn c_type(parameter: &Parameter, class: Class) -> String {
         Class::Pointer if spelt.find('*') == Some(spelt.len() - 1) && !spelt.contains("const ") => {
             format!("const {spelt}")
         }
-        Class::Int { bytes, signed } if !is_plain && !is_foreign(parameter) => {
+        Class::Int { bytes, signed } if !is_plain && !parameter.is_foreign => {
             format!("{}int{}_t", if signed { "" } else { "u" }, 8 * bytes)
         }
         _ => spelt.into(),
     }
-}
-
-fn is_foreign(parameter: &Parameter) -> bool {
-    parameter.repr == crate::lang::tree::Repr::Int(crate::lang::tree::Int::I64)
 }

@@ -30,7 +30,8 @@ impl Class {
             Repr::String => Some(Class::Pointer),
             _ if parameter.is_pointer => Some(Class::Pointer),
             Repr::Int(int) => Some(Class::Int { bytes: int.bytes, signed: int.signed }),
-            Repr::Float => Some(Class::Float { bytes: if parameter.resolved.ends_with("float") { 4 } else { 8 } }),
+            Repr::Float if parameter.standalone == "long double" => None,
+            Repr::Float => Some(Class::Float { bytes: if parameter.standalone == "float" { 4 } else { 8 } }),
             _ => None,
         }
     }
@@ -85,7 +86,7 @@ pub(super) fn collect(providers: &[Provider], probes: &mut Vec<Probe>) -> Result
             }
             let classified = definition.parameters.iter().map(|each| Some((each.clone(), Class::of(each)?)));
             let Some(parameters) = classified.collect() else {
-                let message = format!("an argument of `{name}` is not a number or a pointer");
+                let message = format!("an argument of `{name}` does not fit in a register");
                 refuse("D_DECL_PROTO_TYPE", message, "pass its address");
                 continue;
             };

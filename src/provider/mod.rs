@@ -36,6 +36,10 @@ pub enum Error {
     NotAnObject(PathBuf),
     #[error("{} calls {symbol}, but no provider file declares that probe: add it, or its file with -s", .path.display())]
     UndeclaredProbe { path: PathBuf, symbol: String },
+    #[error(
+        "the objects call {symbol} with a `{c_type}`, whose size is not known: give it a typedef in the provider file"
+    )]
+    UnknownSize { symbol: String, c_type: String },
 }
 
 /// What to generate.

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use hashbrown::HashSet;
 use object::write::{Comdat, Object, Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
-    Architecture, BinaryFormat, ComdatKind, Endianness, Object as _, ObjectSymbol, RelocationFlags, SectionKind,
-    SymbolFlags, SymbolKind, SymbolScope, elf,
+    Architecture, BinaryFormat, ComdatKind, Endianness, Object as _, ObjectSymbol, RelocationFlags, SectionFlags,
+    SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf,
 };
 
 use super::definition::{Class, Probe};
@@ -115,6 +115,8 @@ impl Writer {
         let text_start = self.0.section_symbol(text);
         let notes = self.section(".note.stapsdt", SectionKind::Note);
         let base_section = self.section(".stapsdt.base", SectionKind::ReadOnlyData);
+        self.0.section_mut(base_section).flags =
+            SectionFlags::Elf { sh_type: elf::SHT_PROGBITS, sh_flags: elf::SHF_ALLOC | elf::SHF_GROUP };
         let (base, _) = self.define(site::BASE, SymbolKind::Data, base_section, &[0], 1);
         let symbol = self.0.section_symbol(base_section);
         self.0.add_comdat(Comdat { kind: ComdatKind::Any, symbol, sections: vec![base_section] });
@@ -153,6 +155,12 @@ impl Writer {
 
 pub(super) fn write(probes: &[Probe], objects: &[PathBuf]) -> Result<Vec<u8>, Error> {
     let called = called(probes, objects)?;
+    for (probe, symbol) in probes.iter().map(|probe| (probe, function(FIRE, probe))) {
+        let foreign = probe.parameters.iter().find(|(parameter, _)| parameter.is_foreign);
+        if let Some((parameter, _)) = foreign.filter(|_| called.contains(&symbol)) {
+            return Err(Error::UnknownSize { symbol, c_type: parameter.c_type.clone() });
+        }
+    }
     let mut writer = Writer(Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little));
     // Without these two, linking the object would give the program an executable stack and take its shadow stack away.
     writer.section(".note.GNU-stack", SectionKind::Other);

@@ -3,8 +3,9 @@
 use super::{Checked, Checker, fail, refuse};
 use crate::lang::ast::{self, Ident, Parameters, Specifier};
 use crate::lang::source::Span;
+use crate::lang::standalone;
 use crate::lang::tree::{Int, Parameter, ProbeDefinition, Provider, Repr};
-use crate::lang::types::Type;
+use crate::lang::types::{Def, Type};
 
 impl Checker<'_> {
     /// `comments` are all those of the source, in order.
@@ -77,7 +78,9 @@ impl Checker<'_> {
             _ if ty.is_float() => Repr::Float,
             repr => repr,
         };
-        Parameter { name: name.map(|name| name.name.to_string()), c_type, resolved, repr, is_pointer }
+        let (name, standalone) = (name.map(|name| name.name.to_string()), standalone::parameter(self.types(), ty));
+        let is_foreign = matches!(self.types().def(ty), Def::Foreign(_));
+        Parameter { name, c_type, resolved, repr, is_pointer, is_foreign, standalone }
     }
 
     /// The comments that lead up to `span` on lines of their own, with no blank line after them.

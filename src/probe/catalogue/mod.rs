@@ -51,7 +51,7 @@ impl Signature {
         let argument = |parameter: &Parameter| Argument {
             name: parameter.name.clone().unwrap_or_default(),
             declared: parameter.c_type.clone(),
-            c_type: parameter.resolved.clone(),
+            c_type: parameter.standalone.clone(),
         };
         let lines = probe.comment.trim().lines().take_while(|line| !line.trim().is_empty());
         let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || c.is_control()));
