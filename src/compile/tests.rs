@@ -385,7 +385,7 @@ fn a_predicate_and_a_sum_take_no_spare_instruction() {
     let program = environment.check(&source, &mut Settings::default()).unwrap();
     let compiled = Compiler::default().clause(0, &program.clauses[0], environment.aggregations(), &Options::default());
     expect_test::expect![[r#"
-         OFF STMT INSTRUCTION
+        INSN STMT OPERATION
            0    0 Argument            r1, arg2
            1    0 JumpLessOrEqual     r1, 5, -> 5
            2    1 Argument            r1, arg1

@@ -49,7 +49,7 @@ impl Clause {
 /// One line for each instruction: its number, its statement's, the operation and the operands.
 impl Display for Clause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, " OFF STMT INSTRUCTION")?;
+        writeln!(f, "INSN STMT OPERATION")?;
         for (offset, (instruction, statement)) in self.code.iter().zip(&self.statements).enumerate() {
             let operands = instruction.op.operands().iter().map(|&field| self.operand(offset, instruction, field));
             let text = format!("{:<19} {}", format!("{:?}", instruction.op), operands.collect::<Vec<_>>().join(", "));
