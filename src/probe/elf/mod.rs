@@ -149,8 +149,8 @@ impl Elf {
         self.segment_at(address).and_then(read).unwrap_or_default()
     }
 
-    /// Shows `visit` all the code, a block at a time, without keeping it. Each block but a segment's last is followed
-    /// by the first `overlap` bytes of the next.
+    /// Shows `visit` all the code without keeping it, in blocks of whole pages, each followed by the next `overlap`
+    /// bytes. Zeroes follow a segment's end.
     pub fn scan_code(&self, overlap: usize, mut visit: impl FnMut(FileAddress, &[u8])) {
         const BLOCK: usize = 128 << 10;
         let mut buffer = vec![0; BLOCK + overlap];
@@ -158,8 +158,11 @@ impl Elf {
             |segment: &&Segment| self.contents.get(segment.offset.saturating_add(segment.file_size), 0).is_some();
         for segment in self.segments.iter().filter(|segment| segment.executable).filter(in_file) {
             for skip in (0..segment.file_size).step_by(BLOCK) {
-                let block = &mut buffer[..(segment.file_size - skip).min((BLOCK + overlap) as u64) as usize];
-                self.contents.read(segment.offset + skip, block);
+                let rest = (segment.file_size - skip) as usize;
+                let block = &mut buffer[..rest.next_multiple_of(4096).min(BLOCK) + overlap];
+                let (code, beyond) = block.split_at_mut(rest.min(block.len()));
+                self.contents.read(segment.offset + skip, code);
+                beyond.fill(0);
                 visit(segment.address + skip, block);
             }
         }

@@ -11,16 +11,19 @@ use super::body::MOST_PADDING;
 use crate::probe::x86::{Code, Function, direct_target};
 use crate::probe::{Elf, FileAddress};
 
-const CALL: u8 = 0xe8;
+/// The opcode of a jump with a 32-bit displacement. A call's differs in the lowest bit.
 const JUMP: u8 = 0xe9;
 /// The first byte of a conditional jump with a 32-bit displacement, whose second is `0x80` to `0x8f`.
 const ESCAPE: u8 = 0x0f;
 const SHORT_REACH: u64 = 130;
+const STRIDE: usize = 64;
+/// A stride, and the rest of a branch that starts at its last byte.
+const WINDOW: usize = STRIDE + 8;
 
 /// What may lead into the functions of interest. Each list is in the order of its targets.
 pub(super) struct Inbound<'a> {
     elf: &'a Elf,
-    functions: &'a [Range<FileAddress>],
+    interest: Interest<'a>,
     /// The target and the opcode's address, for what looks like a branch with a 32-bit displacement.
     guesses: Vec<(FileAddress, FileAddress)>,
     labels: Vec<FileAddress>,
@@ -37,23 +40,27 @@ pub(super) struct Branch {
 impl<'a> Inbound<'a> {
     /// `functions` are in order and do not overlap.
     pub fn scan(elf: &'a Elf, functions: &'a [Range<FileAddress>]) -> Self {
+        let interest = Interest::new(functions);
         let mut guesses = Vec::new();
-        elf.scan_code(5, |start, block| {
-            for at in memchr::memchr3_iter(CALL, JUMP, ESCAPE, block) {
-                let (displacement, end) = match block[at..] {
-                    [CALL | JUMP, a, b, c, d, ..] => ([a, b, c, d], at + 5),
-                    [ESCAPE, 0x80..=0x8f, a, b, c, d, ..] => ([a, b, c, d], at + 6),
-                    _ => continue,
-                };
-                let (source, target) =
-                    (start + at as u64, start + end as u64 + i32::from_le_bytes(displacement) as u64);
-                if is_near(functions, target) {
-                    guesses.push((target, source));
+        elf.scan_code(WINDOW - STRIDE, |start, block| {
+            for offset in (0..block.len() - (WINDOW - STRIDE)).step_by(STRIDE) {
+                let window = block[offset..].first_chunk().expect("blocks are whole strides and an overlap");
+                let mut opcodes = opcodes(window);
+                while opcodes != 0 {
+                    let bit = opcodes.trailing_zeros() as usize;
+                    opcodes &= opcodes - 1;
+                    let at = bit % 8 * 8 + bit / 8;
+                    let end = at + 5 + usize::from(window[at] == ESCAPE);
+                    let displacement = [window[end - 4], window[end - 3], window[end - 2], window[end - 1]];
+                    let target = start + ((offset + end) as u64).wrapping_add(i32::from_le_bytes(displacement) as u64);
+                    if interest.has(target) {
+                        guesses.push((target, start + (offset + at) as u64));
+                    }
                 }
             }
         });
         guesses.sort_unstable();
-        Self { elf, functions, guesses, labels: near(functions, elf.labels()), pointers: OnceCell::new() }
+        Self { elf, guesses, labels: interest.among(elf.labels()), interest, pointers: OnceCell::new() }
     }
 
     /// The addresses in `range` that have a symbol.
@@ -63,7 +70,7 @@ impl<'a> Inbound<'a> {
 
     /// The addresses in `range` that relocated data points at.
     pub fn pointers(&self, range: &Range<FileAddress>) -> &[FileAddress] {
-        let all = || near(self.functions, self.elf.code_pointers().iter().map(|&(_, target)| target));
+        let all = || self.interest.among(self.elf.code_pointers().iter().map(|&(_, target)| target));
         within(self.pointers.get_or_init(all), range, |&address| address)
     }
 
@@ -97,18 +104,76 @@ fn check(code: &Code<'_>, target: FileAddress, source: FileAddress) -> Option<Br
     (direct_target(instruction) == Some(target)).then(|| Branch { target, relative: is_jump.then_some(function) })
 }
 
-fn is_near(functions: &[Range<FileAddress>], address: FileAddress) -> bool {
-    let index = functions.partition_point(|range| range.end.0.saturating_add(MOST_PADDING) <= address.0);
-    index < functions.len() && functions[index].start.0.saturating_sub(MOST_PADDING) <= address.0
+/// The bytes of a stride that could be the opcode of a branch with a 32-bit displacement: bit `8 * j + i` stands for
+/// byte `j` of word `i`. A JVM has half a million of them, too close together for `memchr` to pay.
+fn opcodes(window: &[u8; WINDOW]) -> u64 {
+    const EACH: u64 = u64::MAX / 0xff;
+    let zero_bytes = |word: u64| !(((word & (EACH * 0x7f)) + EACH * 0x7f) | word) & (EACH * 0x80);
+    let words = window.as_chunks::<8>().0;
+    let mut found = 0;
+    for index in 0..STRIDE / 8 {
+        let word = u64::from_le_bytes(words[index]);
+        let following = word >> 8 | u64::from(words[index + 1][0]) << 56;
+        let call_or_jump = zero_bytes((word | EACH) ^ (EACH * JUMP as u64));
+        let conditional = zero_bytes(word ^ (EACH * ESCAPE as u64) | following & (EACH * 0xf0) ^ (EACH * 0x80));
+        found |= (call_or_jump | conditional) >> (7 - index);
+    }
+    found
 }
 
-fn near(functions: &[Range<FileAddress>], addresses: impl Iterator<Item = FileAddress>) -> Vec<FileAddress> {
-    let mut near: Vec<_> = addresses.filter(|&address| is_near(functions, address)).collect();
-    near.sort_unstable();
-    near
+/// The functions being planned, with their padding.
+struct Interest<'a> {
+    functions: &'a [Range<FileAddress>],
+    /// Whether any of them touches a granule with this number, modulo the length. It spares most searches.
+    granules: Box<[bool; 1 << 16]>,
+}
+
+impl<'a> Interest<'a> {
+    const GRANULE: u64 = 256;
+
+    fn new(functions: &'a [Range<FileAddress>]) -> Self {
+        let mut granules = Box::new([false; 1 << 16]);
+        for range in functions {
+            let (start, end) = (range.start.0.saturating_sub(MOST_PADDING), range.end.0.saturating_add(MOST_PADDING));
+            for granule in (start / Self::GRANULE..=end / Self::GRANULE).take(granules.len()) {
+                granules[usize::from(granule as u16)] = true;
+            }
+        }
+        Self { functions, granules }
+    }
+
+    fn has(&self, address: FileAddress) -> bool {
+        self.granules[(address.0 / Self::GRANULE) as u16 as usize] && {
+            let next = self.functions.partition_point(|range| range.end.0.saturating_add(MOST_PADDING) <= address.0);
+            self.functions.get(next).is_some_and(|range| range.start.0.saturating_sub(MOST_PADDING) <= address.0)
+        }
+    }
+
+    fn among(&self, addresses: impl Iterator<Item = FileAddress>) -> Vec<FileAddress> {
+        let mut kept: Vec<_> = addresses.filter(|&address| self.has(address)).collect();
+        kept.sort_unstable();
+        kept
+    }
 }
 
 fn within<'a, T>(sorted: &'a [T], range: &Range<FileAddress>, key: impl Fn(&T) -> FileAddress) -> &'a [T] {
     let rest = &sorted[sorted.partition_point(|item| key(item) < range.start)..];
     &rest[..rest.partition_point(|item| key(item) < range.end)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn opcodes_are_found_at_every_byte() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let window =
+                [(); WINDOW].map(|()| random.choice([0xe8, 0xe9, 0xea, 0x0f, 0x8f, 0x80, 0x90, 0, 0xff]).unwrap());
+            let is_branch = |at: &usize| matches!(window[*at..], [0xe8 | 0xe9, ..] | [0x0f, 0x80..=0x8f, ..]);
+            let expected: u64 = (0..STRIDE).filter(is_branch).map(|at| 1 << (at % 8 * 8 + at / 8)).sum();
+            assert_eq!(opcodes(&window), expected);
+        }
+    }
 }
