@@ -5,6 +5,8 @@ compile_error!("rdtrace runs on x86-64 Linux only: it patches x86-64 code throug
 
 pub mod vm;
 
+mod agent;
+
 pub mod lang;
 
 pub mod compile;

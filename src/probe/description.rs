@@ -45,6 +45,17 @@ impl Description {
         Glob::new(&self.module).matches(&module.name) || module.names().any(|name| name == self.module)
     }
 
+    /// Whether a probe of this name in the command `pid` would match, wherever it is.
+    pub fn could_match(&self, provider: &str, pid: i32, name: &str) -> bool {
+        self.matches_provider(provider, Process { pid, named: Some(pid) }) && self.name_glob().matches(name)
+    }
+
+    /// Whether the module field is the very name of `module`, so that no library loaded later is meant. A wrapper's
+    /// `a.out` may yet exec another, but a misspelt function is far more likely.
+    pub fn names_module(&self, module: &Module) -> bool {
+        module.names().any(|name| name == self.module)
+    }
+
     /// The name field, in which `__` and `-` are the same.
     pub(super) fn name_glob(&self) -> Glob {
         Glob::new(&self.name.replace("__", "-"))

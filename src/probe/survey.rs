@@ -26,6 +26,13 @@ pub struct Listed {
     pub operands: Arc<[Operand]>,
 }
 
+impl Modules {
+    /// Keeps the modules that have USDT probes, and those of which a user would expect it.
+    pub fn keep_likely(&mut self) {
+        self.loaded.retain(|module| !module.elf.sdt_notes().is_empty() || hint::should_have_probes(module));
+    }
+}
+
 impl Survey {
     /// Adds a process named by `-p`.
     pub fn add_process(&mut self, pid: i32) -> Result<(), Error> {
@@ -46,7 +53,7 @@ impl Survey {
             let Ok(mut modules) = self.files.modules(pid) else { continue };
             // A machine can have more libraries loaded than we may hold open.
             if !descriptions.iter().any(|description| pid::is_wanted(description, process)) {
-                modules.loaded.retain(|module| !module.elf.sdt_notes().is_empty() || hint::should_have_probes(module));
+                modules.keep_likely();
             }
             self.processes.push((process, modules));
         }

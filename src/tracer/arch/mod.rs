@@ -1,3 +1,9 @@
-//! The `tracer/arch` layer.
+//! All that the tracer knows of x86-64.
 
+pub mod agent;
+pub mod inject;
 pub mod patch;
+pub mod registers;
+pub mod seccomp;
+pub mod signal_frames;
+pub mod waits;

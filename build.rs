@@ -1,0 +1,38 @@
+//! Compiles the agent, the image that runs the VM inside a target, for the library to embed.
+
+use std::env::{var, var_os};
+use std::path::Path;
+use std::process::Command;
+
+const FLAGS: &[&str] = &[
+    "--edition=2024",
+    "--crate-type=cdylib",
+    "--crate-name=agent",
+    "--cfg=rdtrace_agent",
+    "-Copt-level=3",
+    "-Cpanic=abort",
+    "-Clto=fat",
+    "-Ccodegen-units=1",
+    "-Cstrip=debuginfo",
+    // The entry saves no vector register, so none may be used.
+    "-Cllvm-args=-force-attribute=noimplicitfloat",
+    "-Cno-vectorize-loops",
+    "-Cno-vectorize-slp",
+    "-Clink-arg=-nostdlib",
+    // Nothing is linked at run time, and a path that could panic ends in a symbol that is never defined.
+    "-Clink-arg=-Wl,--no-undefined,-e,rdtrace_enter",
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/agent");
+    println!("cargo::rerun-if-changed=src/vm");
+    println!("cargo::rustc-check-cfg=cfg(rdtrace_agent)");
+    let target = var("TARGET").expect("cargo sets TARGET");
+    if !(target.starts_with("x86_64-") && target.contains("-linux-")) {
+        return println!("cargo::error=rdtrace runs on x86-64 Linux only, and the target is {target}");
+    }
+    let image = Path::new(&var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("agent.so");
+    let mut rustc = Command::new(var_os("RUSTC").expect("cargo sets RUSTC"));
+    let status = rustc.args(FLAGS).args(["--target", &target, "src/agent/image.rs", "-o"]).arg(image).status();
+    assert!(status.is_ok_and(|status| status.success()), "the agent did not compile");
+}

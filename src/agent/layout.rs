@@ -1,0 +1,153 @@
+//! What the agent and the tracer agree on: where things lie in a target, and the words they exchange there.
+//!
+//! The tracer reserves one span in each process. All but its last part is private and read-only to the target, so
+//! the agent trusts it. The header, the globals and the slots are shared and writable, so the tracer does not.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use crate::vm::{Name, ThreadState};
+
+const MIB: usize = 1 << 20;
+
+// Offsets in the span, which begins with the agent's code.
+pub const CONSTANTS: usize = MIB;
+/// Two copies of the tracer's journal, so that one is always whole.
+pub const JOURNAL: usize = 2 * MIB;
+/// For each hook, by its index, the offset of its [`HookHead`] in `LISTS` as a `u32`; 0 if nothing is enabled there.
+pub const HOOKS: usize = JOURNAL + 64 * MIB;
+pub const LISTS: usize = HOOKS + 4 * MIB;
+/// The linker's image.
+pub const IMAGE: usize = LISTS + 32 * MIB;
+pub const HEADER: usize = IMAGE + 128 * MIB;
+pub const GLOBALS: usize = HEADER + 4096;
+
+/// Facts about the process, which never change while the agent runs.
+#[repr(C)]
+pub struct Constants {
+    /// The vDSO's `clock_gettime`, or 0.
+    pub clock: u64,
+    /// How many times a thread looks for an answer before it sleeps.
+    pub spins: u64,
+}
+
+/// Precedes the image offsets of a hook's sites, each a `u32`.
+#[repr(C)]
+pub struct HookHead {
+    /// The address of the instruction that the hook stands before.
+    pub pc: u64,
+    pub traits: u32,
+    pub sites: u32,
+}
+
+/// Every hook has this trait.
+pub const ANY: u32 = 1;
+/// Its clauses use global variables.
+pub const USES_GLOBALS: u32 = 2;
+/// The dynamic linker passes it whenever its list of libraries changes.
+pub const LOADER: u32 = 4;
+
+/// The part of a robust futex that holds its owner, which the kernel clears when the owner dies.
+pub const OWNER_MASK: u32 = 0x3fff_ffff;
+
+/// One for each process.
+#[repr(C)]
+pub struct Header {
+    /// A robust futex that the tracer holds. Without an owner, nothing fires.
+    pub owner: AtomicU32,
+    /// A hook with any of these traits is left to the tracer.
+    pub divert: AtomicU32,
+    /// Not zero before `BEGIN` and after `exit()`.
+    pub closed: AtomicU32,
+    /// Not zero while the consumer takes no records: they are then dropped without asking.
+    pub stalled: AtomicU32,
+    /// From 1 to 4095. Changing it makes threads prove their pages again.
+    pub epoch: AtomicU64,
+    _own_cache_line: [AtomicU64; 5],
+    /// Counts calls to the tracer.
+    pub bell: AtomicU32,
+    /// Not zero while the tracer watches the bell, so that it need not be woken.
+    pub polling: AtomicU32,
+    /// Firings in threads whose gs base names no slot.
+    pub strays: AtomicU64,
+}
+
+pub const SLOT_MAGIC: u32 = 0x7264_7472;
+pub const PROVED_PAGES: usize = 4096;
+
+/// One for each thread, at its gs base.
+#[repr(C, align(4096))]
+pub struct Slot {
+    pub magic: AtomicU32,
+    /// Odd during a firing.
+    pub sequence: AtomicU32,
+    /// Signals that the tracer has blocked for the length of this firing; the thread unblocks them as it leaves.
+    pub deferred: AtomicU64,
+    /// The slot's own address in the target.
+    pub address: AtomicU64,
+    /// The stack pointer for firings, or 0 for the thread's own.
+    pub stack_top: AtomicU64,
+    /// Set by the tracer when it has stepped over a load that faulted.
+    pub faulted: AtomicU32,
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+    /// Of the last system call that the script saw return.
+    pub errno: AtomicU32,
+    /// The handlers of SIGSEGV and SIGBUS when a page was last proved.
+    pub handlers: [AtomicU64; 2],
+    /// The epoch in the low 12 bits, and above them how many pages were proved in it.
+    pub proofs: AtomicU64,
+    pub mailbox: Mailbox,
+    pub execname: [AtomicU8; 16],
+    pub psargs: [AtomicU8; 80],
+    /// Addresses of pages known to be readable, each with its epoch in the low bits.
+    pub proved: [AtomicU64; PROVED_PAGES],
+    /// A goroutine's stack may have no room to spare, so Go programs fire on this one.
+    pub stack: [AtomicU64; 512],
+    pub state: ThreadState,
+}
+
+impl Slot {
+    pub fn name_cells(&self, which: Name) -> &[AtomicU8] {
+        match which {
+            Name::Execname => &self.execname,
+            Name::Psargs => &self.psargs,
+        }
+    }
+
+    /// As `Host::name`.
+    pub fn name(&self, which: Name, into: &mut [u8]) -> usize {
+        let bytes = self.name_cells(which).iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
+        bytes.zip(into).map(|(byte, to)| *to = byte).count()
+    }
+}
+
+// States of a mailbox.
+pub const ANSWERED: u32 = 0;
+pub const ASKED: u32 = 1;
+/// Asked, and the thread waits on the futex.
+pub const SLEEPING: u32 = 2;
+
+/// Where a thread leaves a call for the tracer, and waits for the answer.
+#[repr(C, align(64))]
+pub struct Mailbox {
+    pub state: AtomicU32,
+    /// One of the `CALL_` numbers.
+    pub call: AtomicU32,
+    /// The call's arguments; then the result, and the kind of fault or 0.
+    pub words: [AtomicU64; 3],
+    /// As the VM numbers them.
+    pub registers: [AtomicU64; 33],
+}
+
+/// Run the hook with this index.
+pub const CALL_FIRE: u32 = 0;
+/// `Host::make_room`.
+pub const CALL_ROOM: u32 = 1;
+/// `Host::ask`.
+pub const CALL_ASK: u32 = 2;
+/// `Host::builtin`.
+pub const CALL_BUILTIN: u32 = 3;
+
+/// The prefix, otherwise meaningless, that marks the loads which may fault. Each loads into `rax`.
+pub const GUARDED_LOAD: u8 = 0x3e;

@@ -1,0 +1,87 @@
+//! Registers, in ptrace's form and in the VM's, and what they mean at a system call.
+
+pub use pete::Registers;
+
+use crate::tracer::os::memory::Memory;
+
+/// The general registers by DWARF number, with the instruction pointer last.
+pub type General = [u64; 17];
+pub const PC: usize = 16;
+
+/// The DWARF numbers of a system call's arguments.
+pub const SYSCALL_ARGUMENTS: [u8; 6] = [5, 4, 1, 10, 8, 9];
+/// The one-byte `int3`; the trap leaves the instruction pointer after it.
+pub const BREAKPOINT: [u8; 1] = [0xcc];
+/// Memory below the stack pointer that leaf functions use.
+pub const RED_ZONE: u64 = 128;
+pub const SYSCALL_LENGTH: u64 = 2;
+
+/// Results with which the kernel asks for a system call to be run again. They never reach the program.
+pub const RESTART_UNLESS_HANDLED: i64 = -514;
+const RESTART_FROM_BLOCK: i64 = -516;
+const RESTARTS: [i64; 4] = [-512, -513, RESTART_UNLESS_HANDLED, RESTART_FROM_BLOCK];
+
+pub fn general(r: &Registers) -> General {
+    [
+        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
+        r.rip,
+    ]
+}
+
+/// The low half of `xmm<index>`.
+pub fn vector(registers: &libc::user_fpregs_struct, index: usize) -> u64 {
+    u64::from(registers.xmm_space[index * 4]) | u64::from(registers.xmm_space[index * 4 + 1]) << 32
+}
+
+pub fn is_64_bit(registers: &Registers) -> bool {
+    registers.cs == USER_CODE_SEGMENT
+}
+
+pub const USER_CODE_SEGMENT: u64 = 0x33;
+
+/// The system call that the thread is in or is just leaving.
+pub fn syscall(registers: &Registers) -> Option<i64> {
+    Some(registers.orig_rax as i64).filter(|&number| number >= 0)
+}
+
+pub fn syscall_argument(registers: &mut Registers, index: usize) -> &mut u64 {
+    let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = registers;
+    [rdi, rsi, rdx, r10, r8, r9].into_iter().nth(index).expect("a system call has six arguments")
+}
+
+/// Whether the kernel will run the thread's system call again, unless a signal handler comes first.
+pub fn will_restart(registers: &Registers) -> bool {
+    syscall(registers).is_some() && RESTARTS.contains(&(registers.rax as i64))
+}
+
+/// The registers with which the thread next runs its own code, if no signal comes.
+pub fn on_return(mut registers: Registers) -> Registers {
+    if will_restart(&registers) {
+        let from_block = registers.rax as i64 == RESTART_FROM_BLOCK;
+        registers.rax = if from_block { libc::SYS_restart_syscall as u64 } else { registers.orig_rax };
+        registers.rip -= SYSCALL_LENGTH;
+        registers.orig_rax = u64::MAX;
+    }
+    registers
+}
+
+/// The `CLONE_*` flags of the call with which a thread has just made a child.
+pub fn clone_flags(registers: &Registers, memory: Memory) -> i32 {
+    match syscall(registers) {
+        Some(libc::SYS_clone) => registers.rdi as i32,
+        Some(libc::SYS_clone3) => memory.word(registers.rdi).unwrap_or(0) as i32,
+        Some(libc::SYS_vfork) => libc::CLONE_VM | libc::CLONE_VFORK,
+        _ => 0,
+    }
+}
+
+/// Where a thread inside a restartable sequence must go before it runs anywhere else; the kernel would send it there.
+pub fn rseq_abort(rseq: u64, pc: u64, memory: Memory) -> Option<u64> {
+    let [_, start, length, abort] = memory.words(memory.word(rseq + 8)?, 4)[..] else { return None };
+    (pc.wrapping_sub(start) < length).then_some(abort)
+}
+
+pub fn zeroed() -> Registers {
+    // SAFETY: the structure is made of integers.
+    unsafe { std::mem::zeroed() }
+}

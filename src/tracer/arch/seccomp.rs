@@ -1,0 +1,103 @@
+//! Whether a thread's seccomp filters would let the jump engine's system calls through.
+//!
+//! A filter may kill the process for one of them, so the answer is no unless it is known to be yes.
+
+use std::sync::OnceLock;
+
+use libc::sock_filter;
+
+use crate::tracer::os::procfs::Fields;
+use crate::tracer::os::ptrace::Stopped;
+use crate::tracer::os::{PAGE, fork};
+
+const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+const NO_DESCRIPTOR: u64 = u64::MAX;
+
+/// Every call that is injected or that the agent makes, with the flags that filters look at and null pointers.
+const CALLS: [(i64, [u64; 6]); 14] = {
+    use libc::*;
+    let (code, data) = ((PROT_READ | PROT_EXEC) as u64, (PROT_READ | PROT_WRITE) as u64);
+    let private = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE) as u64;
+    [
+        (SYS_memfd_create, [0, (MFD_CLOEXEC | MFD_ALLOW_SEALING) as u64, 0, 0, 0, 0]),
+        (SYS_mmap, [0, PAGE, code, private, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [0, PAGE, data, private, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [1, PAGE, code, private | MAP_FIXED_NOREPLACE as u64, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [0, PAGE, data, (MAP_SHARED | MAP_FIXED) as u64, NO_DESCRIPTOR, 0]),
+        (SYS_munmap, [0; 6]),
+        (SYS_madvise, [0, 0, MADV_DONTDUMP as u64, 0, 0, 0]),
+        (SYS_madvise, [0, 0, MADV_DONTNEED as u64, 0, 0, 0]),
+        (SYS_close, [NO_DESCRIPTOR, 0, 0, 0, 0, 0]),
+        (SYS_futex, [0, FUTEX_WAIT as u64, 0, 0, 0, 0]),
+        (SYS_futex, [0, FUTEX_WAKE as u64, 0, 0, 0, 0]),
+        (SYS_rt_sigprocmask, [u32::MAX as u64, 0, 0, 8, 0, 0]),
+        (SYS_rt_sigaction, [SIGSEGV as u64, 0, 0, 8, 0, 0]),
+        (SYS_clock_gettime, [CLOCK_MONOTONIC as u64, 0, 0, 0, 0, 0]),
+    ]
+};
+
+/// Runs a classic BPF filter as the kernel would; `None` for an instruction that is not known here.
+fn run(filter: &[sock_filter], number: i64, arguments: [u64; 6]) -> Option<u32> {
+    use libc::*;
+    let mut data = vec![number as u32, AUDIT_ARCH_X86_64, 0, 0];
+    data.extend(arguments.iter().flat_map(|&argument| [argument as u32, (argument >> 32) as u32]));
+    let (mut a, mut x, mut memory) = (0u32, 0u32, [0u32; BPF_MEMWORDS as usize]);
+    let mut next = 0;
+    loop {
+        let &sock_filter { code, jt, jf, k } = filter.get(next)?;
+        let code = u32::from(code);
+        let operand = if code & BPF_X != 0 { x } else { k };
+        let branch = |taken: bool| usize::from(if taken { jt } else { jf });
+        next += 1;
+        match (code & 7, code & 0xf0) {
+            (BPF_LD, BPF_ABS) => a = *data.get(k as usize / 4)?,
+            (BPF_LD, BPF_IMM) => a = k,
+            (BPF_LD, BPF_MEM) => a = *memory.get(k as usize)?,
+            (BPF_LDX, BPF_IMM) => x = k,
+            (BPF_LDX, BPF_MEM) => x = *memory.get(k as usize)?,
+            (BPF_ST, _) => *memory.get_mut(k as usize)? = a,
+            (BPF_STX, _) => *memory.get_mut(k as usize)? = x,
+            (BPF_ALU, BPF_AND) => a &= operand,
+            (BPF_ALU, BPF_OR) => a |= operand,
+            (BPF_JMP, BPF_JA) => next += k as usize,
+            (BPF_JMP, BPF_JEQ) => next += branch(a == operand),
+            (BPF_JMP, BPF_JGT) => next += branch(a > operand),
+            (BPF_JMP, BPF_JGE) => next += branch(a >= operand),
+            (BPF_JMP, BPF_JSET) => next += branch(a & operand != 0),
+            (BPF_RET, BPF_K) => return Some(k),
+            (BPF_RET, _) => return Some(a),
+            _ => return None,
+        }
+    }
+}
+
+/// `None` if the filters cannot be read.
+fn filters_allow(thread: &Stopped, count: usize) -> Option<bool> {
+    let filters: Vec<_> = (0..count).map(|index| thread.seccomp_filter(index).ok()).collect::<Option<_>>()?;
+    let allows = |filter: &Vec<_>, &(number, arguments): &(i64, [u64; 6])| {
+        let action = run(filter, number, arguments).map(|result| result & libc::SECCOMP_RET_ACTION_FULL);
+        matches!(action, Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
+    };
+    Some(filters.iter().all(|filter| CALLS.iter().all(|call| allows(filter, call))))
+}
+
+pub fn allows_agent(thread: &Stopped) -> bool {
+    static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
+    let filter_count = |status: &Fields| status.get::<usize>("Seccomp_filters");
+    let status = Fields::status(thread.tid());
+    match (status.get("Seccomp").unwrap_or(0), filter_count(&status)) {
+        (libc::SECCOMP_MODE_DISABLED, _) => true,
+        (libc::SECCOMP_MODE_FILTER, Some(count)) => filters_allow(thread, count).unwrap_or_else(|| {
+            // In a container, every process has the runtime's filters and those alone, the helper included.
+            filter_count(&Fields::status(std::process::id() as i32)) == Some(count)
+                && same_container(thread.tid())
+                && *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS))
+        }),
+        _ => false,
+    }
+}
+
+fn same_container(tid: i32) -> bool {
+    let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+    namespace(&tid.to_string()) == namespace("self")
+}

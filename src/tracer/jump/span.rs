@@ -1,0 +1,231 @@
+//! Mapping the agent, its tables and its slots into a process, and taking them away again.
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock};
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
+use nix::sys::eventfd::EventFd;
+use object::pod::bytes_of_slice;
+
+use super::Journal;
+use crate::agent::layout::{ANY, CONSTANTS, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS, Slot};
+use crate::probe::Mapping;
+use crate::tracer::arch::agent::{self, IMAGE as AGENT};
+use crate::tracer::arch::inject::{Injector, MEMFD_PATH};
+use crate::tracer::os::bell::Watch;
+use crate::tracer::os::memory::Text;
+use crate::tracer::os::shared::Pages;
+use crate::tracer::slot::SlotRef;
+use crate::vm::GlobalState;
+
+const SIZE: usize = (GLOBALS + size_of::<GlobalState>()).next_multiple_of(4096);
+/// Each further mapping of slots holds as many as there are already, within these bounds.
+const SLOTS_AT_ONCE: Range<usize> = 2..64;
+/// About 20 µs, which is what sleeping and being woken cost.
+const SPINS: u64 = 1000;
+
+static CLOCK_OFFSET: LazyLock<Option<u64>> = LazyLock::new(agent::clock_offset);
+
+pub(super) fn map_code(injector: &mut Injector, address: u64, size: u64, placement: i32) -> io::Result<u64> {
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement;
+    injector.call(libc::SYS_mmap, &[address, size, (PROT_READ | PROT_EXEC) as u64, flags as u64, u64::MAX, 0])
+}
+
+/// Maps a new memfd of `size` bytes from `offset` on, at `address` or anywhere, in both the target and the helper.
+fn map_shared(injector: &mut Injector, address: Option<u64>, size: usize, offset: usize) -> io::Result<(u64, Pages)> {
+    injector.with_memfd(|injector, descriptor| {
+        let pages = Pages::adopt(injector.tid(), descriptor, size)?;
+        let (length, flags) = ((size - offset) as u64, MAP_SHARED | address.map_or(0, |_| MAP_FIXED));
+        let protection = (PROT_READ | PROT_WRITE) as u64;
+        let arguments = [address.unwrap_or(0), length, protection, flags as u64, descriptor, offset as u64];
+        let address = injector.call(libc::SYS_mmap, &arguments)?;
+        // A core dump would otherwise fill in every page.
+        injector.call(libc::SYS_madvise, &[address, length, libc::MADV_DONTDUMP as u64])?;
+        Ok((address, pages))
+    })
+}
+
+fn unmap(injector: &mut Injector, range: &Range<u64>) -> io::Result<()> {
+    injector.call(libc::SYS_munmap, &[range.start, range.end - range.start]).map(drop)
+}
+
+/// What earlier runs have left in a process.
+#[derive(Default)]
+pub struct Leftovers {
+    /// The base of each span, with its agent's version and its journal.
+    pub spans: Vec<(u64, Option<(u64, Journal)>)>,
+    /// The slots of a run that was killed.
+    pub slots: Vec<Range<u64>>,
+}
+
+impl Leftovers {
+    pub fn find(mappings: &[Mapping], text: &Text) -> Leftovers {
+        let mut found = Leftovers::default();
+        for mapping in mappings.iter().filter(|mapping| mapping.path.as_os_str() == MEMFD_PATH) {
+            match mapping.range.start.0.checked_sub(mapping.offset) {
+                Some(base) if mapping.offset == HEADER as u64 => found.spans.push((base, Journal::read(text, base))),
+                _ => found.slots.push(mapping.range.start.0..mapping.range.end.0),
+            }
+        }
+        found
+    }
+
+    /// Whether `pc` is in an agent or a trampoline.
+    pub fn runs_at(&self, pc: u64) -> bool {
+        self.spans.iter().any(|(base, journal)| {
+            let mut areas = journal.iter().flat_map(|(_, journal)| &journal.areas);
+            pc.wrapping_sub(*base) < CONSTANTS as u64 || areas.any(|area| pc.wrapping_sub(area.start) < area.size)
+        })
+    }
+}
+
+/// What a forked child has of its parent's span: the private part, and mappings that it must replace.
+#[derive(Clone)]
+pub struct Inherited {
+    pub base: u64,
+    journal: Journal,
+    slots: Vec<Range<u64>>,
+}
+
+impl From<Inherited> for Leftovers {
+    fn from(Inherited { base, journal, slots }: Inherited) -> Leftovers {
+        Leftovers { spans: vec![(base, Some((AGENT.version, journal)))], slots }
+    }
+}
+
+pub struct Span {
+    pub base: u64,
+    pub journal: Journal,
+    pub vdso: Range<u64>,
+    /// The header, then the globals.
+    region: Arc<Pages>,
+    watch: Option<Watch>,
+    slots: Vec<Range<u64>>,
+    pub free_slots: Vec<SlotRef>,
+    image_written: usize,
+    lists_written: usize,
+}
+
+impl Span {
+    /// Maps a span, or takes over a leftover one. No thread may be in an agent, and nothing fires until [`Self::own`].
+    pub fn map(injector: &mut Injector, text: &Text, mappings: &[Mapping], leftovers: Leftovers) -> io::Result<Span> {
+        let usable = |(_, journal): &(u64, Option<(u64, Journal)>)| {
+            journal.as_ref().is_none_or(|found| found.0 == AGENT.version)
+        };
+        let (base, journal, region) = match leftovers.spans.into_iter().find(usable) {
+            Some((base, journal)) => {
+                let (_, region) = map_shared(injector, Some(base + HEADER as u64), SIZE, HEADER)?;
+                (base, journal.map(|found| found.1), region)
+            }
+            None => {
+                // The memfd comes first, so that the next run can recognise whatever a killed one leaves.
+                let (base, region) = map_shared(injector, None, SIZE, 0)?;
+                map_code(injector, base, HEADER as u64, MAP_FIXED)?;
+                (base, None, region)
+            }
+        };
+        leftovers.slots.iter().try_for_each(|range| unmap(injector, range))?;
+        if journal.is_none() {
+            text.write(base, &AGENT.relocated(base))?;
+        }
+        let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]");
+        let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
+        let clock = CLOCK_OFFSET.filter(|_| !vdso.is_empty()).map_or(0, |offset| vdso.start + offset);
+        text.write(base + CONSTANTS as u64, bytes_of_slice(&[clock, SPINS]))?;
+
+        let span = Span {
+            base,
+            journal: journal.unwrap_or_default(),
+            vdso,
+            region: Arc::new(region),
+            watch: None,
+            slots: Vec::new(),
+            free_slots: Vec::new(),
+            image_written: 0,
+            lists_written: size_of::<HookHead>(),
+        };
+        span.header().divert.store(ANY, SeqCst);
+        span.header().closed.store(1, SeqCst);
+        span.header().epoch.store(1, SeqCst);
+        Ok(span)
+    }
+
+    pub fn inherited(&self) -> Inherited {
+        Inherited { base: self.base, journal: self.journal.clone(), slots: self.slots.clone() }
+    }
+
+    /// Lets trampolines through to the agent. Every thread must have its slot by now.
+    pub fn own(&mut self, ring: &Arc<EventFd>) -> io::Result<()> {
+        if self.watch.is_none() {
+            self.watch = Some(Watch::start(self.region.clone(), ring.clone())?);
+        }
+        Ok(())
+    }
+
+    /// Makes trampolines fall through, for good.
+    pub fn disown(&mut self) {
+        self.watch = None;
+    }
+
+    pub fn header(&self) -> &Header {
+        self.region.get(HEADER)
+    }
+
+    pub fn region(&self) -> Arc<Pages> {
+        self.region.clone()
+    }
+
+    /// Maps at least `wanted` more slots.
+    pub fn add_slots(&mut self, injector: &mut Injector, wanted: usize) -> io::Result<()> {
+        let present =
+            self.slots.iter().map(|range| (range.end - range.start) as usize).sum::<usize>() / size_of::<Slot>();
+        let size = wanted.max(present.clamp(SLOTS_AT_ONCE.start, SLOTS_AT_ONCE.end)) * size_of::<Slot>();
+        let (address, pages) = map_shared(injector, None, size, 0)?;
+        self.slots.push(address..address + size as u64);
+        self.free_slots.extend(SlotRef::shared(pages, address).rev());
+        Ok(())
+    }
+
+    /// Copies what is new of the linker's image, and says what each hook is to run. `hooks` gives the index, the head
+    /// and the sites of each.
+    pub fn write_tables<'a>(
+        &mut self,
+        text: &Text,
+        image: &[u8],
+        hooks: impl Iterator<Item = (u32, HookHead, &'a [u32])>,
+    ) -> io::Result<()> {
+        let (mut table, mut lists) = (vec![0u32; self.journal.indexes.len()], Vec::<u32>::new());
+        for (index, head, sites) in hooks {
+            table[index as usize] = (self.lists_written + size_of_val(&lists[..])) as u32;
+            lists.extend([head.pc as u32, (head.pc >> 32) as u32, head.traits, head.sites].iter().chain(sites));
+            lists.resize(lists.len().next_multiple_of(2), 0);
+        }
+        let lists = bytes_of_slice(&lists);
+        if image.len() > HEADER - IMAGE || self.lists_written + lists.len() > IMAGE - LISTS {
+            return Err(io::Error::other("the agent's tables are full"));
+        }
+        text.write(self.base + (IMAGE + self.image_written) as u64, &image[self.image_written..])?;
+        text.write(self.base + (LISTS + self.lists_written) as u64, lists)?;
+        (self.image_written, self.lists_written) = (image.len(), self.lists_written + lists.len());
+        text.write(self.base + HOOKS as u64, bytes_of_slice(&table))
+    }
+
+    pub fn write_journal(&self, text: &Text) -> io::Result<()> {
+        self.journal.write(text, self.base, AGENT.version)
+    }
+
+    /// Gives back the memory of the shared part, which works even where no call can be injected.
+    pub fn clear(&self) {
+        self.region.clear(HEADER, SIZE - HEADER);
+        self.free_slots.iter().for_each(SlotRef::clear);
+    }
+
+    /// Unmaps the slots and empties the tables. No thread may have a slot any more.
+    pub fn unmap(&self, injector: &mut Injector) -> io::Result<()> {
+        self.slots.iter().try_for_each(|range| unmap(injector, range))?;
+        let tables = [self.base + HOOKS as u64, (HEADER - HOOKS) as u64, libc::MADV_DONTNEED as u64];
+        injector.call(libc::SYS_madvise, &tables).map(drop)
+    }
+}

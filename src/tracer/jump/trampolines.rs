@@ -1,0 +1,138 @@
+//! Finding a place for each trampoline, or finding it already there.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::ops::Range;
+
+use super::journal::{Area, Written};
+use super::placement::{self, Growth};
+use super::span::{Span, map_code};
+use crate::agent::layout::{HOOKS, LISTS};
+use crate::probe::{self, Address, Module, Point};
+use crate::tracer::arch::agent::IMAGE as AGENT;
+use crate::tracer::arch::inject::Injector;
+use crate::tracer::arch::patch::{DISPLACED_SIZE, Instruction, Patch, Trampoline};
+use crate::tracer::os::memory::Text;
+use crate::tracer::os::procfs::{self, Stat};
+
+const SMALLEST_AREA: u64 = 64 << 10;
+const ALIGNMENT: u64 = 16;
+const MOST_HOOKS: usize = (LISTS - HOOKS) / 4;
+
+fn digest(code: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    code.hash(&mut hasher);
+    hasher.finish()
+}
+
+fn extent(module: &Module) -> Range<u64> {
+    module.extent().start.0..module.extent().end.0
+}
+
+impl Area {
+    fn range(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.size)
+    }
+
+    fn has_room(&self, module: &Module, size: u64) -> bool {
+        self.size.saturating_sub(self.used) >= size && placement::reaches(&self.range(), &extent(module))
+    }
+
+    /// Maps an area with room for `size` bytes near `module`.
+    pub fn map(injector: &mut Injector, module: &Module, size: u64) -> io::Result<Area> {
+        let (tid, size) = (injector.tid(), (size + ALIGNMENT).next_multiple_of(SMALLEST_AREA));
+        let growth = Growth {
+            heap_start: Stat::of(tid).map_or(0, |stat| stat.heap_start),
+            stack_limit: procfs::stack_limit(tid),
+        };
+        let mappings = probe::mappings(tid).map_err(io::Error::other)?;
+        let address = placement::near(&mappings, &growth, &extent(module), size);
+        let address = address.ok_or_else(|| io::Error::other("no free memory lies within a jump of its code"))?;
+        Ok(Area { start: map_code(injector, address, size, libc::MAP_FIXED_NOREPLACE)?, size, used: ALIGNMENT })
+    }
+}
+
+/// New code, gathered so that it takes few writes.
+#[derive(Default)]
+pub struct Batch(Vec<(u64, Vec<u8>)>);
+
+impl Batch {
+    fn add(&mut self, at: u64, code: &[u8]) {
+        match self.0.last_mut() {
+            Some((start, bytes)) if (*start + bytes.len() as u64).next_multiple_of(ALIGNMENT) == at => {
+                bytes.resize((at - *start) as usize, 0);
+                bytes.extend(code);
+            }
+            _ => self.0.push((at, code.to_vec())),
+        }
+    }
+
+    pub fn write(self, text: &Text) -> io::Result<()> {
+        self.0.iter().try_for_each(|(at, code)| text.write(*at, code))
+    }
+}
+
+impl Span {
+    /// The index of the hook at `point`.
+    pub fn index(&mut self, module: &Module, point: Point) -> io::Result<u32> {
+        let count = self.journal.indexes.len();
+        let key = (module.address(point.address).0, point.when as u8);
+        match self.journal.indexes.get(&key) {
+            Some(&index) if (index as usize) < count.min(MOST_HOOKS) => Ok(index),
+            None if count < MOST_HOOKS => Ok(*self.journal.indexes.entry(key).or_insert(count as u32)),
+            _ => Err(io::Error::other(format!("a process can have {MOST_HOOKS} jumps"))),
+        }
+    }
+
+    pub fn add_area(&mut self, text: &Text, area: Area) -> io::Result<()> {
+        text.write(area.start, &(self.base + AGENT.enter).to_ne_bytes())?;
+        self.journal.areas.push(area);
+        Ok(())
+    }
+
+    /// What `make` gives for an address and its area's cell: where that code already stands, or else in an area with
+    /// `size` bytes of room. `None` if there is no such area.
+    fn place<T>(
+        &mut self,
+        (module, key, size): (&Module, Address, usize),
+        batch: &mut Batch,
+        make: impl Fn(Address, Address) -> io::Result<T>,
+        code: fn(&T) -> &[u8],
+    ) -> io::Result<Option<(u64, T)>> {
+        let (areas, written) = (&mut self.journal.areas, self.journal.written.entry(key.0).or_default());
+        for known in written.iter() {
+            let Some(area) = areas.iter().find(|area| area.range().contains(&known.at)) else { continue };
+            match make(Address(known.at), Address(area.start)) {
+                Ok(made) if digest(code(&made)) == known.digest => return Ok(Some((known.at, made))),
+                _ => {}
+            }
+        }
+        let Some(area) = areas.iter_mut().find(|area| area.has_room(module, size as u64)) else { return Ok(None) };
+        let at = area.start + area.used;
+        let made = make(Address(at), Address(area.start))?;
+        area.used += (code(&made).len() as u64).next_multiple_of(ALIGNMENT);
+        batch.add(at, code(&made));
+        written.push(Written { at, digest: digest(code(&made)) });
+        Ok(Some((at, made)))
+    }
+
+    /// The trampoline for `patch`; `None` if an area must be added first.
+    pub fn trampoline(&mut self, module: &Module, patch: &Patch, batch: &mut Batch) -> io::Result<Option<Trampoline>> {
+        let indexes: Vec<u32> =
+            patch.points().iter().map(|&point| self.index(module, point)).collect::<Result<_, _>>()?;
+        let key = (module, module.address(patch.points()[0].address), patch.size());
+        let emit = |at, cell| patch.emit(module.bias, at, cell, &indexes).map_err(io::Error::other);
+        Ok(self.place(key, batch, emit, |trampoline| &trampoline.code)?.map(|(_, trampoline)| trampoline))
+    }
+
+    /// The address of a copy of the instruction under a breakpoint; `None` if an area must be added first.
+    pub fn displaced(
+        &mut self,
+        module: &Module,
+        instruction: &Instruction,
+        batch: &mut Batch,
+    ) -> io::Result<Option<u64>> {
+        let displace = |at, _| instruction.displace(at).map_err(io::Error::other);
+        Ok(self.place((module, instruction.end(), DISPLACED_SIZE), batch, displace, |code| code)?.map(|(at, _)| at))
+    }
+}

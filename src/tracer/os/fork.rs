@@ -1,0 +1,65 @@
+//! Child processes that go on running this program's code.
+
+use std::os::fd::RawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::sys::signal::{SigHandler, Signal};
+use nix::unistd::{ForkResult, fork};
+
+/// Runs `body` in a new process, which exits with what it returns. Gives the child's pid.
+pub fn child(body: impl FnOnce() -> i32) -> nix::Result<i32> {
+    // SAFETY: the caller may have other threads. The C library keeps its allocator usable across a fork, and the
+    // bodies take none of the standard library's locks that a writer could hold for long: they never print.
+    match unsafe { fork() }? {
+        ForkResult::Parent { child } => Ok(child.as_raw()),
+        ForkResult::Child => {
+            let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(101);
+            // SAFETY: ends the process without running the parent's exit handlers a second time.
+            unsafe { libc::_exit(status) }
+        }
+    }
+}
+
+/// Closes what an exec would, but for `keep`, so that a forked child holds none of its parent's pipes open.
+pub fn close_private_descriptors(keep: RawFd) {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let descriptors: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in descriptors.into_iter().filter(|&descriptor| descriptor != keep) {
+        // SAFETY: the objects that own these descriptors belong to the parent's code, which never runs here again.
+        unsafe {
+            if libc::fcntl(descriptor, libc::F_GETFD) == libc::FD_CLOEXEC {
+                libc::close(descriptor);
+            }
+        }
+    }
+}
+
+pub fn restore_default_action(signal: Signal) {
+    // SAFETY: the default action runs no code of ours.
+    let _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) };
+}
+
+/// Whether a throwaway child lives through these system calls, under the seccomp filters of this process.
+///
+/// The calls must be harmless, as they are when their pointers are null.
+pub fn survives(calls: &[(i64, [u64; 6])]) -> bool {
+    let pid = child(|| {
+        let _ = nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_CORE, 0, 0);
+        for &(number, [a, b, c, d, e, f]) in calls {
+            // SAFETY: whatever the call does happens to a process that exits at once.
+            let result = unsafe { libc::syscall(number, a, b, c, d, e, f) };
+            if result == -1 && matches!(nix::errno::Errno::last_raw(), libc::EPERM | libc::ENOSYS | libc::EACCES) {
+                return 1;
+            }
+        }
+        0
+    });
+    let status = pid.and_then(|pid| nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(pid), None));
+    matches!(status, Ok(nix::sys::wait::WaitStatus::Exited(_, 0)))
+}
+
+/// Whether this process has a handler for `signal`, rather than ignoring it or leaving it the default action.
+pub fn is_handled(signal: Signal) -> bool {
+    super::procfs::Fields::status(std::process::id() as i32).mask("SigCgt") & super::ptrace::signal_bit(signal as i32)
+        != 0
+}

@@ -1,0 +1,35 @@
+//! Thin, safe wrappers over the Linux interfaces that the tracer needs. Nearly all of its `unsafe` is here.
+
+pub mod bell;
+pub mod fork;
+pub mod memory;
+pub mod procfs;
+pub mod ptrace;
+pub mod shared;
+
+use nix::time::{ClockId, clock_gettime};
+
+/// Nanoseconds on `clock`, or 0 if it is the clock of a process that has gone.
+pub fn nanoseconds(clock: ClockId) -> u64 {
+    clock_gettime(clock).map_or(0, |time| time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64)
+}
+
+/// The clock of D's `timestamp`.
+pub fn now() -> u64 {
+    nanoseconds(ClockId::CLOCK_MONOTONIC)
+}
+
+pub const MILLISECOND: u64 = 1_000_000;
+pub const PAGE: u64 = 4096;
+
+/// Lets another thread get on, in the `round`th turn of a wait that is expected to be short.
+pub fn pause(round: u64) {
+    if round < 64 { std::thread::yield_now() } else { std::thread::sleep(std::time::Duration::from_micros(50)) }
+}
+
+/// Whether the program at `path` is given capabilities when it starts.
+pub fn has_file_capabilities(path: &str) -> bool {
+    let Ok(path) = std::ffi::CString::new(path) else { return false };
+    // SAFETY: both strings are terminated, and with no buffer only the size is asked for.
+    unsafe { libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0) > 0 }
+}

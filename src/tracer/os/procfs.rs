@@ -1,0 +1,108 @@
+//! What `/proc` says about processes and threads. Everything here gives nothing for one that has gone.
+
+use std::fs;
+use std::str::FromStr;
+
+fn read(id: i32, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{id}/{file}")).unwrap_or_default()).into_owned()
+}
+
+pub fn threads(pid: i32) -> Vec<i32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The name of the program, as D's `execname` gives it.
+pub fn name(pid: i32) -> String {
+    read(pid, "comm").trim_end_matches('\n').to_owned()
+}
+
+/// `process 4121 (java)`, safe to print.
+pub fn describe(pid: i32) -> String {
+    format!("process {pid} ({})", name(pid).escape_debug())
+}
+
+/// The arguments, joined by spaces.
+pub fn command_line(pid: i32) -> Vec<u8> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    bytes.strip_suffix(&[0]).unwrap_or(&bytes).iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect()
+}
+
+/// An entry of the auxiliary vector.
+pub fn auxiliary(tid: i32, key: u64) -> Option<u64> {
+    let bytes = fs::read(format!("/proc/{tid}/auxv")).ok()?;
+    let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+    words.as_chunks::<2>().0.iter().find(|pair| pair[0] == key).map(|pair| pair[1])
+}
+
+/// The soft limit on the main thread's stack; `None` if there is none.
+pub fn stack_limit(tid: i32) -> Option<u64> {
+    read(tid, "limits")
+        .lines()
+        .find_map(|line| line.strip_prefix("Max stack size")?.split_whitespace().next()?.parse().ok())
+}
+
+/// A file of `name: values` lines.
+pub struct Fields(String);
+
+impl Fields {
+    pub fn status(tid: i32) -> Fields {
+        Fields(read(tid, "status"))
+    }
+
+    pub fn scheduler(tid: i32) -> Fields {
+        Fields(read(tid, "sched"))
+    }
+
+    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+        let found = self.0.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim_end() == name);
+        found.map_or("", |(_, values)| values).split_whitespace()
+    }
+
+    pub fn nth<T: FromStr>(&self, name: &str, index: usize) -> Option<T> {
+        self.values(name).nth(index)?.parse().ok()
+    }
+
+    pub fn get<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.nth(name, 0)
+    }
+
+    pub fn mask(&self, name: &str) -> u64 {
+        self.values(name).next().and_then(|value| u64::from_str_radix(value, 16).ok()).unwrap_or(0)
+    }
+}
+
+/// The fields of `/proc/ID/stat` that the tracer reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub state: char,
+    pub parent: i32,
+    pub group: i32,
+    pub heap_start: u64,
+    pub cpu: usize,
+}
+
+impl Stat {
+    pub fn of(tid: i32) -> Option<Stat> {
+        let text = read(tid, &format!("task/{tid}/stat"));
+        // The name comes second and may hold anything, so fields are counted from its closing parenthesis.
+        let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+        let field = |number: usize| fields.get(number - 3);
+        Some(Stat {
+            state: field(3)?.chars().next()?,
+            parent: field(4)?.parse().ok()?,
+            group: field(5)?.parse().ok()?,
+            cpu: field(39)?.parse().ok()?,
+            heap_start: field(47)?.parse().ok()?,
+        })
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+}
+
+/// The nanoseconds that a thread has spent on a CPU, as of its last switch or timer tick.
+pub fn cpu_time(tid: i32) -> u64 {
+    read(tid, "schedstat").split(' ').next().and_then(|time| time.parse().ok()).unwrap_or(0)
+}

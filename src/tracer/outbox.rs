@@ -1,0 +1,108 @@
+//! The helper's end of the socket. It never blocks on a front that has stopped reading, until tracing is over.
+
+use std::io::{ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use hashbrown::HashSet;
+
+use super::Event;
+use super::channel::{self, Command, Inbox, Message};
+
+/// Past this many unsent bytes, records stay in the targets' buffers.
+const FULL: usize = 8 << 20;
+
+pub struct Outbox {
+    socket: UnixStream,
+    inbox: Inbox,
+    unsent: Vec<u8>,
+    sent: usize,
+    said: HashSet<String>,
+    /// The front has closed the socket, or died.
+    pub closed: bool,
+}
+
+impl Outbox {
+    pub fn new(socket: UnixStream) -> std::io::Result<Outbox> {
+        socket.set_nonblocking(true)?;
+        // Fewer wake-ups for a stream of records. The kernel may grant less.
+        let _ = nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::SndBuf, &(4 << 20));
+        Ok(Outbox { socket, inbox: Inbox::default(), unsent: Vec::new(), sent: 0, said: HashSet::new(), closed: false })
+    }
+
+    pub fn send(&mut self, message: &Message) {
+        if !self.closed {
+            channel::encode(message, &mut self.unsent);
+        }
+    }
+
+    pub fn event(&mut self, event: Event) {
+        self.send(&Message::Event(event));
+    }
+
+    /// Tells the user, once.
+    pub fn notice(&mut self, text: String) {
+        if self.said.insert(text.clone()) {
+            self.event(Event::Notice(text));
+        }
+    }
+
+    /// Tells the user unless something was said under `key` before, as for another worker of the same server.
+    pub fn notice_once(&mut self, key: String, text: impl FnOnce() -> String) {
+        if self.said.insert(key) {
+            self.event(Event::Notice(text()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unsent.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.unsent.len() - self.sent > FULL
+    }
+
+    /// Sends what the socket takes.
+    pub fn flush(&mut self) {
+        while self.sent < self.unsent.len() && !self.closed {
+            match self.socket.write(&self.unsent[self.sent..]) {
+                Ok(sent) => self.sent += sent,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(_) => self.closed = true,
+            }
+        }
+        if self.closed {
+            self.sent = self.unsent.len();
+        }
+        if self.sent >= self.unsent.len() / 2 {
+            self.unsent.drain(..std::mem::take(&mut self.sent));
+        }
+    }
+
+    /// Sends everything, however long that takes.
+    pub fn finish(&mut self) {
+        self.closed |= self.socket.set_nonblocking(false).is_err();
+        self.flush();
+    }
+
+    /// The next command, if one has arrived.
+    pub fn command(&mut self) -> Option<Command> {
+        loop {
+            if let Some(command) = self.inbox.take() {
+                return Some(command);
+            }
+            match self.inbox.fill(&self.socket) {
+                Ok(true) => continue,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => self.closed = true,
+            }
+            return None;
+        }
+    }
+}
+
+impl AsFd for Outbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,133 @@
+//! What the front and the helper process say to each other.
+//!
+//! Events arrive in an order that needs no sorting: a probe, a stack or a symbol is announced before the first record
+//! or key that names it, and the deltas gathered before a `printa`, `clear` or `trunc` precede its record.
+
+use serde::{Deserialize, Serialize};
+
+/// A request that failed. The text names the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+/// How a site delivers its firings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Engine {
+    /// A jump wherever one is safe, and a breakpoint elsewhere.
+    #[default]
+    Auto,
+    /// A jump, or an error.
+    Jump,
+    /// A breakpoint at every site.
+    Breakpoint,
+}
+
+/// What a tracer is started with.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Config {
+    pub engine: Engine,
+    /// `-Z`: a description may match nothing yet.
+    pub allow_unmatched: bool,
+    /// With no process named, match every process that the user may trace, and those that start later.
+    pub all_processes: bool,
+    /// Stop by itself once every process named by `-c` or `-p` has ended.
+    pub end_with_targets: bool,
+    /// `dynvarsize`, if the user set it.
+    pub dynvarsize: Option<u64>,
+}
+
+/// A clause as the tracer needs it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Clause {
+    /// Clauses on one probe run in the order of their ids.
+    pub id: u32,
+    pub descriptions: Vec<crate::probe::Description>,
+    pub code: crate::vm::Clause,
+}
+
+/// How one description of a clause fared.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Match {
+    pub clause: u32,
+    /// The index of the description in its clause.
+    pub description: usize,
+    pub probes: usize,
+    /// Nothing matches yet, but a library that the command loads later may.
+    pub pending: bool,
+    /// Why nothing matched, and what would.
+    pub hint: Option<String>,
+}
+
+/// A probe that records refer to by id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProbeInfo {
+    pub id: u32,
+    pub provider: String,
+    pub module: String,
+    pub function: String,
+    pub name: String,
+}
+
+/// Something that was not recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Loss {
+    /// Records, because the consumer was too slow.
+    Records,
+    /// Stores to associative arrays, because `dynvarsize` was reached.
+    DynamicVariables,
+    /// Whole firings, in a thread that had no usable slot.
+    Firings,
+    /// Changes to aggregations, because no table could take the key.
+    Aggregations,
+    /// The ends of strings longer than `strsize`.
+    CutStrings,
+    /// Calls of `speculation` that found none free.
+    Speculations,
+    /// Speculative records, because `specsize` was reached.
+    SpeculativeRecords,
+    /// Records that a target has written over.
+    Corrupt,
+}
+
+/// What the helper reports while tracing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    Probe(ProbeInfo),
+    /// The frames behind a stack id, leaf first. A symbol is a stack of one frame.
+    Stack {
+        id: u64,
+        frames: Vec<crate::stack::Frame>,
+    },
+    /// Records in firing order; read them with [`records`].
+    Records(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Changes to aggregations, in the format of `vm::Deltas`.
+    Deltas(#[serde(with = "serde_bytes")] Vec<u8>),
+    Lost {
+        what: Loss,
+        count: u64,
+    },
+    /// Something the user must know, with its cause and remedy.
+    Notice(String),
+    /// Tracing cannot give a right answer. `Ended` follows.
+    Failed(String),
+    /// A process named by `-c` or `-p` has ended; `status` is as `waitpid` gives it.
+    ProcessExited {
+        pid: i32,
+        status: i32,
+    },
+    /// Everything gathered before the matching `Tracer::sync` has been sent.
+    Synced,
+    /// `END` has run, every target is released and everything has been sent. Holds the argument of `exit()`.
+    Ended {
+        exit: Option<i32>,
+    },
+}
+
+/// Splits [`Event::Records`] into the pid, the thread id and the bytes that the VM wrote, for each record.
+pub fn records(mut batch: &[u8]) -> impl Iterator<Item = (i32, i32, &[u8])> {
+    std::iter::from_fn(move || {
+        let mut word = || batch.split_off(..4).map(|bytes| i32::from_ne_bytes(bytes.try_into().expect("four bytes")));
+        let (pid, tid, length) = (word()?, word()?, word()?);
+        Some((pid, tid, batch.split_off(..length as usize)?))
+    })
+}

@@ -1,0 +1,67 @@
+//! The breakpoint engine's sites. The instruction under a breakpoint is never put back to be stepped, since other
+//! threads would pass unseen: it is emulated, or runs at another address.
+
+use std::rc::Rc;
+
+use crate::probe::{Address, FileAddress, Module, When};
+use crate::tracer::arch::patch::{Instruction, Stack};
+use crate::tracer::arch::registers::Registers;
+use crate::tracer::os::memory::Memory;
+use crate::tracer::script::Hook;
+
+#[derive(Clone)]
+pub struct Breakpoint {
+    pub(super) instruction: Instruction,
+    /// Where a copy of the instruction stands, if it cannot be emulated.
+    pub(super) displaced: Option<u64>,
+    pub(super) hooks: Vec<(When, Rc<Hook>)>,
+}
+
+impl Stack for Memory {
+    fn read(&mut self, address: Address) -> Option<u64> {
+        self.word(address.0)
+    }
+
+    fn write(&mut self, address: Address, value: u64) -> bool {
+        Memory::write(*self, address.0, &value.to_ne_bytes())
+    }
+}
+
+/// A stack on which everything succeeds.
+struct AnyStack;
+
+impl Stack for AnyStack {
+    fn read(&mut self, _: Address) -> Option<u64> {
+        Some(0)
+    }
+
+    fn write(&mut self, _: Address, _: u64) -> bool {
+        true
+    }
+}
+
+impl Breakpoint {
+    pub(super) fn at(module: &Module, address: FileAddress) -> Option<Breakpoint> {
+        let instruction = Instruction::decode(module.elf.bytes(address, 15), module.address(address))?;
+        Some(Breakpoint { instruction, displaced: None, hooks: Vec::new() })
+    }
+
+    pub(super) fn can_be_emulated(&self) -> bool {
+        self.instruction.emulate(&mut crate::tracer::arch::registers::zeroed(), &mut AnyStack)
+    }
+
+    /// The hooks that fire for a thread with these registers.
+    pub fn hooks(&self, registers: &Registers) -> Vec<Rc<Hook>> {
+        let fires = |(when, _): &&(When, _)| *when != When::Taken || self.instruction.is_taken(registers);
+        self.hooks.iter().filter(fires).map(|(_, hook)| hook.clone()).collect()
+    }
+
+    /// Takes a thread past the instruction. Returns false if the instruction faults, with the thread still before it.
+    pub fn pass(&self, registers: &mut Registers, mut memory: Memory) -> bool {
+        match self.displaced {
+            Some(address) => registers.rip = address,
+            None => return self.instruction.emulate(registers, &mut memory),
+        }
+        true
+    }
+}

@@ -1,0 +1,379 @@
+//! Bringing the code of a parked address space into line with what is wanted of it.
+//!
+//! The order of the steps makes each a safe one to be killed at: trampolines and tables first, then the journal, then
+//! the threads that stand in the way, and only then the program's own code.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::positions::Positions;
+use super::slots::{Outfit, borrow};
+use super::{Breakpoint, Loaded, Space};
+use crate::agent::layout::{ANY, HookHead, LOADER, USES_GLOBALS};
+use crate::probe::{Module, Name, Point};
+use crate::tracer::Engine;
+use crate::tracer::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write};
+use crate::tracer::arch::registers::BREAKPOINT;
+use crate::tracer::jump::{Area, Batch, Change, Span, Undo};
+use crate::tracer::os::memory::{Memory, Text};
+use crate::tracer::thread::Thread;
+
+const CHANGED_CODE: &str =
+    "its code is not what its file holds; another tracer, such as bpftrace, may have a probe there";
+
+pub enum Outcome {
+    Done(Vec<Shortfall>),
+    /// These threads stand in code that is about to lose its way back. They must run on a little first.
+    Blocked(Vec<i32>),
+}
+
+/// A site that did not get a jump, though one was wanted.
+pub struct Shortfall {
+    /// `None` for the dynamic linker's hook.
+    pub probe: Option<Rc<Name>>,
+    pub reason: String,
+    /// Whether it has a breakpoint instead. If not, it does not fire.
+    pub breakpoint: bool,
+}
+
+/// What one module is to have.
+#[derive(Default)]
+struct Goal {
+    patches: Vec<Rc<(Patch, Trampoline)>>,
+    breakpoints: BTreeMap<u64, Breakpoint>,
+}
+
+/// A change to a parked space.
+struct Surgery<'a, 'b> {
+    threads: &'a mut [&'b mut Thread],
+    engine: Engine,
+    batch: Batch,
+    shortfalls: Vec<Shortfall>,
+}
+
+impl Surgery<'_, '_> {
+    /// What `place` gives, once there is an area of `size` bytes near `module` if it needs one.
+    fn placed<T>(
+        &mut self,
+        (span, text, module, size): (&mut Span, &Text, &Module, usize),
+        place: impl Fn(&mut Span, &mut Batch) -> io::Result<Option<T>>,
+    ) -> io::Result<T> {
+        if let Some(placed) = place(span, &mut self.batch)? {
+            return Ok(placed);
+        }
+        span.add_area(text, borrow(self.threads, text, |injector| Area::map(injector, module, size as u64))?)?;
+        place(span, &mut self.batch)?.ok_or_else(|| io::Error::other("no memory lies within a jump of its code"))
+    }
+}
+
+impl Loaded {
+    fn planned(&self) -> &[Patch] {
+        self.wanted.plan.as_ref().map_or(&[], |plan| &plan.patches)
+    }
+
+    /// The patches in place that the plan no longer has.
+    fn obsolete(&self) -> impl Iterator<Item = &Trampoline> {
+        let planned: HashMap<_, _> = self.planned().iter().map(|patch| (patch.points()[0], patch)).collect();
+        let kept = move |patch: &Patch| planned.get(&patch.points()[0]) == Some(&patch);
+        self.patches.iter().filter(move |installed| !kept(&installed.0)).map(|installed| &installed.1)
+    }
+
+    fn undo(&self, patches: &[Rc<(Patch, Trampoline)>], breakpoints: &[(u64, u8)]) -> Undo {
+        let writes = patches.iter().flat_map(|installed| &installed.1.writes);
+        let change = |address, original: &[u8], patched: &[u8]| Change {
+            address,
+            original: original.into(),
+            patched: patched.into(),
+        };
+        let changes = (writes.map(|write| change(write.address.0, &write.original, &write.patched)))
+            .chain(breakpoints.iter().map(|&(address, byte)| change(address, &[byte], &BREAKPOINT)))
+            .chain(self.raised.iter().map(|(address, before)| {
+                change(address.0, &before.to_ne_bytes(), &before.wrapping_add(1).to_ne_bytes())
+            }));
+        Undo { path: self.module.path.clone(), bias: self.module.bias, changes: changes.collect() }
+    }
+}
+
+fn add_to_semaphore(memory: Memory, address: u64, change: impl Fn(u16) -> u16) -> bool {
+    memory.bytes(address).is_some_and(|bytes| memory.write(address, &change(u16::from_ne_bytes(bytes)).to_ne_bytes()))
+}
+
+impl Space {
+    /// Gives up jumps in this space, for `reason`.
+    pub fn bar(&mut self, reason: &io::Error) {
+        self.barred.get_or_insert_with(|| reason.to_string());
+        self.modules.iter_mut().for_each(|loaded| loaded.current &= loaded.patches.is_empty());
+    }
+
+    fn require_span(&mut self, threads: &mut [&mut Thread]) -> Result<(), String> {
+        if self.span.is_none() && self.barred.is_none() {
+            self.map_span(threads).unwrap_or_else(|error| self.bar(&error));
+        }
+        self.barred.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether the bytes under `write` are the file's, or were put there by us.
+    fn is_untouched(&self, write: &Write, ours: &HashSet<u64>) -> bool {
+        let is_ours = |address| ours.contains(&address) || self.breakpoints.contains_key(&address);
+        self.text.read(write.address.0, write.original.len()).is_ok_and(|bytes| {
+            (write.address.0..)
+                .zip(bytes)
+                .zip(&write.original)
+                .all(|((address, byte), &original)| byte == original || is_ours(address))
+        })
+    }
+
+    /// Decides between a jump and a breakpoint for each point of a module, and makes the code that each needs.
+    fn goal(&mut self, index: usize, surgery: &mut Surgery) -> Goal {
+        let Loaded { module, wanted, patches, .. } = &self.modules[index];
+        let (module, wanted) = (module.clone(), wanted.clone());
+        let installed: HashMap<_, _> =
+            patches.iter().map(|installed| (installed.0.points()[0], installed.clone())).collect();
+        let writes = patches.iter().flat_map(|installed| &installed.1.writes);
+        let ours: HashSet<u64> = writes.flat_map(|write| (write.address.0..).take(write.patched.len())).collect();
+
+        let (mut goal, mut left) = (Goal::default(), Vec::<(Point, Option<String>)>::new());
+        match &wanted.plan {
+            None => left.extend(wanted.hooks.keys().map(|&point| (point, None))),
+            Some(plan) => left.extend(plan.refused.iter().map(|(point, refusal)| (*point, Some(refusal.to_string())))),
+        }
+        let planned = wanted.plan.iter().flat_map(|plan| &plan.patches);
+        let mut room: usize = planned.clone().map(|patch| patch.size() + 16).sum();
+        for patch in planned {
+            let made = self.require_span(surgery.threads).and_then(|()| {
+                if let Some(kept) = installed.get(&patch.points()[0]).filter(|installed| installed.0 == *patch) {
+                    return Ok(kept.clone());
+                }
+                let place = (self.span.as_mut().expect("it was required"), &self.text, &module, room);
+                let trampoline = surgery.placed(place, |span, batch| span.trampoline(&module, patch, batch));
+                let trampoline = trampoline.map_err(|error| error.to_string())?;
+                let untouched = trampoline.writes.iter().all(|write| self.is_untouched(write, &ours));
+                if untouched { Ok(Rc::new((patch.clone(), trampoline))) } else { Err(CHANGED_CODE.into()) }
+            });
+            room -= patch.size() + 16;
+            match made {
+                Ok(installed) => goal.patches.push(installed),
+                Err(reason) => left.extend(patch.points().iter().map(|&point| (point, Some(reason.clone())))),
+            }
+        }
+
+        left.sort();
+        let room = left.len() * DISPLACED_SIZE;
+        for (point, reason) in left {
+            let address = module.address(point.address);
+            let made = match (goal.breakpoints.remove(&address.0), &reason) {
+                (Some(shared), _) => Ok(shared),
+                (None, Some(reason)) if surgery.engine == Engine::Jump => Err(reason.clone()),
+                (None, _) => self.breakpoint((&module, point, room), &ours, surgery),
+            };
+            let (probe, breakpoint) = (wanted.names.get(&point).cloned(), made.is_ok());
+            let reason = made.map_or_else(Some, |mut made| {
+                made.hooks.push((point.when, wanted.hooks[&point].clone()));
+                goal.breakpoints.insert(address.0, made);
+                reason
+            });
+            surgery.shortfalls.extend(reason.map(|reason| Shortfall { probe, reason, breakpoint }));
+        }
+        goal
+    }
+
+    fn breakpoint(
+        &mut self,
+        (module, point, room): (&Module, Point, usize),
+        ours: &HashSet<u64>,
+        surgery: &mut Surgery,
+    ) -> Result<Breakpoint, String> {
+        let mut breakpoint = Breakpoint::at(module, point.address).ok_or("its instruction cannot be decoded")?;
+        let instruction = breakpoint.instruction;
+        let write = Write {
+            address: module.address(point.address),
+            original: instruction.bytes()[..1].into(),
+            patched: Vec::new(),
+        };
+        if !self.is_untouched(&write, ours) {
+            return Err(CHANGED_CODE.into());
+        }
+        if !breakpoint.can_be_emulated() {
+            // A forked child that can have no span still has its parent's copies.
+            let known = self.breakpoints.get(&write.address.0).and_then(|known| known.displaced);
+            breakpoint.displaced = Some(known.map_or_else(
+                || {
+                    self.require_span(surgery.threads)?;
+                    let place = (self.span.as_mut().expect("it was required"), &self.text, module, room);
+                    surgery
+                        .placed(place, |span, batch| span.displaced(module, &instruction, batch))
+                        .map_err(|error| error.to_string())
+                },
+                Ok,
+            )?);
+        }
+        Ok(breakpoint)
+    }
+
+    /// Tells the agent what every hook runs, as it will be once `goals` are met.
+    fn write_tables(&mut self, goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
+        let Some(span) = &mut self.span else { return Ok(()) };
+        self.hooks.clear();
+        for (index, loaded) in self.modules.iter().enumerate() {
+            let patches = goals.get(&index).map_or(&loaded.patches, |goal| &goal.patches);
+            for &point in patches.iter().flat_map(|installed| installed.0.points()) {
+                let hook = (loaded.module.address(point.address).0, loaded.wanted.hooks[&point].clone());
+                self.hooks.insert(span.index(&loaded.module, point)?, hook);
+            }
+        }
+        let heads = self.hooks.iter().map(|(&index, (pc, hook))| {
+            let globals = if hook.reads_globals || hook.writes_globals { USES_GLOBALS } else { 0 };
+            let traits = ANY | globals | if hook.loader { LOADER } else { 0 };
+            (index, HookHead { pc: *pc, traits, sites: hook.sites.len() as u32 }, &hook.sites[..])
+        });
+        span.write_tables(&self.text, self.image.linker.image(), heads)
+    }
+
+    /// Records what is in place, and what `goals` will add.
+    fn write_journal(&mut self, goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
+        let Some(span) = &mut self.span else { return Ok(()) };
+        span.journal.undo.clear();
+        for (index, loaded) in self.modules.iter().enumerate() {
+            let goal = goals.get(&index);
+            let present = self
+                .breakpoints
+                .iter()
+                .filter(|(address, _)| loaded.module.extent().contains(&crate::probe::Address(**address)));
+            let breakpoints = present.chain(goal.iter().flat_map(|goal| &goal.breakpoints));
+            let breakpoints: Vec<_> =
+                breakpoints.map(|(&address, breakpoint)| (address, breakpoint.instruction.bytes()[0])).collect();
+            let patches = [&loaded.patches[..], goal.map_or(&[], |goal| &goal.patches)].concat();
+            span.journal.undo.extend(Some(loaded.undo(&patches, &breakpoints)).filter(|undo| !undo.changes.is_empty()));
+        }
+        span.write_journal(&self.text)
+    }
+
+    /// Changes the code of one module.
+    fn rewrite(
+        &mut self,
+        index: usize,
+        goal: Goal,
+        threads: &[&mut Thread],
+        positions: &mut Positions,
+    ) -> io::Result<()> {
+        let (loaded, text) = (&mut self.modules[index], &self.text);
+        let extent = loaded.module.extent();
+        let goes = |address: &u64, _: &mut _| {
+            extent.contains(&crate::probe::Address(*address)) && !goal.breakpoints.contains_key(address)
+        };
+        for (address, breakpoint) in
+            self.breakpoints.extract_if(goes).filter(|(address, _)| text.holds(*address, &BREAKPOINT))
+        {
+            text.write(address, &breakpoint.instruction.bytes()[..1])?;
+        }
+
+        let staying: HashSet<_> = goal.patches.iter().map(Rc::as_ptr).collect();
+        while let Some(place) = loaded.patches.iter().rposition(|installed| !staying.contains(&Rc::as_ptr(installed))) {
+            let trampoline = &loaded.patches[place].1;
+            positions.shift(threads, |pc| trampoline.evacuate(pc))?;
+            trampoline.writes.iter().rev().try_for_each(|write| text.write(write.address.0, &write.original))?;
+            positions.shift(threads, |pc| trampoline.original(pc))?;
+            loaded.patches.swap_remove(place);
+        }
+        let present: HashSet<_> = loaded.patches.iter().map(Rc::as_ptr).collect();
+        for installed in goal.patches.into_iter().filter(|installed| !present.contains(&Rc::as_ptr(installed))) {
+            loaded.patches.push(installed.clone());
+            positions.shift(threads, |pc| installed.1.enter(pc))?;
+            installed.1.writes.iter().try_for_each(|write| text.write(write.address.0, &write.patched))?;
+        }
+
+        for (address, breakpoint) in goal.breakpoints {
+            if self.breakpoints.insert(address, breakpoint).is_none() {
+                text.write(address, &BREAKPOINT)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The threads that stand where a change would strand them: in a trampoline that is being replaced by one which
+    /// may move the code it goes back to, or in what an earlier run left.
+    fn blockers(&self, positions: &Positions, is_left_over: impl Fn(u64) -> bool) -> Vec<usize> {
+        let mut changing = self.modules.iter().filter(|loaded| !loaded.current && !loaded.wanted.hooks.is_empty());
+        let replaces = changing.any(|loaded| loaded.obsolete().next().is_some());
+        // From just after a hook, the way back through the new trampoline would fire it twice.
+        let can_go_back = |pc| {
+            let boundaries = self.trampolines().flat_map(|trampoline| &trampoline.boundaries);
+            boundaries
+                .filter(|boundary| boundary.trampoline.0 == pc)
+                .last()
+                .is_some_and(|boundary| !boundary.after_hook)
+        };
+        let is_between_boundaries = |pc| replaces && self.is_ours(pc) && !can_go_back(pc);
+        let blocked =
+            positions.0.iter().filter(|position| is_left_over(position.pc) || is_between_boundaries(position.pc));
+        blocked.map(|position| position.thread).collect()
+    }
+
+    /// Makes the code what [`Self::prepare`] found it should be. Unless `patient`, threads in the way are not waited for.
+    pub fn install(
+        &mut self,
+        threads: &mut [&mut Thread],
+        engine: Engine,
+        outfit: &Outfit,
+        patient: bool,
+    ) -> io::Result<Outcome> {
+        if !self.is_behind() {
+            return Ok(Outcome::Done(Vec::new()));
+        }
+        let mut positions = Positions::of(threads);
+        let leftovers = if self.recovered { Default::default() } else { self.leftovers()? };
+        self.recover(&leftovers, threads, &mut positions)?;
+        let blockers = self.blockers(&positions, |pc| leftovers.runs_at(pc));
+        if patient && !blockers.is_empty() {
+            return Ok(Outcome::Blocked(blockers.into_iter().map(|index| threads[index].tid).collect()));
+        }
+        self.recovered = true;
+        let has_go = self.modules().any(|module| module.elf.is_go());
+        self.has_go |= has_go;
+        if self.inherited.is_some() {
+            let _ = self.require_span(threads);
+            self.inherited = None;
+        }
+
+        let mut surgery = Surgery { threads, engine, batch: Batch::default(), shortfalls: Vec::new() };
+        let behind: Vec<_> = (0..self.modules.len()).filter(|&index| !self.modules[index].current).collect();
+        let goals: BTreeMap<_, _> = behind.iter().map(|&index| (index, self.goal(index, &mut surgery))).collect();
+        let Surgery { threads, batch, shortfalls, .. } = surgery;
+        batch.write(&self.text)?;
+
+        let memory = Memory(self.threads[0]);
+        let mut raising = Vec::new();
+        for loaded in self.modules.iter_mut().filter(|loaded| !loaded.current) {
+            let lowered = loaded.raised.extract_if(.., |address, _| !loaded.wanted.semaphores.contains(address));
+            lowered.for_each(|(address, _)| _ = add_to_semaphore(memory, address.0, |count| count.saturating_sub(1)));
+            loaded.current = true;
+            for &address in loaded
+                .wanted
+                .semaphores
+                .iter()
+                .filter(|address| !loaded.raised.contains_key(address))
+                .collect::<Vec<_>>()
+            {
+                // The linker may be halfway through mapping the module. Its hook follows when it has finished.
+                let before = memory.bytes(address.0).filter(|bytes| memory.write(address.0, bytes));
+                loaded.current &= before.is_some();
+                loaded.raised.extend(before.map(|bytes| (address, u16::from_ne_bytes(bytes))));
+                raising.extend(before.map(|_| address));
+            }
+        }
+        self.write_journal(&goals)?;
+        raising.into_iter().for_each(|address| _ = add_to_semaphore(memory, address.0, |count| count.wrapping_add(1)));
+        self.write_tables(&goals)?;
+        if self.barred.is_none() {
+            self.equip(threads, outfit)?;
+        }
+        for (index, goal) in goals {
+            self.rewrite(index, goal, threads, &mut positions)?;
+        }
+        self.write_journal(&BTreeMap::new())?;
+        Ok(Outcome::Done(shortfalls))
+    }
+}

@@ -1,0 +1,158 @@
+//! Working out what the script wants of each module.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Loaded, Space, Wanted};
+use crate::probe::{self, Caveat, Description, Elf, Error, Files, Name, Point, Probe, Process};
+use crate::tracer::arch::patch::{self, Plan};
+use crate::tracer::os::memory::Memory;
+use crate::tracer::script::{Enabling, Hook, Image, Script};
+
+const KEPT_PLANS: usize = 64;
+
+/// Recent plans, since a server's workers and a build's commands keep loading the same files.
+#[derive(Default)]
+pub struct Plans(VecDeque<(Arc<Elf>, Vec<Point>, Rc<Plan>)>);
+
+impl Plans {
+    fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>) -> Rc<Plan> {
+        let known = self.0.iter().position(|(file, planned, _)| Arc::ptr_eq(file, elf) && *planned == points);
+        let entry = known.and_then(|index| self.0.remove(index));
+        let entry = entry.unwrap_or_else(|| (elf.clone(), points.clone(), Rc::new(patch::plan(elf, &points))));
+        self.0.truncate(KEPT_PLANS);
+        self.0.push_front(entry);
+        self.0[0].2.clone()
+    }
+}
+
+impl Loaded {
+    fn find(&mut self, description: &Description, process: Process) -> Result<Rc<[Probe]>, Error> {
+        if !self.found.contains_key(description) {
+            self.found.insert(description.clone(), probe::find(description, process, &self.module)?.into());
+        }
+        Ok(self.found[description].clone())
+    }
+
+    fn want(&mut self, script: &Script, process: Process, image: &mut Image, caveats: &mut Vec<Caveat>) -> Wanted {
+        let mut fail = |text: String| caveats.push(Caveat { argument: None, fatal: true, text: text.into() });
+        let mut found = Vec::new();
+        for (description, clauses) in &script.descriptions {
+            match self.find(description, process) {
+                Ok(probes) => found.push((probes, clauses)),
+                Err(error) => fail(error.to_string()),
+            }
+        }
+        let mut enabled = BTreeMap::<(&Name, Point), (&Probe, Vec<u32>)>::new();
+        for (probes, clauses) in &found {
+            for probe in probes.iter() {
+                enabled.entry((&probe.name, probe.sites[0].point)).or_insert((probe, Vec::new())).1.extend(*clauses);
+            }
+        }
+
+        let (mut wanted, mut hooks) = (Wanted::default(), BTreeMap::<Point, Hook>::new());
+        let mut shortfalls = Vec::new();
+        for (probe, mut clauses) in enabled.into_values() {
+            clauses.sort_unstable();
+            clauses.dedup();
+            let (name, lengths, read) =
+                (Rc::new(probe.name.clone()), &probe.lengths(), script.facts(&clauses).arguments);
+            for site in &probe.sites {
+                shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
+                let enabling =
+                    Enabling { name: &name, fixed_id: None, operands: &site.operands, lengths, clauses: &clauses };
+                if let Err(error) = script.link(image, enabling, hooks.entry(site.point).or_default()) {
+                    fail(error.to_string());
+                }
+                wanted.names.insert(site.point, name.clone());
+                wanted.semaphores.extend(&site.semaphores);
+            }
+        }
+        caveats.append(&mut shortfalls);
+        if let Some(point) = self.module.linker_hook().filter(|_| !script.descriptions.is_empty()) {
+            hooks.entry(point).or_default().loader = true;
+        }
+        wanted.hooks = hooks.into_iter().map(|(point, hook)| (point, Rc::new(hook))).collect();
+        wanted
+    }
+}
+
+impl Space {
+    /// Notes the modules loaded since the last time, and forgets those unloaded. Gives those that cannot be read.
+    pub fn rescan(&mut self, files: &std::cell::RefCell<Files>) -> Result<Vec<Error>, Error> {
+        let Some(&tid) = self.threads.first() else { return Ok(Vec::new()) };
+        let modules = files.borrow_mut().modules(tid)?;
+        let (mut before, mut changed) = (std::mem::take(&mut self.modules), false);
+        for module in modules.loaded {
+            let known =
+                before.iter().position(|loaded| loaded.module.same(&module)).map(|index| before.swap_remove(index));
+            changed |= known.is_none();
+            self.modules.push(match known {
+                // Part of its code was not mapped yet, or not executable, when it was last seen.
+                Some(known) if known.module.executable != module.executable => {
+                    Loaded { module, found: Default::default(), generation: 0, ..known }
+                }
+                Some(known) => known,
+                None => Loaded {
+                    module,
+                    found: Default::default(),
+                    generation: 0,
+                    wanted: Rc::default(),
+                    current: true,
+                    patches: Vec::new(),
+                    raised: BTreeMap::new(),
+                },
+            });
+        }
+        for gone in &before {
+            self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&probe::Address(address)));
+        }
+        if changed || !before.is_empty() {
+            self.walker.modules_changed(&Memory(tid));
+        }
+        Ok(modules.unreadable)
+    }
+
+    /// How many probes `description` matches here.
+    pub fn count(&mut self, description: &Description, process: Process) -> Result<usize, Error> {
+        self.modules.iter_mut().map(|loaded| Ok(loaded.find(description, process)?.len())).sum()
+    }
+
+    /// The provider, without its pid, and the name of each enabled probe.
+    pub fn enabled(&self, script: &Script) -> impl Iterator<Item = (&str, &str)> {
+        let found = script
+            .descriptions
+            .iter()
+            .flat_map(|(description, _)| self.modules.iter().filter_map(|loaded| loaded.found.get(description)));
+        let pid = self.pid.to_string();
+        found.flat_map(|probes| probes.iter()).map(move |Probe { name, .. }| {
+            (name.provider.strip_suffix(&pid).unwrap_or(&name.provider), name.name.as_str())
+        })
+    }
+
+    /// Works out what `script` wants of the modules. Without `plans`, no jumps are wanted.
+    pub fn prepare(&mut self, script: &Script, process: Process, mut plans: Option<&mut Plans>) -> Vec<Caveat> {
+        let mut caveats = Vec::new();
+        for loaded in self.modules.iter_mut().filter(|loaded| loaded.generation != script.generation) {
+            let mut wanted = loaded.want(script, process, &mut self.image, &mut caveats);
+            loaded.generation = script.generation;
+            loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
+            if !wanted.hooks.is_empty() {
+                wanted.plan =
+                    plans.as_mut().map(|plans| plans.get(&loaded.module.elf, wanted.hooks.keys().copied().collect()));
+                self.wants_advice |= !wanted.names.is_empty();
+            }
+            loaded.wanted = Rc::new(wanted);
+        }
+        caveats
+    }
+
+    /// Has [`Self::install`] take everything out.
+    pub fn want_nothing(&mut self) {
+        for loaded in &mut self.modules {
+            loaded.current &= loaded.wanted.hooks.is_empty();
+            loaded.wanted = Rc::default();
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! One address space: its modules, what the script wants of each, and what has been done to each.
+//!
+//! Working out what is wanted stops nobody. Bringing the code into line with it is done while every thread is parked.
+
+mod breakpoints;
+mod install;
+mod matching;
+mod positions;
+mod slots;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hashbrown::HashMap;
+
+pub use self::breakpoints::Breakpoint;
+pub use self::install::{Outcome, Shortfall};
+pub use self::matching::Plans;
+pub use self::slots::Outfit;
+use super::arch::agent::{IMAGE as AGENT, Zone};
+use super::arch::patch::{Patch, Plan, Trampoline};
+use super::jump::{Inherited, Span};
+use super::os::memory::Text;
+use super::script::{Hook, Image};
+use super::thread::Thread;
+use crate::probe::{Address, Description, Files, Module, Name, Point, Probe};
+use crate::stack::Walker;
+
+pub type SpaceId = u64;
+
+/// What the script wants of a module.
+#[derive(Clone, Default)]
+struct Wanted {
+    hooks: BTreeMap<Point, Rc<Hook>>,
+    /// A probe at each point, for messages.
+    names: HashMap<Point, Rc<Name>>,
+    semaphores: BTreeSet<Address>,
+    /// `None` if no jump is to be made.
+    plan: Option<Rc<Plan>>,
+}
+
+#[derive(Clone)]
+struct Loaded {
+    module: Module,
+    found: HashMap<Description, Rc<[Probe]>>,
+    /// That of the script when `wanted` was worked out.
+    generation: u64,
+    wanted: Rc<Wanted>,
+    /// Whether the code is in line with `wanted`.
+    current: bool,
+    patches: Vec<Rc<(Patch, Trampoline)>>,
+    /// Each semaphore that has been raised, with its value before.
+    raised: BTreeMap<Address, u16>,
+}
+
+/// Why a space's threads are being parked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Change,
+    Release,
+}
+
+pub struct Halt {
+    pub purpose: Purpose,
+    pub since: u64,
+    /// When the threads that have not stopped were last looked at.
+    pub checked: u64,
+    pub retries: u32,
+}
+
+pub struct Space {
+    /// The process whose probes these are. A `vfork` child shares its parent's.
+    pub pid: i32,
+    /// Live threads, in the order that they came.
+    pub threads: Vec<i32>,
+    pub text: Text,
+    modules: Vec<Loaded>,
+    pub image: Image,
+    pub span: Option<Span>,
+    /// Set in a forked child until it has a span of its own.
+    inherited: Option<Inherited>,
+    /// Whether what an earlier run may have left has been undone.
+    recovered: bool,
+    /// Why nothing can be injected.
+    barred: Option<String>,
+    has_go: bool,
+    /// By their index in the span, with the address of each.
+    pub hooks: HashMap<u32, (u64, Rc<Hook>)>,
+    pub breakpoints: HashMap<u64, Breakpoint>,
+    pub halt: Option<Halt>,
+    pub walker: Walker,
+    /// The bell's count when the slots were last looked through.
+    pub heard: u32,
+    /// Whether its threads stop at system calls for the script's sake.
+    pub traces_syscalls: bool,
+    /// Whether its runtime has yet to be asked if the enabled probes can fire.
+    pub wants_advice: bool,
+}
+
+impl Space {
+    pub fn new(pid: i32, tid: i32, files: &Rc<RefCell<Files>>) -> io::Result<Space> {
+        Ok(Space {
+            pid,
+            threads: Vec::new(),
+            text: Text::open(tid)?,
+            modules: Vec::new(),
+            image: Image::default(),
+            span: None,
+            inherited: None,
+            recovered: false,
+            barred: None,
+            has_go: false,
+            hooks: HashMap::new(),
+            breakpoints: HashMap::new(),
+            halt: None,
+            walker: Walker::new(pid, files.clone()),
+            heard: 0,
+            traces_syscalls: false,
+            wants_advice: false,
+        })
+    }
+
+    /// The copy that a fork has made. It has the parent's patches, but its probes have another pid in their names.
+    pub fn forked(&self, pid: i32, files: &Rc<RefCell<Files>>) -> io::Result<Space> {
+        let unmatched = |loaded: &Loaded| Loaded { found: HashMap::new(), generation: 0, ..loaded.clone() };
+        Ok(Space {
+            modules: self.modules.iter().map(unmatched).collect(),
+            inherited: self.span.as_ref().map(Span::inherited).or_else(|| self.inherited.clone()),
+            recovered: self.recovered,
+            barred: self.barred.clone(),
+            breakpoints: self.breakpoints.clone(),
+            ..Space::new(pid, pid, files)?
+        })
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = &Module> {
+        self.modules.iter().map(|loaded| &loaded.module)
+    }
+
+    /// Whether the threads must be parked for [`Self::install`].
+    pub fn is_behind(&self) -> bool {
+        self.inherited.is_some() || self.modules.iter().any(|loaded| !loaded.current)
+    }
+
+    /// Where `thread`, stopped at `pc`, stands in relation to the agent.
+    pub fn zone(&self, thread: &Thread, pc: u64) -> Zone {
+        let (Some(span), Some(slot)) = (&self.span, thread.shared_slot()) else { return Zone::Outside };
+        if span.vdso.contains(&pc) && slot.firing().is_some() {
+            return Zone::Firing;
+        }
+        AGENT.zone(span.base, pc, slot.deferred.load(Relaxed) != 0)
+    }
+
+    fn trampolines(&self) -> impl Iterator<Item = &Trampoline> {
+        self.modules.iter().flat_map(|loaded| &loaded.patches).map(|patch| &patch.1)
+    }
+
+    /// The program's own address for an instruction that a trampoline runs.
+    pub fn original(&self, pc: u64) -> Option<u64> {
+        let areas = &self.span.as_ref()?.journal.areas;
+        areas.iter().find(|area| pc.wrapping_sub(area.start) < area.size)?;
+        self.trampolines().find_map(|trampoline| trampoline.original(Address(pc))).map(|address| address.0)
+    }
+
+    /// Whether `pc` is in code that the helper has written.
+    pub fn is_ours(&self, pc: u64) -> bool {
+        self.span.as_ref().is_some_and(|span| {
+            AGENT.extent(span.base).contains(&pc)
+                || span.journal.areas.iter().any(|area| pc.wrapping_sub(area.start) < area.size)
+        })
+    }
+
+    /// Where a thread that slept through a change must go on from.
+    pub fn catch_up(&self, pc: u64) -> u64 {
+        self.trampolines().find_map(|trampoline| trampoline.enter(Address(pc))).map_or(pc, |address| address.0)
+    }
+
+    /// Go turns a fault into a panic, which it can do only at an address of its own.
+    pub fn needs_own_fault_addresses(&self) -> bool {
+        self.has_go
+    }
+}

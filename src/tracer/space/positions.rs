@@ -1,0 +1,50 @@
+//! Every place at which a parked thread will run: where it stands, and where its signal handlers will return to.
+
+use std::io;
+
+use crate::probe::Address;
+use crate::tracer::arch::signal_frames;
+use crate::tracer::os::memory::Memory;
+use crate::tracer::thread::Thread;
+
+pub struct Position {
+    /// The index of its thread.
+    pub thread: usize,
+    /// Where a signal frame keeps it; `None` for the thread's own.
+    saved_at: Option<u64>,
+    pub pc: u64,
+}
+
+pub struct Positions(pub Vec<Position>);
+
+impl Positions {
+    pub fn of(threads: &[&mut Thread]) -> Positions {
+        let mut positions = Vec::new();
+        for (index, thread) in threads.iter().enumerate() {
+            let Some(Ok(registers)) = thread.parked.as_ref().map(|parked| parked.thread.registers()) else { continue };
+            positions.push(Position { thread: index, saved_at: None, pc: registers.rip });
+            let frames = signal_frames::saved_pcs(registers.rsp, Memory(thread.tid)).into_iter();
+            positions.extend(frames.map(|frame| Position { thread: index, saved_at: Some(frame.at), pc: frame.pc }));
+        }
+        Positions(positions)
+    }
+
+    /// Moves those for which `to` gives an address.
+    pub fn shift(&mut self, threads: &[&mut Thread], to: impl Fn(Address) -> Option<Address>) -> io::Result<()> {
+        for position in &mut self.0 {
+            let Some(Address(pc)) = to(Address(position.pc)) else { continue };
+            let thread = &threads[position.thread];
+            match (position.saved_at, &thread.parked) {
+                (Some(at), _) => _ = Memory(thread.tid).write(at, &pc.to_ne_bytes()),
+                (None, Some(parked)) => {
+                    let mut registers = parked.thread.registers()?;
+                    registers.rip = pc;
+                    parked.thread.set_registers(&registers)?;
+                }
+                (None, None) => {}
+            }
+            position.pc = pc;
+        }
+        Ok(())
+    }
+}

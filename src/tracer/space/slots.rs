@@ -1,0 +1,145 @@
+//! Bringing the agent into an address space, giving each thread its slot, and taking both away.
+
+use std::io;
+use std::sync::Arc;
+
+use nix::sys::eventfd::EventFd;
+
+use super::Space;
+use super::positions::Positions;
+use crate::probe::{self, Address};
+use crate::tracer::arch::agent::jump_target;
+use crate::tracer::arch::inject::{Injector, MEMFD_PATH, inject};
+use crate::tracer::arch::seccomp;
+use crate::tracer::jump::{Leftovers, Span};
+use crate::tracer::os::memory::Text;
+use crate::tracer::slot::{Identity, SlotRef};
+use crate::tracer::thread::Thread;
+
+/// Runs `body` in one of the parked threads, if its seccomp filters allow.
+pub fn borrow<T>(
+    threads: &mut [&mut Thread],
+    text: &Text,
+    body: impl FnOnce(&mut Injector) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut parked = threads.iter_mut().filter(|thread| thread.parked.is_some()).peekable();
+    parked.peek().ok_or_else(|| io::Error::other("none of its threads could be stopped"))?;
+    let allowed =
+        parked.find(|thread| thread.parked.as_ref().is_some_and(|parked| seccomp::allows_agent(&parked.thread)));
+    let thread =
+        allowed.ok_or_else(|| io::Error::other("its seccomp filter may forbid the jump engine's system calls"))?;
+    inject(&mut thread.parked, text, body)
+}
+
+fn set_gs_base(thread: &Thread, address: u64) {
+    // A thread that cannot be reached has been killed.
+    if let Some((parked, Ok(mut registers))) = thread.parked.as_ref().map(|parked| (parked, parked.thread.registers()))
+    {
+        registers.gs_base = address;
+        let _ = parked.thread.set_registers(&registers);
+    }
+}
+
+/// What a thread's new slot starts with.
+pub struct Outfit<'a> {
+    pub identity: &'a dyn Fn(i32) -> Identity,
+    pub variable_bytes: usize,
+    pub ring: &'a Arc<EventFd>,
+}
+
+impl Space {
+    pub(super) fn leftovers(&self) -> io::Result<Leftovers> {
+        let mappings = probe::mappings(self.threads[0]).map_err(io::Error::other)?;
+        Ok(Leftovers::find(&mappings, &self.text))
+    }
+
+    /// Undoes what a killed run has left enabled.
+    pub(super) fn recover(
+        &self,
+        leftovers: &Leftovers,
+        threads: &[&mut Thread],
+        positions: &mut Positions,
+    ) -> io::Result<()> {
+        let undo = leftovers.spans.iter().flat_map(|(_, journal)| journal).flat_map(|(_, journal)| &journal.undo);
+        for undo in
+            undo.filter(|undo| self.modules().any(|module| module.bias == undo.bias && module.path == undo.path))
+        {
+            for change in undo.changes.iter().rev().filter(|change| self.text.holds(change.address, &change.patched)) {
+                let onward = jump_target(change.address, &change.patched).map(Address);
+                positions.shift(threads, |pc| onward.filter(|_| pc.0 == change.address))?;
+                self.text.write(change.address, &change.original)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Maps a span, with no hook in it yet.
+    pub(super) fn map_span(&mut self, threads: &mut [&mut Thread]) -> io::Result<()> {
+        let mappings = probe::mappings(self.threads[0]).map_err(io::Error::other)?;
+        let bases = threads.iter().filter_map(|thread| Some(thread.parked.as_ref()?.thread.registers().ok()?.gs_base));
+        let is_the_programs = |base: u64| {
+            mappings
+                .iter()
+                .any(|mapping| mapping.range.contains(&Address(base)) && mapping.path.as_os_str() != MEMFD_PATH)
+        };
+        if bases.into_iter().any(is_the_programs) {
+            return Err(io::Error::other("it uses the gs register, which the jump engine needs"));
+        }
+        let leftovers = self.inherited.clone().map_or_else(|| Leftovers::find(&mappings, &self.text), Leftovers::from);
+        let (count, text) = (threads.len(), &self.text);
+        self.span = Some(borrow(threads, text, |injector| {
+            let mut span = Span::map(injector, text, &mappings, leftovers)?;
+            span.add_slots(injector, count)?;
+            Ok(span)
+        })?);
+        Ok(())
+    }
+
+    /// Gives each parked thread a slot in the span, if there is one, and then lets hooks through to the agent.
+    pub fn equip(&mut self, threads: &mut [&mut Thread], outfit: &Outfit) -> io::Result<()> {
+        let Some(span) = &mut self.span else { return Ok(()) };
+        let lacks = |thread: &Thread| thread.parked.is_some() && thread.shared_slot().is_none();
+        let missing = threads.iter().filter(|thread| lacks(thread)).count().saturating_sub(span.free_slots.len());
+        if missing > 0 {
+            borrow(threads, &self.text, |injector| span.add_slots(injector, missing))?;
+        }
+        for thread in threads.iter_mut() {
+            if let Some(slot) = lacks(thread).then(|| span.free_slots.pop()).flatten() {
+                slot.assign(&(outfit.identity)(thread.pid), thread.tid);
+                if let Some(private) = thread.slot.replace(slot.clone()) {
+                    private.state.copy_variables_to(&slot.state, outfit.variable_bytes);
+                }
+                set_gs_base(thread, slot.address.unwrap_or(0));
+            }
+            thread.shared_slot().filter(|_| self.has_go).inspect(|slot| slot.use_own_stack());
+        }
+        span.own(outfit.ring)
+    }
+
+    /// Gives a slot to a thread that came after the others. If that fails, all must go over to breakpoints.
+    pub fn equip_newcomer(&mut self, threads: &mut [&mut Thread], outfit: &Outfit) {
+        if self.barred.is_none() {
+            let result = self.equip(threads, outfit);
+            // One that was killed meanwhile needs no slot.
+            result
+                .err()
+                .filter(|_| threads.iter().all(|thread| thread.parked.is_some()))
+                .inspect(|error| self.bar(error));
+        }
+    }
+
+    /// Takes the span's memory back. Every patch must be out, and every slot drained.
+    pub fn dismiss_agent(&mut self, threads: &mut [&mut Thread]) {
+        let Some(mut span) = self.span.take() else { return };
+        span.disown();
+        for thread in threads.iter_mut() {
+            set_gs_base(thread, 0);
+            span.free_slots.extend(thread.slot.take().filter(|slot: &SlotRef| slot.address.is_some()));
+        }
+        // A thread that has not stopped may be in a firing still. Its slot then stays, for the next run to unmap.
+        if threads.iter().all(|thread| thread.parked.is_some()) {
+            span.clear();
+            let _ = borrow(threads, &self.text, |injector| span.unmap(injector));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Hiding the helper's stops from a thread that waits in the kernel.
+//!
+//! A few system calls fail with EINTR whenever their thread stops, even for a signal that it ignores. Such a call is
+//! restarted, and made to time out when it first would have. The kernel does not say when a wait began, so that is
+//! read from the scheduler's clock while the thread still sleeps: before every stop of the helper's own making, before
+//! a child's SIGCHLD, and for the sake of other signals, a few threads at a time in turn.
+
+use std::time::Duration;
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::{Pid, gettid};
+
+use super::arch::registers::{RESTART_UNLESS_HANDLED, Registers};
+use super::arch::waits::Wait;
+use super::os::memory::Memory;
+use super::os::now;
+use super::os::procfs::{Fields, Stat};
+
+/// The scheduler's clock, in nanoseconds, when the thread last ran.
+fn last_ran(scheduler: &Fields) -> Option<u64> {
+    scheduler.get::<String>("se.exec_start")?.replace('.', "").parse().ok()
+}
+
+fn switches(scheduler: &Fields) -> Option<u64> {
+    scheduler.get("nr_voluntary_switches")
+}
+
+/// The scheduler's clock on `cpu`. Each CPU's leaves out the time stolen from it, so they drift apart.
+fn scheduler_clock(cpu: usize) -> Option<u64> {
+    let own = Pid::from_raw(0);
+    let (before, mut only) = (sched_getaffinity(own).ok()?, CpuSet::new());
+    only.set(cpu).ok()?;
+    sched_setaffinity(own, &only).ok()?;
+    std::thread::yield_now();
+    let clock = last_ran(&Fields::scheduler(gettid().as_raw()));
+    sched_setaffinity(own, &before).ok()?;
+    clock
+}
+
+/// A thread seen asleep.
+#[derive(Clone, Copy)]
+struct Sleep {
+    switches: u64,
+    last_ran: u64,
+    cpu: usize,
+}
+
+/// What is known of one thread's wait.
+#[derive(Default)]
+pub struct Waiting {
+    sleep: Option<Sleep>,
+    /// When the call that is being restarted must time out.
+    pub deadline: Option<u64>,
+}
+
+impl Waiting {
+    pub fn observe(&mut self, tid: i32) {
+        if self.deadline.is_some() {
+            return;
+        }
+        let scheduler = Fields::scheduler(tid);
+        let (Some(switches), Some(last_ran)) = (switches(&scheduler), last_ran(&scheduler)) else { return };
+        if self.sleep.is_none_or(|sleep| sleep.switches != switches) {
+            let asleep = Stat::of(tid).filter(|stat| stat.state == 'S');
+            self.sleep = asleep.map(|stat| Sleep { switches, last_ran, cpu: stat.cpu });
+        }
+    }
+
+    /// How long the thread had slept when it was woken for its present stop; zero if that sleep was not observed.
+    fn slept(&mut self, tid: i32) -> u64 {
+        let same_sleep = |sleep: &Sleep| switches(&Fields::scheduler(tid)) == Some(sleep.switches + 1);
+        let sleep = self.sleep.take().filter(same_sleep);
+        sleep.and_then(|sleep| scheduler_clock(sleep.cpu)?.checked_sub(sleep.last_ran)).unwrap_or(0)
+    }
+
+    /// Takes back an EINTR; the kernel gives it again if a signal handler runs.
+    pub fn resume_wait(&mut self, registers: &mut Registers, pid: i32, tid: i32) {
+        let Some(wait) = Wait::of(registers) else { return };
+        let result = registers.rax as i64;
+        if result == -i64::from(libc::EINTR) && self.deadline.is_none() {
+            let Some(timeout) = wait.timeout(*registers, pid, Memory(tid)) else { return };
+            let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
+            self.deadline = nanoseconds.map(|timeout| now().saturating_add(timeout).saturating_sub(self.slept(tid)));
+        } else if result != -i64::from(libc::EINTR) && result != RESTART_UNLESS_HANDLED {
+            self.deadline = None;
+            return;
+        }
+        let expired = self.deadline.take_if(|deadline| *deadline <= now()).is_some();
+        registers.rax = if expired { wait.timed_out } else { RESTART_UNLESS_HANDLED } as u64;
+    }
+
+    /// Lets the call fail with EINTR, as it does in any process that job control stops.
+    pub fn break_wait(&mut self, registers: &mut Registers) {
+        let interrupted = [RESTART_UNLESS_HANDLED, -i64::from(libc::EINTR)];
+        if Wait::of(registers).is_some() && interrupted.contains(&(registers.rax as i64)) {
+            // Outside a system call, no later stop takes the EINTR back.
+            (registers.rax, registers.orig_rax, self.deadline) = (interrupted[1] as u64, u64::MAX, None);
+        }
+    }
+
+    /// Leaves the deadline to the kernel, for a thread that is about to be detached.
+    pub fn hand_back(&mut self, registers: &mut Registers, tid: i32) {
+        if let (Some(deadline), Some(wait)) = (self.deadline.take(), Wait::of(registers)) {
+            wait.shorten(registers, Duration::from_nanos(deadline.saturating_sub(now())), Memory(tid));
+        }
+    }
+}
