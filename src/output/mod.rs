@@ -1,1 +1,35 @@
-//! The `output` layer.
+//! Typed records and merged aggregations, and the formats that show them.
+//!
+//! A format is a [`Consumer`]: it is handed values, never bytes to decode, and knows nothing of processes. Whatever
+//! came from a target is untrusted, and stays text wherever it is written.
+
+#![forbid(unsafe_code)]
+
+mod aggregation;
+mod consumer;
+mod destination;
+mod distribution;
+mod dump;
+pub(crate) mod escape;
+mod histogram;
+mod message;
+mod number;
+mod printf;
+mod shell;
+mod snapshot;
+mod text;
+mod value;
+
+pub(crate) use aggregation::Aggregation;
+pub(crate) use consumer::Style;
+pub use consumer::{Action, Consumer, Firing, Printa};
+pub use destination::Output;
+pub(crate) use destination::say;
+pub use distribution::{Bucket, Distribution};
+pub use dump::Object;
+pub use message::{Fault, Message};
+pub use printf::Printf;
+pub use snapshot::{Measure, Row, Snapshot, Table};
+pub use text::Text;
+pub(crate) use value::Symbols;
+pub use value::{Integer, Value};

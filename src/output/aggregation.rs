@@ -1,0 +1,163 @@
+//! One aggregation, merged from every thread's deltas.
+//!
+//! Keys lie end to end in one buffer, in the bytes that the VM gave them, and every key in it fits the aggregation's
+//! key types.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::{Distribution, Measure};
+use crate::compile;
+use crate::lang::tree::{self, Aggregator};
+use crate::vm::{Data, Delta};
+
+enum State {
+    /// Cleared. It reads as zero, but a later `min` must not see that zero.
+    Empty,
+    Scalar(Data),
+    /// The position of each used bucket in `Aggregation::buckets`, rising, with its count.
+    Buckets(Vec<(u32, i64)>),
+}
+
+struct Entry {
+    /// Where its key ends, and the next starts.
+    key_end: usize,
+    state: State,
+}
+
+pub(crate) struct Aggregation {
+    pub description: tree::Aggregation,
+    /// The divisor set by `normalize`; never zero.
+    pub normal: i64,
+    /// Whether a `printa` has shown it, so that it is not shown again at the end.
+    pub printed: bool,
+    /// The number and the value of every bucket. The numbers are consecutive.
+    buckets: Vec<(i32, i64)>,
+    keys: Vec<u8>,
+    entries: Vec<Entry>,
+    /// Half of each key's hash, which spares a cache miss per key when the table grows, and its entry.
+    index: HashTable<(u32, u32)>,
+    hasher: DefaultHashBuilder,
+}
+
+/// hashbrown reads both ends of a hash.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+impl Aggregation {
+    pub fn new(description: tree::Aggregation) -> Aggregation {
+        Aggregation {
+            buckets: compile::histogram(description.function).map(|kind| kind.buckets()).unwrap_or_default(),
+            description,
+            normal: 1,
+            printed: false,
+            keys: Vec::new(),
+            entries: Vec::new(),
+            index: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+        }
+    }
+
+    pub fn len(&self) -> u32 {
+        self.entries.len() as u32
+    }
+
+    pub(super) fn key(&self, entry: u32) -> &[u8] {
+        let start = entry.checked_sub(1).map_or(0, |previous| self.entries[previous as usize].key_end);
+        &self.keys[start..self.entries[entry as usize].key_end]
+    }
+
+    /// The values in a key, as far as it fits the key types.
+    pub(super) fn decode<'a>(&'a self, mut key: &'a [u8]) -> impl Iterator<Item = compile::Value<'a>> {
+        self.description.keys.iter().map_while(move |column| compile::Value::read(column.repr, &mut key))
+    }
+
+    /// Every value in every key.
+    pub fn key_values(&self) -> impl Iterator<Item = compile::Value<'_>> {
+        (0..self.len()).flat_map(|entry| self.decode(self.key(entry)))
+    }
+
+    fn hash(&self, key: &[u8]) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Option<u32> {
+        let hash = self.hash(key);
+        self.index.find(widen(hash), |&(other, entry)| other == hash && self.key(entry) == key).map(|found| found.1)
+    }
+
+    fn insert(&mut self, key: &[u8], state: State) -> u32 {
+        let (hash, entry) = (self.hash(key), self.len());
+        self.keys.extend_from_slice(key);
+        self.entries.push(Entry { key_end: self.keys.len(), state });
+        self.index.insert_unique(widen(hash), (hash, entry), |&(hash, _)| widen(hash));
+        entry
+    }
+
+    /// Adds a delta; `None` if it is not one of this aggregation.
+    pub fn merge(&mut self, delta: Delta) -> Option<()> {
+        let position = match self.buckets.first() {
+            Some(&(lowest, _)) => {
+                let position = u32::try_from(delta.bucket.checked_sub(lowest)?).ok();
+                Some(position.filter(|&position| (position as usize) < self.buckets.len())?)
+            }
+            None => None,
+        };
+        let entry = match self.find(delta.key) {
+            Some(entry) => entry,
+            None if self.decode(delta.key).count() < self.description.keys.len() => return None,
+            None => self.insert(delta.key, State::Empty),
+        };
+        let count = delta.data[0] as i64;
+        match (&mut self.entries[entry as usize].state, position) {
+            (State::Scalar(data), _) => *data = delta.kind.merge(*data, delta.data),
+            (State::Buckets(counts), Some(position)) => match counts.binary_search_by_key(&position, |used| used.0) {
+                Ok(at) => counts[at].1 = counts[at].1.wrapping_add(count),
+                Err(at) => counts.insert(at, (position, count)),
+            },
+            (state, Some(position)) => *state = State::Buckets(vec![(position, count)]),
+            (state, None) => *state = State::Scalar(delta.data),
+        }
+        Some(())
+    }
+
+    /// Zeroes the values and keeps the keys.
+    pub fn clear(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.state = State::Empty);
+    }
+
+    /// Forgets every entry but these.
+    pub fn retain(&mut self, kept: &[u32]) {
+        let fresh = Aggregation { normal: self.normal, printed: self.printed, ..Self::new(self.description.clone()) };
+        let mut old = std::mem::replace(self, fresh);
+        for &entry in kept {
+            let state = std::mem::replace(&mut old.entries[entry as usize].state, State::Empty);
+            self.insert(old.key(entry), state);
+        }
+    }
+
+    /// The value of an entry, divided by `normal`. No entry reads as zero.
+    pub(super) fn measure(&self, entry: Option<u32>, normal: i64) -> Measure<'_> {
+        let state = entry.map(|entry| &self.entries[entry as usize].state);
+        let function = self.description.function;
+        if !self.buckets.is_empty() {
+            let counts = if let Some(State::Buckets(counts)) = state { &counts[..] } else { &[] };
+            return Measure::Distribution(Distribution { function, buckets: &self.buckets, counts, normal });
+        }
+        let Some(State::Scalar(data)) = state else { return Measure::Number(0) };
+        let mean = || (data[1] as i64).wrapping_div(normal).checked_div(data[0] as i64).unwrap_or(0);
+        Measure::Number(match function {
+            Aggregator::Avg => mean(),
+            Aggregator::Stddev => {
+                // DTrace's arithmetic, which rounds both means down before it subtracts.
+                let squares =
+                    (u128::from(data[3]) << 64 | u128::from(data[2])) / u128::from(normal.unsigned_abs()).pow(2);
+                let mean_square = squares.checked_div(data[0].into()).unwrap_or(0);
+                mean_square.saturating_sub(u128::from(mean().unsigned_abs()).pow(2)).isqrt() as i64
+            }
+            _ => (data[0] as i64).wrapping_div(normal),
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! The interface between a session and a format.
+
+use std::io;
+
+use super::{Message, Object, Printf, Snapshot, Table, Value, printf};
+use crate::lang::format::Format;
+use crate::tracer::ProbeInfo;
+
+/// Receives what tracing produces, in firing order. An error from any method ends the call that was delivering.
+///
+/// A record is one clause's output for one firing: [`begin`](Self::begin), then its actions, then [`end`](Self::end).
+/// `clear`, `trunc`, `normalize`, `setopt` and speculations have been carried out, and are not delivered.
+#[allow(unused_variables)]
+pub trait Consumer {
+    /// A record starts.
+    fn begin(&mut self, firing: &Firing) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// One action of the record.
+    fn action(&mut self, firing: &Firing, action: Action) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The record is complete.
+    fn end(&mut self, firing: &Firing) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// An error, a drop or a notice. It has no default, as results may be incomplete without it.
+    fn message(&mut self, message: Message) -> io::Result<()>;
+
+    /// Nothing more is ready: the moment to flush.
+    fn idle(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Tracing has ended, and these are the final aggregations.
+    fn finish(&mut self, results: Snapshot) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Gathers the messages and ignores the records, for a program that reads only aggregations.
+impl Consumer for Vec<Message> {
+    fn message(&mut self, message: Message) -> io::Result<()> {
+        self.push(message);
+        Ok(())
+    }
+}
+
+/// Where and when a record was made.
+#[derive(Clone, Copy, Debug)]
+pub struct Firing<'a> {
+    /// The probe that fired.
+    pub probe: &'a ProbeInfo,
+    /// The id of the clause.
+    pub clause: u32,
+    /// The process.
+    pub pid: i32,
+    /// The thread.
+    pub tid: i32,
+    /// The CPU that it ran on.
+    pub cpu: u32,
+    /// D's `timestamp`: nanoseconds of `CLOCK_MONOTONIC`.
+    pub timestamp: u64,
+    pub(crate) style: &'a Style,
+    /// The bytes that a string has in this clause, with its NUL.
+    pub(crate) strsize: u32,
+}
+
+/// What a clause asked to be shown or done.
+#[derive(Clone, Copy)]
+pub enum Action<'a> {
+    /// `trace`, or a stack or symbol function used as a statement.
+    Trace(Value<'a>),
+    /// `printf`
+    Printf(Printf<'a>),
+    /// `printa`
+    Printa(Printa<'a>),
+    /// `print`
+    Print(Object<'a>),
+    /// `tracemem`
+    Tracemem(&'a [u8]),
+    /// `exit`, with its status. The session ends by itself.
+    Exit(i32),
+    /// `system`, for [`Output::perform`](super::Output::perform).
+    System(Printf<'a>),
+    /// `freopen`, for [`Output::perform`](super::Output::perform).
+    Freopen(Printf<'a>),
+    /// `ftruncate`, for [`Output::perform`](super::Output::perform).
+    Ftruncate,
+}
+
+/// The aggregations of a `printa`, as they stood at that action.
+#[derive(Clone, Copy)]
+pub struct Printa<'a> {
+    /// The aggregations, joined on their keys.
+    pub table: &'a Table<'a>,
+    pub(crate) format: Option<&'a Format>,
+}
+
+impl Printa<'_> {
+    /// The rows as the action's format shows them, with a target's bytes as they are; `None` if it has no format.
+    pub fn to_bytes(&self) -> Option<Vec<u8>> {
+        let (format, mut out) = (self.format?, Vec::new());
+        self.table.rows().for_each(|row| printf::write_row(&mut out, format, self.table, row, false));
+        Some(out)
+    }
+}
+
+/// The options that bear on output, under their own names. `setopt` can change them while tracing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Style {
+    pub agghist: bool,
+    pub aggpack: bool,
+    pub aggsortkey: bool,
+    pub aggsortkeypos: usize,
+    pub aggsortpos: usize,
+    pub aggsortrev: bool,
+    pub aggzoom: bool,
+    pub flowindent: bool,
+    pub quiet: bool,
+    pub rawbytes: bool,
+    pub stackindent: Option<usize>,
+    /// `encoding`; unset, it is UTF-8 on a terminal.
+    pub utf8: Option<bool>,
+}

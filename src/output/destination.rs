@@ -1,0 +1,155 @@
+//! Where a format's bytes go. Output is buffered, and is flushed before anything else writes beside it.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::{Action, escape, shell};
+
+/// How much is gathered before it is written.
+const BUFFER: usize = 1 << 16;
+
+enum Sink {
+    File(File),
+    Writer(Box<dyn Write + Send>),
+}
+
+/// A buffered destination for results: standard output, a file, or any writer.
+pub struct Output {
+    pub(super) buffer: Vec<u8>,
+    sink: Sink,
+    is_terminal: bool,
+    /// Where output went before `freopen`.
+    original: Option<(Sink, bool)>,
+}
+
+impl Output {
+    /// Standard output.
+    pub fn stdout() -> io::Result<Output> {
+        Ok(Output::file(io::stdout().as_fd().try_clone_to_owned()?.into()))
+    }
+
+    /// The end of a file, which is created if need be.
+    pub fn append(path: &Path) -> io::Result<Output> {
+        append(path).map(Output::file)
+    }
+
+    /// Any writer. If it leads to a terminal, control characters in a target's strings are escaped.
+    pub fn writer(writer: impl Write + Send + 'static, is_terminal: bool) -> Output {
+        Output { buffer: Vec::new(), sink: Sink::Writer(Box::new(writer)), is_terminal, original: None }
+    }
+
+    /// An open file.
+    pub fn file(file: File) -> Output {
+        Output { buffer: Vec::new(), is_terminal: file.is_terminal(), sink: Sink::File(file), original: None }
+    }
+
+    /// Whether the bytes reach a terminal.
+    pub fn is_terminal(&self) -> bool {
+        self.is_terminal
+    }
+
+    /// Writes the buffer out if it is full.
+    pub(super) fn spill(&mut self) -> io::Result<()> {
+        if self.buffer.len() >= BUFFER { self.flush() } else { Ok(()) }
+    }
+
+    /// Prints a line on standard error, after the output so far.
+    pub fn say(&mut self, message: impl Display) -> io::Result<()> {
+        let flushed = self.flush();
+        say(message);
+        flushed
+    }
+
+    /// Carries out `system`, `freopen` or `ftruncate`, which are the same in every format. Other actions are ignored.
+    pub fn perform(&mut self, action: &Action) -> io::Result<()> {
+        match action {
+            Action::System(command) => {
+                self.flush()?;
+                shell::run(command).or_else(|why| self.say(why))
+            }
+            Action::Freopen(path) => {
+                self.flush()?;
+                self.reopen(&path.to_bytes()).or_else(|why| self.say(format_args!("freopen(): {why}")))
+            }
+            Action::Ftruncate => {
+                self.flush()?;
+                match &mut self.sink {
+                    Sink::File(file) if file.metadata()?.is_file() => file.set_len(0).and_then(|()| file.rewind()),
+                    _ => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reopen(&mut self, path: &[u8]) -> io::Result<()> {
+        if path.is_empty() {
+            if let Some(original) = self.original.take() {
+                (self.sink, self.is_terminal) = original;
+            }
+            return Ok(());
+        }
+        let file = append(OsStr::from_bytes(path).as_ref())?;
+        let was_terminal = std::mem::replace(&mut self.is_terminal, file.is_terminal());
+        let previous = std::mem::replace(&mut self.sink, Sink::File(file));
+        self.original.get_or_insert((previous, was_terminal));
+        Ok(())
+    }
+}
+
+/// Prints a line on standard error. A closed one is no reason to stop tracing.
+pub(crate) fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("rdtrace: {}\n", escape::printable(message.to_string())).as_bytes());
+}
+
+fn append(path: &Path) -> io::Result<File> {
+    let opened = File::options().create(true).append(true).open(path);
+    opened.map_err(|error| io::Error::new(error.kind(), format!("cannot open {}: {error}", path.display())))
+}
+
+/// A traced program that shares the descriptor may have made it non-blocking.
+fn write_waiting(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match file.write(bytes) {
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(written) => bytes = &bytes[written..],
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                let _ = poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.buffer.extend_from_slice(bytes);
+        self.spill().map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let written = match &mut self.sink {
+            Sink::File(file) => write_waiting(file, &self.buffer),
+            Sink::Writer(writer) => writer.write_all(&self.buffer).and_then(|()| writer.flush()),
+        };
+        self.buffer.clear();
+        written
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        let _ = self.flush();
+    }
+}

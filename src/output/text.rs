@@ -1,0 +1,257 @@
+//! DTrace's own format, byte for byte.
+
+use std::io::{self, Write};
+
+use hashbrown::HashMap;
+
+use super::histogram::{self, Packing, Scale};
+use super::number::{decimal, pad, repeat};
+use super::printf::{self, before_nul};
+use super::{Action, Consumer, Firing, Measure, Message, Output, Printa, Snapshot, Style, Table, Value, dump, escape};
+use crate::lang::tree::Repr;
+
+const STACK_INDENT: usize = 14;
+/// The width of a string key under `aggpack` and `agghist`.
+const PACKED_WIDTH: usize = 16;
+
+/// Where a thread stands under `flowindent`.
+#[derive(Default)]
+struct Flow {
+    depth: usize,
+    /// The probe and the time of its last record, and that record's clause.
+    last: ((u32, u64), u32),
+}
+
+/// The default format. Messages go to standard error.
+pub struct Text {
+    out: Output,
+    has_heading: bool,
+    flows: HashMap<i32, Flow>,
+}
+
+impl Text {
+    /// Writes to `out`.
+    pub fn new(out: Output) -> Text {
+        Text { out, has_heading: false, flows: HashMap::new() }
+    }
+
+    /// The destination, to write something else between records.
+    pub fn output(&mut self) -> &mut Output {
+        &mut self.out
+    }
+
+    /// Writes a table as `printa` does without a format, less the blank line before it.
+    pub fn table(&mut self, table: &Table) -> io::Result<()> {
+        let style = table.style();
+        let aggregation = table.aggregations().next().filter(|_| table.aggregations().len() == 1);
+        let keys = aggregation.iter().flat_map(|aggregation| &aggregation.keys);
+        let keys_width =
+            keys.map(|key| 1 + if let Repr::Int(int) = key.repr { key_width(int.bytes) } else { PACKED_WIDTH });
+        let keys_width: usize = keys_width.sum();
+
+        let raw = || table.rows().filter(|_| aggregation.is_some()).map(|row| row.divided(0, 1));
+        let distribution = |measure| if let Measure::Distribution(it) = measure { Some(it) } else { None };
+        let packing = style.aggpack.then(|| Packing::new(raw().filter_map(distribution))).flatten();
+        let has_bars = style.agghist && keys_width > 0 && matches!(raw().next(), Some(Measure::Number(_)));
+        let bars = has_bars.then(|| Scale::new(raw().map(|measure| measure.total()), style.aggzoom));
+        if let Some(packing) = &packing {
+            packing.heading(&mut self.out.buffer, keys_width);
+        } else if has_bars {
+            histogram::heading(&mut self.out.buffer, "key", keys_width);
+        }
+
+        let utf8 = style.utf8.unwrap_or(self.out.is_terminal());
+        for row in table.rows() {
+            row.keys().for_each(|key| self.key(key, style, has_bars || packing.is_some()));
+            let out = &mut self.out.buffer;
+            for measure in row.measures() {
+                match (measure, &bars, &packing) {
+                    (Measure::Number(number), Some(bars), _) => {
+                        out.push(b' ');
+                        bars.bar(out, row.divided(0, 1).total(), number);
+                    }
+                    (Measure::Number(number), ..) => column(out, number, 16),
+                    (Measure::Distribution(it), _, Some(packing)) => packing.write(out, &it, style, utf8),
+                    (Measure::Distribution(it), ..) => histogram::write(out, &it, style),
+                }
+            }
+            out.push(b'\n');
+            self.out.spill()?;
+        }
+        Ok(())
+    }
+
+    fn text(&mut self, text: &[u8]) {
+        if self.out.is_terminal() {
+            escape::for_terminal(&mut self.out.buffer, text);
+        } else {
+            self.out.buffer.extend_from_slice(text);
+        }
+    }
+
+    fn field(&mut self, gap: &str, text: &[u8], width: usize, left: bool) {
+        self.out.buffer.extend_from_slice(gap.as_bytes());
+        let start = self.out.buffer.len();
+        self.text(text);
+        pad(&mut self.out.buffer, start, width, left);
+    }
+
+    fn key(&mut self, key: Value, style: &Style, packed: bool) {
+        let out = &mut self.out.buffer;
+        match key {
+            // DTrace shows the two small sizes without their sign.
+            Value::Integer(it) if it.size < 4 || !it.signed => column(out, it.as_unsigned(), key_width(it.size)),
+            Value::Integer(it) => column(out, it.as_signed(), key_width(it.size)),
+            Value::Float(float) => _ = write!(out, " {float:16.6}"),
+            Value::Bytes(bytes) => match before_nul(bytes) {
+                text if text.is_empty() || bytes[text.len()..].iter().any(|&byte| byte != 0) => {
+                    dump::hexadecimal(out, bytes)
+                }
+                text if escape::is_text(text) => self.key(Value::String(text), style, packed),
+                _ => dump::hexadecimal(out, bytes),
+            },
+            Value::String(text) if style.rawbytes || !escape::is_text(text) => dump::hexadecimal(out, text),
+            Value::String(text) if packed => self.field(" ", text, PACKED_WIDTH, false),
+            Value::String(text) => self.field("  ", text, 50, true),
+            Value::Symbol(frame) => self.key(Value::String(frame.to_string().as_bytes()), &Style::default(), packed),
+            Value::Stack(frames) => {
+                out.push(b'\n');
+                for frame in frames {
+                    repeat(&mut self.out.buffer, b' ', style.stackindent.unwrap_or(STACK_INDENT));
+                    self.text(frame.to_string().as_bytes());
+                    self.out.buffer.push(b'\n');
+                }
+            }
+        }
+    }
+
+    fn trace(&mut self, value: Value, firing: &Firing) {
+        let (out, Style { quiet, rawbytes, .. }) = (&mut self.out.buffer, *firing.style);
+        match value {
+            Value::Integer(it) if rawbytes => dump::hexadecimal(out, &it.bits.to_le_bytes()[..it.size.into()]),
+            Value::Integer(it) if quiet => decimal(out, it.get(), 0),
+            Value::Integer(it) => {
+                let width = [3, 5, 10, if it.signed { 19 } else { 20 }][it.size.ilog2() as usize];
+                column(out, it.get(), width);
+            }
+            Value::Float(float) if quiet => _ = write!(out, "{float:.6}"),
+            Value::String(text) if rawbytes => {
+                let mut whole = text.to_vec();
+                whole.resize(text.len().max(firing.strsize as usize), 0);
+                dump::hexadecimal(out, &whole);
+            }
+            Value::String(text) if !escape::is_text(text) => dump::hexadecimal(out, text),
+            Value::String(text) if quiet => self.text(text),
+            Value::String(text) => self.field("  ", text, 33, true),
+            Value::Bytes(bytes) => dump::hexadecimal(out, bytes),
+            Value::Float(_) | Value::Stack(_) | Value::Symbol(_) => self.key(value, firing.style, false),
+        }
+    }
+
+    /// The indentation and the arrow. Only a firing's first record moves in or out.
+    fn flow(&mut self, firing: &Firing) -> (usize, Option<&'static str>) {
+        let flow = self.flows.entry(firing.tid).or_default();
+        let moment = (firing.probe.id, firing.timestamp);
+        let (last_moment, last_clause) = std::mem::replace(&mut flow.last, (moment, firing.clause));
+        let is_syscall = firing.probe.provider == "syscall";
+        match firing.probe.name.rsplit('-').next() {
+            _ if last_moment == moment && last_clause < firing.clause => (flow.depth, None),
+            Some("entry") => {
+                flow.depth += 2;
+                (flow.depth - 2, Some(if is_syscall { " => " } else { " -> " }))
+            }
+            Some("return") => {
+                flow.depth = flow.depth.saturating_sub(2);
+                (flow.depth, Some(if is_syscall { " <= " } else { " <- " }))
+            }
+            _ => (flow.depth, None),
+        }
+    }
+}
+
+fn key_width(size: u8) -> usize {
+    [3, 5, 8, 16][size.ilog2() as usize]
+}
+
+fn column(out: &mut Vec<u8>, value: impl itoa::Integer, width: usize) {
+    out.push(b' ');
+    decimal(out, value, width);
+}
+
+impl Consumer for Text {
+    fn begin(&mut self, firing: &Firing) -> io::Result<()> {
+        let Style { quiet, flowindent, .. } = *firing.style;
+        if quiet && !flowindent {
+            return Ok(());
+        }
+        if !std::mem::replace(&mut self.has_heading, true) {
+            match flowindent {
+                true => writeln!(self.out, "CPU {:41}", "FUNCTION")?,
+                false => writeln!(self.out, "CPU     ID {:>32}", "FUNCTION:NAME")?,
+            }
+        }
+        let (depth, arrow) = if flowindent { self.flow(firing) } else { (0, None) };
+        let out = &mut self.out.buffer;
+        decimal(out, firing.cpu, 3);
+        if !flowindent {
+            column(out, firing.probe.id, 6);
+        }
+        out.push(b' ');
+        let start = out.len();
+        repeat(out, b' ', depth);
+        out.extend(arrow.unwrap_or(if flowindent { "| " } else { "" }).bytes());
+        self.text(firing.probe.function.as_bytes());
+        if arrow.is_none() {
+            self.out.buffer.push(b':');
+            self.text(firing.probe.name.as_bytes());
+        }
+        pad(&mut self.out.buffer, start, if flowindent { 41 } else { 32 }, flowindent);
+        self.out.buffer.push(b' ');
+        Ok(())
+    }
+
+    fn action(&mut self, firing: &Firing, action: Action) -> io::Result<()> {
+        let is_terminal = self.out.is_terminal();
+        match action {
+            Action::Trace(value) => self.trace(value, firing),
+            Action::Printf(printf) => printf.write(&mut self.out.buffer, is_terminal),
+            Action::Printa(Printa { table, format: Some(format) }) => {
+                for row in table.rows() {
+                    printf::write_row(&mut self.out.buffer, format, table, row, is_terminal);
+                    self.out.spill()?;
+                }
+            }
+            Action::Printa(Printa { table, format: None }) => {
+                self.out.buffer.push(b'\n');
+                self.table(table)?;
+            }
+            Action::Print(object) => writeln!(self.out, "{}", object.to_text())?,
+            Action::Tracemem(bytes) => dump::hexadecimal(&mut self.out.buffer, bytes),
+            Action::Exit(_) | Action::System(_) | Action::Freopen(_) | Action::Ftruncate => {
+                self.out.perform(&action)?
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, firing: &Firing) -> io::Result<()> {
+        if !firing.style.quiet {
+            self.out.buffer.push(b'\n');
+        }
+        self.out.spill()
+    }
+
+    fn message(&mut self, message: Message) -> io::Result<()> {
+        self.out.say(message)
+    }
+
+    fn idle(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
+    fn finish(&mut self, results: Snapshot) -> io::Result<()> {
+        self.out.buffer.push(b'\n');
+        results.unprinted().try_for_each(|table| self.table(&table))?;
+        self.out.flush()
+    }
+}
