@@ -5,6 +5,7 @@ use std::fmt;
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
+use super::catalogue::Signature;
 use super::{Module, Process};
 
 /// `provider:module:function:name`, each a glob. An empty field matches everything.
@@ -38,6 +39,14 @@ impl Description {
         let provider = provider.replace("__", "-");
         let mut pids = [process.pid].into_iter().chain(process.named);
         glob.matches(&provider) || pids.any(|pid| glob.matches(&format!("{provider}{pid}")))
+    }
+
+    /// Whether this could match the declared probe once some process has loaded it.
+    pub fn matches_signature(&self, signature: &Signature) -> bool {
+        let digits = self.provider.trim_start_matches(|character: char| !character.is_ascii_digit());
+        let pid = self.provider.strip_prefix(&signature.provider).unwrap_or(digits).parse().unwrap_or(0);
+        self.matches_provider(&signature.provider, Process { pid, named: None })
+            && self.name_glob().matches(&signature.name)
     }
 
     /// Whether the module field matches. A glob sees only the full name, or `*c` would match `libc.so.6`.

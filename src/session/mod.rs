@@ -1,1 +1,193 @@
-//! The `session` layer.
+//! The library's face: compile scripts, attach or spawn, receive records, read aggregations, stop.
+//!
+//! It knows nothing of the terminal. A call that fails changes nothing, so tracing can go on after it.
+
+mod compiling;
+mod delivery;
+mod held;
+mod options;
+mod prepare;
+mod reports;
+mod running;
+mod script;
+mod targets;
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+
+use hashbrown::HashMap;
+
+pub use self::compiling::{Added, Clause, Entered};
+pub use self::options::Options;
+pub use self::running::Ended;
+pub use self::script::Script;
+pub use self::targets::Listed;
+use crate::compile::Compiler;
+pub use crate::lang::tree::{Aggregation, Aggregator, Key};
+pub use crate::lang::{Diagnostics, LastField};
+pub use crate::output::{
+    Action, Bucket, Consumer, Distribution, Fault, Firing, Integer, Measure, Message, Object, Output, Printa, Printf,
+    Row, Snapshot, Table, Text, Value,
+};
+pub use crate::probe::catalogue::{Argument, Signature};
+pub use crate::stack::Frame;
+use crate::tracer::{self, Config, Tracer};
+pub use crate::tracer::{Loss, ProbeInfo, Stopper};
+
+/// Why a call failed. `Display` gives the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An option's name or value is wrong.
+    #[error("{0}")]
+    Option(String),
+    /// A script could not be read or preprocessed, or a request makes no sense.
+    #[error("{0}")]
+    Input(String),
+    /// A script has errors, or a description in it matches no probe.
+    #[error("{}", self.render(false).trim_end())]
+    Script {
+        /// The errors, with their places in the script.
+        diagnostics: Diagnostics,
+        /// Whether `errtags` was set.
+        tags: bool,
+    },
+    /// A process could not be started, attached or traced.
+    #[error("{0}")]
+    Tracing(String),
+    /// The [`Consumer`] failed.
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+}
+
+impl Error {
+    /// The whole report, ending in a newline and safe to show on a terminal.
+    pub fn render(&self, color: bool) -> String {
+        match self {
+            Error::Script { diagnostics, tags } => diagnostics.render(color, *tags),
+            other => format!("rdtrace: {}\n", crate::output::escape::printable(other.to_string())),
+        }
+    }
+}
+
+impl From<tracer::Error> for Error {
+    fn from(error: tracer::Error) -> Error {
+        Error::Tracing(error.to_string())
+    }
+}
+
+/// What a session's calls give.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// One run of tracing. Dropping it releases every attached process and ends every spawned one.
+///
+/// Name the processes first, since `$target` is the first of them; with none, scripts match every process that the user
+/// may trace.
+///
+/// ```
+/// use rdtrace::session::{Options, Script, Session};
+///
+/// let mut session = Session::new(Options::default())?;
+/// session.spawn(["true"])?;
+/// session.add(&Script::new("example", "BEGIN { @answer = sum(42); }"))?;
+/// let mut messages = Vec::new();
+/// session.run(&mut messages)?;
+/// let table = session.aggregations().get("@answer").unwrap();
+/// assert_eq!(table.rows().next().unwrap().measure(0).total(), 42);
+/// # Ok::<(), rdtrace::session::Error>(())
+/// ```
+pub struct Session {
+    tracer: Tracer,
+    options: Options,
+    declared: compiling::Declared,
+    compiler: Compiler,
+    /// By id. Deleted clauses stay, as their records may still be on the way.
+    clauses: Vec<Clause>,
+    targets: targets::Targets,
+    probes: HashMap<u32, ProbeInfo>,
+    results: delivery::Results,
+    progress: running::Progress,
+}
+
+impl Session {
+    /// Forks the helper process that will hold ptrace. Nothing is traced yet.
+    pub fn new(options: Options) -> Result<Session> {
+        Ok(Session {
+            tracer: Tracer::start(config(&options, false))?,
+            options,
+            declared: Default::default(),
+            compiler: Compiler::default(),
+            clauses: Vec::new(),
+            targets: Default::default(),
+            probes: HashMap::new(),
+            results: Default::default(),
+            progress: Default::default(),
+        })
+    }
+
+    /// The options as they stand, after any pragma or `setopt`.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Sets an option. One that bears on compiling applies to the scripts added from now on.
+    pub fn set_option(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        self.options.set(name, value)
+    }
+
+    /// Starts a command, which is held before its first instruction until [`release`](Self::release). Gives its pid.
+    pub fn spawn(&mut self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<i32> {
+        let command: Vec<OsString> = command.into_iter().map(|word| word.as_ref().into()).collect();
+        let program = command.first().ok_or_else(|| Error::Input("the command is empty; name a program".into()))?;
+        let (set, unset): (Vec<_>, Vec<_>) = self.options.setenv.iter().partition(|setting| setting.contains('='));
+        let mut words: Vec<OsString> = Vec::from_iter((!self.options.setenv.is_empty()).then(|| "env".into()));
+        words.extend(unset.into_iter().map(|name| format!("-u{name}").into()));
+        words.extend(set.into_iter().map(OsString::from).chain(command.iter().cloned()));
+        self.tracer.configure(config(&self.options, false))?;
+        let pid = self.tracer.spawn(&words)?;
+        self.targets.name(pid, Some(program));
+        Ok(pid)
+    }
+
+    /// Traces a running process and its descendants.
+    pub fn attach(&mut self, pid: i32) -> Result<()> {
+        self.tracer.configure(config(&self.options, false))?;
+        self.tracer.attach(pid)?;
+        self.targets.name(pid, None);
+        Ok(())
+    }
+
+    /// Lets go of a process and its descendants.
+    pub fn detach(&mut self, pid: i32) -> Result<()> {
+        self.tracer.detach(pid)?;
+        self.targets.forget(pid);
+        Ok(())
+    }
+
+    /// The processes being traced now.
+    pub fn targets(&mut self) -> Result<Vec<i32>> {
+        Ok(self.tracer.targets()?)
+    }
+
+    /// The aggregations as delivered so far; [`sync`](Self::sync) brings them up to date.
+    pub fn aggregations(&self) -> Snapshot<'_> {
+        self.results.snapshot(&self.options.style)
+    }
+
+    /// Forgets every key of an aggregation, or of all of them.
+    pub fn truncate(&mut self, name: Option<&str>) {
+        let name = name.map(|name| name.strip_prefix('@').unwrap_or(name));
+        let named =
+            self.results.aggregations.iter_mut().filter(|it| name.is_none_or(|name| it.description.name == name));
+        named.for_each(|aggregation| aggregation.retain(&[]));
+    }
+}
+
+fn config(options: &Options, all_processes: bool) -> Config {
+    Config {
+        engine: options.engine,
+        allow_unmatched: options.zdefs,
+        all_processes,
+        end_with_targets: !options.outlive_targets,
+        dynvarsize: options.dynvarsize,
+    }
+}

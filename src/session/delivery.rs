@@ -1,0 +1,228 @@
+//! Turns records into calls of a [`Consumer`], and carries out the actions that belong to the front.
+//!
+//! A record comes from a target's memory: one that does not fit its clause is counted as lost, never trusted.
+
+use std::io;
+
+use bstr::ByteSlice;
+use hashbrown::HashMap;
+
+use super::held::{Held, Raw};
+use super::options::Policy;
+use super::reports::Reports;
+use super::{Clause, Options};
+use crate::compile;
+use crate::lang::format::Format;
+use crate::lang::tree::{Action as Code, Sink};
+use crate::output::{Action, Aggregation, Consumer, Fault, Firing, Message, Object, Printa, Printf, Snapshot, Style};
+use crate::output::{Symbols, Value};
+use crate::tracer::{Loss, ProbeInfo, Tracer};
+use crate::vm::{Deltas, Record};
+
+/// All that has been gathered.
+#[derive(Default)]
+pub(super) struct Results {
+    pub aggregations: Vec<Aggregation>,
+    pub symbols: Symbols,
+    pub reports: Reports,
+    speculations: HashMap<i64, Held>,
+    /// The principal buffer of `bufpolicy=ring` and `fill`.
+    buffer: Held,
+    is_full: bool,
+}
+
+impl Results {
+    pub fn snapshot<'a>(&'a self, style: &'a Style) -> Snapshot<'a> {
+        Snapshot { aggregations: &self.aggregations, symbols: &self.symbols, style }
+    }
+}
+
+/// A session's parts, borrowed to deliver one event.
+pub(super) struct Delivery<'a> {
+    pub clauses: &'a [Clause],
+    pub probes: &'a HashMap<u32, ProbeInfo>,
+    pub results: &'a mut Results,
+    pub options: &'a mut Options,
+    pub tracer: &'a mut Tracer,
+    pub consumer: &'a mut dyn Consumer,
+}
+
+impl Delivery<'_> {
+    pub fn lose(&mut self, what: Loss, count: u64) -> io::Result<()> {
+        self.results.reports.loss(what, count).map_or(Ok(()), |message| self.consumer.message(message))
+    }
+
+    pub fn deltas(&mut self, bytes: &[u8]) -> io::Result<()> {
+        for delta in Deltas::parse(bytes) {
+            let aggregation = self.results.aggregations.get_mut(delta.aggregation as usize);
+            if aggregation.and_then(|aggregation| aggregation.merge(delta)).is_none() {
+                self.lose(Loss::Corrupt, 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn records<'r>(&mut self, records: impl Iterator<Item = Raw<'r>>) -> io::Result<()> {
+        let mut values = Vec::new();
+        for raw in records {
+            let (results, limit) = (&mut *self.results, self.options.bufsize);
+            match self.options.bufpolicy {
+                Policy::Switch => self.record(raw, &mut values, false)?,
+                Policy::Ring if results.buffer.overwrite(raw, limit) => {}
+                Policy::Ring => self.lose(Loss::Records, 1)?,
+                Policy::Fill => {
+                    let is_end = Record::parse(raw.2).and_then(|record| self.probes.get(&record.probe));
+                    if is_end.is_some_and(|probe| probe.provider == "dtrace" && probe.name == "END") {
+                        results.buffer.push(raw, Some(u64::MAX));
+                    } else if !results.is_full && !results.buffer.push(raw, limit) {
+                        results.is_full = true;
+                        self.tracer.stopper().stop();
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Delivers what was kept for the end, and then the aggregations.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.options.bufpolicy = Policy::Switch;
+        let buffer = std::mem::take(&mut self.results.buffer);
+        self.records(buffer.records())?;
+        self.results.reports.flush(self.consumer)?;
+        self.consumer.finish(self.results.snapshot(&self.options.style))
+    }
+
+    fn record<'r>(&mut self, raw: Raw<'r>, values: &mut Vec<compile::Value<'r>>, committed: bool) -> io::Result<()> {
+        let (pid, tid, bytes) = raw;
+        let (clauses, probes) = (self.clauses, self.probes);
+        let known = |it: Record<'r>| Some((it, clauses.get(it.clause as usize)?, probes.get(&it.probe)?));
+        let Some((record, clause, probe)) = Record::parse(bytes).and_then(known) else {
+            return self.lose(Loss::Corrupt, 1);
+        };
+        if let Some(fault) = record.fault {
+            let describe =
+                || Fault { probe: probe.clone(), clause: clause.id, location: clause.location(), record: fault };
+            let message = self.results.reports.fault(clause.id, fault, describe);
+            return message.map_or(Ok(()), |message| self.consumer.message(message));
+        }
+
+        let mut style = self.options.style;
+        let (cpu, timestamp, strsize) = (record.cpu, record.time, clause.strsize);
+        let firing = Firing { probe, clause: clause.id, pid, tid, cpu, timestamp, style: &Style::default(), strsize };
+        let (mut data, mut begun) = (record.data, false);
+        while !data.is_empty() {
+            let Some(code) = clause.layout.read(&mut data, values) else {
+                self.lose(Loss::Corrupt, 1)?;
+                break;
+            };
+            match code {
+                Code::Speculate(_) if !committed => {
+                    let held = self.results.speculations.entry(self.number(values.first())).or_default();
+                    let fits = held.push(raw, self.options.specsize);
+                    return if fits { Ok(()) } else { self.lose(Loss::SpeculativeRecords, 1) };
+                }
+                Code::Commit(_) | Code::Discard(_) => {
+                    let held = self.results.speculations.remove(&self.number(values.first())).unwrap_or_default();
+                    if matches!(code, Code::Commit(_)) && !committed {
+                        held.records().try_for_each(|raw| self.record(raw, &mut Vec::new(), true))?;
+                    }
+                }
+                _ => {
+                    let firing = Firing { style: &style, ..firing };
+                    if !std::mem::replace(&mut begun, true) {
+                        self.consumer.begin(&firing)?;
+                    }
+                    self.act(&firing, code, values)?;
+                    style = self.options.style;
+                }
+            }
+        }
+        if begun { self.consumer.end(&Firing { style: &style, ..firing }) } else { Ok(()) }
+    }
+
+    fn number(&self, value: Option<&compile::Value>) -> i64 {
+        value.and_then(|&value| self.results.symbols.resolve(value).as_i64()).unwrap_or(0)
+    }
+
+    fn act(&mut self, firing: &Firing, code: &Code, values: &[compile::Value]) -> io::Result<()> {
+        let number = self.number(values.last());
+        match code {
+            Code::Printf { format, .. } if names_addresses(format) => {
+                self.name_addresses(values.iter().filter_map(address).collect());
+            }
+            Code::Printa { format: Some(format), aggregations } if names_addresses(format) => {
+                let keys = aggregations.iter().flat_map(|&id| self.results.aggregations[id as usize].key_values());
+                self.name_addresses(keys.filter_map(|key| address(&key)).collect());
+            }
+            _ => {}
+        }
+        let Results { aggregations, symbols, .. } = &mut *self.results;
+        let value = |index: usize| values.get(index).map(|&value| symbols.resolve(value));
+        let snapshot = Snapshot { aggregations, symbols, style: firing.style };
+        let mut deliver = |action| self.consumer.action(firing, action);
+        match (code, value(0)) {
+            (Code::Trace(_), Some(value)) => deliver(Action::Trace(value))?,
+            (Code::Printf { sink, format, .. }, _) => {
+                let printf = Printf { format, values, symbols };
+                deliver(match sink {
+                    Sink::Output => Action::Printf(printf),
+                    Sink::System => Action::System(printf),
+                    Sink::Freopen => Action::Freopen(printf),
+                })?;
+            }
+            (Code::Printa { format, aggregations: ids }, _) => {
+                let table = &snapshot.join(ids.iter().map(|&id| &aggregations[id as usize]).collect());
+                self.consumer.action(firing, Action::Printa(Printa { table, format: format.as_deref() }))?;
+                if table.rows().len() > 0 {
+                    ids.iter().for_each(|&id| aggregations[id as usize].printed = true);
+                }
+            }
+            (Code::Print { shape, .. }, Some(Value::Bytes(bytes))) => deliver(Action::Print(Object { shape, bytes }))?,
+            (Code::Tracemem { shown, .. }, Some(Value::Bytes(bytes))) => {
+                let shown = shown.as_ref().and_then(|_| bytes.get(..usize::try_from(number).ok()?));
+                deliver(Action::Tracemem(shown.unwrap_or(bytes)))?;
+            }
+            (Code::Ftruncate, _) => deliver(Action::Ftruncate)?,
+            (Code::Exit(_), _) => deliver(Action::Exit(number as i32))?,
+            (&Code::Clear(id), _) => aggregations[id as usize].clear(),
+            (&Code::Trunc { aggregation: id, .. }, _) => {
+                let kept = snapshot.extremes(&aggregations[id as usize], number);
+                aggregations[id as usize].retain(&kept);
+            }
+            (&Code::Normalize { aggregation: id, .. }, _) if number == 0 => {
+                let name = &aggregations[id as usize].description.name;
+                let notice = format!("normalize(@{name}, 0) would divide by zero, so the factor is left as it was");
+                self.consumer.message(Message::Notice(notice))?;
+            }
+            (&Code::Normalize { aggregation: id, .. }, _) => aggregations[id as usize].normal = number,
+            (&Code::Denormalize(id), _) => aggregations[id as usize].normal = 1,
+            (Code::Setopt { .. }, Some(Value::String(name))) => {
+                let setting = value(1).map(|setting| setting.to_string());
+                if let Err(error) = self.options.set_live(&name.to_str_lossy(), setting.as_deref()) {
+                    self.consumer.message(Message::Notice(format!("setopt(): {error}")))?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// An address that cannot be named is shown as a number.
+    fn name_addresses(&mut self, addresses: Vec<u64>) {
+        for address in addresses {
+            let known = &mut self.results.symbols.addresses;
+            if !known.contains_key(&address) {
+                known.extend(self.tracer.symbolize(address).map(|frame| (address, frame)));
+            }
+        }
+    }
+}
+
+fn names_addresses(format: &Format) -> bool {
+    format.conversions().any(|conversion| conversion.letter == b'A')
+}
+
+fn address(value: &compile::Value) -> Option<u64> {
+    if let compile::Value::Int(address, _) = value { Some(*address) } else { None }
+}

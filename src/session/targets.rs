@@ -1,0 +1,188 @@
+//! The named processes, and what their files tell with none of them stopped: listings, and the types of arguments.
+
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::{Argument, Error, ProbeInfo, Signature};
+use crate::lang::{self, tree};
+use crate::probe::{self, Description, Name, Survey, catalogue};
+use crate::vm::Operand;
+
+/// A probe, as `-l` shows it.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    /// Its id is its place in the list of all probes, so it holds while the processes stay the same.
+    pub probe: ProbeInfo,
+    /// Its arguments, and when it fires. For a probe that nothing declares, only the sizes of its arguments.
+    pub signature: Cow<'static, Signature>,
+}
+
+struct Target {
+    pid: i32,
+    /// The program of a command that is still held, and so has mapped nothing.
+    program: Option<OsString>,
+}
+
+/// The processes that were named, in order.
+#[derive(Default)]
+pub(super) struct Targets {
+    named: Vec<Target>,
+    has_named: bool,
+    /// The last survey, and the `pid` providers that it was made for.
+    cached: Option<(Vec<String>, Arc<Survey>)>,
+}
+
+pub(super) fn to_probe(description: &tree::Description) -> Description {
+    Description::new(&description.provider, &description.module, &description.function, &description.name)
+}
+
+impl Targets {
+    pub fn name(&mut self, pid: i32, program: Option<&OsStr>) {
+        self.named.push(Target { pid, program: program.map(OsString::from) });
+        self.has_named = true;
+    }
+
+    pub fn forget(&mut self, pid: i32) {
+        self.named.retain(|target| target.pid != pid);
+    }
+
+    pub fn release(&mut self) {
+        self.named.iter_mut().for_each(|target| target.program = None);
+    }
+
+    /// `$target`
+    pub fn first(&self) -> Option<i32> {
+        self.named.first().map(|target| target.pid)
+    }
+
+    /// Letting go of the last named process does not widen the session to all the others.
+    pub fn is_system_wide(&self) -> bool {
+        !self.has_named
+    }
+
+    /// Processes change, so a survey serves only one request.
+    pub fn drop_survey(&mut self) {
+        self.cached = None;
+    }
+
+    fn survey(&mut self, descriptions: &[Description]) -> Result<Arc<Survey>, probe::Error> {
+        if !descriptions.iter().any(Description::could_match_a_module) {
+            return Ok(Arc::default());
+        }
+        let providers = descriptions.iter().map(|description| &description.provider);
+        let key: Vec<String> = providers.filter(|provider| provider.starts_with("pid")).cloned().collect();
+        if let Some((_, survey)) = self.cached.as_ref().filter(|cached| cached.0 == key) {
+            return Ok(survey.clone());
+        }
+        let mut survey = Survey::default();
+        if self.is_system_wide() {
+            survey.add_all(descriptions);
+        }
+        for Target { pid, program } in &self.named {
+            match program {
+                Some(program) => {
+                    let found = probe::find_program(program);
+                    survey.add_program(
+                        *pid,
+                        &found.map_err(|source| probe::Error::Read { path: program.into(), source })?,
+                    )?;
+                }
+                None => match survey.add_process(*pid) {
+                    Ok(()) | Err(probe::Error::NoProcess { .. }) => {}
+                    Err(error) => return Err(error),
+                },
+            }
+            descendants(*pid).into_iter().for_each(|pid| _ = survey.add_process(pid));
+        }
+        Ok(self.cached.insert((key, Arc::new(survey))).1.clone())
+    }
+
+    /// For each description, its probes, or why it has none.
+    pub fn list(
+        &mut self,
+        descriptions: &[Description],
+        declared: &[Signature],
+    ) -> Result<Vec<Result<Vec<Listed>, String>>, Error> {
+        let survey = self.survey(descriptions).map_err(|error| Error::Tracing(error.to_string()))?;
+        let everything = survey.list(&Description::default()).unwrap_or_default();
+        let mut next_id = everything.len() as u32 + 1..;
+        let mut ids: HashMap<Name, u32> = everything.into_iter().map(|probe| probe.name).zip(1..).collect();
+        let mut listed = |probe: probe::Listed| {
+            let id = *ids.entry(probe.name.clone()).or_insert_with(|| next_id.next().unwrap_or_default());
+            let (signature, Name { provider, module, function, name }) = (signature(&probe, declared), probe.name);
+            Listed { probe: ProbeInfo { id, provider, module, function, name }, signature }
+        };
+        let list = |description| match survey.list(description).map_err(|error| error.to_string())? {
+            found if found.is_empty() => Err(survey.explain(description)),
+            found => Ok(found.into_iter().map(&mut listed).collect()),
+        };
+        Ok(descriptions.iter().map(list).collect())
+    }
+
+    /// The arguments that all probes of a description share. A probe that is not loaded yet is known by its provider.
+    pub fn arguments(
+        &mut self,
+        description: &Description,
+        declared: &[Signature],
+    ) -> Result<Vec<lang::Argument>, String> {
+        let survey = self.survey(std::slice::from_ref(description)).unwrap_or_default();
+        let found = survey.list(description).map_err(|error| error.to_string())?;
+        let mut signatures: Vec<_> = found.iter().map(|probe| signature(probe, declared)).collect();
+        if signatures.is_empty() {
+            let known = declared
+                .iter()
+                .chain(catalogue::providers().flat_map(|provider| -> &[_] { catalogue::signatures(provider) }));
+            signatures.extend(known.filter(|it| description.matches_signature(it)).cloned().map(Cow::Owned));
+        }
+        let Some((first, others)) = signatures.split_first() else {
+            return Err(format!("`{description}` matches no known probe: {}", survey.explain(description)));
+        };
+        let d_type = |argument: &Argument| if argument.is_string() { "string".into() } else { argument.c_type.clone() };
+        let shared = |(index, argument): (usize, &Argument)| {
+            let twins = || others.iter().map(|other| other.args.get(index));
+            let is_named = !argument.name.is_empty() && twins().flatten().all(|twin| twin.name == argument.name);
+            let (name, c_type) = (is_named.then(|| argument.name.clone()), d_type(argument));
+            let is_shared = twins().all(|twin| twin.is_some_and(|twin| d_type(twin) == c_type));
+            is_shared.then_some(lang::Argument { name, index: index as u8, c_type, translated: None })
+        };
+        let arguments: Vec<_> = first.args.iter().enumerate().map_while(shared).collect();
+        if arguments.is_empty() && signatures.iter().any(|signature| !signature.args.is_empty()) {
+            return Err(format!("the probes of `{description}` differ in their arguments; give each its own clause"));
+        }
+        Ok(arguments)
+    }
+}
+
+/// What a provider file says comes first, then what the binary or the catalogue does.
+fn signature(probe: &probe::Listed, declared: &[Signature]) -> Cow<'static, Signature> {
+    let is_pid = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
+    let is_it = |it: &&Signature| {
+        probe.name.provider.strip_prefix(&it.provider).is_some_and(is_pid) && it.is_named(&probe.name.name)
+    };
+    let sizes = || Cow::Owned(Signature { args: probe.operands.iter().map(sized).collect(), ..Signature::default() });
+    declared.iter().find(is_it).cloned().map(Cow::Owned).or_else(|| probe.signature.clone()).unwrap_or_else(sizes)
+}
+
+/// All that a note says of an argument.
+fn sized(operand: &Operand) -> Argument {
+    let c_type = match operand {
+        Operand { float: true, .. } => "double".into(),
+        Operand { signed, size, .. } => format!("{}int{}_t", if *signed { "" } else { "u" }, 8 * u32::from(*size)),
+    };
+    Argument { name: String::new(), declared: c_type.clone(), c_type }
+}
+
+fn descendants(pid: i32) -> Vec<i32> {
+    let (mut family, mut next) = (vec![pid], 0);
+    while let Some(parent) = family.get(next) {
+        let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+        let children: String = threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
+        family.extend(children.split_whitespace().flat_map(str::parse::<i32>));
+        next += 1;
+    }
+    family.split_off(1)
+}
