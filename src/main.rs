@@ -1,1 +1,5 @@
-fn main() {}
+//! The `rdtrace` command.
+
+fn main() -> std::process::ExitCode {
+    rdtrace::cli::main()
+}

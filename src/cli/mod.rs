@@ -1,1 +1,139 @@
-//! The `cli` layer.
+//! The `rdtrace` command: DTrace's flags, messages and exit statuses over a [`Session`].
+//!
+//! Results go to standard output or `-o`, and everything else to standard error. The status is 0, or the argument of
+//! `exit()`; 1 for a failure; and 2 for a malformed command line.
+
+mod arguments;
+mod listing;
+mod signals;
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+
+use self::arguments::{Arguments, Target};
+use crate::output::say;
+use crate::provider::{self, Product, tools};
+use crate::session::{Clause, Consumer, Error, Options, Output, Result, Script, Session, Text};
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    match run(&Arguments::read()) {
+        Ok(status) => ExitCode::from(status as u8),
+        // The reader has all that it wants, as with `| head`.
+        Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            let color = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+            let _ = io::stderr().write_all(error.render(color).as_bytes());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<i32> {
+    if arguments.tools || arguments.man || arguments.completions.is_some() {
+        return describe(arguments).map(|()| 0).map_err(Error::Output);
+    }
+    let (options, scripts, targets) = (arguments.options()?, arguments.scripts()?, arguments.targets()?);
+    if arguments.header || arguments.object {
+        return generate(arguments, &options, &scripts).map(|()| 0);
+    }
+    if scripts.is_empty() && !arguments.list {
+        let _ = write!(io::stderr(), "{}", Arguments::command().render_help());
+        return Ok(2);
+    }
+
+    let mut session = Session::new(options)?;
+    for target in targets {
+        match target {
+            Target::Command(words) => _ = session.spawn(words)?,
+            Target::Pid(pid) => session.attach(pid)?,
+        }
+    }
+    if arguments.list || arguments.check {
+        return inspect(arguments, &mut session, &scripts).map(|()| 0);
+    }
+    trace(arguments, &mut session, &scripts)
+}
+
+fn output(arguments: &Arguments) -> Result<Output> {
+    Ok(arguments.output.as_deref().map_or_else(Output::stdout, Output::append)?)
+}
+
+/// `--tools`, `--man` and `--completions`.
+fn describe(arguments: &Arguments) -> io::Result<()> {
+    let mut text = Vec::new();
+    if let Some(shell) = arguments.completions {
+        clap_complete::generate(shell, &mut Arguments::command(), "rdtrace", &mut text);
+    } else if arguments.man {
+        clap_mangen::Man::new(Arguments::command()).render(&mut text)?;
+    } else {
+        let width = tools::all().iter().map(|tool| tool.name.len()).max().unwrap_or(0);
+        tools::all().iter().try_for_each(|tool| writeln!(text, "{:width$}  {}", tool.name, tool.summary()))?;
+    }
+    io::stdout().write_all(&text)
+}
+
+/// `-h` and `-G`.
+fn generate(arguments: &Arguments, options: &Options, scripts: &[(String, Script)]) -> Result<()> {
+    let sources = scripts.iter().map(|(_, script)| script.source(options)).collect::<Result<Vec<_>>>()?;
+    let objects: Vec<PathBuf> = arguments.operands.iter().map(PathBuf::from).collect();
+    let product = if arguments.header { Product::Header } else { Product::Object };
+    provider::generate(product, &sources, &objects, arguments.output.as_deref()).map_err(|error| match error {
+        provider::Error::Definition(diagnostics) => options.script_error(diagnostics),
+        other => Error::Input(other.to_string()),
+    })
+}
+
+/// `-l` and `-e`.
+fn inspect(arguments: &Arguments, session: &mut Session, scripts: &[(String, Script)]) -> Result<()> {
+    let mut probes = if scripts.is_empty() { session.probes()? } else { Vec::new() };
+    for (_, script) in scripts {
+        let (clauses, matched) = session.inspect(script)?;
+        show_bytecode(session.options(), &clauses);
+        probes.extend(matched);
+    }
+    session.check_arguments()?;
+    if arguments.list {
+        listing::write(&mut output(arguments)?, &probes, arguments.verbose)?;
+    }
+    Ok(())
+}
+
+fn show_bytecode<'a>(options: &Options, clauses: impl IntoIterator<Item = &'a Clause>) {
+    for clause in clauses.into_iter().filter(|_| options.is_verbose()) {
+        let _ = writeln!(io::stderr(), "{}", clause.bytecode());
+    }
+}
+
+/// The format that the options ask for.
+fn consumer(arguments: &Arguments, options: &Options) -> Result<Box<dyn Consumer>> {
+    match options.format() {
+        None | Some("text") => Ok(Box::new(Text::new(output(arguments)?))),
+        Some(name) => Err(Error::Option(format!("there is no output format `{name}`; use `text`"))),
+    }
+}
+
+fn trace(arguments: &Arguments, session: &mut Session, scripts: &[(String, Script)]) -> Result<i32> {
+    let added = scripts.iter().map(|(_, script)| session.add(script)).collect::<Result<Vec<_>>>()?;
+    session.check_arguments()?;
+    show_bytecode(session.options(), session.clauses());
+    if session.clauses().next().is_none() {
+        return Err(Error::Input("no probes matched, as the script has no clause".into()));
+    }
+    let mut consumer = consumer(arguments, session.options())?;
+    signals::stop_on_signals(session.stopper())?;
+
+    // People and scripts take the count of probes as the sign that firings are being seen.
+    session.start()?;
+    for ((title, _), added) in scripts.iter().zip(added).filter(|_| !session.options().is_quiet()) {
+        let (plural, more) = (if added.probes == 1 { "" } else { "s" }, if added.pending { " so far" } else { "" });
+        say(format_args!("{title} matched {} probe{plural}{more}", added.probes));
+    }
+    if io::stderr().is_terminal() && !session.clauses().any(Clause::prints_while_tracing) {
+        say("tracing; press Ctrl-C to stop and see the results");
+    }
+    Ok(session.run(&mut *consumer)?.exit.unwrap_or(0))
+}

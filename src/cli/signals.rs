@@ -1,0 +1,35 @@
+//! Ctrl-C, `kill` and a hang-up end tracing in good order: `END` runs and the results are printed.
+
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+
+use crate::session::Stopper;
+
+/// One keypress or `timeout` can arrive as several signals. After this long, another means "give up on the output".
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;
+    thread::Builder::new().spawn(move || {
+        let mut first = None;
+        for signal in &mut signals {
+            if first.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                // The helper process releases the targets.
+                let _ = emulate_default_handler(signal);
+            }
+            stopper.stop();
+        }
+    })?;
+    Ok(())
+}
+
+/// As `nohup` leaves it.
+fn is_ignored(signal: i32) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
