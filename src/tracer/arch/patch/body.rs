@@ -7,7 +7,7 @@ use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction
 
 use super::Refusal;
 use super::inbound::Inbound;
-use crate::probe::x86::{Code, Function, direct_target, ends_flow};
+use crate::probe::x86::{Code, Convention, Function, direct_target, ends_flow};
 use crate::probe::{FileAddress, Point, When};
 
 /// Functions are aligned to at most this.
@@ -26,6 +26,8 @@ pub(super) struct Slot {
     pub dead: bool,
     /// Control arrives in a way that cannot be redirected: a return, a table, an exception, another function.
     pub pinned: bool,
+    /// A goroutine that was preempted may resume here, so its first byte can be overwritten only by a jump of its own.
+    pub resumable: bool,
     /// The instruction before it runs into it.
     pub falls_in: bool,
     /// The slots that jump to it directly.
@@ -42,6 +44,7 @@ impl Slot {
             instruction,
             dead: false,
             pinned: false,
+            resumable: false,
             falls_in: false,
             sources: Vec::new(),
             stays_in_function: false,
@@ -87,6 +90,17 @@ impl Body {
         body.pin_inbound(code, inbound, &function);
         body.follow_flow(points);
         Ok(body)
+    }
+
+    /// Allows for goroutines that were preempted in the Go function in `range`. Their addresses cannot be changed as a
+    /// thread's are, since the collector must find a function at each.
+    pub fn allow_for_preemption(&mut self, code: &Code<'_>, range: &Range<FileAddress>) {
+        // Go never preempts its runtime or its assembly, nor a stack check.
+        let name = code.elf.symbol_at(range.start).map_or("", |symbol| symbol.name);
+        if code.convention_in_go(name, range.start) == Convention::Go && !name.starts_with("runtime.") {
+            let entry = code.entry(range, Convention::Go).address;
+            self.slots.iter_mut().for_each(|slot| slot.resumable = !slot.dead && slot.start() >= entry);
+        }
     }
 
     /// Adds a function that lies further on.
@@ -249,7 +263,7 @@ fn cost(instruction: &Instruction) -> Option<u32> {
         // Threads wait in it, and are cancelled from it by unwinding.
         Mnemonic::Syscall => return Some(24),
         // The trap is reported at another address, but these are the ends of paths that should never run.
-        Mnemonic::Int3 | Mnemonic::Ud2 | Mnemonic::Hlt => return Some(30),
+        Mnemonic::Int | Mnemonic::Int3 | Mnemonic::Ud2 | Mnemonic::Hlt => return Some(30),
         _ => {}
     }
     // A fault in a trampoline shows the program an address that it does not know, and some programs handle faults.

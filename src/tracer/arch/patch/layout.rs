@@ -152,6 +152,11 @@ impl<'a> Layout<'a> {
         self.moved[index] && (slot.pinned || from_unmoved())
     }
 
+    /// Whether the slot's bytes can be overwritten.
+    fn is_spare(&self, index: usize) -> bool {
+        self.slots[index].dead || self.moved[index] && !self.is_entry(index) && !self.slots[index].resumable
+    }
+
     fn has_room(&self, entry: usize) -> bool {
         self.room(entry).0 >= NEAR_JUMP || self.island(entry).is_some()
     }
@@ -160,14 +165,13 @@ impl<'a> Layout<'a> {
     fn room(&self, entry: usize) -> (u64, Option<usize>) {
         let start = self.slots[entry].start();
         let mut next = entry + 1;
-        let is_spare = |index: usize| self.slots[index].dead || self.moved[index] && !self.is_entry(index);
-        while self.body.adjoins(next) && self.slots[next].start() - start < NEAR_JUMP && is_spare(next) {
+        while self.body.adjoins(next) && self.slots[next].start() - start < NEAR_JUMP && self.is_spare(next) {
             next += 1;
         }
         let end = self.slots[next - 1].end();
         match self.islands.range(start..end).next() {
             Some((&island, _)) => (island - start, None),
-            None => (end - start, self.body.adjoins(next).then_some(next)),
+            None => (end - start, (self.body.adjoins(next) && !self.slots[next].resumable).then_some(next)),
         }
     }
 
@@ -210,7 +214,7 @@ impl<'a> Layout<'a> {
                 } else {
                     self.footprint(index)
                 });
-            } else if !slot.dead && !self.moved[index] {
+            } else if !self.is_spare(index) {
                 taken.push(slot.start()..slot.end());
             }
         }

@@ -103,7 +103,9 @@ impl Patch {
 type Group = Vec<Range<FileAddress>>;
 
 /// Plans jumps for all the points wanted in `elf`. Plans made apart for one file must not be applied together.
-pub fn plan(elf: &Elf, points: &[Point]) -> Plan {
+///
+/// Go code that `has_run` may have preempted goroutines in it, which leaves less room for jumps.
+pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
     if points.is_empty() {
         return Plan::default();
     }
@@ -112,11 +114,12 @@ pub fn plan(elf: &Elf, points: &[Point]) -> Plan {
     points.dedup();
     let code = Code::new(elf);
     let groups = merge(points.iter().filter_map(|point| Some(vec![code.bounds(point.address)?])).collect());
-    let plan = plan_groups(&code, &groups, &points);
+    let preempted = has_run && elf.is_go();
+    let plan = plan_groups(&code, &groups, &points, preempted);
     // A function too small to hold an island may find room for it in a neighbour.
     let cramped = plan.refused.iter().filter(|(_, refusal)| *refusal == Refusal::NoRoom);
     let wider: Vec<_> = cramped.map(|(point, _)| neighbourhood(&code, point.address)).collect();
-    if wider.is_empty() { plan } else { plan_groups(&code, &merge([groups, wider].concat()), &points) }
+    if wider.is_empty() { plan } else { plan_groups(&code, &merge([groups, wider].concat()), &points, preempted) }
 }
 
 /// The functions that a short jump from `address` can reach.
@@ -148,7 +151,7 @@ fn merge(mut groups: Vec<Group>) -> Vec<Group> {
     merged
 }
 
-fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point]) -> Plan {
+fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point], preempted: bool) -> Plan {
     let functions = groups.concat();
     let inbound = Inbound::scan(code.elf, &functions);
     let mut ceilings = functions.iter().skip(1).map(|next| next.start);
@@ -165,7 +168,10 @@ fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point]) -> Plan 
             (own, points) = rest.split_at(rest.partition_point(|point| point.address < range.end));
             let available = floor.max(body.end())..ceilings.next().unwrap_or(FileAddress(u64::MAX));
             match Body::read(code, &inbound, range.clone(), available, own) {
-                Ok(function) => {
+                Ok(mut function) => {
+                    if preempted {
+                        function.allow_for_preemption(code, range);
+                    }
                     body.append(function);
                     wanted.extend(own);
                 }
