@@ -150,9 +150,10 @@ impl Helper {
             _ if has_lost_privileges(pid) => Some("it is a set-id program, and would lose its privileges"),
             _ => None,
         };
-        let (Ok(space), None) = (space, obstacle) else {
+        let (Ok(mut space), None) = (space, obstacle) else {
             return self.give_up_at_exec(stop.thread, obstacle.unwrap_or_default());
         };
+        space.has_run = false;
         let id = self.add_space(space);
         self.halt(id, purpose);
         self.add_thread(Thread { slot: variables, in_syscall, ..Thread::new(pid, pid, id) });

@@ -180,7 +180,7 @@ impl Helper {
     fn on_signal(&mut self, mut stop: Stop, signal: i32) {
         let is_fault = FAULTS.contains(&signal) && stop.thread.signal().is_ok_and(|info| info.is_from_kernel());
         if let Some(address) = self.breakpoint_behind(&stop).filter(|_| is_fault && signal == libc::SIGTRAP) {
-            return self.on_breakpoint(stop, address);
+            return self.on_breakpoint(stop, address, false);
         }
         match self.zone(&stop) {
             Zone::Firing | Zone::Threshold(_) | Zone::Margin if is_fault => return self.on_agent_fault(stop, signal),
@@ -211,12 +211,12 @@ impl Helper {
         self.resume(stop.commit(), signal);
     }
 
-    fn on_breakpoint(&mut self, mut stop: Stop, address: u64) {
+    fn on_breakpoint(&mut self, mut stop: Stop, address: u64, looped: bool) {
         let (tid, id) = (stop.tid, self.threads[&stop.tid].space);
         let breakpoint = self.spaces[&id].breakpoints[&address].clone();
         stop.registers.rip = address;
         self.restore_mask(&stop.thread, libc::SIGTRAP);
-        let hooks = breakpoint.hooks(&stop.registers);
+        let hooks = breakpoint.hooks(&stop.registers, looped);
         for hook in &hooks {
             self.fire_site(
                 tid,
@@ -227,6 +227,9 @@ impl Helper {
         }
         if !breakpoint.pass(&mut stop.registers, Memory(tid)) {
             return self.resume(stop.commit(), libc::SIGSEGV);
+        }
+        if let Some(entry) = breakpoint.loops_to.filter(|&entry| entry == stop.registers.rip) {
+            return self.on_breakpoint(stop, entry, true);
         }
         let thread = stop.commit();
         if hooks.iter().any(|hook| hook.loader) {

@@ -15,6 +15,8 @@ pub struct Breakpoint {
     /// Where a copy of the instruction stands, if it cannot be emulated.
     pub(super) displaced: Option<u64>,
     pub(super) hooks: Vec<(When, Rc<Hook>)>,
+    /// Set on a branch back to its function's entry, which has a breakpoint that this way of arriving must not fire.
+    pub loops_to: Option<u64>,
 }
 
 impl Stack for Memory {
@@ -43,7 +45,7 @@ impl Stack for AnyStack {
 impl Breakpoint {
     pub(super) fn at(module: &Module, address: FileAddress) -> Option<Breakpoint> {
         let instruction = Instruction::decode(module.elf.bytes(address, 15), module.address(address))?;
-        Some(Breakpoint { instruction, displaced: None, hooks: Vec::new() })
+        Some(Breakpoint { instruction, displaced: None, hooks: Vec::new(), loops_to: None })
     }
 
     pub(super) fn can_be_emulated(&self) -> bool {
@@ -51,8 +53,12 @@ impl Breakpoint {
     }
 
     /// The hooks that fire for a thread with these registers.
-    pub fn hooks(&self, registers: &Registers) -> Vec<Rc<Hook>> {
-        let fires = |(when, _): &&(When, _)| *when != When::Taken || self.instruction.is_taken(registers);
+    pub fn hooks(&self, registers: &Registers, looped: bool) -> Vec<Rc<Hook>> {
+        let fires = |(when, _): &&(When, _)| match when {
+            When::Entered => !looped,
+            When::Reached => true,
+            When::Taken => self.instruction.is_taken(registers),
+        };
         self.hooks.iter().filter(fires).map(|(_, hook)| hook.clone()).collect()
     }
 

@@ -3,6 +3,7 @@
 //! The order of the steps makes each a safe one to be killed at: trampolines and tables first, then the journal, then
 //! the threads that stand in the way, and only then the program's own code.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
@@ -13,9 +14,10 @@ use super::positions::Positions;
 use super::slots::{Outfit, borrow};
 use super::{Breakpoint, Loaded, Space};
 use crate::agent::layout::{ANY, HookHead, LOADER, USES_GLOBALS};
-use crate::probe::{Module, Name, Point};
+use crate::probe::x86::Code;
+use crate::probe::{Module, Name, Point, When};
 use crate::tracer::Engine;
-use crate::tracer::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write};
+use crate::tracer::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write, back_edges};
 use crate::tracer::arch::registers::BREAKPOINT;
 use crate::tracer::jump::{Area, Batch, Change, Span, Undo};
 use crate::tracer::os::memory::{Memory, Text};
@@ -162,6 +164,7 @@ impl Space {
 
         left.sort();
         let room = left.len() * DISPLACED_SIZE;
+        let code = LazyCell::new(|| Code::new(&module.elf));
         for (point, reason) in left {
             let address = module.address(point.address);
             let made = match (goal.breakpoints.remove(&address.0), &reason) {
@@ -175,6 +178,14 @@ impl Space {
                 goal.breakpoints.insert(address.0, made);
                 reason
             });
+            let edges = if breakpoint && point.when == When::Entered { back_edges(&code, point) } else { Vec::new() };
+            for edge in edges {
+                let at = module.address(edge).0;
+                let shared = goal.breakpoints.remove(&at);
+                let made =
+                    shared.or_else(|| self.breakpoint((&module, Point::reached(edge), room), &ours, surgery).ok());
+                goal.breakpoints.extend(made.map(|made| (at, Breakpoint { loops_to: Some(address.0), ..made })));
+            }
             surgery.shortfalls.extend(reason.map(|reason| Shortfall { probe, reason, breakpoint }));
         }
         goal
@@ -320,6 +331,7 @@ impl Space {
         outfit: &Outfit,
         patient: bool,
     ) -> io::Result<Outcome> {
+        self.has_run = true;
         if !self.is_behind() {
             return Ok(Outcome::Done(Vec::new()));
         }

@@ -14,13 +14,15 @@ const KEPT_PLANS: usize = 64;
 
 /// Recent plans, since a server's workers and a build's commands keep loading the same files.
 #[derive(Default)]
-pub struct Plans(VecDeque<(Arc<Elf>, Vec<Point>, Rc<Plan>)>);
+pub struct Plans(VecDeque<(Arc<Elf>, (Vec<Point>, bool), Rc<Plan>)>);
 
 impl Plans {
-    fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>) -> Rc<Plan> {
-        let known = self.0.iter().position(|(file, planned, _)| Arc::ptr_eq(file, elf) && *planned == points);
+    fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>, has_run: bool) -> Rc<Plan> {
+        let request = (points, has_run);
+        let known = self.0.iter().position(|(file, planned, _)| Arc::ptr_eq(file, elf) && *planned == request);
         let entry = known.and_then(|index| self.0.remove(index));
-        let entry = entry.unwrap_or_else(|| (elf.clone(), points.clone(), Rc::new(patch::plan(elf, &points))));
+        let entry =
+            entry.unwrap_or_else(|| (elf.clone(), request.clone(), Rc::new(patch::plan(elf, &request.0, has_run))));
         self.0.truncate(KEPT_PLANS);
         self.0.push_front(entry);
         self.0[0].2.clone()
@@ -139,8 +141,9 @@ impl Space {
             loaded.generation = script.generation;
             loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
             if !wanted.hooks.is_empty() {
-                wanted.plan =
-                    plans.as_mut().map(|plans| plans.get(&loaded.module.elf, wanted.hooks.keys().copied().collect()));
+                wanted.plan = plans
+                    .as_mut()
+                    .map(|plans| plans.get(&loaded.module.elf, wanted.hooks.keys().copied().collect(), self.has_run));
                 self.wants_advice |= !wanted.names.is_empty();
             }
             loaded.wanted = Rc::new(wanted);

@@ -87,6 +87,8 @@ pub struct Space {
     /// Why nothing can be injected.
     barred: Option<String>,
     has_go: bool,
+    /// False from an `exec` until the new program is let go.
+    pub has_run: bool,
     /// By their index in the span, with the address of each.
     pub hooks: HashMap<u32, (u64, Rc<Hook>)>,
     pub breakpoints: HashMap<u64, Breakpoint>,
@@ -113,6 +115,7 @@ impl Space {
             recovered: false,
             barred: None,
             has_go: false,
+            has_run: true,
             hooks: HashMap::new(),
             breakpoints: HashMap::new(),
             halt: None,

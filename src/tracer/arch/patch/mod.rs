@@ -19,7 +19,7 @@ mod tests;
 use std::ops::Range;
 
 use crate::probe::x86::{Code, direct_target};
-use crate::probe::{Elf, FileAddress, Point, When};
+use crate::probe::{Elf, FileAddress, Point};
 pub use assembler::OutOfReach;
 use body::Body;
 pub use emit::{Boundary, Trampoline, Write};
@@ -208,12 +208,11 @@ fn plan_body(elf: &Elf, mut body: Body, mut wanted: Vec<Point>, refused: &mut Ve
     }
 }
 
-/// The branches by which a function loops back to a [`When::Entered`] point. Arriving by one does not fire it.
+/// The branches by which a function loops back to a [`Entered`](crate::probe::When::Entered) point. Arriving by one does not fire it.
 pub fn back_edges(code: &Code<'_>, point: Point) -> Vec<FileAddress> {
-    let Some(function) = code.function_at(point.address).filter(|_| point.when == When::Entered) else {
-        return Vec::new();
-    };
+    let Some(function) = code.function_at(point.address) else { return Vec::new() };
     let loops =
         function.instructions.iter().filter(|at| direct_target(at) == Some(point.address) && !at.is_call_near());
-    loops.map(|instruction| FileAddress(instruction.ip())).collect()
+    // A function that only jumps to itself is left to fire each time round.
+    loops.map(|instruction| FileAddress(instruction.ip())).filter(|&edge| edge != point.address).collect()
 }

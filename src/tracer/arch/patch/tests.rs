@@ -7,7 +7,7 @@ use iced_x86::Mnemonic;
 
 use super::*;
 use crate::probe::x86::ends_flow;
-use crate::probe::{Address, Description, Module, Modules, Process, find};
+use crate::probe::{Address, Description, Module, Modules, Process, When, find};
 
 fn module(program: impl AsRef<Path>, name: &str) -> Module {
     let modules = Modules::of_program(program.as_ref()).unwrap();
