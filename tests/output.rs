@@ -89,63 +89,63 @@ fn histograms_in_each_style() {
         &[],
         body,
         expect![[r#"
-          b
-                   value  ------------- Distribution ------------- count
-                       2 |                                         0
-                       4 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
-                       8 |                                         0
+              b
+                       value  ------------- Distribution ------------- count
+                           2 |                                         0
+                           4 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
+                           8 |                                         0
 
-          a
-                   value  ------------- Distribution ------------- count
-                       0 |                                         0
-                       1 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@           3
-                       2 |                                         0
-                       4 |                                         0
-                       8 |@@@@@@@@@@                               1
-                      16 |                                         0
+              a
+                       value  ------------- Distribution ------------- count
+                           0 |                                         0
+                           1 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@           3
+                           2 |                                         0
+                           4 |                                         0
+                           8 |@@@@@@@@@@                               1
+                          16 |                                         0
 
 
-                   value  ------------- Distribution ------------- count
-                     < 0 |@@@@@@@@@@@@@                            1
-                       0 |                                         0
-                       2 |@@@@@@@@@@@@@@@@@@@@@@@@@@@              2
-                    >= 4 |                                         0
+                       value  ------------- Distribution ------------- count
+                         < 0 |@@@@@@@@@@@@@                            1
+                           0 |                                         0
+                           2 |@@@@@@@@@@@@@@@@@@@@@@@@@@@              2
+                        >= 4 |                                         0
 
-          one                                                               1
-          three                                                             3
-    "#]],
+              one                                                               1
+              three                                                             3
+        "#]],
     );
     check(
         &["-xaggpack", "-xagghist"],
         body,
         expect![[r#"
-                      key  min .------. max  | count
-                        b    0 :   X  : 16   | 1
-                        a    0 : x  x : 16   | 4
+                          key  min .------. max  | count
+                            b    0 :   X  : 16   | 1
+                            a    0 : x  x : 16   | 4
 
-             min .----. max      | count
-             < 0 :x x : >= 4     | 3
+                 min .----. max      | count
+                 < 0 :x x : >= 4     | 3
 
-                      key  ------------- Distribution ------------- count
-                      one |@@@@@@@@@@                               1
-                    three |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@           3
-    "#]],
+                          key  ------------- Distribution ------------- count
+                          one |@@@@@@@@@@                               1
+                        three |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@           3
+        "#]],
     );
     check(
         &["-xaggpack", "-xagghist", "-xaggzoom", "-xencoding=utf8"],
         body,
         expect![[r#"
-                      key  min .------. max  | count
-                        b    0 :   █  : 16   | 1
-                        a    0 : █  ▃ : 16   | 4
+                          key  min .------. max  | count
+                            b    0 :   █  : 16   | 1
+                            a    0 : █  ▃ : 16   | 4
 
-             min .----. max      | count
-             < 0 :▄ █ : >= 4     | 3
+                 min .----. max      | count
+                 < 0 :▄ █ : >= 4     | 3
 
-                      key  ------------- Distribution ------------- count
-                      one |@@@@@@@@@@@@@                            1
-                    three |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@   3
-    "#]],
+                          key  ------------- Distribution ------------- count
+                          one |@@@@@@@@@@@@@                            1
+                        three |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@   3
+        "#]],
     );
 }
 
@@ -156,7 +156,24 @@ fn memory_is_dumped_and_printed_by_type() {
         struct pet { char name[8]; int legs:4; enum mood mood; short scores[2]; struct { char *owner; } home; } pet;
         BEGIN { bcopy("Rex", pet.name, 4); pet.legs = 4; pet.mood = CROSS; pet.scores[1] = 16; print(pet); }
         BEGIN { copy = alloca(20); bcopy(pet.name, copy, 8); tracemem(copy, 20); tracemem(copy, 20, 3); }"#;
-    check(&[], body, expect![]);
+    check(&[], body, expect![[r#"
+        struct pet {
+            char [8] name = "Rex"
+            int legs :4 = 0x4
+            enum mood mood = CROSS
+            short [2] scores = [ 0, 0x10 ]
+            struct {...} home = {
+                char * owner = 0
+            }
+        }
+
+                     0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef
+                 0: 52 65 78 00 00 00 00 00 00 00 00 00 00 00 00 00  Rex.............
+                10: 00 00 00 00                                      ....
+
+                     0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef
+                 0: 52 65 78                                         Rex
+    "#]]);
 }
 
 #[test]
