@@ -62,12 +62,13 @@ impl Header {
 
     #[cfg(not(rdtrace_agent))]
     pub fn new(id: u32, kind: Kind, keys: usize, detail: u32) -> Header {
-        Header(u64::from(id) << 19 | (kind as u64) << 16).with_key_words(keys).with_detail(detail.into())
+        // Ids are kept one higher, as a header of zero marks an unfinished entry.
+        Header(u64::from(id + 1) << 19 | (kind as u64) << 16).with_key_words(keys).with_detail(detail.into())
     }
 
     #[cfg(not(rdtrace_agent))]
     pub(super) fn id(self) -> u32 {
-        (self.0 >> 19) as u32 % Header::LIMITS.0
+        ((self.0 >> 19) as u32).wrapping_sub(1) % Header::LIMITS.0
     }
 
     #[inline(always)]
