@@ -45,13 +45,13 @@ pub(super) struct Arguments {
     #[arg(short = 'P', value_name = "CLAUSES", help_heading = PROGRAM)]
     provider: Vec<OsString>,
     /// As -n, with descriptions that end at the module
-    #[arg(short = 'm', value_name = "CLAUSES", hide_short_help = true)]
+    #[arg(short = 'm', value_name = "CLAUSES", hide_short_help = true, help_heading = PROGRAM)]
     module: Vec<OsString>,
     /// As -n, with descriptions that end at the function
-    #[arg(short = 'f', value_name = "CLAUSES", hide_short_help = true)]
+    #[arg(short = 'f', value_name = "CLAUSES", hide_short_help = true, help_heading = PROGRAM)]
     function: Vec<OsString>,
     /// As -n, with probe ids that -l gives
-    #[arg(short = 'i', value_name = "CLAUSES", hide_short_help = true)]
+    #[arg(short = 'i', value_name = "CLAUSES", hide_short_help = true, help_heading = PROGRAM)]
     id: Vec<OsString>,
 
     /// Start a command and trace it; without -c or -p, trace every process that matches

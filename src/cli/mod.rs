@@ -68,7 +68,7 @@ fn describe(arguments: &Arguments) -> io::Result<()> {
     if let Some(shell) = arguments.completions {
         clap_complete::generate(shell, &mut Arguments::command(), "rdtrace", &mut text);
     } else if arguments.man {
-        clap_mangen::Man::new(Arguments::command()).render(&mut text)?;
+        clap_mangen::Man::new(Arguments::command().mut_args(|arg| arg.hide_short_help(false))).render(&mut text)?;
     } else {
         let width = tools::all().iter().map(|tool| tool.name.len()).max().unwrap_or(0);
         tools::all().iter().try_for_each(|tool| writeln!(text, "{:width$}  {}", tool.name, tool.summary()))?;
