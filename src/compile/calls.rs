@@ -1,12 +1,22 @@
 //! Built-in variables and subroutines.
 
-use crate::lang::tree::{Builtin, Expr, Int, Repr, Subroutine, SymbolStyle};
+use crate::lang::tree::{Builtin, Expr, ExprKind, Int, Repr, Subroutine, SymbolStyle};
 use crate::vm::{self, Op, Request};
 
 use super::assembler::{Label, Operand, STRTOK_REST};
 use super::{Generator, Result};
 
 const NO_LIMIT: u64 = i64::MAX as u64;
+
+/// The number of the argument that `expr` is, if it is all 64 bits of one.
+fn whole_argument(expr: &Expr) -> Option<u8> {
+    match &expr.kind {
+        _ if !matches!(expr.repr, Repr::Int(Int { bytes: 8, .. })) => None,
+        ExprKind::Argument(number) => Some(*number),
+        ExprKind::Convert(inner) => whole_argument(inner),
+        _ => None,
+    }
+}
 
 impl Generator<'_> {
     /// Makes the kind of request that `like` is, with these words.
@@ -63,6 +73,10 @@ impl Generator<'_> {
 
     pub(super) fn call(&mut self, subroutine: Subroutine, arguments: &[Expr], result: Int) -> Result<Operand> {
         let mark = self.code.top;
+        if let (Subroutine::Copyinstr, Some(number)) = (subroutine, arguments.first().and_then(whole_argument)) {
+            let limit = arguments.get(1).map_or(Ok(Operand::constant(NO_LIMIT)), |limit| self.value(limit))?;
+            return self.code.result(mark, Op::ArgumentString, 0, limit, number.into());
+        }
         let values = arguments.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
         let or = |position: usize, default| values.get(position).copied().unwrap_or(Operand::constant(default));
         let (none, first, second, third) = (Operand::ZERO, or(0, 0), or(1, 0), or(2, 0));

@@ -98,6 +98,7 @@ impl Generator<'_> {
         let op = match (keys.count, keys.texts) {
             (0, _) => Op::AggregateUnkeyed,
             (1, 0) => Op::AggregateByInteger,
+            (1, _) => Op::AggregateByText,
             _ => Op::Aggregate,
         };
         let last = Operand { register: bucket, constant: Header::new(id, kind, keys.count, 0).0 };

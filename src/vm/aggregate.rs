@@ -7,7 +7,7 @@ use super::bytes::Word;
 use super::host::{Host, Need};
 use super::machine::Machine;
 use super::state::{AggregationTable, Loss, ThreadState};
-use super::table::{ATTEMPTS, Key, Kind};
+use super::table::{ATTEMPTS, Cells, Header, Key, Kind};
 
 /// What has been gathered under one key, laid out as its [`Kind`] says. Unused words are zero.
 pub type Data = [u64; 4];
@@ -41,25 +41,24 @@ impl Kind {
         }
     }
 
+    /// Takes in a value, if this is one of the two kinds that most firings use, where that is one addition.
     #[inline(always)]
-    fn update(self, cells: &[Word; 4], value: u64) {
-        let merged = self.merge([cells[0].get(), cells[1].get(), cells[2].get(), cells[3].get()], self.sample(value));
-        cells.iter().zip(merged).take(self.words()).for_each(|(cell, word)| cell.set(word));
+    fn add(self, cells: &Cells, value: u64) -> bool {
+        let adds = self as u8 <= Kind::Sum as u8;
+        if adds {
+            let sample = core::hint::select_unpredictable(self == Kind::Count, Kind::Count.sample(value)[0], value);
+            cells[0].set(Kind::Sum.merge([cells[0].get(), 0, 0, 0], [sample, 0, 0, 0])[0]);
+        }
+        adds
     }
+}
 
-    /// `update` for the two kinds that most firings use, each reduced to one addition.
-    #[inline(always)]
-    fn update_quickly(self, cells: &[Word; 4], value: u64) {
-        #[inline(never)]
-        fn other(kind: Kind, cells: &[Word; 4], value: u64) {
-            kind.update(cells, value);
-        }
-        if self as u8 > Kind::Sum as u8 {
-            return other(self, cells, value);
-        }
-        let sample = core::hint::select_unpredictable(self == Kind::Count, Kind::Count.sample(value)[0], value);
-        cells[0].set(Kind::Sum.merge([cells[0].get(), 0, 0, 0], [sample, 0, 0, 0])[0]);
-    }
+/// Takes in a value of any kind. Given the kind and not the header, its callers would dispatch through a table.
+#[inline(never)]
+fn update(header: Header, cells: &Cells, value: u64) {
+    let kind = header.kind();
+    let merged = kind.merge([cells[0].get(), cells[1].get(), cells[2].get(), cells[3].get()], kind.sample(value));
+    cells.iter().zip(merged).take(kind.words()).for_each(|(cell, word)| cell.set(word));
 }
 
 impl ThreadState {
@@ -67,21 +66,28 @@ impl ThreadState {
     fn active_table(&self) -> &AggregationTable {
         &self.aggregations[self.selector.get() as usize % 2]
     }
+
+    /// Counts or sums, if the key is in the first slot that it could be in.
+    #[inline(always)]
+    pub(super) fn add_at_home(&self, key: Key, kind: Kind, value: u64) -> bool {
+        self.active_table().find_at_home(AggregationTable::WHOLE, key).is_some_and(|cells| kind.add(cells, value))
+    }
 }
 
 impl<H: Host> Machine<'_, H> {
     #[inline(always)]
-    pub(super) fn aggregate(&mut self, thread: &ThreadState, key: Key, value: u64) {
-        match thread.active_table().find(AggregationTable::WHOLE, key) {
-            Some(cells) => key.header.kind().update_quickly(cells, value),
+    pub(super) fn aggregate(&mut self, key: Key, value: u64) {
+        match self.thread.active_table().find(AggregationTable::WHOLE, key) {
+            Some(cells) if key.header.kind().add(cells, value) => {}
+            Some(cells) => update(key.header, cells, value),
             None => self.aggregate_new(key.header, key.words, value),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn aggregate_new(&mut self, header: super::table::Header, words: &[Word], value: u64) {
-        let (key, sample) = (Key { header, words }, header.kind().sample(value));
+    fn aggregate_new(&mut self, header: Header, words: &[Word], value: u64) {
+        let (key, sample) = (Key::new(header, words), header.kind().sample(value));
         for _ in 0..ATTEMPTS {
             if self.thread.active_table().insert(AggregationTable::WHOLE, key, &sample, false).is_some() {
                 return;

@@ -11,9 +11,9 @@ use super::code::{Instruction, Op};
 use super::host::{FaultKind, Host, Need};
 use super::machine::{Abandoned, Machine};
 use super::memory::Region;
-use super::record::put_text;
+use super::record::{put_integer, put_text};
 use super::state::Loss;
-use super::table::{ATTEMPTS, Header, Key, Kind, Table};
+use super::table::{ATTEMPTS, Hasher, Header, Key, Kind, Table};
 
 /// From the low end: 32 bits of offset in the heap and 31 of size, both in words, and whether the element is set. A
 /// freed element keeps its words for the next value.
@@ -75,36 +75,34 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
 }
 
 impl<'a, H: Host> Machine<'a, H> {
-    /// The key that an instruction names. Integers serve as they lie in their registers.
+    /// The key that `Field::Keys` describes. Integers alone serve as they lie in their registers.
     #[inline(always)]
-    pub(super) fn key(&self, instruction: &Instruction) -> Result<Key<'a>, Abandoned> {
-        let (thread, header) = (self.thread, Header(instruction.imm));
-        let registers = thread.registers.get(instruction.b.into()..usize::from(instruction.b) + header.key_words());
-        let registers = registers.unwrap_or_default();
-        if instruction.x == 0 {
-            return Ok(Key { header, words: registers });
+    pub(super) fn key(&self, header: Header, first: u8, mut texts: u32) -> Result<Key<'a>, Abandoned> {
+        let thread = self.thread;
+        if texts == 0 {
+            return match thread.registers[first.into()..].get(..header.key_words()) {
+                Some(words) => Ok(Key::new(header, words)),
+                None => self.fail(FaultKind::IllegalOperation, 0),
+            };
         }
-        let (mut texts, mut size) = (instruction.x, 0);
-        for register in registers {
-            let space = Buffer::new(&thread.key).skip(size);
-            if texts & 1 == 0 {
-                space.set_word(0, register.get());
-                size += 8;
-            } else {
-                let Some(taken) = put_text(space, self.text(register.get())?) else {
-                    return self.fail(FaultKind::NoScratch, 0);
-                };
-                size += taken;
-            }
-            texts >>= 1;
+        let (mut hasher, mut space) = (Hasher::new(header), &thread.key[..]);
+        for position in 0..header.key_words() as u8 {
+            let rest = match (texts & 1, thread.register(first.wrapping_add(position)).get()) {
+                (0, integer) => put_integer(space, integer, |word| hasher.add(word)),
+                (_, text) => put_text(space, self.text(text)?, |word| hasher.add(word)),
+            };
+            let Some(rest) = rest else { return self.fail(FaultKind::NoScratch, 0) };
+            (space, texts) = (rest, texts >> 1);
         }
-        let Some(words) = thread.key.get(..size / 8) else { return self.fail(FaultKind::NoScratch, 0) };
-        Ok(Key { header: header.with_key_words(words.len()), words })
+        let Some(words) = thread.key.get(..thread.key.len() - space.len()) else {
+            return self.fail(FaultKind::NoScratch, 0);
+        };
+        Ok(Key { header: header.with_key_words(words.len()), words, hash: hasher.finish() })
     }
 
     #[inline(never)]
     pub(super) fn load_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
-        let key = self.key(instruction)?;
+        let key = self.key(Header(instruction.imm), instruction.b, instruction.x)?;
         if instruction.c == 0 {
             self.load_from(&self.thread.arrays, key)
         } else {
@@ -139,7 +137,7 @@ impl<'a, H: Host> Machine<'a, H> {
     /// Runs `StoreElement`, `AddElement` or `OpenElement`.
     #[inline(never)]
     pub(super) fn change_element(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
-        let (key, global) = (self.key(instruction)?, instruction.c != 0);
+        let (key, global) = (self.key(Header(instruction.imm), instruction.b, instruction.x)?, instruction.c != 0);
         for _ in 0..ATTEMPTS {
             let (done, refusals, need) = if global {
                 let table = &self.globals.arrays;

@@ -86,19 +86,40 @@ impl<'a> Bytes<'a> {
     /// The eight bytes at `offset`, of which those past the end mean nothing.
     #[inline(always)]
     pub fn word(self, offset: usize) -> u64 {
-        // SAFETY: the offset is at most `len`, and eight readable bytes follow the view.
-        unsafe { self.start.add(offset.min(self.len)).cast::<Unaligned>().read_volatile().0 }
+        // SAFETY: the offset is at most the length.
+        unsafe { self.word_unchecked(offset.min(self.len)) }
     }
 
-    /// Visits each whole word with its offset, then the remaining bytes padded with at least one NUL.
+    /// # Safety
+    /// `offset` is at most the length.
     #[inline(always)]
-    pub fn each_word(self, mut visit: impl FnMut(usize, u64)) {
-        let mut offset = 0;
-        while offset + 8 <= self.len {
-            visit(offset, self.word(offset));
-            offset += 8;
+    unsafe fn word_unchecked(self, offset: usize) -> u64 {
+        // SAFETY: eight readable bytes follow the view.
+        unsafe { self.start.add(offset).cast::<Unaligned>().read_volatile().0 }
+    }
+
+    /// Visits each whole word with its index, then the remaining bytes padded with at least one NUL.
+    #[inline(always)]
+    fn each_word(self, mut visit: impl FnMut(usize, u64)) {
+        let whole = self.len / 8;
+        // SAFETY: neither offset is past the length.
+        unsafe {
+            (0..whole).for_each(|index| visit(index, self.word_unchecked(index * 8)));
+            visit(whole, low_bytes(self.word_unchecked(whole * 8), self.len));
         }
-        visit(offset, low_bytes(self.word(offset), self.len));
+    }
+
+    /// Stores the bytes at the start of `space`, padded with one to eight NULs, and shows each word to `see`. Gives the
+    /// space that is left.
+    #[inline(always)]
+    pub fn pack(self, space: &[Word], mut see: impl FnMut(u64)) -> Option<&[Word]> {
+        let (words, rest) = space.split_at_checked(self.len / 8 + 1)?;
+        self.each_word(|index, word| {
+            // SAFETY: the last index is `len / 8`.
+            unsafe { words.get_unchecked(index) }.set(word);
+            see(word);
+        });
+        Some(rest)
     }
 
     /// The bytes before the first NUL.
@@ -200,7 +221,9 @@ impl<'a> Buffer<'a> {
     /// Stores as much of `text` as fits, and NULs up to the next multiple of eight. `text` may lie later in this view.
     #[inline(always)]
     pub fn put(self, text: Bytes) {
-        text.take(self.0.len).each_word(|offset, word| self.set_word(offset, word));
+        let words = self.0.start.cast::<Unaligned>().cast_mut();
+        // SAFETY: as for `set_word`; no word starts past the end of the view.
+        text.take(self.0.len).each_word(|index, word| unsafe { words.add(index).write_volatile(Unaligned(word)) });
     }
 
     /// Copies as `memmove` does, touching no byte outside the view.

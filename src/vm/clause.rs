@@ -129,6 +129,7 @@ impl Clause {
                 let suits = match op {
                     Op::AggregateUnkeyed => keys == 0,
                     Op::AggregateByInteger => keys == 1 && x == 0,
+                    Op::AggregateByText => keys == 1 && x == 1,
                     _ => keys <= MAX_KEYS && u64::from(x) >> keys == 0,
                 };
                 (suits && usize::from(b) + keys <= 256, "the keys do not suit the operation")
@@ -156,11 +157,13 @@ impl Clause {
                 Op::AddGlobal | Op::AddElement | Op::OpenElement | Op::Speculation | Op::EndSpeculation => {
                     (facts.reads_globals, facts.writes_globals) = (true, true);
                 }
-                Op::Argument => facts.arguments |= 1 << (x % 16),
+                Op::Argument | Op::ArgumentString => facts.arguments |= 1 << (x % 16),
                 Op::Register => facts.registers = true,
                 Op::Timestamp => facts.builtins |= 1,
                 Op::Builtin => facts.builtins |= 1 << (x % 16),
-                Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger => facts.aggregates = true,
+                Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger | Op::AggregateByText => {
+                    facts.aggregates = true
+                }
                 Op::Emit => (facts.records, facts.acts_on_aggregations) = (true, facts.acts_on_aggregations || x != 0),
                 Op::Exit => facts.exits = true,
                 _ => {}

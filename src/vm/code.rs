@@ -166,6 +166,8 @@ operations! {
     Snapshot(Out, B, V),
     /// Gives the string of at most `v` bytes at address `b`.
     ReadString(Out, B, V),
+    /// `Argument`, then `ReadString`.
+    ArgumentString(Out, Argument, V),
     /// Gives an address at which the string can be read with its NUL.
     StringAddress(Out, B),
     /// Gives -1, 0 or 1. Null comes before every string.
@@ -182,6 +184,8 @@ operations! {
     AggregateUnkeyed(A, Keys, C),
     /// `Aggregate`, where the key is one integer.
     AggregateByInteger(A, Keys, C),
+    /// `Aggregate`, where the key is one `Text`.
+    AggregateByText(A, Keys, C),
     /// These give the bucket of `b`; `imm` holds the parameters.
     Quantize(Out, B),
     Lquantize(Out, B, Immediate),

@@ -32,24 +32,21 @@ pub struct SiteHeader {
     /// The offset of the site that a fault fires, or 0.
     pub error: u32,
     pub probe: u32,
-    /// How many `lengths` there are.
-    pub pairs: u32,
-    /// Arguments that are strings, each with the argument that is its length.
-    pub lengths: [[u8; 2]; MAX_PAIRS],
+    /// How many sources there are.
+    pub sources: u32,
     /// The provider, module, function and name, each a `Text`.
     pub names: [u64; 4],
 }
 
-pub const MAX_PAIRS: usize = 12;
 /// Stands for a missing base or index register.
 pub const NO_REGISTER: u8 = u8::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum SourceKind {
-    /// The whole value is in register `base`.
+    /// The low bytes of general register `base`.
     Register,
-    /// Register `base`, shifted right by `scale`.
+    /// Any register `base`, shifted right by `scale`.
     Shifted,
     Constant,
     Memory,
@@ -70,7 +67,9 @@ pub struct Source {
     /// With `mask`, cuts the value to its size and extends it.
     pub shift: u8,
     /// 1 for a `float`, which is widened to a `double`.
-    pub single: u16,
+    pub single: u8,
+    /// If it is a string without a NUL, the argument that is its length; otherwise no argument's number.
+    pub length: u8,
     pub mask: u64,
     /// A constant or a displacement.
     pub value: u64,
@@ -122,16 +121,9 @@ impl<'a> Site<'a> {
     }
 
     #[inline(always)]
-    fn source(self, argument: usize) -> &'a Source {
-        // SAFETY: both callers take the number from the image, where the linker has given it a source.
-        unsafe { &*self.header.add(1).cast::<Source>().add(argument) }
-    }
-
-    /// The sources of each string argument and its length.
-    #[inline(always)]
-    pub(super) fn lengths(self) -> impl Iterator<Item = (&'a Source, &'a Source)> {
-        let pairs = self.header().lengths.iter().take(self.header().pairs as usize);
-        pairs.map(move |pair| (self.source(pair[0].into()), self.source(pair[1].into())))
+    pub(super) fn sources(self) -> &'a [Source] {
+        // SAFETY: this many follow the header.
+        unsafe { core::slice::from_raw_parts(self.header.add(1).cast(), self.header().sources as usize) }
     }
 
     #[inline(always)]
@@ -219,9 +211,10 @@ impl<'a> Counter<'a> {
     }
 
     /// # Safety
-    /// The counter stands at an `Argument` in one of the clauses of `site`.
+    /// The counter stands at an instruction that names an argument, in one of the clauses of `site`.
     #[inline(always)]
     pub unsafe fn source(self, site: Site<'a>) -> &'a Source {
-        site.source(self.instruction().x as usize)
+        // SAFETY: the linker has given the site a source for every argument that its clauses read.
+        unsafe { site.sources().get_unchecked(self.instruction().x as usize) }
     }
 }

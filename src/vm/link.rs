@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 use super::clause::{ARGUMENTS, Clause, LAST_REGISTER, VerifyError};
 use super::code::{Instruction, Op, Text};
-use super::image::{ClauseHeader, MAX_PAIRS, NO_REGISTER, Site, SiteHeader, Source, SourceKind};
+use super::image::{ClauseHeader, NO_REGISTER, Site, SiteHeader, Source, SourceKind};
 use super::memory::Region;
 
 /// The id that DTrace gives `dtrace:::ERROR`.
@@ -58,7 +58,8 @@ impl Operand {
             _ if !matches!(self.size, 1 | 2 | 4 | 8) => unreadable,
             Location::Constant(value) => (SourceKind::Constant, None, None, 0, value),
             Location::Register { number, shift } if exists(Some(number)) => {
-                let kind = if shift == 0 && !single { SourceKind::Register } else { SourceKind::Shifted };
+                let kind =
+                    if number < 16 && shift == 0 && !single { SourceKind::Register } else { SourceKind::Shifted };
                 (kind, Some(number), None, shift, 0)
             }
             Location::Memory { base, index, scale, displacement } if exists(base) && exists(index) => {
@@ -69,7 +70,7 @@ impl Operand {
         let shift = 64 - 8 * self.size.clamp(1, 8);
         let (base, index) = (base.unwrap_or(NO_REGISTER), index.unwrap_or(NO_REGISTER));
         let mask = if self.signed { u64::MAX } else { u64::MAX >> shift };
-        Source { kind, base, index, scale, size: self.size, shift, single: single.into(), mask, value }
+        Source { kind, base, index, scale, size: self.size, shift, single: single.into(), length: u8::MAX, mask, value }
     }
 }
 
@@ -138,7 +139,7 @@ impl Plain for Instruction {}
 impl Plain for ClauseHeader {}
 impl Plain for SiteHeader {}
 impl Plain for Source {}
-const _: () = assert!(size_of::<Instruction>() == 16 && size_of::<SiteHeader>() == 80 && size_of::<Source>() == 24);
+const _: () = assert!(size_of::<Instruction>() == 16 && size_of::<SiteHeader>() == 56 && size_of::<Source>() == 24);
 
 fn bytes_of<T: Plain>(values: &[T]) -> &[u8] {
     // SAFETY: no `Plain` type has padding.
@@ -174,11 +175,11 @@ impl Linker {
         let list = self.list(spec.clauses, Some(spec.error_clauses))?;
         let known = |argument: u8| usize::from(argument) < spec.operands.len().min(ARGUMENTS as usize);
         let lengths = spec.lengths.iter().filter(|pair| list.reads_strings && known(pair.0) && known(pair.1));
-        let lengths: Vec<_> = lengths.take(MAX_PAIRS).map(|&(pointer, length)| [pointer, length]).collect();
-        let count = lengths.iter().flatten().map(|&number| usize::from(number) + 1).fold(list.arguments, usize::max);
+        let count = lengths.clone().map(|pair| usize::from(pair.0.max(pair.1)) + 1).fold(list.arguments, usize::max);
         let operand = |number| spec.operands.get(number).copied().unwrap_or(Operand::word(Location::Constant(0)));
-        let sources: Vec<_> = (0..count).map(|number| operand(number).source(number)).collect();
-        let offset = self.append_site(spec.probe, spec.names, list, error, &lengths, &sources);
+        let mut sources: Vec<_> = (0..count).map(|number| operand(number).source(number)).collect();
+        lengths.for_each(|&(pointer, length)| sources[usize::from(pointer)].length = length);
+        let offset = self.append_site(spec.probe, spec.names, list, error, &sources);
         self.sites.push(offset);
         Ok(offset)
     }
@@ -193,25 +194,15 @@ impl Linker {
         }
         let source = |number| Source { kind: SourceKind::Error, ..Operand::word(Location::Constant(number)).source(0) };
         let sources: Vec<_> = (0..list.arguments as u64).map(source).collect();
-        let offset = self.append_site(ERROR_PROBE, ["dtrace", "", "", "ERROR"], list, 0, &[], &sources);
+        let offset = self.append_site(ERROR_PROBE, ["dtrace", "", "", "ERROR"], list, 0, &sources);
         self.error_sites.insert(list.offset, offset);
         Ok(offset)
     }
 
-    fn append_site(
-        &mut self,
-        probe: u32,
-        names: [&str; 4],
-        list: List,
-        error: u32,
-        pairs: &[[u8; 2]],
-        sources: &[Source],
-    ) -> u32 {
+    fn append_site(&mut self, probe: u32, names: [&str; 4], list: List, error: u32, sources: &[Source]) -> u32 {
         let names = names.map(|name| self.name(name).0);
-        let mut lengths = [[0; 2]; MAX_PAIRS];
-        lengths[..pairs.len()].copy_from_slice(pairs);
-        let (offset, first, clauses, pairs) = (self.end(), list.first, list.offset, pairs.len() as u32);
-        self.append(&[SiteHeader { offset, first, clauses, error, probe, pairs, lengths, names }]);
+        let (offset, first, clauses) = (self.end(), list.first, list.offset);
+        self.append(&[SiteHeader { offset, first, clauses, error, probe, sources: sources.len() as u32, names }]);
         self.append(sources);
         offset
     }
@@ -231,8 +222,9 @@ impl Linker {
         }
         // The image, and not a second clause that reuses an id, says what will run.
         let code = || entries.iter().flat_map(|&entry| self.linked_code(entry));
-        let arguments = code().filter(|&(op, _)| op == Op::Argument as u8).map(|(_, x)| x as usize + 1).max();
-        let reads_strings = code().any(|(op, _)| op == Op::ReadString as u8);
+        let either = |op: u8, plain: Op| op == plain as u8 || op == Op::ArgumentString as u8;
+        let arguments = code().filter(|&(op, _)| either(op, Op::Argument)).map(|(_, x)| x as usize + 1).max();
+        let reads_strings = code().any(|(op, _)| either(op, Op::ReadString));
         entries.push(0);
         let offset = self.append(&entries);
         let list = List { offset, first: entries[0], arguments: arguments.unwrap_or(0), reads_strings };

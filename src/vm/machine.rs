@@ -1,22 +1,11 @@
-//! The interpreter: one firing, clause by clause.
-//!
-//! The loop holds the operations that cost a few instructions. The rest are calls, so that it needs few registers and
-//! a firing starts and ends quickly.
+//! The interpreter for every operation: one firing, clause by clause, with its faults and its `ERROR` clauses.
 
-use super::aggregate::{llquantize, lquantize, quantize};
+use super::aggregate::{llquantize, lquantize};
 use super::code::{Instruction, Op};
 use super::host::{Builtin, Fault, FaultKind, Host, Request};
-use super::image::{Counter, Cursor, NO_REGISTER, Site, Source, SourceKind};
+use super::image::{Counter, Cursor, NO_REGISTER, Source, SourceKind};
+use super::quick::{Step, bucket_header, extend, step};
 use super::state::{GlobalState, ThreadState};
-use super::table::{Header, Key};
-
-/// Runs the clauses enabled at `site`.
-#[inline(always)]
-pub fn fire<H: Host>(host: &mut H, thread: &ThreadState, globals: &GlobalState, site: Site) {
-    let (cursor, counter) = site.start();
-    let (clause, firing) = (ClauseRoom::default(), Firing::default());
-    Machine { host, thread, globals, cursor, clause, firing, interrupted: None }.run(thread, counter);
-}
 
 /// The clause has faulted, and the fault is in `ThreadState::error`.
 pub struct Abandoned;
@@ -35,7 +24,7 @@ pub struct Firing {
     /// `timestamp`, or 0 until it is first read.
     time: u64,
     pub copyin: u32,
-    /// The bytes of data in the record being made.
+    /// The words of data in the record being made.
     pub recorded: u32,
 }
 
@@ -50,10 +39,12 @@ pub struct Machine<'a, H> {
     interrupted: Option<(Cursor<'a>, bool)>,
 }
 
-/// Cuts a value to a width and extends it, as `Field::Width` describes.
-#[inline(always)]
-fn extend(value: u64, shift: u8, mask: u64) -> u64 {
-    (value as i64).wrapping_shl(shift.into()).wrapping_shr(shift.into()) as u64 & mask
+impl Source {
+    /// The value of a `SourceKind::Register`.
+    #[inline(always)]
+    pub(super) fn in_register(&self, host: &mut impl Host) -> u64 {
+        extend(host.register(self.base % 16), self.shift, self.mask)
+    }
 }
 
 /// The bits of the `double` that equals a `float`, worked out without the floating-point registers.
@@ -72,120 +63,84 @@ fn widen(single: u32) -> u64 {
 }
 
 impl<'a, H: Host> Machine<'a, H> {
-    #[inline(always)]
-    fn run(&mut self, thread: &'a ThreadState, mut counter: Counter<'a>) {
+    /// Runs the rest of a firing in which only quick operations have run.
+    #[inline(never)]
+    pub fn resume_at(
+        host: &'a mut H,
+        thread: &'a ThreadState,
+        globals: &'a GlobalState,
+        cursor: Cursor<'a>,
+        mut counter: Counter<'a>,
+    ) {
+        let (clause, firing) = (ClauseRoom::default(), Firing::default());
+        let mut machine = Machine { host, thread, globals, cursor, clause, firing, interrupted: None };
         loop {
-            let instruction = counter.instruction();
-            let b = || thread.register(instruction.b).get();
-            let v = || thread.register(instruction.c).get().wrapping_add(instruction.imm);
-            let out = |value: u64| thread.register(instruction.a).set(value);
-            let sized = |value: u64| extend(value, instruction.c, instruction.imm);
-            macro_rules! go_to {
-                ($next:expr) => {{
-                    let Some(next) = $next else { return };
-                    counter = next;
-                    continue;
-                }};
-            }
-            macro_rules! attempt {
-                ($result:expr) => {
-                    match $result {
-                        Ok(value) => value,
-                        Err(Abandoned) => go_to!(self.abandon(counter)),
-                    }
-                };
-            }
-            macro_rules! jump_if {
-                ($condition:expr) => {
-                    if $condition {
-                        // SAFETY: this is a jump, and `x` is its target.
-                        go_to!(Some(unsafe { counter.skip(instruction.x) }))
-                    }
-                };
-            }
-            macro_rules! aggregate {
-                ($words:expr) => {{
-                    let (header, words): (Header, _) = $words;
-                    let header = header.with_detail(thread.register(instruction.c).get());
-                    self.aggregate(thread, Key { header, words }, thread.register(instruction.a).get());
-                }};
-            }
-            match instruction.op {
-                Op::End => go_to!(self.next_clause()),
-                Op::Jump => jump_if!(true),
-                Op::JumpEqual => jump_if!(b() == v()),
-                Op::JumpNotEqual => jump_if!(b() != v()),
-                Op::JumpLess => jump_if!((b() as i64) < v() as i64),
-                Op::JumpLessOrEqual => jump_if!(b() as i64 <= v() as i64),
-                Op::JumpGreater => jump_if!(b() as i64 > v() as i64),
-                Op::JumpGreaterOrEqual => jump_if!(b() as i64 >= v() as i64),
-                Op::JumpBelow => jump_if!(b() < v()),
-                Op::JumpBelowOrEqual => jump_if!(b() <= v()),
-                Op::JumpAbove => jump_if!(b() > v()),
-                Op::JumpAboveOrEqual => jump_if!(b() >= v()),
+            let next = match step(machine.host, thread, machine.globals, machine.cursor.site(), counter) {
+                Step::Next(next) => Some(next),
+                Step::End => machine.next_clause(),
+                Step::Declined => machine.execute(thread, counter),
+            };
+            let Some(next) = next else { return };
+            counter = next;
+        }
+    }
 
-                Op::Move => out(v()),
-                Op::Extend => out(sized(b())),
-                Op::Add => out(b().wrapping_add(v())),
-                Op::Subtract => out(b().wrapping_sub(v())),
-                Op::Multiply => out(b().wrapping_mul(v())),
-                Op::And => out(b() & v()),
-                Op::Or => out(b() | v()),
-                Op::Xor => out(b() ^ v()),
-                Op::ShiftLeft => out(b().wrapping_shl(v() as u32)),
-                Op::ShiftRight => out(b().wrapping_shr(v() as u32)),
-                Op::ShiftRightSigned => out((b() as i64).wrapping_shr(v() as u32) as u64),
-                Op::Divide | Op::DivideSigned | Op::Remainder | Op::RemainderSigned => {
-                    out(attempt!(self.divide(instruction.op, b(), v())));
-                }
-
-                Op::Argument => {
-                    // SAFETY: this is an `Argument`, in the clause that the cursor is at.
-                    let source = unsafe { counter.source(self.cursor.site()) };
-                    out(attempt!(self.argument(source)));
-                }
-                Op::Timestamp => out(self.timestamp()),
-                Op::String => out(instruction.imm),
-                Op::ProbeName => out(self.cursor.site().name(instruction.x).0),
-
-                Op::LoadVariable => out(sized(thread.variable(instruction.x).get())),
-                Op::StoreVariable => thread.variable(instruction.x).set(v()),
-                Op::LoadGlobal => out(sized(self.globals.variable(instruction.x).get())),
-                Op::StoreGlobal => self.globals.variable(instruction.x).set(v()),
-                Op::AddGlobal => out(self.globals.variable(instruction.x).fetch_add(v())),
-                Op::LoadVariableString => out(self.load_variable_string(instruction)),
-                Op::StoreVariableString => attempt!(self.store_string(thread.memory(), instruction)),
-                Op::LoadElement => out(attempt!(self.load_element(instruction))),
-                Op::StoreElement | Op::AddElement | Op::OpenElement => attempt!(self.change_element(instruction)),
-                Op::ReadString => out(attempt!(self.read_string(b(), v()))),
-                Op::CompareStrings => out(attempt!(self.compare_strings(b(), v()))),
-                Op::Strjoin => out(attempt!(self.strjoin(b(), v()))),
-
-                Op::Aggregate => attempt!(self.aggregate_by_keys(instruction)),
-                Op::AggregateUnkeyed => aggregate!((Header(instruction.imm), &[])),
-                Op::AggregateByInteger => {
-                    aggregate!((Header(instruction.imm), core::slice::from_ref(thread.register(instruction.b))));
-                }
-                Op::Quantize => out(quantize(b() as i64) as u64),
-                Op::Lquantize => out(lquantize(b() as i64, instruction.imm) as u64),
-                Op::Llquantize => out(llquantize(b() as i64, instruction.imm) as u64),
-
-                Op::RecordInteger => attempt!(self.record_integer(v())),
-                Op::RecordText => attempt!(self.record_text(b())),
-                Op::Emit => self.emit(),
-                Op::Exit => go_to!(self.exit(b())),
-                _ => attempt!(self.perform(instruction)),
+    /// Runs an instruction that `step` has declined, and gives the next; `None` at the end of the firing.
+    #[inline(always)]
+    fn execute(&mut self, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
+        let instruction = counter.instruction();
+        let b = || thread.register(instruction.b).get();
+        let v = || thread.register(instruction.c).get().wrapping_add(instruction.imm);
+        let out = |value: u64| thread.register(instruction.a).set(value);
+        let result = match instruction.op {
+            Op::End => return self.next_clause(),
+            Op::Exit => return self.exit(b()),
+            Op::Divide | Op::DivideSigned | Op::Remainder | Op::RemainderSigned => {
+                self.divide(instruction.op, b(), v()).map(out)
             }
+            // SAFETY: this is an `Argument`, in the clause that the cursor is at.
+            Op::Argument => self.argument_elsewhere(unsafe { counter.source(self.cursor.site()) }).map(out),
+            Op::Timestamp => Ok(self.timestamp()).map(out),
+            Op::LoadVariableString => Ok(self.load_variable_string(instruction)).map(out),
+            Op::StoreVariableString => self.store_string(thread.memory(), instruction),
+            Op::LoadElement => self.load_element(instruction).map(out),
+            Op::StoreElement | Op::AddElement | Op::OpenElement => self.change_element(instruction),
+            Op::ReadString => self.read_string(b(), v()).map(out),
+            // SAFETY: as for `Argument`.
+            Op::ArgumentString => self.argument_string(unsafe { counter.source(self.cursor.site()) }, v()).map(out),
+            Op::CompareStrings => self.compare_strings(b(), v()).map(out),
+            Op::Strjoin => self.strjoin(b(), v()).map(out),
+            Op::AggregateByText => self.aggregate_by_text(instruction),
+            Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger => self.aggregate_by_keys(instruction),
+            Op::Lquantize => Ok(lquantize(b() as i64, instruction.imm) as u64).map(out),
+            Op::Llquantize => Ok(llquantize(b() as i64, instruction.imm) as u64).map(out),
+            Op::RecordInteger => self.record_integer(v()),
+            Op::RecordText => self.record_text(b()),
+            Op::Emit => {
+                self.emit();
+                Ok(())
+            }
+            _ => self.perform(instruction),
+        };
+        match result {
             // SAFETY: `End` does not come this far.
-            counter = unsafe { counter.skip(1) };
+            Ok(()) => Some(unsafe { counter.skip(1) }),
+            Err(Abandoned) => self.abandon(counter),
         }
     }
 
     #[inline(never)]
     fn aggregate_by_keys(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
-        let (thread, key) = (self.thread, self.key(instruction)?);
-        let header = key.header.with_detail(thread.register(instruction.c).get());
-        self.aggregate(thread, Key { header, ..key }, thread.register(instruction.a).get());
+        let key = self.key(bucket_header(self.thread, instruction), instruction.b, instruction.x)?;
+        self.aggregate(key, self.thread.register(instruction.a).get());
+        Ok(())
+    }
+
+    /// The same, with the loop over the keys worked out in advance.
+    #[inline(never)]
+    fn aggregate_by_text(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
+        let key = self.key(bucket_header(self.thread, instruction).with_key_words(1), instruction.b, 1)?;
+        self.aggregate(key, self.thread.register(instruction.a).get());
         Ok(())
     }
 
@@ -268,7 +223,7 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(always)]
     pub fn argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
         if source.kind == SourceKind::Register {
-            return Ok(extend(self.host.register(source.base), source.shift, source.mask));
+            return Ok(source.in_register(self.host));
         }
         self.argument_elsewhere(source)
     }

@@ -6,6 +6,7 @@
 use super::bytes::{Buffer, Bytes, Writer};
 use super::code::{Instruction, Text};
 use super::host::{FaultKind, Host, numbered};
+use super::image::Source;
 use super::machine::{Abandoned, Machine};
 use super::state::{Loss, VARIABLE_BYTES};
 
@@ -216,16 +217,31 @@ impl<'a, H: Host> Machine<'a, H> {
 
     /// The string of at most `limit` bytes at any address.
     #[inline(never)]
-    pub(super) fn read_string(&mut self, address: u64, mut limit: u64) -> Result<u64, Abandoned> {
+    pub(super) fn read_string(&mut self, address: u64, limit: u64) -> Result<u64, Abandoned> {
         if Region::of(address).is_some() {
             return self.read_own_string(address, limit);
         }
-        for (pointer, length) in self.cursor.site().lengths() {
-            if self.argument(pointer).is_ok_and(|pointer| pointer == address) {
-                limit = limit.min(self.argument(length)?);
-                break;
+        let sources = self.cursor.site().sources();
+        for source in sources.iter().filter(|source| usize::from(source.length) < sources.len()) {
+            if self.argument(source).is_ok_and(|pointer| pointer == address) {
+                return self.argument_string(source, limit);
             }
         }
+        self.read_target_string(address, limit)
+    }
+
+    /// The string that an argument points to, which ends at the length that the site passes with it, if it does.
+    #[inline(never)]
+    pub(super) fn argument_string(&mut self, source: &Source, mut limit: u64) -> Result<u64, Abandoned> {
+        if let Some(length) = self.cursor.site().sources().get(usize::from(source.length)) {
+            limit = limit.min(self.argument(length)?);
+        }
+        let address = self.argument(source)?;
+        self.read_target_string(address, limit)
+    }
+
+    #[inline(always)]
+    fn read_target_string(&mut self, address: u64, limit: u64) -> Result<u64, Abandoned> {
         // One byte more than fits tells a string that is cut from one that just fits.
         let strsize = self.strsize();
         let limit = (strsize + 1).min(limit as usize);

@@ -16,6 +16,7 @@ mod json;
 mod machine;
 mod memory;
 mod network;
+mod quick;
 mod record;
 mod state;
 mod strings;
@@ -24,7 +25,7 @@ mod table;
 
 pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request};
 pub use image::Site;
-pub use machine::fire;
+pub use quick::fire;
 pub use state::{GlobalState, ThreadState};
 
 #[cfg(not(rdtrace_agent))]

@@ -6,7 +6,7 @@
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use super::bytes::{Buffer, Bytes};
+use super::bytes::{Bytes, Word};
 use super::host::{Builtin, Fault, FaultKind, Host, Need};
 use super::machine::{Abandoned, Machine};
 use super::state::{Loss, RING_WORDS};
@@ -15,43 +15,48 @@ use super::table::ATTEMPTS;
 pub const HEADER_WORDS: usize = 3;
 const FAULT: u64 = 1 << 63;
 
-/// Writes `text` with its length at the start of `buffer`, and gives the bytes taken.
+/// Writes an integer at the start of `space`, shows it to `see`, and gives the space that is left.
 #[inline(always)]
-pub fn put_text(buffer: Buffer, text: Bytes) -> Option<usize> {
-    let size = 16 + (text.len() & !7);
-    let buffer = buffer.part(0, size)?;
-    buffer.set_word(0, text.len() as u64);
-    buffer.skip(8).put(text);
-    Some(size)
+pub fn put_integer(space: &[Word], integer: u64, mut see: impl FnMut(u64)) -> Option<&[Word]> {
+    let (first, rest) = space.split_first()?;
+    first.set(integer);
+    see(integer);
+    Some(rest)
+}
+
+/// As `put_integer`, for the length of `text` and each of its words.
+#[inline(always)]
+pub fn put_text<'a>(space: &'a [Word], text: Bytes, mut see: impl FnMut(u64)) -> Option<&'a [Word]> {
+    text.pack(put_integer(space, text.len() as u64, &mut see)?, see)
 }
 
 impl<'a, H: Host> Machine<'a, H> {
     #[inline(always)]
-    fn record_space(&self) -> Buffer<'a> {
-        Buffer::new(&self.thread.record).skip(HEADER_WORDS * 8 + self.firing.recorded as usize)
+    fn record(&mut self, put: impl FnOnce(&'a [Word]) -> Option<&'a [Word]>) -> Result<(), Abandoned> {
+        let data = &self.thread.record[HEADER_WORDS..];
+        let Some(rest) = data.get(self.firing.recorded as usize..).and_then(put) else {
+            return self.fail(FaultKind::NoScratch, 0);
+        };
+        self.firing.recorded = (data.len() - rest.len()) as u32;
+        Ok(())
     }
 
     #[inline(always)]
-    pub(super) fn record_integer(&mut self, value: u64) -> Result<(), Abandoned> {
-        let Some(space) = self.record_space().part(0, 8) else { return self.fail(FaultKind::NoScratch, 0) };
-        space.set_word(0, value);
-        self.firing.recorded += 8;
-        Ok(())
+    pub(super) fn record_integer(&mut self, integer: u64) -> Result<(), Abandoned> {
+        self.record(|space| put_integer(space, integer, drop))
     }
 
     #[inline(never)]
     pub(super) fn record_text(&mut self, text: u64) -> Result<(), Abandoned> {
         let text = self.text(text)?;
-        let Some(size) = put_text(self.record_space(), text) else { return self.fail(FaultKind::NoScratch, 0) };
-        self.firing.recorded += size as u32;
-        Ok(())
+        self.record(|space| put_text(space, text, drop))
     }
 
     /// Replaces the record being made with the report of a fault.
     pub(super) fn emit_fault(&mut self, fault: Fault, statement: u64, offset: u64) {
         let data = &self.thread.record[HEADER_WORDS..];
         data.iter().zip([statement, offset, fault.kind as u64, fault.value]).for_each(|(to, word)| to.set(word));
-        self.firing.recorded = 32;
+        self.firing.recorded = 4;
         self.emit_with(FAULT);
     }
 
@@ -65,7 +70,7 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(never)]
     fn emit_with(&mut self, flags: u64) {
         let thread = self.thread;
-        let words = HEADER_WORDS + core::mem::take(&mut self.firing.recorded) as usize / 8;
+        let words = HEADER_WORDS + core::mem::take(&mut self.firing.recorded) as usize;
         let cpu = u64::from(self.host.builtin(Builtin::Cpu) as u16);
         thread.record[0].set(flags | cpu << 32 | words as u64);
         thread.record[1].set(u64::from(self.cursor.clause().id) << 32 | u64::from(self.cursor.site().probe()));

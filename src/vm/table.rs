@@ -104,14 +104,35 @@ impl Header {
     }
 }
 
+/// The hash of a key, taken in word by word. It leaves out the length, which is not known until the end.
+#[derive(Clone, Copy)]
+pub struct Hasher(u64);
+
+impl Hasher {
+    #[inline(always)]
+    pub fn new(header: Header) -> Hasher {
+        Hasher(header.0 & !0xffff)
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, word: u64) {
+        let product = u128::from(self.0 ^ word) * 0x9e37_79b9_7f4a_7c15;
+        self.0 = product as u64 ^ (product >> 64) as u64;
+    }
+
+    /// The middle bits depend on every bit of the last word, whether keys differ in their low bits or their high ones.
+    #[inline(always)]
+    pub fn finish(self) -> usize {
+        (self.0 >> 24) as usize
+    }
+}
+
 #[inline(always)]
-pub fn hash(header: Header, key: impl Iterator<Item = u64>) -> usize {
-    let mix = |word: u64| {
-        let product = u128::from(word) * 0x9e37_79b9_7f4a_7c15;
-        product as u64 ^ (product >> 64) as u64
-    };
-    // The middle bits depend on every bit of the last word, whether keys differ in their low bits or their high ones.
-    (key.fold(mix(header.0), |hash, word| mix(hash ^ word)) >> 24) as usize
+pub fn hash(header: Header, mut key: impl Iterator<Item = u64>) -> usize {
+    let mut hasher = Hasher::new(header);
+    hasher.add(key.next().unwrap_or(0));
+    key.for_each(|word| hasher.add(word));
+    hasher.finish()
 }
 
 /// What identifies an entry. The header counts the words.
@@ -119,6 +140,14 @@ pub fn hash(header: Header, key: impl Iterator<Item = u64>) -> usize {
 pub struct Key<'a> {
     pub header: Header,
     pub words: &'a [Word],
+    pub hash: usize,
+}
+
+impl<'a> Key<'a> {
+    #[inline(always)]
+    pub fn new(header: Header, words: &'a [Word]) -> Self {
+        Key { header, words, hash: hash(header, words.iter().map(Word::get)) }
+    }
 }
 
 /// An entry's data, and whatever follows it if its kind has fewer words.
@@ -159,27 +188,28 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     /// The data of the entry that a slot names, if it has this key.
     #[inline(always)]
     fn matching(&self, slot: u32, key: Key) -> Option<&Cells> {
-        let start = slot.wrapping_sub(1) as usize;
-        let entry = self.heap.get(start..start + key.words.len() + 5)?;
-        let (header, rest) = entry.split_first()?;
-        let (words, data) = rest.split_last_chunk()?;
-        let same = header.get() == key.header.0 && words.iter().zip(key.words).all(|(a, b)| a.get() == b.get());
-        same.then_some(data)
+        let (header, rest) = self.heap.get(slot.wrapping_sub(1) as usize..)?.split_first()?;
+        let (words, data) = rest.split_at_checked(key.words.len())?;
+        let data = data.first_chunk()?;
+        let difference = |so_far: u64, (a, b): (&Word, &Word)| so_far | a.get() ^ b.get();
+        (words.iter().zip(key.words).fold(header.get() ^ key.header.0, difference) == 0).then_some(data)
+    }
+
+    /// Looks in the first slot only.
+    #[inline(always)]
+    pub fn find_at_home(&self, capacity: usize, key: Key) -> Option<&Cells> {
+        self.matching(self.slot(capacity, key.hash).load(Acquire), key)
     }
 
     #[inline(always)]
     pub fn find(&self, capacity: usize, key: Key) -> Option<&Cells> {
-        let hash = hash(key.header, key.words.iter().map(Word::get));
-        for probe in 0..PROBES {
-            let slot = self.slot(capacity, hash + probe).load(Acquire);
-            if let Some(data) = self.matching(slot, key) {
-                return Some(data);
-            }
-            if slot == 0 {
-                break;
-            }
-        }
-        None
+        self.find_at_home(capacity, key).or_else(|| self.search(capacity, key.header, key.words, key.hash))
+    }
+
+    #[inline(never)]
+    fn search(&self, capacity: usize, header: Header, words: &[Word], hash: usize) -> Option<&Cells> {
+        let run = (0..PROBES).map(|probe| self.slot(capacity, hash + probe).load(Acquire));
+        run.take_while(|&slot| slot != 0).find_map(|slot| self.matching(slot, Key { header, words, hash }))
     }
 
     /// Takes words from the heap, and gives their offset. `shared` says that other threads may be doing the same.
@@ -205,10 +235,9 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     /// Adds an entry that `find` did not find. If another thread has added it since, gives that one.
     #[inline(never)]
     pub fn insert(&self, capacity: usize, key: Key, data: &[u64; 4], shared: bool) -> Option<&Cells> {
-        let hash = hash(key.header, key.words.iter().map(Word::get));
         let mut entry = None;
         for probe in 0..PROBES {
-            let slot = self.slot(capacity, hash + probe);
+            let slot = self.slot(capacity, key.hash + probe);
             if slot.load(Acquire) == 0 {
                 let own = match entry {
                     Some(own) => own,
