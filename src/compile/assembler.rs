@@ -8,11 +8,10 @@ use crate::vm::{self, Instruction, Op, TextHandle};
 
 use super::{Result, TooLarge};
 
-/// Registers with one use throughout a clause.
-pub const STRTOK_REST: u8 = 255;
-pub const EXIT_STATUS: u8 = 254;
-pub const EXIT_WANTED: u8 = 253;
-const FIRST_RESERVED: u8 = 253;
+/// Registers that hold a call of `exit` until the clause ends.
+const EXIT_STATUS: u8 = 255;
+const EXIT_WANTED: u8 = 254;
+const FIRST_RESERVED: u8 = 254;
 
 /// A register plus a constant, which is what most instructions take last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +58,7 @@ pub struct Assembler {
     pub top: u8,
     /// The statement being compiled.
     pub statement: u32,
-    /// Reserved registers that must start as zero.
-    zeroed: Vec<u8>,
+    exits: bool,
 }
 
 impl Assembler {
@@ -129,22 +127,25 @@ impl Assembler {
         label.0.into_iter().for_each(|jump| code[jump].x = (code.len() - jump) as u32);
     }
 
-    /// Gives a reserved register, which is zero when the clause starts.
-    pub fn zeroed(&mut self, register: u8) -> u8 {
-        if !self.is_zeroed(register) {
-            self.zeroed.push(register);
+    /// Has the clause end tracing, once its record is safe in the ring.
+    pub fn exit(&mut self, status: Operand) {
+        self.emit(Op::Move, EXIT_STATUS, 0, status, 0);
+        self.emit(Op::Move, EXIT_WANTED, 0, Operand::constant(1), 0);
+        self.exits = true;
+    }
+
+    /// Ends the clause. A false predicate jumps to `end`.
+    pub fn finish(&mut self, mut end: Label) -> vm::Clause {
+        if self.exits {
+            self.jump(Op::JumpEqual, EXIT_WANTED, Operand::ZERO, &mut end);
+            self.emit(Op::Exit, 0, EXIT_STATUS, Operand::ZERO, 0);
         }
-        register
-    }
-
-    pub fn is_zeroed(&self, register: u8) -> bool {
-        self.zeroed.contains(&register)
-    }
-
-    pub fn finish(mut self) -> vm::Clause {
-        let zero = |&a: &u8| Instruction { op: Op::Move, a, b: 0, c: 0, x: 0, imm: 0 };
-        self.clause.code.splice(..0, self.zeroed.iter().map(zero));
-        self.clause.statements.splice(..0, self.zeroed.iter().map(|_| 0));
-        self.clause
+        self.place(end);
+        self.emit(Op::End, 0, 0, Operand::ZERO, 0);
+        if self.exits {
+            self.clause.code.insert(0, Instruction { op: Op::Move, a: EXIT_WANTED, b: 0, c: 0, x: 0, imm: 0 });
+            self.clause.statements.insert(0, 0);
+        }
+        std::mem::take(&mut self.clause)
     }
 }

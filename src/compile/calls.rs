@@ -3,7 +3,7 @@
 use crate::lang::tree::{Builtin, Expr, ExprKind, Int, Repr, Subroutine, SymbolStyle};
 use crate::vm::{self, Op, Request};
 
-use super::assembler::{Label, Operand, STRTOK_REST};
+use super::assembler::{Label, Operand};
 use super::{Generator, Result};
 
 const NO_LIMIT: u64 = i64::MAX as u64;
@@ -68,7 +68,8 @@ impl Generator<'_> {
             Builtin::ProbeName => (Op::ProbeName, 3),
             Builtin::Id => (Op::ProbeId, 0),
         };
-        self.code.result(self.code.top, op, 0, Operand::ZERO, number)
+        let most = Operand::constant(if op == Op::ProbeName { self.strsize.into() } else { 0 });
+self.code.result(self.code.top, op, 0, most, number)
     }
 
     pub(super) fn call(&mut self, subroutine: Subroutine, arguments: &[Expr], result: Int) -> Result<Operand> {
@@ -107,7 +108,7 @@ impl Generator<'_> {
             Subroutine::Strlen => (Op::Strlen, first, none, none),
             Subroutine::Strrchr => (Op::Strrchr, first, second, none),
             Subroutine::Strstr => (Op::Strstr, first, second, none),
-            Subroutine::Strtok => (Op::Strtok, first, second, Operand::register(self.code.zeroed(STRTOK_REST))),
+            Subroutine::Strtok => (Op::Strtok, first, second, none),
             Subroutine::Strtoll => (Op::Strtoll, first, or(1, 10), none),
             Subroutine::Substr => (Op::Substr, first, second, or(2, NO_LIMIT)),
             Subroutine::SwapBytes => (Op::SwapBytes, first, none, none),

@@ -111,8 +111,7 @@ impl Compiler {
         };
         let refuse =
             |error: TooLarge| Diagnostic::new("D_UNKNOWN", clause.span, error.cause).help(error.remedy.to_owned());
-        generator.clause(clause).map_err(refuse)?;
-        let Generator { code, layout, locals, addresses_globals, .. } = generator;
+        let code = generator.clause(clause).map_err(refuse)?; let Generator { layout, locals, addresses_globals, .. } = generator;
         let code = vm::Clause {
             id,
             locals,
@@ -121,7 +120,7 @@ impl Compiler {
             scratchsize: options.scratchsize.min(vm::ALLOCA_BYTES as u32),
             variable_bytes: self.storage.variable_bytes,
             global_bytes: self.storage.global_bytes,
-            ..code.finish()
+            ..code
         };
         Ok(Compiled { code, layout })
     }

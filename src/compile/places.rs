@@ -4,7 +4,7 @@ use crate::lang::tree::{BinaryOp, Expr, ExprKind, Int, Place, Repr, Scope, Varia
 use crate::vm::{self, Header, Kind, Op, Region};
 
 use super::assembler::{Label, Operand};
-use super::expressions::int_of;
+use super::expressions::{deeper, int_of};
 use super::storage::Slot;
 use super::{Generator, Result, TooLarge};
 
@@ -27,6 +27,21 @@ enum Located {
         last: Operand,
     },
     Memory(Operand),
+}
+
+/// Whether an integer expression has an assignment among its operands.
+fn stores(expr: &Expr) -> bool {
+    deeper(|| match &expr.kind {
+        ExprKind::Store { .. } | ExprKind::Update { .. } => true,
+        ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => stores(operand),
+        ExprKind::Binary(_, left, right)
+        | ExprKind::Compare(_, left, right)
+        | ExprKind::Logical(_, left, right)
+        | ExprKind::Let { value: left, body: right, .. } => stores(left) || stores(right),
+        ExprKind::Conditional(condition, then, otherwise) => stores(condition) || stores(then) || stores(otherwise),
+        ExprKind::Call(_, operands) | ExprKind::Load(Place::Element(_, operands)) => operands.iter().any(stores),
+        _ => false,
+    })
 }
 
 impl Generator<'_> {
@@ -219,10 +234,18 @@ impl Generator<'_> {
         let ExprKind::Update { ref place, op, ref value, within, yields_old } = expr.kind else {
             return self.value(expr);
         };
-        let (int, value) = (int_of(expr.repr), self.value(value)?);
-        let located = self.locate(place, true)?;
-        let adds = matches!(op, BinaryOp::Add | BinaryOp::Subtract);
-        let atomic = adds && matches!(located, Located::Variable(Scope::Global, _) | Located::Element { .. });
+        let (int, adds) = (int_of(expr.repr), matches!(op, BinaryOp::Add | BinaryOp::Subtract));
+        // As in DTrace, the old value is read before a right side that may change it.
+        let (located, value, early) = if stores(value) && !matches!(place, Place::Memory(_)) {
+            let located = self.locate(place, true)?;
+            let old = self.load_located(self.code.top, located, expr.repr, true)?;
+            (located, self.value(value)?, Some(old))
+        } else {
+            let value = self.value(value)?;
+            (self.locate(place, true)?, value, None)
+        };
+        let shared = matches!(located, Located::Variable(Scope::Global, _) | Located::Element { .. });
+        let atomic = adds && shared && early.is_none();
         let mark = self.code.top;
         let old = if atomic {
             let addend = self.binary(mark, op, Operand::ZERO, value, Int::U64)?;
@@ -239,9 +262,7 @@ impl Generator<'_> {
                 return Ok(old);
             }
             self.code.wrap(mark, old, int)?
-        } else {
-            self.load_located(mark, located, expr.repr, true)?
-        };
+        } else if let Some(old) = early { old } else { self.load_located(mark, located, expr.repr, true)? };
         let mark = self.code.top;
         let new = if adds {
             // The low bits of a sum do not depend on the width in which it is done.

@@ -3,7 +3,7 @@
 use crate::lang::tree::{Action, AggregationId, Aggregator, Clause, Expr, Int, Repr, Statement};
 use crate::vm::{self, Header, Kind, Op, Request};
 
-use super::assembler::{EXIT_STATUS, EXIT_WANTED, Label, Operand};
+use super::assembler::{ Label, Operand};
 use super::layout::{Recorded, histogram};
 use super::{Generator, Result, TooLarge};
 
@@ -19,7 +19,7 @@ fn acts_on_aggregation(action: &Action) -> bool {
 }
 
 impl Generator<'_> {
-    pub(super) fn clause(&mut self, clause: &Clause) -> Result {
+    pub(super) fn clause(&mut self, clause: &Clause) -> Result<vm::Clause> {
         if self.strsize > vm::MAX_STRSIZE {
             let cause = format!("`strsize` is {}, and the most is {}", self.strsize, vm::MAX_STRSIZE);
             return Err(TooLarge { cause, remedy: "lower it" });
@@ -34,14 +34,7 @@ impl Generator<'_> {
             let acts = self.layout.actions.iter().any(|recorded| acts_on_aggregation(&recorded.action));
             self.code.emit(Op::Emit, 0, 0, Operand::ZERO, acts.into());
         }
-        // Tracing ends only once the record is safe in the ring.
-        if self.code.is_zeroed(EXIT_WANTED) {
-            self.code.jump(Op::JumpEqual, EXIT_WANTED, Operand::ZERO, &mut end);
-            self.code.emit(Op::Exit, 0, EXIT_STATUS, Operand::ZERO, 0);
-        }
-        self.code.place(end);
-        self.code.emit(Op::End, 0, 0, Operand::ZERO, 0);
-        Ok(())
+        Ok(self.code.finish(end))
     }
 
     /// `done` is the end of the clause's body.
@@ -140,9 +133,7 @@ impl Generator<'_> {
                 shown.iter().try_for_each(|shown| self.record(shown))
             }
             Action::Exit(status) => {
-                let (value, wanted) = (self.value(status)?, self.code.zeroed(EXIT_WANTED));
-                self.code.emit(Op::Move, EXIT_STATUS, 0, value, 0);
-                self.code.emit(Op::Move, wanted, 0, Operand::constant(1), 0);
+let value = self.value(status)?; self.code.exit(value);
                 self.record_operand(value, status.repr)
             }
             Action::Raise(signal) => {

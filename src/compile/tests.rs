@@ -229,6 +229,16 @@ fn a_cut_string_and_a_dropped_record_are_counted() {
 }
 
 #[test]
+fn the_first_aggregation_may_be_a_plain_count() {
+    let script = Script::new("a { @ = count(); }");
+    with_host(|host| {
+        (0..3).for_each(|_| script.fire(host, script.a, &[]));
+        host.drain();
+        assert_eq!(Deltas::parse(&host.deltas.take()).map(|delta| delta.data[0]).collect::<Vec<_>>(), [3]);
+    });
+}
+
+#[test]
 fn aggregations_are_exact_across_full_tables() {
     let script =
         Script::new("a { @n[lltostr(arg0), arg0 % 2] = count(); @low[arg0] = min(arg1); @all = stddev(arg1); }");

@@ -44,7 +44,7 @@ impl Kind {
     /// Takes in a value, if this is one of the two kinds that most firings use, where that is one addition.
     #[inline(always)]
     fn add(self, cells: &Cells, value: u64) -> bool {
-        let adds = self as u8 <= Kind::Sum as u8;
+        let adds = self as u8 >= Kind::Count as u8;
         if adds {
             let sample = core::hint::select_unpredictable(self == Kind::Count, Kind::Count.sample(value)[0], value);
             cells[0].set(Kind::Sum.merge([cells[0].get(), 0, 0, 0], [sample, 0, 0, 0])[0]);

@@ -112,7 +112,7 @@ impl Clause {
         let (valid, reason) = match field {
             Field::Out => (a != 0, "it writes r0"),
             Field::X => (x < 256, "there is no such register"),
-            Field::State => ((1..256).contains(&x), "there is no such register"),
+            
             Field::Width => (c < 64, "the shift is too wide"),
             Field::Target => (x > 0 && offset + (x as usize) < self.code.len(), "the jump leaves the clause"),
             Field::Argument => (x < ARGUMENTS, "there is no such argument"),

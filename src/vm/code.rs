@@ -55,8 +55,7 @@ pub(super) enum Field {
     C,
     /// Register `x`, read.
     X,
-    /// Register `x`, read and written.
-    State,
+    
     /// `c + imm`.
     V,
     /// `x`, a plain number.
@@ -126,8 +125,8 @@ operations! {
     /// A `Name`, by number.
     Name(Out, Number),
     ProbeId(Out),
-    /// The probe's provider, module, function or name: 0 to 3.
-    ProbeName(Out, Number),
+    /// The probe's provider, module, function or name, 0 to 3, cut to `imm` bytes.
+    ProbeName(Out, Number, Immediate),
     String(Out, Constant),
 
     LoadVariable(Out, Variable, Width),
@@ -221,8 +220,7 @@ operations! {
     Strlen(Out, B),
     Strrchr(Out, B, V),
     Strstr(Out, B, V),
-    /// Register `x` keeps the rest of the string.
-    Strtok(Out, B, V, State),
+    Strtok(Out, B, V),
     Strtoll(Out, B, V),
     Substr(Out, B, V, X),
     Tolower(Out, B),

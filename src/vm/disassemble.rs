@@ -18,7 +18,7 @@ impl Clause {
             Field::Out | Field::A => format!("r{a}"),
             Field::B => format!("r{b}"),
             Field::C => format!("r{c}"),
-            Field::X | Field::State => format!("r{x}"),
+            Field::X => format!("r{x}"),
             Field::V if c == 0 => number(imm),
             Field::V if imm == 0 => format!("r{c}"),
             Field::V => format!("r{c}+{}", number(imm)),

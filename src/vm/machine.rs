@@ -24,6 +24,8 @@ pub struct Firing {
     /// `timestamp`, or 0 until it is first read.
     time: u64,
     pub copyin: u32,
+/// The bytes of temporaries that outlast their clause, for `strtok`.
+pub pinned: u32,
     /// The words of data in the record being made.
     pub recorded: u32,
 }
@@ -146,7 +148,7 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(always)]
     fn next_clause(&mut self) -> Option<Counter<'a>> {
-        self.clause = ClauseRoom::default();
+        self.clause = ClauseRoom { temporaries: self.firing.pinned, alloca: 0 };
         match self.cursor.advance() {
             None if self.interrupted.is_some() => self.resume(),
             next => next,
@@ -195,7 +197,7 @@ impl<'a, H: Host> Machine<'a, H> {
         error[2].set(statement.into());
         error[3].set(offset.into());
         self.interrupted = Some((self.cursor, true));
-        self.clause = ClauseRoom::default();
+        self.clause = ClauseRoom { temporaries: self.firing.pinned, alloca: 0 };
         let first;
         (self.cursor, first) = handler.start();
         Some(first)

@@ -118,7 +118,7 @@ pub fn step<'a>(
             out(source.in_register(host));
         }
         Op::String => out(instruction.imm),
-        Op::ProbeName => out(site.name(instruction.x).0),
+        Op::ProbeName if site.name(instruction.x).size() as u64 <= instruction.imm => out(site.name(instruction.x).0),
 
         Op::LoadVariable => out(sized(thread.variable(instruction.x).get())),
         Op::StoreVariable => thread.variable(instruction.x).set(v()),

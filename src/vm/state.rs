@@ -55,7 +55,9 @@ pub struct ThreadState {
     /// How many words the tracer has taken from the ring.
     pub(super) tail: Word,
     /// The arguments of the `ERROR` probe.
-    pub(super) error: [Word; 7],
+    pub(super) error: [Word; 6],
+/// The `Text` in which `strtok` goes on.
+pub(super) strtok: Word,
     pub(super) key: [Word; padded(KEY_BYTES)],
     /// Variables, then temporaries.
     pub(super) memory: [Word; padded(VARIABLE_BYTES + TEMPORARY_BYTES)],

@@ -41,7 +41,11 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Register => self.host.register(instruction.x as u8),
             Op::Builtin => Builtin::from_number(number).map_or(0, |which| self.host.builtin(which)),
             Op::Name => self.name(Name::from_number(number).unwrap_or(Name::Execname))?,
-            Op::ProbeId => self.cursor.site().probe().into(),
+            Op::ProbeName => {
+    thread.count(Loss::CutString);
+    self.cursor.site().name(instruction.x).part(0..instruction.imm as u32 as usize).0
+}
+Op::ProbeId => self.cursor.site().probe().into(),
             Op::Ask => self.ask([number, b, v])?,
             Op::Rand => self.rand(),
             Op::Speculation => self.speculation(instruction.imm),
@@ -49,11 +53,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::EndSpeculation if b > instruction.imm => return self.fail(FaultKind::IllegalOperation, b),
             Op::EndSpeculation => self.speculation_in_use(b, true),
             Op::Strlen => self.text(b)?.len() as u64,
-            Op::Strtok => {
-                let (token, rest) = self.strtok(b, v, x.get())?;
-                x.set(rest);
-                token
-            }
+            Op::Strtok => self.strtok(b, v)?,
             Op::Index | Op::Rindex | Op::Strtoll => self.measure(instruction.op, b, v, x.get() as i64)?,
             Op::Strchr | Op::Strrchr | Op::Strstr | Op::Substr => self.select(instruction.op, b, v, x.get() as i64)?,
             Op::Json => self.json(b, v)?,
@@ -124,15 +124,18 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(self.finish(&writer))
     }
 
-    /// Gives the token and the rest.
+    /// The rest of the string, from the delimiter on, is kept for the firing.
     #[inline(never)]
-    fn strtok(&mut self, string: u64, delimiters: u64, rest: u64) -> Result<(u64, u64), Abandoned> {
-        let delimiters = self.text(delimiters)?;
-        // The rest must outlast a store to the variable that it came from.
-        let text = if string == 0 { Text(rest) } else { self.duplicate(self.text(string)?)? };
+    fn strtok(&mut self, string: u64, delimiters: u64) -> Result<u64, Abandoned> {
+        let (delimiters, rest) = (self.text(delimiters)?, &self.thread.strtok);
+        if string != 0 {
+            rest.set(self.duplicate(self.text(string)?)?.0);
+            self.firing.pinned = self.clause.temporaries;
+        }
+        let text = Text(if self.firing.pinned == 0 { 0 } else { rest.get() });
         let token = strings::token(self.text(text.0)?, delimiters);
-        let rest = text.part((token.end + 1).min(text.size())..text.size());
-        Ok((if token.is_empty() { 0 } else { text.part(token).0 }, rest.0))
+        rest.set(text.part(token.end..text.size()).0);
+        Ok(if token.is_empty() { 0 } else { text.part(token).0 })
     }
 
     /// The subroutines that make an integer of a string.

@@ -22,20 +22,20 @@ pub const INITIAL_WORDS: usize = 16 << 10;
 numbered! {
     /// What an entry's data is.
     Kind {
-        /// One word: how many values there were.
-        Count = 0,
-        /// One word, which for an array is the element.
-        Sum = 1,
+        /// One word that says where an array's string lies. Being 0, it keeps an aggregation's header from being zero.
+        String = 0,
+        /// One word that says where an array's structure lies.
+        Structure = 1,
         Min = 2,
         Max = 3,
         /// The count and the sum.
         Avg = 4,
         /// The count, the sum, and the sum of squares in two words, low first.
         Stddev = 5,
-        /// One word that says where an array's string lies.
-        String = 6,
-        /// One word that says where an array's structure lies.
-        Structure = 7,
+        /// One word: how many values there were.
+        Count = 6,
+        /// One word, which for an array is the element.
+        Sum = 7,
     }
 }
 
