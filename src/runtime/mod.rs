@@ -50,8 +50,8 @@ pub fn advice(modules: &[Module], memory: &dyn Memory, script: &Script) -> Optio
 }
 
 /// The address of a symbol that a runtime exports, from its library or from an executable that it is linked into.
-fn exported<'a>(modules: impl Iterator<Item = &'a Module>, library: &str, symbol: &str) -> Option<(&'a Module, u64)> {
-    let candidates = modules.filter(|module| module.is_main || module.name.starts_with(library));
+fn exported<'a>(modules: &'a [Module], library: &str, symbol: &str) -> Option<(&'a Module, u64)> {
+    let candidates = modules.iter().filter(|module| module.is_main || module.name.starts_with(library));
     let found = candidates.filter_map(|module| Some((module, module.address(module.elf.exported(symbol)?.address).0)));
     // An executable's copy of a library's variable is the one in use.
     found.max_by_key(|(module, _)| module.is_main)

@@ -18,7 +18,7 @@ const MAX_INSTRUCTIONS: usize = 1000;
 /// The instruction at `address`.
 pub fn decode(reader: &Reader, address: u64) -> Option<Instruction> {
     let mut bytes = [0; 15];
-    let length = reader.fill(address, &mut bytes);
+    let length = reader.fill_code(address, &mut bytes);
     Some(Decoder::with_ip(64, &bytes[..length], address, 0).decode()).filter(|instruction| !instruction.is_invalid())
 }
 

@@ -35,6 +35,8 @@ pub struct Image {
     files: Rc<RefCell<Files>>,
     /// In the order of their addresses.
     modules: Vec<Loaded>,
+    /// The same modules, to be lent out.
+    pub shared: Rc<[Module]>,
     mappings: Vec<Mapping>,
     scanned: Option<Instant>,
     /// Counts walks, so that each check of the process is made once in each.
@@ -66,6 +68,7 @@ impl Image {
             tid: pid,
             files,
             modules: Vec::new(),
+            shared: Rc::default(),
             mappings: Vec::new(),
             scanned: None,
             walk: 0,
@@ -84,10 +87,6 @@ impl Image {
         self.tid = tid.unwrap_or(self.tid);
     }
 
-    pub fn modules(&self) -> impl Iterator<Item = &Module> + Clone {
-        self.modules.iter().map(|loaded| &loaded.module)
-    }
-
     /// Reads the mappings again, once in a walk. Of a process that has gone, the last ones are kept.
     pub fn scan(&mut self, reader: &Reader) {
         if std::mem::replace(&mut self.scanned_in, self.walk) == self.walk {
@@ -97,7 +96,7 @@ impl Image {
         let found = [self.pid, self.tid].into_iter().filter_map(read).find(|(_, mappings)| !mappings.is_empty());
         let Some((mut modules, mappings)) = found else { return };
         if let Some(mapping) = mappings.iter().find(|mapping| mapping.path == Path::new("[vdso]")) {
-            let known = self.modules().find(|module| module.executable == [mapping.range.clone()]);
+            let known = self.shared.iter().find(|module| module.executable == [mapping.range.clone()]);
             modules.extend(known.cloned().or_else(|| vdso(mapping, reader)));
         }
         let mut old = std::mem::take(&mut self.modules);
@@ -111,6 +110,7 @@ impl Image {
         }
         self.generation += old.len() as u64;
         self.modules.sort_by_key(|loaded| loaded.extent.start);
+        self.shared = self.modules.iter().map(|loaded| loaded.module.clone()).collect();
         self.mappings = mappings;
         self.scanned = Some(Instant::now());
     }

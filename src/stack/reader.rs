@@ -2,10 +2,12 @@
 //! stack several pages at a time.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use hashbrown::HashMap;
 
 use super::Memory;
+use crate::probe::{Address, Module};
 
 const PAGE: u64 = 4096;
 const STACK_PAGES: u64 = 3;
@@ -21,6 +23,7 @@ pub struct Reader<'a> {
     pages: RefCell<HashMap<u64, Option<usize>>>,
     bytes: RefCell<Vec<u8>>,
     latest: Cell<Option<(u64, usize)>>,
+    files: RefCell<Option<Rc<[Module]>>>,
 }
 
 impl<'a> Reader<'a> {
@@ -31,7 +34,25 @@ impl<'a> Reader<'a> {
     /// A reader that expects to be asked for much of what lies above `stack_pointer`.
     pub fn on_stack(memory: &'a dyn Memory, stack_pointer: u64) -> Self {
         let bytes = RefCell::new(Vec::with_capacity(8 * PAGE as usize));
-        Self { memory, stack: stack_pointer & !(PAGE - 1), pages: RefCell::default(), bytes, latest: Cell::new(None) }
+        let (pages, latest, files) = Default::default();
+        Self { memory, stack: stack_pointer & !(PAGE - 1), pages, bytes, latest, files }
+    }
+
+    /// From now on, the code of these modules is read from their files, where no probe has patched it.
+    pub fn use_files(&self, modules: &Rc<[Module]>) {
+        self.files.replace(Some(modules.clone()));
+    }
+
+    /// Like [`Reader::fill`], for instructions.
+    pub fn fill_code(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let files = self.files.borrow();
+        let maps = |module: &&Module| module.executable.iter().any(|range| range.contains(&Address(address)));
+        let Some(module) = files.as_deref().unwrap_or_default().iter().find(maps) else {
+            return self.fill(address, buffer);
+        };
+        let bytes = module.elf.bytes(module.file_address(Address(address)), buffer.len() as u64);
+        buffer[..bytes.len()].copy_from_slice(bytes);
+        bytes.len()
     }
 
     /// Whether `address` could be on the stack, its red zone included.

@@ -188,6 +188,7 @@ impl Walker {
     }
 
     fn step_without_tables(&mut self, cursor: &Cursor, reader: &Reader) -> Step {
+        reader.use_files(&self.image.shared);
         let exits = Exits::new(reader, cursor, 0..u64::MAX, &|_| None).map(|(_, caller)| caller);
         // A call through a bad pointer, as a handler of SIGSEGV sees it.
         let stray = (cursor.interrupted && !self.is_code(cursor.pc(), reader))
@@ -201,7 +202,7 @@ impl Walker {
         match candidates.find(is_sound) {
             Some(caller) => Step::Caller(caller),
             // The ABI's mark of the outermost frame.
-            None if cursor.fp() == Some(0) && !cursor.interrupted => Step::End,
+            None if cursor.fp() == Some(0) && self.image.is_in_module(cursor.pc(), reader) => Step::End,
             None => Step::Lost,
         }
     }
@@ -220,7 +221,7 @@ impl Walker {
 
     fn find_runtimes(&mut self, reader: &Reader) {
         if std::mem::replace(&mut self.generation, self.image.generation) != self.generation {
-            self.python = Python::find(self.image.modules(), reader);
+            self.python = Python::find(&self.image.shared, reader);
             if matches!(self.jvm, Err(Unloadable::Absent)) {
                 self.jvm = Err(Unloadable::Starting);
             }
@@ -230,7 +231,7 @@ impl Walker {
     fn jvm(&mut self, reader: &Reader) -> Option<&mut Jvm> {
         self.find_runtimes(reader);
         if matches!(self.jvm, Err(Unloadable::Starting)) {
-            self.jvm = Jvm::load(self.image.modules(), reader);
+            self.jvm = Jvm::load(&self.image.shared, reader);
         }
         self.jvm.as_mut().ok()
     }

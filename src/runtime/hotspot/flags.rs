@@ -52,7 +52,7 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
     if needed.is_empty() && !script.jstack {
         return Some(Vec::new());
     }
-    let tables = match Tables::load(modules.iter(), reader) {
+    let tables = match Tables::load(modules, reader) {
         Ok(tables) => tables,
         Err(Unloadable::Starting) => return None,
         Err(_) => return Some(Vec::new()),

@@ -67,7 +67,7 @@ type Stepped = (Rc<[Frame]>, Option<Cursor>);
 type Frozen = (u64, Rc<[Frame]>);
 
 impl Jvm {
-    pub fn load<'a>(modules: impl Iterator<Item = &'a Module>, reader: &Reader) -> Result<Jvm, Unloadable> {
+    pub fn load(modules: &[Module], reader: &Reader) -> Result<Jvm, Unloadable> {
         Jvm::describe(Tables::load(modules, reader)?, reader).ok_or(Unloadable::Unknown)
     }
 

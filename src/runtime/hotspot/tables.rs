@@ -47,7 +47,7 @@ impl Field {
 
 impl Tables {
     /// The tables of a JVM that has read its flags and made its heap and its code cache.
-    pub fn load<'a>(modules: impl Iterator<Item = &'a Module>, reader: &Reader) -> Result<Tables, Unloadable> {
+    pub fn load(modules: &[Module], reader: &Reader) -> Result<Tables, Unloadable> {
         let (library, _) = exported(modules, "libjvm", "gHotSpotVMStructs").ok_or(Unloadable::Absent)?;
         let tables = Tables::read(library, reader).ok_or(Unloadable::Starting)?;
         match tables.value("Universe::_collectedHeap", reader) {

@@ -38,25 +38,25 @@ pub struct Call<F = Frame> {
 }
 
 /// The `N` of 3.N, which is exported from 3.11 on.
-fn minor_version<'a>(modules: impl Iterator<Item = &'a Module>, reader: &Reader) -> Option<u64> {
+fn minor_version(modules: &[Module], reader: &Reader) -> Option<u64> {
     Some(reader.word(exported(modules, LIBRARY, "Py_Version")?.1)? >> 16 & 0xff)
 }
 
 pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Vec<String> {
     let mut silent = vec!["function-entry", "function-return", "line"];
     silent.retain(|name| (script.enables)(("python", name)));
-    if (silent.is_empty() && !script.jstack) || exported(modules.iter(), LIBRARY, "Py_GetVersion").is_none() {
+    if (silent.is_empty() && !script.jstack) || exported(modules, LIBRARY, "Py_GetVersion").is_none() {
         return Vec::new();
     }
     let mut advice = Vec::new();
-    if let Some(minor @ (12 | 13)) = minor_version(modules.iter(), reader).filter(|_| !silent.is_empty()) {
+    if let Some(minor @ (12 | 13)) = minor_version(modules, reader).filter(|_| !silent.is_empty()) {
         advice.push(format!(
             "{} will not fire: CPython 3.{minor} never reaches these probes; use CPython 3.11, or sample with \
              `profile-99 {{ @[jstack()] = count(); }}`",
             silent.join(", ")
         ));
     }
-    if script.jstack && Python::find(modules.iter(), reader).is_none() {
+    if script.jstack && Python::find(modules, reader).is_none() {
         let (oldest, newest) = (LAYOUTS[0].minor, LAYOUTS[LAYOUTS.len() - 1].minor);
         advice.push(format!(
             "jstack() shows only the native frames of this Python: it reads the default builds of CPython 3.{oldest} \
@@ -67,9 +67,9 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Vec<Strin
 }
 
 impl Python {
-    pub fn find<'a>(modules: impl Iterator<Item = &'a Module> + Clone, reader: &Reader) -> Option<Python> {
-        let minor = minor_version(modules.clone(), reader)?;
-        let address = |symbol| exported(modules.clone(), LIBRARY, symbol).map(|(_, address)| address);
+    pub fn find(modules: &[Module], reader: &Reader) -> Option<Python> {
+        let minor = minor_version(modules, reader)?;
+        let address = |symbol| exported(modules, LIBRARY, symbol).map(|(_, address)| address);
         // Only a free-threaded build has this, and its objects have another header.
         if address("_Py_MergeZeroLocalRefcount").is_some() {
             return None;
@@ -177,7 +177,7 @@ mod tests {
     /// The advice for Debian's Python, were its version the given one.
     fn advice_for(minor: u8) -> Vec<String> {
         let modules = Modules::of_program("/usr/bin/python3".as_ref()).unwrap().loaded;
-        let (_, version) = exported(modules.iter(), LIBRARY, "Py_Version").unwrap();
+        let (_, version) = exported(&modules, LIBRARY, "Py_Version").unwrap();
         let page = [vec![0; version as usize % 4096], vec![0xf0, 0, minor, 3]].concat();
         let script =
             Script { enables: &|(_, name)| ["line", "gc-start"].contains(&name), jstack: true, samples: false };
