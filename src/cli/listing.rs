@@ -26,9 +26,13 @@ fn details(signature: &Signature) -> String {
         text += &format!("\tFires only in a JVM run with -XX:+{flag}.\n");
     }
     text += "\tArgument Types\n";
-    for (index, argument) in signature.args.iter().enumerate() {
+    let shown: Vec<_> = match &signature.translated[..] {
+        [] => signature.args.iter().enumerate().collect(),
+        translated => translated.iter().map(|(from, to)| (*from, to)).collect(),
+    };
+    for (index, (from, argument)) in shown.into_iter().enumerate() {
         let name = if argument.name.is_empty() { String::new() } else { format!("  (args->{})", argument.name) };
-        let length = signature.length_of(index).map(|at| format!(", as long as args[{at}] says")).unwrap_or_default();
+        let length = signature.length_of(from).map(|at| format!(", as long as arg{at} says")).unwrap_or_default();
         let c_type = if argument.is_string() { "string" } else { &argument.declared };
         text += &format!("\t\targs[{index}]: {c_type}{name}{length}\n");
     }

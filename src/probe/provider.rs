@@ -52,9 +52,11 @@ pub struct Caveat {
 }
 
 impl Probe {
-    /// The number of each argument that is a string without a NUL, with that of its length.
-    pub fn lengths(&self) -> Vec<(u8, u8)> {
-        let bounds = self.signature.iter().flat_map(|signature| signature.string_bounds());
+    /// The number of each argument that is a string without a NUL, with that of its length. What the user has
+    /// `declared` comes before the probe's own signature.
+    pub fn lengths(&self, declared: &[Signature]) -> Vec<(u8, u8)> {
+        let signature = declared.iter().find(|it| it.describes(&self.name)).or(self.signature.as_deref());
+        let bounds = signature.into_iter().flat_map(|signature| signature.string_bounds());
         bounds.map(|(text, length)| (text as u8, length as u8)).collect()
     }
 }

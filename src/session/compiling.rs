@@ -337,6 +337,9 @@ impl Session {
             code: clause.code.clone(),
         };
         self.tracer.configure(config(&draft.options, self.targets.is_system_wide()))?;
+        if !draft.declared.signatures.is_empty() {
+            self.tracer.declare(draft.declared.signatures.clone())?;
+        }
         let matches = self.tracer.enable(draft.clauses.iter().map(for_tracer).collect())?;
 
         let first = self.clauses.len() as u32;

@@ -138,18 +138,18 @@ impl Targets {
                 .chain(catalogue::providers().flat_map(|provider| -> &[_] { catalogue::signatures(provider) }));
             signatures.extend(known.filter(|it| description.matches_signature(it)).cloned().map(Cow::Owned));
         }
-        let Some((first, others)) = signatures.split_first() else {
+        let typed: Vec<_> = signatures.iter().map(|signature| typed(signature)).collect();
+        let Some((first, others)) = typed.split_first() else {
             return Err(format!("`{description}` matches no known probe: {}", survey.explain(description)));
         };
-        let d_type = |argument: &Argument| if argument.is_string() { "string".into() } else { argument.c_type.clone() };
-        let shared = |(index, argument): (usize, &Argument)| {
-            let twins = || others.iter().map(|other| other.args.get(index));
-            let is_named = !argument.name.is_empty() && twins().flatten().all(|twin| twin.name == argument.name);
-            let (name, c_type) = (is_named.then(|| argument.name.clone()), d_type(argument));
-            let is_shared = twins().all(|twin| twin.is_some_and(|twin| d_type(twin) == c_type));
-            is_shared.then_some(lang::Argument { name, index: index as u8, c_type, translated: None })
+        let shared = |(index, argument): (usize, &lang::Argument)| {
+            let twins = || others.iter().map(|other| other.get(index));
+            let name = argument.name.clone().filter(|_| twins().flatten().all(|twin| twin.name == argument.name));
+            let is_alike =
+                |twin: &lang::Argument| lang::Argument { name: argument.name.clone(), ..twin.clone() } == *argument;
+            twins().all(|twin| twin.is_some_and(is_alike)).then(|| lang::Argument { name, ..argument.clone() })
         };
-        let arguments: Vec<_> = first.args.iter().enumerate().map_while(shared).collect();
+        let arguments: Vec<_> = first.iter().enumerate().map_while(shared).collect();
         if arguments.is_empty() && signatures.iter().any(|signature| !signature.args.is_empty()) {
             return Err(format!("the probes of `{description}` differ in their arguments; give each its own clause"));
         }
@@ -157,12 +157,30 @@ impl Targets {
     }
 }
 
+/// The `args[]` of one probe.
+fn typed(signature: &Signature) -> Vec<lang::Argument> {
+    let plain = |index: usize, shown: &Argument| lang::Argument {
+        name: Some(shown.name.clone()).filter(|name| !name.is_empty()),
+        index: index as u8,
+        c_type: if shown.is_string() { "string".into() } else { shown.c_type.clone() },
+        translated: None,
+    };
+    let translated = |(index, to): &(usize, Argument)| match &signature.args[*index] {
+        from if from.c_type == to.c_type || from.is_string() && to.is_string() => plain(*index, to),
+        // A translator is found by the names of its types.
+        from => {
+            lang::Argument { c_type: from.declared.clone(), translated: Some(to.declared.clone()), ..plain(*index, to) }
+        }
+    };
+    match &signature.translated[..] {
+        [] => signature.args.iter().enumerate().map(|(index, argument)| plain(index, argument)).collect(),
+        list => list.iter().map(translated).collect(),
+    }
+}
+
 /// What a provider file says comes first, then what the binary or the catalogue does.
 fn signature(probe: &probe::Listed, declared: &[Signature]) -> Cow<'static, Signature> {
-    let is_pid = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
-    let is_it = |it: &&Signature| {
-        probe.name.provider.strip_prefix(&it.provider).is_some_and(is_pid) && it.is_named(&probe.name.name)
-    };
+    let is_it = |it: &&Signature| it.describes(&probe.name);
     let sizes = || Cow::Owned(Signature { args: probe.operands.iter().map(sized).collect(), ..Signature::default() });
     declared.iter().find(is_it).cloned().map(Cow::Owned).or_else(|| probe.signature.clone()).unwrap_or_else(sizes)
 }

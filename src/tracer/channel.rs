@@ -12,6 +12,7 @@ use crate::stack::Frame;
 #[derive(Serialize, Deserialize)]
 pub enum Command {
     Configure(Config),
+    Declare(Vec<crate::probe::catalogue::Signature>),
     Spawn(Vec<OsString>),
     Attach(i32),
     Detach(i32),

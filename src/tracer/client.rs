@@ -110,6 +110,11 @@ impl Tracer {
         self.call(Command::Configure(config)).map(drop)
     }
 
+    /// Gives all that the user's provider files say, for the clauses enabled from now on.
+    pub fn declare(&mut self, signatures: Vec<crate::probe::catalogue::Signature>) -> Result<()> {
+        self.call(Command::Declare(signatures)).map(drop)
+    }
+
     /// Forks a command and holds it before its exec. Gives its pid.
     pub fn spawn(&mut self, arguments: &[OsString]) -> Result<i32> {
         Ok(self.pids(Command::Spawn(arguments.to_vec()))?[0])

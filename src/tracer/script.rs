@@ -59,6 +59,8 @@ pub struct Script {
     pub descriptions: Vec<(Description, Vec<u32>)>,
     /// The clauses on each built-in probe.
     pub builtins: BTreeMap<Name, (Kind, Vec<u32>)>,
+    /// The probes that the user's provider files describe.
+    pub declared: Vec<crate::probe::catalogue::Signature>,
     error_clauses: Vec<u32>,
     /// The clauses that have ever been able to run in a target, and so the only ones that its records may name.
     in_targets: HashSet<u32>,

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::Name;
 use crate::lang::tree::{Parameter, ProbeDefinition};
 
 /// The ELF section in which a binary carries the signatures of its own probes.
@@ -37,6 +38,8 @@ pub struct Signature {
     /// With dashes: `class-loaded`.
     pub name: String,
     pub args: Vec<Argument>,
+    /// If there are any, `args[]` is these instead, each made by a translator from the argument of that index.
+    pub translated: Vec<(usize, Argument)>,
     /// When the probe fires, in a sentence; may be empty.
     pub about: String,
     /// The boolean JVM flag without which it never fires, such as `DTraceMethodProbes`.
@@ -59,6 +62,7 @@ impl Signature {
             provider: provider.into(),
             name: probe.name.replace("__", "-"),
             args: probe.parameters.iter().map(argument).collect(),
+            translated: probe.translated.iter().flatten().map(|(to, from)| (*from, argument(to))).collect(),
             about: words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
             ..Self::default()
         }
@@ -70,7 +74,8 @@ impl Signature {
             true => format!("{} {}", arg.c_type, arg.name),
             false => format!("{} = {} {}", arg.declared, arg.c_type, arg.name),
         };
-        let args: Vec<_> = self.args.iter().map(argument).collect();
+        let translated = self.translated.iter().map(|(from, to)| format!("{from} -> {}", argument(to)));
+        let args: Vec<_> = self.args.iter().map(argument).chain(translated).collect();
         format!("provider {}\n{}({}) # {}", self.provider, self.name, args.join(", "), self.about)
     }
 
@@ -90,6 +95,12 @@ impl Signature {
         self.name == name || name.contains("__") && self.name.split('-').eq(name.split("__"))
     }
 
+    /// Whether this is the probe `name`, whose provider has a pid.
+    pub fn describes(&self, name: &Name) -> bool {
+        let is_pid = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
+        name.provider.strip_prefix(&self.provider).is_some_and(is_pid) && self.is_named(&name.name)
+    }
+
     fn parse(provider: &str, line: &str) -> Option<Self> {
         let (line, about) = line.split_once(" # ").unwrap_or((line, ""));
         let (name, rest) = line.split_once('(')?;
@@ -104,10 +115,20 @@ impl Signature {
                 c_type: c_type.trim().into(),
             }
         };
+        let (mut passed, mut translated) = (Vec::new(), Vec::new());
+        for text in args.split_terminator(',') {
+            match text.split_once(" -> ") {
+                Some((from, to)) => {
+                    translated.push((from.trim().parse().ok().filter(|from| *from < passed.len())?, argument(to)));
+                }
+                None => passed.push(argument(text)),
+            }
+        }
         Some(Self {
             provider: provider.into(),
             name: name.into(),
-            args: args.split_terminator(',').map(argument).collect(),
+            args: passed,
+            translated,
             about: about.into(),
             flag: attribute("needs"),
             companion: attribute("with"),
@@ -122,6 +143,7 @@ impl Signature {
 /// ```
 ///
 /// An argument without a name is its type and a space. A type may be `AS DECLARED = FOR THE CHECKER`.
+/// Translated arguments come last, as `INDEX -> TYPE NAME`.
 pub fn parse(text: &str) -> Vec<Signature> {
     let mut provider = "";
     let mut signatures = Vec::new();
@@ -195,11 +217,12 @@ mod tests {
 
     #[test]
     fn a_record_is_read_back_unchanged() {
-        let record = "provider shop\nsold(order_t * = struct { int id; } * order, int , char * ) # Sold (once) # ever.";
+        let record = "provider shop\nsold(order_t * = struct { int id; } * order, int , char * , 2 -> string text) # Sold (once) # ever.";
         let signatures = parse(&format!("{record}\0no probe\0loud() # \x1b[2J\0"));
         let [sold] = &signatures[..] else { panic!("{signatures:?}") };
         assert_eq!((&*sold.args[0].declared, &*sold.args[0].c_type), ("order_t *", "struct { int id; } *"));
         assert_eq!((&*sold.args[1].name, sold.args[2].is_string()), ("", true));
+        assert_eq!((sold.translated[0].0, &*sold.translated[0].1.name), (2, "text"));
         assert_eq!(sold.to_record(), record);
     }
 }

@@ -32,6 +32,10 @@ impl Helper {
                     self.config = config;
                     Ok(Reply::Done)
                 }
+                Command::Declare(signatures) => {
+                    self.script.declared = signatures;
+                    Ok(Reply::Done)
+                }
                 Command::Spawn(arguments) => self.spawn(&arguments).map(|pid| Reply::Pids(vec![pid])),
                 Command::Attach(pid) => done(self.attach_named(pid).and_then(|()| self.reconcile_all())),
                 Command::Detach(pid) => done(self.detach(pid)),

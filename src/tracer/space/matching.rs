@@ -59,7 +59,7 @@ impl Loaded {
             clauses.sort_unstable();
             clauses.dedup();
             let (name, lengths, read) =
-                (Rc::new(probe.name.clone()), &probe.lengths(), script.facts(&clauses).arguments);
+                (Rc::new(probe.name.clone()), &probe.lengths(&script.declared), script.facts(&clauses).arguments);
             for site in &probe.sites {
                 shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
                 let enabling =
