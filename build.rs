@@ -17,6 +17,8 @@ const FLAGS: &[&str] = &[
     // The entry saves no vector register, so none may be used.
     "-Cllvm-args=-force-attribute=noimplicitfloat",
     "-Cno-vectorize-loops",
+    // Its loops run a few times, too few to repay an unrolled copy's set-up.
+    "-Cllvm-args=-unroll-runtime=false",
     "-Cno-vectorize-slp",
     "-Clink-arg=-nostdlib",
     // Nothing is linked at run time, and a path that could panic ends in a symbol that is never defined.

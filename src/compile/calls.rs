@@ -7,6 +7,8 @@ use super::assembler::{Label, Operand};
 use super::{Generator, Result};
 
 const NO_LIMIT: u64 = i64::MAX as u64;
+/// How many registers one joining of strings may hold.
+const MOST_PARTS: usize = 8;
 
 /// The number of the argument that `expr` is, if it is all 64 bits of one.
 fn whole_argument(expr: &Expr) -> Option<u8> {
@@ -69,7 +71,7 @@ impl Generator<'_> {
             Builtin::Id => (Op::ProbeId, 0),
         };
         let most = Operand::constant(if op == Op::ProbeName { self.strsize.into() } else { 0 });
-self.code.result(self.code.top, op, 0, most, number)
+        self.code.result(self.code.top, op, 0, most, number)
     }
 
     pub(super) fn call(&mut self, subroutine: Subroutine, arguments: &[Expr], result: Int) -> Result<Operand> {
@@ -78,7 +80,9 @@ self.code.result(self.code.top, op, 0, most, number)
             let limit = arguments.get(1).map_or(Ok(Operand::constant(NO_LIMIT)), |limit| self.value(limit))?;
             return self.code.result(mark, Op::ArgumentString, 0, limit, number.into());
         }
-        let values = arguments.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
+        // `strjoin` evaluates its own arguments.
+let evaluated = if subroutine == Subroutine::Strjoin { &[] } else { arguments };
+let values = evaluated.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
         let or = |position: usize, default| values.get(position).copied().unwrap_or(Operand::constant(default));
         let (none, first, second, third) = (Operand::ZERO, or(0, 0), or(1, 0), or(2, 0));
         let (op, b, last, x) = match subroutine {
@@ -87,7 +91,7 @@ self.code.result(self.code.top, op, 0, most, number)
             Subroutine::Copyout => return self.copyout(mark, first, second, third),
             Subroutine::Copyoutstr => return self.copyoutstr(mark, first, second, third),
             Subroutine::Progenyof => return self.ask(mark, Request::ProgenyOf(0), first, none),
-            Subroutine::Alloca => (Op::Alloca, none, first, none),
+            Subroutine::Strjoin => return self.strjoin(arguments), Subroutine::Alloca => (Op::Alloca, none, first, none),
             Subroutine::Basename => (Op::Basename, first, none, none),
             Subroutine::Cleanpath => (Op::Cleanpath, first, none, none),
             Subroutine::Copyin => (Op::Copyin, first, second, none),
@@ -104,7 +108,7 @@ self.code.result(self.code.top, op, 0, most, number)
             Subroutine::Rindex => (Op::Rindex, first, second, or(2, NO_LIMIT)),
             Subroutine::Speculation => (Op::Speculation, none, Operand::constant(self.options.nspec.into()), none),
             Subroutine::Strchr => (Op::Strchr, first, second, none),
-            Subroutine::Strjoin => (Op::Strjoin, first, second, none),
+            
             Subroutine::Strlen => (Op::Strlen, first, none, none),
             Subroutine::Strrchr => (Op::Strrchr, first, second, none),
             Subroutine::Strstr => (Op::Strstr, first, second, none),
@@ -122,6 +126,24 @@ self.code.result(self.code.top, op, 0, most, number)
             return Ok(value);
         }
         self.code.result(mark, Op::ShiftRight, value.register, Operand::constant(64 - 8 * u64::from(result.bytes)), 0)
+    }
+
+    /// Nested calls become one, which copies each part once.
+    fn strjoin(&mut self, arguments: &[Expr]) -> Result<Operand> {
+        let (mark, mut waiting) = (self.code.top, arguments.iter().rev().collect::<Vec<_>>());
+        while let Some(part) = waiting.pop() {
+            let top = self.code.top;
+            match &part.kind {
+                ExprKind::Call(Subroutine::Strjoin, parts) if usize::from(top - mark) + waiting.len() < MOST_PARTS => {
+                    waiting.extend(parts.iter().rev());
+                }
+                _ => {
+                    let value = self.value(part)?;
+                    self.code.settle(top, value)?;
+                }
+            }
+        }
+        self.code.result(mark, Op::Strjoin, mark + 1, Operand::ZERO, (self.code.top - mark).into())
     }
 
     fn copy(&mut self, from: Operand, to: Operand, size: Operand) -> Result<Operand> {

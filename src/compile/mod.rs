@@ -111,7 +111,8 @@ impl Compiler {
         };
         let refuse =
             |error: TooLarge| Diagnostic::new("D_UNKNOWN", clause.span, error.cause).help(error.remedy.to_owned());
-        let code = generator.clause(clause).map_err(refuse)?; let Generator { layout, locals, addresses_globals, .. } = generator;
+        let code = generator.clause(clause).map_err(refuse)?;
+        let Generator { layout, locals, addresses_globals, .. } = generator;
         let code = vm::Clause {
             id,
             locals,

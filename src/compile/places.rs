@@ -262,7 +262,11 @@ impl Generator<'_> {
                 return Ok(old);
             }
             self.code.wrap(mark, old, int)?
-        } else if let Some(old) = early { old } else { self.load_located(mark, located, expr.repr, true)? };
+        } else if let Some(old) = early {
+            old
+        } else {
+            self.load_located(mark, located, expr.repr, true)?
+        };
         let mark = self.code.top;
         let new = if adds {
             // The low bits of a sum do not depend on the width in which it is done.

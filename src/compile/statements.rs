@@ -3,7 +3,7 @@
 use crate::lang::tree::{Action, AggregationId, Aggregator, Clause, Expr, Int, Repr, Statement};
 use crate::vm::{self, Header, Kind, Op, Request};
 
-use super::assembler::{ Label, Operand};
+use super::assembler::{Label, Operand};
 use super::layout::{Recorded, histogram};
 use super::{Generator, Result, TooLarge};
 
@@ -133,7 +133,8 @@ impl Generator<'_> {
                 shown.iter().try_for_each(|shown| self.record(shown))
             }
             Action::Exit(status) => {
-let value = self.value(status)?; self.code.exit(value);
+                let value = self.value(status)?;
+                self.code.exit(value);
                 self.record_operand(value, status.repr)
             }
             Action::Raise(signal) => {

@@ -67,6 +67,13 @@ impl ThreadState {
         &self.aggregations[self.selector.get() as usize % 2]
     }
 
+    /// Out of line, so that its frame is gone while the thread waits for room.
+    #[inline(never)]
+    fn insert(&self, header: Header, words: &[Word], value: u64) -> bool {
+        let sample = header.kind().sample(value);
+        self.active_table().insert(AggregationTable::WHOLE, Key::new(header, words), &sample, false).is_some()
+    }
+
     /// Counts or sums, if the key is in the first slot that it could be in.
     #[inline(always)]
     pub(super) fn add_at_home(&self, key: Key, kind: Kind, value: u64) -> bool {
@@ -87,9 +94,8 @@ impl<H: Host> Machine<'_, H> {
     #[cold]
     #[inline(never)]
     fn aggregate_new(&mut self, header: Header, words: &[Word], value: u64) {
-        let (key, sample) = (Key::new(header, words), header.kind().sample(value));
         for _ in 0..ATTEMPTS {
-            if self.thread.active_table().insert(AggregationTable::WHOLE, key, &sample, false).is_some() {
+            if self.thread.insert(header, words, value) {
                 return;
             }
             if !self.host.make_room(Need::Aggregations) {

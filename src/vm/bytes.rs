@@ -214,16 +214,16 @@ impl<'a> Buffer<'a> {
     pub fn set_word(self, offset: usize, word: u64) {
         // SAFETY: as for `set`; eight bytes of the same atomics follow the view.
         unsafe {
-            self.0.start.add(offset.min(self.0.len)).cast::<Unaligned>().cast_mut().write_volatile(Unaligned(word));
+            self.0.start.add(offset.min(self.0.len)).cast::<u64>().cast_mut().write_unaligned(word);
         }
     }
 
     /// Stores as much of `text` as fits, and NULs up to the next multiple of eight. `text` may lie later in this view.
     #[inline(always)]
     pub fn put(self, text: Bytes) {
-        let words = self.0.start.cast::<Unaligned>().cast_mut();
+        let words = self.0.start.cast::<u64>().cast_mut();
         // SAFETY: as for `set_word`; no word starts past the end of the view.
-        text.take(self.0.len).each_word(|index, word| unsafe { words.add(index).write_volatile(Unaligned(word)) });
+        text.take(self.0.len).each_word(|index, word| unsafe { words.add(index).write_unaligned(word) });
     }
 
     /// Copies as `memmove` does, touching no byte outside the view.

@@ -55,11 +55,13 @@ pub(super) enum Field {
     C,
     /// Register `x`, read.
     X,
-    
+
     /// `c + imm`.
     V,
     /// `x`, a plain number.
     Number,
+    /// `x` is a number of registers, from `b` on.
+    Count,
     /// `imm`, a plain number.
     Immediate,
     /// The result is shifted left and back by `c`, keeping its sign, and masked with `imm`.
@@ -110,13 +112,31 @@ operations! {
     ShiftLeft(Out, B, V),
     ShiftRight(Out, B, V),
     ShiftRightSigned(Out, B, V),
+
+    Argument(Out, Argument),
+    /// The probe's provider, module, function or name, 0 to 3, cut to `imm` bytes.
+    ProbeName(Out, Number, Immediate),
+    String(Out, Constant),
+    LoadVariable(Out, Variable, Width),
+    StoreVariable(Variable, V),
+    LoadGlobal(Out, Global, Width),
+    StoreGlobal(Global, V),
+    /// Adds atomically, and gives the old value.
+    AddGlobal(Out, Global, V),
+    /// `Aggregate`, where there is no key.
+    AggregateUnkeyed(A, Keys, C),
+    /// `Aggregate`, where the key is one integer.
+    AggregateByInteger(A, Keys, C),
+    /// Gives the bucket of `b`.
+    Quantize(Out, B),
+
+    // Those above are quick, and come first so that one comparison tells them from the rest.
     Divide(Out, B, V),
     DivideSigned(Out, B, V),
     Remainder(Out, B, V),
     RemainderSigned(Out, B, V),
     SwapBytes(Out, B),
 
-    Argument(Out, Argument),
     /// A register of the firing thread, by DWARF number.
     Register(Out, Number),
     Timestamp(Out),
@@ -125,16 +145,7 @@ operations! {
     /// A `Name`, by number.
     Name(Out, Number),
     ProbeId(Out),
-    /// The probe's provider, module, function or name, 0 to 3, cut to `imm` bytes.
-    ProbeName(Out, Number, Immediate),
-    String(Out, Constant),
 
-    LoadVariable(Out, Variable, Width),
-    StoreVariable(Variable, V),
-    LoadGlobal(Out, Global, Width),
-    StoreGlobal(Global, V),
-    /// Adds atomically, and gives the old value.
-    AddGlobal(Out, Global, V),
     /// A variable that was never set gives the empty string if `c` is 1, and otherwise null.
     LoadVariableString(Out, Variable, Capacity),
     StoreVariableString(Variable, B, Capacity),
@@ -179,14 +190,9 @@ operations! {
 
     /// Adds the value `a` to bucket `c` of an aggregation.
     Aggregate(A, Keys, C),
-    /// `Aggregate`, where there is no key.
-    AggregateUnkeyed(A, Keys, C),
-    /// `Aggregate`, where the key is one integer.
-    AggregateByInteger(A, Keys, C),
     /// `Aggregate`, where the key is one `Text`.
     AggregateByText(A, Keys, C),
-    /// These give the bucket of `b`; `imm` holds the parameters.
-    Quantize(Out, B),
+    /// As `Quantize`; `imm` holds the parameters.
     Lquantize(Out, B, Immediate),
     Llquantize(Out, B, Immediate),
 
@@ -216,7 +222,8 @@ operations! {
     Rand(Out),
     Rindex(Out, B, V, X),
     Strchr(Out, B, V),
-    Strjoin(Out, B, V),
+    /// Joins the `x` strings in the registers from `b` on.
+    Strjoin(Out, B, Count),
     Strlen(Out, B),
     Strrchr(Out, B, V),
     Strstr(Out, B, V),

@@ -22,7 +22,7 @@ impl Clause {
             Field::V if c == 0 => number(imm),
             Field::V if imm == 0 => format!("r{c}"),
             Field::V => format!("r{c}+{}", number(imm)),
-            Field::Number | Field::Size => x.to_string(),
+            Field::Number | Field::Count | Field::Size => x.to_string(),
             Field::Immediate | Field::Capacity => number(imm),
             Field::Width => format!("{}{}", if imm == u64::MAX { 'i' } else { 'u' }, 64 - i32::from(c)),
             Field::Target => format!("-> {}", offset + x as usize),

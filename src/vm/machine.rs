@@ -24,8 +24,8 @@ pub struct Firing {
     /// `timestamp`, or 0 until it is first read.
     time: u64,
     pub copyin: u32,
-/// The bytes of temporaries that outlast their clause, for `strtok`.
-pub pinned: u32,
+    /// The bytes of temporaries that outlast their clause, for `strtok`.
+    pub pinned: u32,
     /// The words of data in the record being made.
     pub recorded: u32,
 }
@@ -111,7 +111,7 @@ impl<'a, H: Host> Machine<'a, H> {
             // SAFETY: as for `Argument`.
             Op::ArgumentString => self.argument_string(unsafe { counter.source(self.cursor.site()) }, v()).map(out),
             Op::CompareStrings => self.compare_strings(b(), v()).map(out),
-            Op::Strjoin => self.strjoin(b(), v()).map(out),
+            Op::Strjoin => self.strjoin(instruction.b, instruction.x).map(out),
             Op::AggregateByText => self.aggregate_by_text(instruction),
             Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger => self.aggregate_by_keys(instruction),
             Op::Lquantize => Ok(lquantize(b() as i64, instruction.imm) as u64).map(out),

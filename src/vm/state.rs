@@ -56,8 +56,8 @@ pub struct ThreadState {
     pub(super) tail: Word,
     /// The arguments of the `ERROR` probe.
     pub(super) error: [Word; 6],
-/// The `Text` in which `strtok` goes on.
-pub(super) strtok: Word,
+    /// The `Text` in which `strtok` goes on.
+    pub(super) strtok: Word,
     pub(super) key: [Word; padded(KEY_BYTES)],
     /// Variables, then temporaries.
     pub(super) memory: [Word; padded(VARIABLE_BYTES + TEMPORARY_BYTES)],

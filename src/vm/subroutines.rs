@@ -42,10 +42,10 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Builtin => Builtin::from_number(number).map_or(0, |which| self.host.builtin(which)),
             Op::Name => self.name(Name::from_number(number).unwrap_or(Name::Execname))?,
             Op::ProbeName => {
-    thread.count(Loss::CutString);
-    self.cursor.site().name(instruction.x).part(0..instruction.imm as u32 as usize).0
-}
-Op::ProbeId => self.cursor.site().probe().into(),
+                thread.count(Loss::CutString);
+                self.cursor.site().name(instruction.x).part(0..instruction.imm as u32 as usize).0
+            }
+            Op::ProbeId => self.cursor.site().probe().into(),
             Op::Ask => self.ask([number, b, v])?,
             Op::Rand => self.rand(),
             Op::Speculation => self.speculation(instruction.imm),
@@ -117,10 +117,9 @@ Op::ProbeId => self.cursor.site().probe().into(),
     }
 
     #[inline(never)]
-    pub(super) fn strjoin(&mut self, left: u64, right: u64) -> Result<u64, Abandoned> {
+    pub(super) fn strjoin(&mut self, first: u8, count: u32) -> Result<u64, Abandoned> {
         let mut writer = self.writer()?;
-        writer.append(self.text(left)?);
-        writer.append(self.text(right)?);
+        for position in 0..count { writer.append(self.text(self.thread.register(first.wrapping_add(position as u8)).get())?); }
         Ok(self.finish(&writer))
     }
 

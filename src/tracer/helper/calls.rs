@@ -182,8 +182,9 @@ impl Helper {
                 Ok(line.any(|pid| pid == ancestor).into())
             }
             Request::Exit(status) if facts.exits => {
-                self.exit.get_or_insert(status);
                 let in_end = tid.is_none() && self.phase == Phase::Ending;
+                // The first status stands, unless END gives another.
+                self.exit = self.exit.filter(|_| !in_end).or(Some(status));
                 self.set_phase(Phase::Ending);
                 Ok(in_end.into())
             }
