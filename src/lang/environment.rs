@@ -81,6 +81,16 @@ impl Environment {
         &self.aggregations
     }
 
+    /// Frees the name. The id is not used again.
+    pub fn forget_aggregation(&mut self, name: &str) {
+        self.signatures.remove(name);
+    }
+
+    /// How many variables and aggregations there have been.
+    pub fn name_count(&self) -> usize {
+        self.variable_count as usize + self.aggregations.len()
+    }
+
     /// The first of `count` macro arguments, `$0` among them, that no input has used: DTrace's "extraneous argument".
     pub fn unused_argument(&self, count: usize) -> Option<usize> {
         (1..count).find(|index| !self.used_arguments.contains(index))
@@ -89,7 +99,7 @@ impl Environment {
     /// Every name that an expression may use, sorted, for completion: `strlen(`, `pid`, `self->x`, `@a`.
     pub fn names(&self) -> Vec<String> {
         let functions = functions::FUNCTIONS.iter().map(|function| format!("{}(", function.name));
-        let aggregations = self.aggregations.iter().map(|aggregation| format!("@{}", aggregation.name));
+        let aggregations = self.signatures.keys().map(|name| format!("@{name}"));
         let mut names: Vec<String> = self.variable_names().chain(functions).chain(aggregations).collect();
         names.sort();
         names.dedup();

@@ -28,8 +28,8 @@ pub(crate) fn for_terminal(out: &mut Vec<u8>, bytes: &[u8]) {
     }
 }
 
-/// [`for_terminal`] as a string.
-pub(crate) fn printable(bytes: impl AsRef<[u8]>) -> String {
+/// `bytes` as text that is safe on a terminal: `\xNN` stands for invalid UTF-8 and for control characters.
+pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut out = Vec::new();
     for_terminal(&mut out, bytes.as_ref());
     String::from_utf8_lossy(&out).into_owned()

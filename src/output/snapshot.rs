@@ -39,7 +39,7 @@ impl<'a> Snapshot<'a> {
     /// The aggregation of this name, with or without its `@`.
     pub fn get(self, name: &str) -> Option<Table<'a>> {
         let name = name.strip_prefix('@').unwrap_or(name);
-        Some(self.join(vec![self.aggregations.iter().find(|each| each.description.name == name)?]))
+        Some(self.join(vec![self.aggregations.iter().rfind(|each| each.description.name == name)?]))
     }
 
     /// A table for each aggregation, in order of first appearance. Some may be empty.

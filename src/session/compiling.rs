@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use super::targets::{Targets, to_probe};
-use super::{Error, Listed, Options, Result, Script, Session, Signature, config, prepare};
+use super::{Error, Listed, Options, Result, Script, Session, Signature, config, prepare, saving};
 use crate::compile::{self, Compiler, Layout};
 use crate::lang::tree::{self, Description, Program};
 use crate::lang::{self, Context, Diagnostic, Diagnostics, Environment, Input, Settings, Source, Span};
@@ -16,7 +16,7 @@ use crate::{tracer, vm};
 /// What scripts and libraries have declared.
 #[derive(Clone, Default)]
 pub(super) struct Declared {
-    environment: Environment,
+    pub environment: Environment,
     /// From `provider` definitions.
     signatures: Vec<Signature>,
     /// How many of the `libdir` folders have been read.
@@ -30,13 +30,17 @@ pub struct Clause {
     pub id: u32,
     /// How many probes it matched when it was added.
     pub probes: usize,
+    /// If a description had no probe when it was added: why, and what would match.
+    pub hint: Option<String>,
+    /// Whether it stands for an expression, whose value is shown bare.
+    pub(super) is_expression: bool,
     pub(super) layout: Layout,
     pub(super) strsize: u32,
-    code: vm::Clause,
-    descriptions: Vec<Description>,
+    pub(super) code: vm::Clause,
+    pub(super) descriptions: Vec<Description>,
     source: Source,
-    span: Span,
-    is_deleted: bool,
+    pub(super) span: Span,
+    pub(super) is_deleted: bool,
 }
 
 impl Clause {
@@ -164,6 +168,7 @@ impl Session {
             }
             Input::Expression(program) => {
                 self.generate(&mut draft, program)?;
+                draft.clauses.iter_mut().for_each(|clause| clause.is_expression = true);
                 let added = self.enable(draft)?;
                 added.clauses.for_each(|id| self.clauses[id as usize].is_deleted = true);
                 Ok(Entered::Expression)
@@ -239,6 +244,14 @@ impl Session {
             )),
             None => Ok(()),
         }
+    }
+
+    /// Compiles a script as a new session would, and keeps nothing.
+    pub(super) fn check_alone(&mut self, script: &Script) -> Result<()> {
+        let kept = (std::mem::take(&mut self.declared), std::mem::take(&mut self.compiler));
+        let checked = self.draft(script).map(drop);
+        (self.declared, self.compiler) = kept;
+        checked
     }
 
     fn draft(&mut self, script: &Script) -> Result<Draft> {
@@ -318,6 +331,8 @@ impl Session {
             draft.clauses.push(Clause {
                 id,
                 probes: 0,
+                hint: None,
+                is_expression: false,
                 layout,
                 strsize,
                 code,
@@ -350,6 +365,7 @@ impl Session {
             clause.probes += found.probes;
             added.probes += found.probes;
             added.pending |= found.probes == 0;
+            clause.hint = clause.hint.take().or(found.hint.clone());
             if found.probes == 0 && !found.pending && !draft.options.zdefs {
                 errors.push(unmatched(&clause.descriptions[found.description], found.hint));
             }
@@ -357,6 +373,8 @@ impl Session {
         if !errors.is_empty() {
             return Err(draft.error(errors));
         }
+        let declares = draft.declared.environment.name_count() > self.declared.environment.name_count();
+        self.inputs.push(saving::Input { source: draft.source.clone(), clauses: added.clauses.clone(), declares });
         self.commit(draft);
         Ok(added)
     }

@@ -107,7 +107,9 @@ impl Delivery<'_> {
             return message.map_or(Ok(()), |message| self.consumer.message(message));
         }
 
-        let mut style = self.options.style;
+        let bare = |style| Style { quiet: true, flowindent: false, ..style };
+        let current = |options: &Options| if clause.is_expression { bare(options.style) } else { options.style };
+        let mut style = current(self.options);
         let (cpu, timestamp, strsize) = (record.cpu, record.time, clause.strsize);
         let firing = Firing { probe, clause: clause.id, pid, tid, cpu, timestamp, style: &Style::default(), strsize };
         let (mut data, mut begun) = (record.data, false);
@@ -134,7 +136,7 @@ impl Delivery<'_> {
                         self.consumer.begin(&firing)?;
                     }
                     self.act(&firing, code, values)?;
-                    style = self.options.style;
+                    style = current(self.options);
                 }
             }
         }

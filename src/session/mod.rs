@@ -9,6 +9,7 @@ mod options;
 mod prepare;
 mod reports;
 mod running;
+mod saving;
 mod script;
 mod targets;
 
@@ -20,11 +21,13 @@ use hashbrown::HashMap;
 pub use self::compiling::{Added, Clause, Entered};
 pub use self::options::Options;
 pub use self::running::Ended;
+pub use self::saving::Saved;
 pub use self::script::Script;
 pub use self::targets::Listed;
 use crate::compile::Compiler;
 pub use crate::lang::tree::{Aggregation, Aggregator, Key};
-pub use crate::lang::{Diagnostics, LastField};
+pub use crate::lang::{Diagnostics, Highlight, LastField, highlight, is_incomplete};
+pub use crate::output::escape::printable;
 pub use crate::output::{
     Action, Bucket, Consumer, Distribution, Fault, Firing, Integer, Measure, Message, Object, Output, Printa, Printf,
     Row, Snapshot, Table, Text, Value,
@@ -102,6 +105,7 @@ pub struct Session {
     compiler: Compiler,
     /// By id. Deleted clauses stay, as their records may still be on the way.
     clauses: Vec<Clause>,
+    inputs: Vec<saving::Input>,
     targets: targets::Targets,
     probes: HashMap<u32, ProbeInfo>,
     results: delivery::Results,
@@ -117,6 +121,7 @@ impl Session {
             declared: Default::default(),
             compiler: Compiler::default(),
             clauses: Vec::new(),
+            inputs: Vec::new(),
             targets: Default::default(),
             probes: HashMap::new(),
             results: Default::default(),
@@ -151,7 +156,10 @@ impl Session {
     /// Traces a running process and its descendants.
     pub fn attach(&mut self, pid: i32) -> Result<()> {
         self.tracer.configure(config(&self.options, false))?;
-        self.tracer.attach(pid)?;
+        if let Err(error) = self.tracer.attach(pid) {
+            self.tracer.configure(config(&self.options, self.targets.is_system_wide()))?;
+            return Err(error.into());
+        }
         self.targets.name(pid, None);
         Ok(())
     }
@@ -180,6 +188,18 @@ impl Session {
             self.results.aggregations.iter_mut().filter(|it| name.is_none_or(|name| it.description.name == name));
         named.for_each(|aggregation| aggregation.retain(&[]));
     }
+
+    /// Drops an aggregation, unless an enabled clause names it, so that its name can take other keys or another function.
+    pub fn forget(&mut self, name: &str) {
+        let name = name.strip_prefix('@').unwrap_or(name);
+        let names_it = |text: String| {
+            highlight(&text).into_iter().any(|(at, kind)| kind == Highlight::Aggregation && text[at][1..] == *name)
+        };
+        if !self.clauses().map(Clause::text).any(names_it) {
+            self.truncate(Some(name));
+            self.declared.environment.forget_aggregation(name);
+        }
+    }
 }
 
 fn config(options: &Options, all_processes: bool) -> Config {
@@ -189,5 +209,7 @@ fn config(options: &Options, all_processes: bool) -> Config {
         all_processes,
         end_with_targets: !options.outlive_targets,
         dynvarsize: options.dynvarsize,
+        background: options.background_commands,
+        command_output: options.command_output.clone(),
     }
 }

@@ -29,6 +29,11 @@ pub struct Options {
     pub arguments: Vec<String>,
     /// Go on tracing when every spawned or attached process has ended.
     pub outlive_targets: bool,
+    /// Spawn commands in sessions of their own and with no input, so that they leave the terminal to the caller.
+    pub background_commands: bool,
+    /// A file for the standard output and error of spawned commands, which otherwise share the caller's.
+    pub command_output: Option<PathBuf>,
+    settings: Vec<(String, Option<String>)>,
     pub(crate) style: Style,
     pub(super) argref: bool,
     pub(super) bufpolicy: Policy,
@@ -206,7 +211,16 @@ impl Options {
         self.apply(kind, value).map_err(|expected| {
             let given = value.map(|value| format!(", not `{value}`")).unwrap_or_default();
             Error::Option(format!("option `{name}` takes {expected}{given}"))
-        })
+        })?;
+        let adds_up = matches!(kind, Text(_)) && name != "oformat";
+        self.settings.retain(|(old, old_value)| old != name || adds_up && old_value.as_deref() != value);
+        self.settings.push((name.into(), value.map(String::from)));
+        Ok(())
+    }
+
+    /// What has been set, in order, as `name` or `name=value`.
+    pub fn settings(&self) -> impl Iterator<Item = String> {
+        self.settings.iter().map(|(name, value)| value.as_ref().map_or(name.clone(), |value| format!("{name}={value}")))
     }
 
     /// The name of every option.

@@ -17,6 +17,7 @@ pub struct Ended {
 pub(super) struct Progress {
     started: bool,
     syncing: bool,
+    woken: bool,
     failure: Option<String>,
     ended: Option<Ended>,
 }
@@ -45,10 +46,10 @@ impl Session {
         self.wait(consumer)
     }
 
-    /// Delivers everything for `time`, or until tracing ends, which it then says.
+    /// Delivers everything for `time`, until [`Stopper::wake`], or until tracing ends, which it then says.
     pub fn poll(&mut self, consumer: &mut dyn Consumer, time: Duration) -> Result<Option<Ended>> {
         let deadline = Instant::now().checked_add(time);
-        while self.progress.ended.is_none() {
+        while self.progress.ended.is_none() && !std::mem::take(&mut self.progress.woken) {
             self.step(consumer, deadline)?;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 break;
@@ -124,6 +125,7 @@ impl Session {
             Event::Failed(why) => _ = progress.failure.get_or_insert(why),
             Event::ProcessExited { .. } if is_quiet => {}
             Event::ProcessExited { pid, status } => consumer.message(Message::ProcessExited { pid, status })?,
+            Event::Woken => progress.woken = true,
             Event::Synced => progress.syncing = false,
             Event::Ended { exit } => {
                 progress.ended = Some(Ended { exit });

@@ -25,6 +25,8 @@ pub enum Command {
     /// Answered by an event, not a reply.
     Sync,
     /// Answered by an event, not a reply.
+    Wake,
+    /// Answered by an event, not a reply.
     Stop,
 }
 

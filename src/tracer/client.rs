@@ -49,6 +49,11 @@ impl Stopper {
     pub fn stop(&self) {
         let _ = self.send(&Command::Stop);
     }
+
+    /// Makes the session's current or next `poll` return early.
+    pub fn wake(&self) {
+        let _ = self.send(&Command::Wake);
+    }
 }
 
 /// A helper process that holds ptrace on the front's behalf. Dropping it releases every target.

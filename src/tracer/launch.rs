@@ -1,9 +1,10 @@
 //! Starting a `-c` command, held before its exec.
 //!
 //! The helper forks it, since Yama lets a process trace only its descendants. It stays in the front's process group,
-//! so it keeps the terminal.
+//! so it keeps the terminal, unless the front needs that for a prompt.
 
 use std::ffi::{CString, OsString};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -13,10 +14,10 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, execvpe, getpgrp, setpgid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, execvpe, getpgrp, setpgid, setsid};
 
-use super::Error;
 use super::os::fork;
+use super::{Config, Error};
 
 /// What the helper changes for itself and a command must find as the user had it.
 #[derive(Clone, Copy)]
@@ -35,8 +36,18 @@ impl Inheritance {
         Ok(Inheritance { mask, descriptors, group: getpgrp() })
     }
 
-    fn restore(&self) -> nix::Result<()> {
-        if getpgrp() != self.group {
+    fn restore(&self, config: &Config) -> nix::Result<()> {
+        let errno = |error: std::io::Error| Errno::from_raw(error.raw_os_error().unwrap_or_default());
+        // Before `setsid`, after which a terminal that is opened becomes the controlling one.
+        if let Some(path) = &config.command_output {
+            let output = File::options().create(true).append(true).open(path).map_err(errno)?;
+            dup2_stdout(&output).and_then(|()| dup2_stderr(&output))?;
+        }
+        if config.background {
+            dup2_stdin(File::open("/dev/null").map_err(errno)?)?;
+            // Ctrl-C may have been pressed while it was held in the front's group.
+            setsid().map(|_| fork::discard_pending(Signal::SIGINT))?;
+        } else if getpgrp() != self.group {
             setpgid(Pid::from_raw(0), self.group)?;
         }
         setrlimit(Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1)?;
@@ -60,7 +71,13 @@ pub struct Launch {
 
 type Settings = Vec<(OsString, OsString)>;
 
-fn exec(program: &CString, arguments: &[CString], mut socket: UnixStream, inheritance: Inheritance) -> Option<Errno> {
+fn exec(
+    program: &CString,
+    arguments: &[CString],
+    mut socket: UnixStream,
+    inheritance: Inheritance,
+    config: &Config,
+) -> Option<Errno> {
     fork::close_private_descriptors(socket.as_raw_fd());
     let mut bytes = Vec::new();
     socket.read_to_end(&mut bytes).ok()?;
@@ -69,13 +86,13 @@ fn exec(program: &CString, arguments: &[CString], mut socket: UnixStream, inheri
     let entry =
         |(name, value): (OsString, OsString)| CString::new([name.into_vec(), value.into_vec()].join(&b'=')).ok();
     let environment: Vec<CString> = inherited.chain(settings.iter().cloned()).filter_map(entry).collect();
-    let Err(error) = inheritance.restore().and_then(|()| execvpe(program, arguments, &environment));
+    let Err(error) = inheritance.restore(config).and_then(|()| execvpe(program, arguments, &environment));
     socket.write_all(&(error as i32).to_ne_bytes()).ok()?;
     Some(error)
 }
 
 impl Launch {
-    pub fn fork(arguments: &[OsString], inheritance: Inheritance) -> Result<Launch, Error> {
+    pub fn fork(arguments: &[OsString], inheritance: Inheritance, config: &Config) -> Result<Launch, Error> {
         let name = arguments.first().ok_or_else(|| Error("the command is empty; name a program to run".into()))?;
         let failure = |cause: &dyn std::fmt::Display| Error(format!("failed to execute {name:?}: {cause}"));
         let program = crate::probe::find_program(name).map_err(|error| failure(&error))?;
@@ -83,7 +100,7 @@ impl Launch {
         let arguments = arguments.map_err(|error| failure(&error))?;
         let path = CString::new(program.as_os_str().as_bytes()).map_err(|error| failure(&error))?;
         let (socket, other) = UnixStream::pair().map_err(|error| failure(&error))?;
-        let pid = fork::child(move || exec(&path, &arguments, other, inheritance).map_or(0, |_| 127));
+        let pid = fork::child(move || exec(&path, &arguments, other, inheritance, config).map_or(0, |_| 127));
         Ok(Launch { pid: pid.map_err(|error| failure(&error))?, program, socket, released: false })
     }
 

@@ -34,6 +34,10 @@ pub struct Config {
     pub end_with_targets: bool,
     /// `dynvarsize`, if the user set it.
     pub dynvarsize: Option<u64>,
+    /// Run commands in sessions of their own, with no input.
+    pub background: bool,
+    /// The file that commands write to, in place of the front's standard output and error.
+    pub command_output: Option<std::path::PathBuf>,
 }
 
 /// A clause as the tracer needs it.
@@ -117,6 +121,8 @@ pub enum Event {
     },
     /// Everything gathered before the matching `Tracer::sync` has been sent.
     Synced,
+    /// The answer to `Stopper::wake`.
+    Woken,
     /// `END` has run, every target is released and everything has been sent. Holds the argument of `exit()`.
     Ended {
         exit: Option<i32>,

@@ -53,6 +53,10 @@ impl Helper {
                     self.outbox.event(Event::Synced);
                     continue;
                 }
+                Command::Wake => {
+                    self.outbox.event(Event::Woken);
+                    continue;
+                }
                 Command::Stop => return self.stop(),
             };
             self.outbox.send(&Message::Reply(reply));
@@ -63,7 +67,7 @@ impl Helper {
     pub(super) fn answer_last_commands(&mut self) {
         while let Some(command) = self.outbox.command() {
             let reply = match command {
-                Command::Sync | Command::Stop => continue,
+                Command::Sync | Command::Wake | Command::Stop => continue,
                 Command::Symbolize(address) => Ok(Reply::Symbol(self.symbolize(address, Detail::Address))),
                 Command::Targets => Ok(Reply::Pids(Vec::new())),
                 Command::Spawn(_) | Command::Attach(_) | Command::Enable(_) => Err(Error("tracing has ended".into())),
@@ -111,7 +115,7 @@ impl Helper {
     }
 
     fn spawn(&mut self, arguments: &[OsString]) -> Result<i32> {
-        let launch = Launch::fork(arguments, self.inheritance)?;
+        let launch = Launch::fork(arguments, self.inheritance, &self.config)?;
         let pid = launch.pid;
         if let Err(error @ probe::Error::Is32Bit { .. }) = probe::Elf::open(&launch.program) {
             return Err(Error(error.to_string()));
@@ -183,7 +187,7 @@ impl Helper {
                 Ok(())
             };
             count().map_err(|error| Error(error.to_string()))?;
-            pending = probes == 0 && !settled && !self.launches.is_empty();
+            pending = probes == 0 && !settled && !self.launches.iter().all(Launch::is_released);
         }
         let searched: Vec<_> = searched.iter().map(|(process, modules)| (*process, modules)).collect();
         Ok((probes, pending, (probes == 0).then(|| probe::explain(description, &searched))))

@@ -39,6 +39,16 @@ pub fn restore_default_action(signal: Signal) {
     let _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) };
 }
 
+/// Forgets a blocked signal that has been sent, and leaves its action as it was.
+pub fn discard_pending(signal: Signal) {
+    // SAFETY: ignoring runs no code of ours, and the handler that is put back was in place a moment ago.
+    unsafe {
+        if let Ok(handler) = nix::sys::signal::signal(signal, SigHandler::SigIgn) {
+            let _ = nix::sys::signal::signal(signal, handler);
+        }
+    }
+}
+
 /// Whether a throwaway child lives through these system calls, under the seccomp filters of this process.
 ///
 /// The calls must be harmless, as they are when their pointers are null.
