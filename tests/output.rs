@@ -82,6 +82,7 @@ fn a_cleared_minimum_starts_afresh() {
 #[test]
 fn histograms_in_each_style() {
     let body = r#"
+        printf("results");
         @q["a"] = quantize(1, 3); @q["a"] = quantize(9); @q["b"] = quantize(4);
         @l = lquantize(-1, 0, 4, 2); @l = lquantize(3, 0, 4, 2, 2);
         @n["one"] = sum(1); @n["three"] = sum(3);"#;
@@ -156,7 +157,10 @@ fn memory_is_dumped_and_printed_by_type() {
         struct pet { char name[8]; int legs:4; enum mood mood; short scores[2]; struct { char *owner; } home; } pet;
         BEGIN { bcopy("Rex", pet.name, 4); pet.legs = 4; pet.mood = CROSS; pet.scores[1] = 16; print(pet); }
         BEGIN { copy = alloca(20); bcopy(pet.name, copy, 8); tracemem(copy, 20); tracemem(copy, 20, 3); }"#;
-    check(&[], body, expect![[r#"
+    check(
+        &[],
+        body,
+        expect![[r#"
         struct pet {
             char [8] name = "Rex"
             int legs :4 = 0x4
@@ -173,7 +177,8 @@ fn memory_is_dumped_and_printed_by_type() {
 
                      0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef
                  0: 52 65 78                                         Rex
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]
@@ -234,13 +239,13 @@ fn a_ring_keeps_the_last_records_and_a_full_buffer_the_first() {
     for engine in ENGINES {
         let run = |policy| {
             let script = r#"speak*:::word { printf("%d\n", arg1); } END { printf("end"); }"#;
-            let out = traced(script, &["-1000", "a"]).args(["-b1k", "-x", policy]).engine(engine).run();
+            let out = traced(script, &["-1000", "a"]).args(["-b800", "-x", policy]).engine(engine).run();
             let numbers = out.success().strip_suffix("end\n").unwrap().lines();
             numbers.map(|line| line.parse().unwrap()).collect::<Vec<u32>>()
         };
         let (ring, fill) = (run("bufpolicy=ring"), run("bufpolicy=fill"));
-        assert!((10..100).contains(&ring.len()) && ring.iter().copied().eq(1000 - ring.len() as u32..1000), "{ring:?}");
-        assert!((10..100).contains(&fill.len()) && fill.iter().copied().eq(0..fill.len() as u32), "{fill:?}");
+        assert_eq!(ring, Vec::from_iter(950..1000));
+        assert_eq!(fill, Vec::from_iter(0..50));
     }
 }
 
@@ -291,4 +296,18 @@ fn freopen_redirects_and_ftruncate_empties() {
     let out = rdtrace(["-qwn", script]).current_dir(&folder).run();
     assert_eq!(out.says("cannot open /no/such/file").success(), "back\n");
     assert_eq!(fs::read_to_string(folder.path().join("log.1")).unwrap(), "kept too");
+}
+
+#[test]
+fn stacks_and_symbols_are_named_after_the_target_has_gone() {
+    let script = r#"
+        speak*:::main-entry { @stack[ustack()] = count(); @function[ufunc(uregs[R_PC])] = count(); @pc[uregs[R_PC]] = count(); }
+        END { printa("%A\n", @pc); printa("%-3k%@d\n", @stack); printa(@stack); printa(@function); }"#;
+    for engine in ENGINES {
+        let out = traced(script, &[]).args(["-xustackframes=1", "-xstackindent=5"]).engine(engine).run();
+        let main = out.success().lines().next().unwrap();
+        assert!(main.starts_with("speak`main+0x"), "{out:?}");
+        let function = format!("  {:50} {:16}", "speak`main", 1);
+        assert_eq!(out.stdout, format!("{main}\n\n   {main}\n1\n\n\n     {main}\n {:16}\n\n{function}\n\n", 1));
+    }
 }

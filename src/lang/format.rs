@@ -105,6 +105,11 @@ impl Format {
 }
 
 impl Conversion {
+    /// How many values its width and precision take.
+    pub fn stars(&self) -> usize {
+        [self.width, self.precision].into_iter().filter(|&count| count == Some(Count::Argument)).count()
+    }
+
     /// Parses what follows a `%`. As in DTrace, flags may come after the width too: `%8@d`.
     fn parse(text: &mut &[u8]) -> Result<Conversion, String> {
         let mut it = Conversion::default();

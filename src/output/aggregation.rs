@@ -74,9 +74,9 @@ impl Aggregation {
         self.description.keys.iter().map_while(move |column| compile::Value::read(column.repr, &mut key))
     }
 
-    /// Every value in every key.
-    pub fn key_values(&self) -> impl Iterator<Item = compile::Value<'_>> {
-        (0..self.len()).flat_map(|entry| self.decode(self.key(entry)))
+    /// The values in each key.
+    pub fn keys(&self) -> impl Iterator<Item = impl Iterator<Item = compile::Value<'_>>> {
+        (0..self.len()).map(|entry| self.decode(self.key(entry)))
     }
 
     fn hash(&self, key: &[u8]) -> u32 {

@@ -25,14 +25,14 @@ struct Flow {
 /// The default format. Messages go to standard error.
 pub struct Text {
     out: Output,
-    has_heading: bool,
+    has_begun: bool,
     flows: HashMap<i32, Flow>,
 }
 
 impl Text {
     /// Writes to `out`.
     pub fn new(out: Output) -> Text {
-        Text { out, has_heading: false, flows: HashMap::new() }
+        Text { out, has_begun: false, flows: HashMap::new() }
     }
 
     /// The destination, to write something else between records.
@@ -181,10 +181,11 @@ fn column(out: &mut Vec<u8>, value: impl itoa::Integer, width: usize) {
 impl Consumer for Text {
     fn begin(&mut self, firing: &Firing) -> io::Result<()> {
         let Style { quiet, flowindent, .. } = *firing.style;
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
         if quiet && !flowindent {
             return Ok(());
         }
-        if !std::mem::replace(&mut self.has_heading, true) {
+        if is_first {
             match flowindent {
                 true => writeln!(self.out, "CPU {:41}", "FUNCTION")?,
                 false => writeln!(self.out, "CPU     ID {:>32}", "FUNCTION:NAME")?,

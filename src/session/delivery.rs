@@ -7,14 +7,14 @@ use std::io;
 use bstr::ByteSlice;
 use hashbrown::HashMap;
 
-use super::held::{Held, Raw};
+use super::held::{Held, Raw, charge};
 use super::options::Policy;
 use super::reports::Reports;
 use super::{Clause, Options};
 use crate::compile;
 use crate::lang::format::Format;
 use crate::lang::tree::{Action as Code, Sink};
-use crate::output::{Action, Aggregation, Consumer, Fault, Firing, Message, Object, Printa, Printf, Snapshot, Style};
+use crate::output::{Action, Aggregation, Consumer, Fault, Firing, Object, Printa, Printf, Snapshot, Style};
 use crate::output::{Symbols, Value};
 use crate::tracer::{Loss, ProbeInfo, Tracer};
 use crate::vm::{Deltas, Record};
@@ -47,9 +47,13 @@ pub(super) struct Delivery<'a> {
     pub consumer: &'a mut dyn Consumer,
 }
 
-impl Delivery<'_> {
+impl<'a> Delivery<'a> {
     pub fn lose(&mut self, what: Loss, count: u64) -> io::Result<()> {
         self.results.reports.loss(what, count).map_or(Ok(()), |message| self.consumer.message(message))
+    }
+
+    fn notice(&mut self, text: String) -> io::Result<()> {
+        self.results.reports.notice(text).map_or(Ok(()), |message| self.consumer.message(message))
     }
 
     pub fn deltas(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -65,21 +69,34 @@ impl Delivery<'_> {
     pub fn records<'r>(&mut self, records: impl Iterator<Item = Raw<'r>>) -> io::Result<()> {
         let mut values = Vec::new();
         for raw in records {
-            let (results, limit) = (&mut *self.results, self.options.bufsize);
             match self.options.bufpolicy {
                 Policy::Switch => self.record(raw, &mut values, false)?,
-                Policy::Ring if results.buffer.overwrite(raw, limit) => {}
-                Policy::Ring => self.lose(Loss::Records, 1)?,
-                Policy::Fill => {
-                    let is_end = Record::parse(raw.2).and_then(|record| self.probes.get(&record.probe));
-                    if is_end.is_some_and(|probe| probe.provider == "dtrace" && probe.name == "END") {
-                        results.buffer.push(raw, Some(u64::MAX));
-                    } else if !results.is_full && !results.buffer.push(raw, limit) {
-                        results.is_full = true;
-                        self.tracer.stopper().stop();
-                    }
-                }
+                Policy::Ring | Policy::Fill => self.keep(raw)?,
             }
+        }
+        Ok(())
+    }
+
+    fn parse<'r>(&self, bytes: &'r [u8]) -> Option<(Record<'r>, &'a Clause, &'a ProbeInfo)> {
+        let record = Record::parse(bytes)?;
+        Some((record, self.clauses.get(record.clause as usize)?, self.probes.get(&record.probe)?))
+    }
+
+    /// Keeps a record for the end. An error is not kept waiting, and there is always room for `END`.
+    fn keep(&mut self, raw: Raw) -> io::Result<()> {
+        let Some((record, clause, probe)) = self.parse(raw.2).filter(|parsed| parsed.0.fault.is_none()) else {
+            return self.record(raw, &mut Vec::new(), false);
+        };
+        let (results, charge, limit) = (&mut *self.results, charge(&clause.layout, record.data), self.options.bufsize);
+        if probe.provider == "dtrace" && probe.name == "END" {
+            results.buffer.push(raw, 0, Some(u64::MAX));
+        } else if self.options.bufpolicy == Policy::Ring {
+            if !results.buffer.overwrite(raw, charge, limit) {
+                self.lose(Loss::Records, 1)?;
+            }
+        } else if !results.is_full && !results.buffer.push(raw, charge, limit) {
+            results.is_full = true;
+            self.tracer.stopper().stop();
         }
         Ok(())
     }
@@ -95,11 +112,7 @@ impl Delivery<'_> {
 
     fn record<'r>(&mut self, raw: Raw<'r>, values: &mut Vec<compile::Value<'r>>, committed: bool) -> io::Result<()> {
         let (pid, tid, bytes) = raw;
-        let (clauses, probes) = (self.clauses, self.probes);
-        let known = |it: Record<'r>| Some((it, clauses.get(it.clause as usize)?, probes.get(&it.probe)?));
-        let Some((record, clause, probe)) = Record::parse(bytes).and_then(known) else {
-            return self.lose(Loss::Corrupt, 1);
-        };
+        let Some((record, clause, probe)) = self.parse(bytes) else { return self.lose(Loss::Corrupt, 1) };
         if let Some(fault) = record.fault {
             let describe =
                 || Fault { probe: probe.clone(), clause: clause.id, location: clause.location(), record: fault };
@@ -121,7 +134,7 @@ impl Delivery<'_> {
             match code {
                 Code::Speculate(_) if !committed => {
                     let held = self.results.speculations.entry(self.number(values.first())).or_default();
-                    let fits = held.push(raw, self.options.specsize);
+                    let fits = held.push(raw, charge(&clause.layout, data), self.options.specsize);
                     return if fits { Ok(()) } else { self.lose(Loss::SpeculativeRecords, 1) };
                 }
                 Code::Commit(_) | Code::Discard(_) => {
@@ -149,15 +162,8 @@ impl Delivery<'_> {
 
     fn act(&mut self, firing: &Firing, code: &Code, values: &[compile::Value]) -> io::Result<()> {
         let number = self.number(values.last());
-        match code {
-            Code::Printf { format, .. } if names_addresses(format) => {
-                self.name_addresses(values.iter().filter_map(address).collect());
-            }
-            Code::Printa { format: Some(format), aggregations } if names_addresses(format) => {
-                let keys = aggregations.iter().flat_map(|&id| self.results.aggregations[id as usize].key_values());
-                self.name_addresses(keys.filter_map(|key| address(&key)).collect());
-            }
-            _ => {}
+        if let Code::Printa { format: Some(format), aggregations } = code {
+            self.name_addresses(format, aggregations);
         }
         let Results { aggregations, symbols, .. } = &mut *self.results;
         let value = |index: usize| values.get(index).map(|&value| symbols.resolve(value));
@@ -195,14 +201,14 @@ impl Delivery<'_> {
             (&Code::Normalize { aggregation: id, .. }, _) if number == 0 => {
                 let name = &aggregations[id as usize].description.name;
                 let notice = format!("normalize(@{name}, 0) would divide by zero, so the factor is left as it was");
-                self.consumer.message(Message::Notice(notice))?;
+                self.notice(notice)?;
             }
             (&Code::Normalize { aggregation: id, .. }, _) => aggregations[id as usize].normal = number,
             (&Code::Denormalize(id), _) => aggregations[id as usize].normal = 1,
             (Code::Setopt { .. }, Some(Value::String(name))) => {
                 let setting = value(1).map(|setting| setting.to_string());
                 if let Err(error) = self.options.set_live(&name.to_str_lossy(), setting.as_deref()) {
-                    self.consumer.message(Message::Notice(format!("setopt(): {error}")))?;
+                    self.notice(format!("setopt(): {error}"))?;
                 }
             }
             _ => {}
@@ -210,21 +216,29 @@ impl Delivery<'_> {
         Ok(())
     }
 
-    /// An address that cannot be named is shown as a number.
-    fn name_addresses(&mut self, addresses: Vec<u64>) {
-        for address in addresses {
-            let known = &mut self.results.symbols.addresses;
-            if !known.contains_key(&address) {
-                known.extend(self.tracer.symbolize(address).map(|frame| (address, frame)));
+    /// Looks up the integer keys that a `printa` shows with `%A`. One that cannot be named is shown as a number.
+    fn name_addresses(&mut self, format: &Format, ids: &[u32]) {
+        if format.conversions().all(|conversion| conversion.letter != b'A') {
+            return;
+        }
+        let Results { aggregations, symbols, .. } = &mut *self.results;
+        for address in
+            ids.iter().flat_map(|&id| aggregations[id as usize].keys()).flat_map(|key| addresses(format, key))
+        {
+            if !symbols.addresses.contains_key(&address) {
+                symbols.addresses.extend(self.tracer.symbolize(address).map(|frame| (address, frame)));
             }
         }
     }
 }
 
-fn names_addresses(format: &Format) -> bool {
-    format.conversions().any(|conversion| conversion.letter == b'A')
-}
-
-fn address(value: &compile::Value) -> Option<u64> {
-    if let compile::Value::Int(address, _) = value { Some(*address) } else { None }
+/// The plain integers among `values` that the format shows with `%A`.
+fn addresses<'a>(format: &Format, mut values: impl Iterator<Item = compile::Value<'a>>) -> impl Iterator<Item = u64> {
+    format.conversions().filter_map(move |conversion| {
+        values.by_ref().take(conversion.stars()).for_each(drop);
+        match (conversion.letter, (!conversion.aggregation).then(|| values.next())??) {
+            (b'A', compile::Value::Int(address, _)) => Some(address),
+            _ => None,
+        }
+    })
 }

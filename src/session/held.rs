@@ -1,40 +1,69 @@
 //! Records kept back: a speculation's until it is committed, and all of them under `bufpolicy=ring` or `fill`.
+//!
+//! A record is charged what it would take in DTrace, so that a `specsize` chosen there holds as much here.
 
 use std::collections::VecDeque;
 
+use crate::compile::{Layout, Value};
+
 /// The default of `bufsize` and `specsize`.
 const DEFAULT_SIZE: u64 = 4 << 20;
+const HEADER_SIZE: u64 = 8;
 
 /// A record's pid, thread id and bytes.
 pub(super) type Raw<'a> = (i32, i32, &'a [u8]);
 
+/// The charge for a record with these actions.
+pub(super) fn charge(layout: &Layout, mut data: &[u8]) -> u64 {
+    let size = |value: &Value| match value {
+        Value::Int(_, int) => int.bytes.into(),
+        Value::String(text) => text.len() as u64 + 1,
+        Value::Bytes(bytes) => bytes.len() as u64,
+        Value::Float(_) | Value::Stack(_) | Value::Symbol(..) => 8,
+    };
+    let (mut total, mut values) = (HEADER_SIZE, Vec::new());
+    while layout.read(&mut data, &mut values).is_some() {
+        total += values.iter().map(size).sum::<u64>();
+    }
+    total
+}
+
+struct Kept {
+    pid: i32,
+    tid: i32,
+    bytes: Box<[u8]>,
+    charge: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Held {
-    records: VecDeque<(i32, i32, Box<[u8]>)>,
+    records: VecDeque<Kept>,
     size: u64,
 }
 
 impl Held {
-    /// Keeps a record, unless that would take more than `limit` bytes in all.
-    pub fn push(&mut self, (pid, tid, bytes): Raw, limit: Option<u64>) -> bool {
-        let fits = self.size + bytes.len() as u64 <= limit.unwrap_or(DEFAULT_SIZE);
+    /// Keeps a record, unless that would take more than `limit` in all.
+    pub fn push(&mut self, (pid, tid, bytes): Raw, charge: u64, limit: Option<u64>) -> bool {
+        let fits = self.size + charge <= limit.unwrap_or(DEFAULT_SIZE);
         if fits {
-            self.size += bytes.len() as u64;
-            self.records.push_back((pid, tid, bytes.into()));
+            self.size += charge;
+            self.records.push_back(Kept { pid, tid, bytes: bytes.into(), charge });
         }
         fits
     }
 
     /// Keeps a record in place of the oldest ones, unless it is larger than `limit` by itself.
-    pub fn overwrite(&mut self, record: Raw, limit: Option<u64>) -> bool {
-        while !self.push(record, limit) {
-            let Some((_, _, oldest)) = self.records.pop_front() else { return false };
-            self.size -= oldest.len() as u64;
+    pub fn overwrite(&mut self, record: Raw, charge: u64, limit: Option<u64>) -> bool {
+        if charge > limit.unwrap_or(DEFAULT_SIZE) {
+            return false;
+        }
+        while !self.push(record, charge, limit) {
+            self.size -= self.records.pop_front().map_or(0, |oldest| oldest.charge);
         }
         true
     }
 
     pub fn records(&self) -> impl Iterator<Item = Raw<'_>> {
-        self.records.iter().map(|(pid, tid, bytes)| (*pid, *tid, &**bytes))
+        self.records.iter().map(|kept| (kept.pid, kept.tid, &*kept.bytes))
     }
 }

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::Options;
-use crate::lang::format::{Conversion, Count, Format, Piece};
+use crate::lang::format::{Conversion, Format, Piece};
 use crate::lang::tree::{Action, Clause, Expr, ExprKind, Statement};
 
 pub(super) fn clause(clause: &mut Clause, options: &Options) {
@@ -43,8 +43,7 @@ fn inline(format: &mut Format, values: &mut Vec<Expr>) {
     let mut given = std::mem::take(values).into_iter();
     for piece in &mut format.pieces {
         let Piece::Conversion(conversion) = *piece else { continue };
-        let counts = [conversion.width, conversion.precision].into_iter().filter(|&it| it == Some(Count::Argument));
-        values.extend(given.by_ref().take(counts.count()));
+        values.extend(given.by_ref().take(conversion.stars()));
         let Some(value) = given.next() else { return };
         let is_bare = |letter| conversion == Conversion { letter, ..Conversion::default() };
         match &value.kind {

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use crate::output::{Consumer, Fault, Message};
 use crate::tracer::Loss;
@@ -19,6 +19,7 @@ pub(super) struct Reports {
     /// Each error as it first happened, and its repeats that are still to be reported.
     faults: Vec<(Fault, u64)>,
     losses: Vec<(Loss, u64)>,
+    notices: HashSet<String>,
     due: Option<Instant>,
 }
 
@@ -50,6 +51,11 @@ impl Reports {
             }
         }
         None
+    }
+
+    /// Gives the message of a complaint about an action, unless it has been made before.
+    pub fn notice(&mut self, text: String) -> Option<Message> {
+        self.notices.insert(text.clone()).then_some(Message::Notice(text))
     }
 
     fn schedule(&mut self) {

@@ -42,7 +42,12 @@ impl Session {
 
     /// Releases, and delivers everything until a clause exits, the processes end or the session is stopped.
     pub fn run(&mut self, consumer: &mut dyn Consumer) -> Result<Ended> {
-        self.release()?;
+        // What `BEGIN` prints or runs comes before anything that a command does.
+        self.start()?;
+        self.sync(consumer)?;
+        if self.progress.ended.is_none() {
+            self.release()?;
+        }
         self.wait(consumer)
     }
 
