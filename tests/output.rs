@@ -90,6 +90,7 @@ fn histograms_in_each_style() {
         &[],
         body,
         expect![[r#"
+            results
               b
                        value  ------------- Distribution ------------- count
                            2 |                                         0
@@ -120,6 +121,8 @@ fn histograms_in_each_style() {
         &["-xaggpack", "-xagghist"],
         body,
         expect![[r#"
+            results
+
                           key  min .------. max  | count
                             b    0 :   X  : 16   | 1
                             a    0 : x  x : 16   | 4
@@ -136,6 +139,8 @@ fn histograms_in_each_style() {
         &["-xaggpack", "-xagghist", "-xaggzoom", "-xencoding=utf8"],
         body,
         expect![[r#"
+            results
+
                           key  min .------. max  | count
                             b    0 :   █  : 16   | 1
                             a    0 : █  ▃ : 16   | 4
