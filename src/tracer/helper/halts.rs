@@ -70,6 +70,7 @@ impl Helper {
     /// Works out what the script wants of a space as it is now.
     fn prepare(&mut self, id: SpaceId) {
         if self.script.descriptions.is_empty()
+            && !self.script.anywhere.mixed_stacks
             && self.spaces.get(&id).is_some_and(|space| space.modules().next().is_none())
         {
             return;

@@ -146,6 +146,7 @@ impl Space {
                     .map(|plans| plans.get(&loaded.module.elf, wanted.hooks.keys().copied().collect(), self.has_run));
                 self.wants_advice |= !wanted.names.is_empty();
             }
+            self.wants_advice |= script.anywhere.mixed_stacks;
             loaded.wanted = Rc::new(wanted);
         }
         caveats
