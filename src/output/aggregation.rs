@@ -32,6 +32,8 @@ pub(crate) struct Aggregation {
     pub normal: i64,
     /// Whether a `printa` has shown it, so that it is not shown again at the end.
     pub printed: bool,
+    /// How many times it has been cleared or truncated. Between those, entries keep their numbers and only gather.
+    pub resets: u64,
     /// The number and the value of every bucket. The numbers are consecutive.
     buckets: Vec<(i32, i64)>,
     keys: Vec<u8>,
@@ -53,6 +55,7 @@ impl Aggregation {
             description,
             normal: 1,
             printed: false,
+            resets: 0,
             keys: Vec::new(),
             entries: Vec::new(),
             index: HashTable::new(),
@@ -125,6 +128,7 @@ impl Aggregation {
 
     /// Zeroes the values and keeps the keys.
     pub fn clear(&mut self) {
+        self.resets += 1;
         self.entries.iter_mut().for_each(|entry| entry.state = State::Empty);
     }
 
@@ -132,6 +136,7 @@ impl Aggregation {
     pub fn retain(&mut self, kept: &[u32]) {
         let fresh = Aggregation { normal: self.normal, printed: self.printed, ..Self::new(self.description.clone()) };
         let mut old = std::mem::replace(self, fresh);
+        self.resets = old.resets + 1;
         for &entry in kept {
             let state = std::mem::replace(&mut old.entries[entry as usize].state, State::Empty);
             self.insert(old.key(entry), state);

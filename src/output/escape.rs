@@ -3,7 +3,7 @@
 use std::io::Write;
 
 /// Whether a terminal would take the character as an order, or reorder the text around it.
-fn is_control(character: char) -> bool {
+pub(super) fn is_control(character: char) -> bool {
     character.is_control() && !matches!(character, '\n' | '\t')
         || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -73,6 +73,16 @@ impl<'a> Snapshot<'a> {
         table
     }
 
+    /// These entries of an aggregation, in this order.
+    pub(super) fn select(self, aggregation: &'a Aggregation, entries: Vec<u32>) -> Table<'a> {
+        Table { snapshot: self, columns: vec![aggregation], entries }
+    }
+
+    /// Every entry of an aggregation, by number.
+    pub(super) fn unsorted(self, aggregation: &'a Aggregation) -> Table<'a> {
+        self.select(aggregation, (0..aggregation.len()).collect())
+    }
+
     /// The entries that `trunc` keeps: the `count` largest, or the smallest if it is negative.
     pub(crate) fn extremes(self, aggregation: &Aggregation, count: i64) -> Vec<u32> {
         if count == 0 {

@@ -32,6 +32,7 @@ pub use crate::output::{
     Action, Bucket, Consumer, Distribution, Fault, Firing, Integer, Measure, Message, Object, Output, Printa, Printf,
     Row, Snapshot, Table, Text, Value,
 };
+pub use crate::output::{Look, Tables, Top};
 pub use crate::probe::catalogue::{Argument, Signature};
 pub use crate::stack::Frame;
 use crate::tracer::{self, Config, Tracer};
