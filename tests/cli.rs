@@ -3,7 +3,7 @@
 mod common;
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 
 use common::*;
 
@@ -155,6 +155,19 @@ fn a_reader_that_leaves_ends_tracing_quietly() {
     let tracer = rdtrace(["-qn", r#"tick-1ms { printf("line\n"); }"#]).spawn_to(writer);
     assert_eq!(BufReader::new(reader).lines().next().unwrap().unwrap(), "line");
     assert_eq!(tracer.finish().exits(0).stderr, "");
+}
+
+#[test]
+fn signals_end_a_run_whose_output_is_stuck() {
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let script = r#"BEGIN { printf("%1000000d", 1); }"#;
+    let mut tracer = rdtrace(["-qn", script, "-c", "true"]).spawn_to(writer);
+    reader.read_exact(&mut [0]).unwrap();
+    wait_until("it gives up", || {
+        tracer.signal(Signal::SIGTERM);
+        !tracer.is_running()
+    });
+    tracer.finish().exits(128 + Signal::SIGTERM as i32);
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub use self::saving::Saved;
 pub use self::script::Script;
 pub use self::targets::Listed;
 use crate::compile::Compiler;
-pub use crate::lang::tree::{Aggregation, Aggregator, Key};
+pub use crate::lang::tree::{Aggregation, Aggregator, Int, Key, Repr, SymbolStyle};
 pub use crate::lang::{Diagnostics, Highlight, LastField, highlight, is_incomplete};
 pub use crate::output::escape::printable;
 pub use crate::output::{
