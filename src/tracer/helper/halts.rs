@@ -112,6 +112,8 @@ impl Helper {
             .is_some_and(|space| space.is_behind() || (self.traces_syscalls && !space.traces_syscalls))
         {
             self.halt(id, Purpose::Change);
+        } else {
+            self.advise(id);
         }
     }
 
