@@ -188,8 +188,10 @@ fn a_provider_file_in_a_library_folder_names_the_arguments() {
     let main = "int main(void) { DTRACE_PROBE3(plain, got__key, \"abcdef\", 3, -1); }";
     project.write("plain.c", &format!("#include <sys/sdt.h>\n{main}\n"));
     project.sh("cc plain.c -o plain; mkdir lib").success();
-    project
-        .write("lib/plain.d", "provider plain {\n/* On a get. */\nprobe got__key(char *key, int key_len, uint8_t n); };");
+    project.write(
+        "lib/plain.d",
+        "provider plain {\n/* On a get. */\nprobe got__key(char *key, int key_len, uint8_t n); };",
+    );
     let common = ["-L", &project.path("lib"), "-c", &project.path("plain")];
     let script = r#"plain*:::got-key { printf("%s %s %d\n", args->key, copyinstr(arg0), args[2]); }"#;
     for engine in ENGINES {

@@ -184,6 +184,8 @@ impl Arguments {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.arguments = self.operands.iter().map(|operand| operand.to_string_lossy().into()).collect();
+        // No one can read a flood on a terminal, so it must not hold a service to the terminal's pace.
+        options.never_wait = self.output.is_none() && std::io::IsTerminal::is_terminal(&std::io::stdout());
         let flags = [
             ("zdefs", self.zdefs),
             ("quiet", self.quiet),

@@ -81,8 +81,8 @@ impl Generator<'_> {
             return self.code.result(mark, Op::ArgumentString, 0, limit, number.into());
         }
         // `strjoin` evaluates its own arguments.
-let evaluated = if subroutine == Subroutine::Strjoin { &[] } else { arguments };
-let values = evaluated.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
+        let evaluated = if subroutine == Subroutine::Strjoin { &[] } else { arguments };
+        let values = evaluated.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>>>()?;
         let or = |position: usize, default| values.get(position).copied().unwrap_or(Operand::constant(default));
         let (none, first, second, third) = (Operand::ZERO, or(0, 0), or(1, 0), or(2, 0));
         let (op, b, last, x) = match subroutine {
@@ -91,7 +91,8 @@ let values = evaluated.iter().map(|argument| self.value(argument)).collect::<Res
             Subroutine::Copyout => return self.copyout(mark, first, second, third),
             Subroutine::Copyoutstr => return self.copyoutstr(mark, first, second, third),
             Subroutine::Progenyof => return self.ask(mark, Request::ProgenyOf(0), first, none),
-            Subroutine::Strjoin => return self.strjoin(arguments), Subroutine::Alloca => (Op::Alloca, none, first, none),
+            Subroutine::Strjoin => return self.strjoin(arguments),
+            Subroutine::Alloca => (Op::Alloca, none, first, none),
             Subroutine::Basename => (Op::Basename, first, none, none),
             Subroutine::Cleanpath => (Op::Cleanpath, first, none, none),
             Subroutine::Copyin => (Op::Copyin, first, second, none),
@@ -108,7 +109,7 @@ let values = evaluated.iter().map(|argument| self.value(argument)).collect::<Res
             Subroutine::Rindex => (Op::Rindex, first, second, or(2, NO_LIMIT)),
             Subroutine::Speculation => (Op::Speculation, none, Operand::constant(self.options.nspec.into()), none),
             Subroutine::Strchr => (Op::Strchr, first, second, none),
-            
+
             Subroutine::Strlen => (Op::Strlen, first, none, none),
             Subroutine::Strrchr => (Op::Strrchr, first, second, none),
             Subroutine::Strstr => (Op::Strstr, first, second, none),

@@ -67,7 +67,12 @@ impl Survey {
     /// The probes that `description` matches: the built-in ones, then those of each process.
     pub fn list(&self, description: &Description) -> Result<Vec<Listed>, Error> {
         let mut listed: Vec<_> = (builtins(description).into_iter())
-            .map(|at| Listed { name: at.name, fixed_id: at.kind.fixed_id(), signature: None, operands: Arc::default() })
+            .map(|at| Listed {
+                name: at.name.clone(),
+                fixed_id: at.kind.fixed_id(),
+                signature: super::catalogue::lookup(&at.name.provider, &at.name.name).map(Cow::Borrowed),
+                operands: Arc::default(),
+            })
             .collect();
         for (process, modules) in &self.processes {
             for module in &modules.loaded {

@@ -209,6 +209,7 @@ fn config(options: &Options, all_processes: bool) -> Config {
         allow_unmatched: options.zdefs,
         all_processes,
         end_with_targets: !options.outlive_targets,
+        waits_for_consumer: !options.never_wait,
         dynvarsize: options.dynvarsize,
         background: options.background_commands,
         command_output: options.command_output.clone(),

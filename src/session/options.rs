@@ -33,6 +33,8 @@ pub struct Options {
     pub background_commands: bool,
     /// A file for the standard output and error of spawned commands, which otherwise share the caller's.
     pub command_output: Option<PathBuf>,
+    /// Drop and count records when the consumer falls behind. Otherwise a firing waits while the consumer makes progress.
+    pub never_wait: bool,
     settings: Vec<(String, Option<String>)>,
     pub(crate) style: Style,
     pub(super) argref: bool,

@@ -8,15 +8,21 @@ use hashbrown::HashSet;
 
 use super::Event;
 use super::channel::{self, Command, Inbox, Message};
+use super::os::{MILLISECOND, now};
 
 /// Past this many unsent bytes, records stay in the targets' buffers.
 const FULL: usize = 8 << 20;
+/// A front that has taken nothing for this long is not waited for.
+const STALLED: u64 = 1000 * MILLISECOND;
+const LONGEST_WAIT: u64 = 5000 * MILLISECOND;
 
 pub struct Outbox {
     socket: UnixStream,
     inbox: Inbox,
     unsent: Vec<u8>,
     sent: usize,
+    /// When the front last took something, or had nothing to take.
+    progress: u64,
     said: HashSet<String>,
     /// The front has closed the socket, or died.
     pub closed: bool,
@@ -27,10 +33,21 @@ impl Outbox {
         socket.set_nonblocking(true)?;
         // Fewer wake-ups for a stream of records. The kernel may grant less.
         let _ = nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::SndBuf, &(4 << 20));
-        Ok(Outbox { socket, inbox: Inbox::default(), unsent: Vec::new(), sent: 0, said: HashSet::new(), closed: false })
+        Ok(Outbox {
+            socket,
+            inbox: Inbox::default(),
+            unsent: Vec::new(),
+            sent: 0,
+            progress: 0,
+            said: HashSet::new(),
+            closed: false,
+        })
     }
 
     pub fn send(&mut self, message: &Message) {
+        if self.is_empty() {
+            self.progress = now();
+        }
         if !self.closed {
             channel::encode(message, &mut self.unsent);
         }
@@ -62,11 +79,16 @@ impl Outbox {
         self.unsent.len() - self.sent > FULL
     }
 
+    /// Whether a firing that has waited for room `since` then should go on waiting.
+    pub fn is_worth_waiting(&self, since: u64) -> bool {
+        self.is_full() && now() < (self.progress + STALLED).min(since + LONGEST_WAIT)
+    }
+
     /// Sends what the socket takes.
     pub fn flush(&mut self) {
         while self.sent < self.unsent.len() && !self.closed {
             match self.socket.write(&self.unsent[self.sent..]) {
-                Ok(sent) => self.sent += sent,
+                Ok(sent) => (self.sent, self.progress) = (self.sent + sent, now()),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(_) => self.closed = true,
             }

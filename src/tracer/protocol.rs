@@ -32,6 +32,8 @@ pub struct Config {
     pub all_processes: bool,
     /// Stop by itself once every process named by `-c` or `-p` has ended.
     pub end_with_targets: bool,
+    /// A firing whose buffer is full waits while the consumer makes progress, rather than drop its record.
+    pub waits_for_consumer: bool,
     /// `dynvarsize`, if the user set it.
     pub dynvarsize: Option<u64>,
     /// Run commands in sessions of their own, with no input.

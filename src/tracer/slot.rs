@@ -23,6 +23,15 @@ impl Identity {
         Identity { pid, name: procfs::name(pid), arguments: procfs::command_line(pid) }
     }
 
+    /// The structure that the arguments of `proc` probes point to, as the catalogue declares it.
+    pub fn psinfo(&self, tid: i32) -> Vec<u8> {
+        let mut bytes = [self.pid, tid].map(i32::to_ne_bytes).concat();
+        for (text, size) in [(self.name.as_bytes(), 16), (&self.arguments, 80)] {
+            bytes.extend(text.iter().take(size - 1).chain(std::iter::repeat(&0)).take(size));
+        }
+        bytes
+    }
+
     pub fn forked(&self, pid: i32) -> Identity {
         Identity { pid, ..self.clone() }
     }

@@ -113,7 +113,8 @@ impl Clause {
             Field::Out => (a != 0, "it writes r0"),
             Field::X => (x < 256, "there is no such register"),
 
-            Field::Count => (u64::from(b) + u64::from(x) <= 256, "there is no such register"), Field::Width => (c < 64, "the shift is too wide"),
+            Field::Count => (u64::from(b) + u64::from(x) <= 256, "there is no such register"),
+            Field::Width => (c < 64, "the shift is too wide"),
             Field::Target => (x > 0 && offset + (x as usize) < self.code.len(), "the jump leaves the clause"),
             Field::Argument => (x < ARGUMENTS, "there is no such argument"),
             Field::Number => (op != Op::Register || x <= LAST_REGISTER.into(), "the thread has no such register"),

@@ -119,7 +119,9 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(never)]
     pub(super) fn strjoin(&mut self, first: u8, count: u32) -> Result<u64, Abandoned> {
         let mut writer = self.writer()?;
-        for position in 0..count { writer.append(self.text(self.thread.register(first.wrapping_add(position as u8)).get())?); }
+        for position in 0..count {
+            writer.append(self.text(self.thread.register(first.wrapping_add(position as u8)).get())?);
+        }
         Ok(self.finish(&writer))
     }
 

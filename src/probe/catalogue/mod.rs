@@ -157,11 +157,12 @@ pub fn parse(text: &str) -> Vec<Signature> {
     signatures
 }
 
-const BUILT_IN: [(&str, &str); 5] = [
+const BUILT_IN: [(&str, &str); 6] = [
     ("hotspot", include_str!("hotspot.probes")),
     ("hotspot_jni", include_str!("hotspot_jni.probes")),
     ("hs_private", include_str!("hs_private.probes")),
     ("postgresql", include_str!("postgresql.probes")),
+    ("proc", include_str!("proc.probes")),
     ("python", include_str!("python.probes")),
 ];
 

@@ -12,7 +12,7 @@ use crate::tracer::Event;
 use crate::tracer::arch::registers::General;
 use crate::tracer::os::memory::Memory;
 use crate::tracer::os::procfs::{self, Fields, Stat};
-use crate::tracer::os::ptrace;
+use crate::tracer::os::{now, ptrace};
 use crate::tracer::slot::SlotRef;
 use crate::tracer::space::SpaceId;
 use crate::vm::{Builtin, DEFAULT_DYNVARSIZE, Fault, FaultKind, Need, Request};
@@ -30,7 +30,7 @@ impl Helper {
             let Some(header) = space.span.as_ref().map(|span| span.header()) else { continue };
             let bell = header.bell.load(SeqCst);
             if std::mem::replace(&mut space.heard, bell) != bell {
-                header.polling.store(self.collector.polls.into(), SeqCst);
+                header.polling.store((self.collector.polls && now() >= self.shy_until).into(), SeqCst);
                 rung.push(id);
             }
         }

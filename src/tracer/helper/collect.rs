@@ -18,8 +18,6 @@ use crate::tracer::thread::Thread;
 use crate::tracer::{Event, Loss};
 use crate::vm::{Deltas, Record};
 
-/// How long a firing waits for a consumer that is behind, before records are dropped until it has caught up.
-const CONSUMER_PATIENCE: u64 = 500 * MILLISECOND;
 /// How long a firing under way is waited for. Only a thread that gets no CPU takes this long.
 const FIRING_PATIENCE: u64 = 2000 * MILLISECOND;
 /// Past these sizes, what has been gathered is sent without waiting for its time.
@@ -210,16 +208,17 @@ impl Helper {
     pub(super) fn throttles(&mut self, tid: i32) -> bool {
         self.outbox.flush();
         let Some(thread) = self.threads.get_mut(&tid) else { return false };
-        let behind = self.outbox.is_full() && !self.collector.stalled && !thread.wants_trap;
+        let may_wait = self.config.waits_for_consumer && !self.collector.stalled && !thread.wants_trap;
         let since = thread.throttled_since.take().unwrap_or_else(now);
-        thread.throttled_since = (behind && now() < since + CONSUMER_PATIENCE).then_some(since);
+        thread.throttled_since = (may_wait && self.outbox.is_worth_waiting(since)).then_some(since);
         thread.throttled_since.is_some()
     }
 
     /// The same wait, for a firing that runs in the helper.
     pub(super) fn await_consumer(&mut self) {
-        let deadline = now() + CONSUMER_PATIENCE;
-        while self.outbox.is_full() && !self.collector.stalled && now() < deadline {
+        let since = now();
+        self.outbox.flush();
+        while self.config.waits_for_consumer && !self.collector.stalled && self.outbox.is_worth_waiting(since) {
             pause(u64::MAX);
             self.outbox.flush();
         }

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use super::firing::{Extra, STRUCTURE};
 use super::stops::Stop;
 use super::{Helper, Phase, Process};
 use crate::probe::{Kind, Proc};
@@ -16,6 +17,8 @@ use crate::tracer::thread::Thread;
 
 /// Of a parent's threads, how many are looked at before a child's SIGCHLD can wake one.
 const OBSERVED_THREADS: usize = 16;
+/// How many processes keep their names after they have gone.
+const REMEMBERED: usize = 64;
 
 /// Whether the program that a process has just started would have had privileges, had it not been traced.
 fn has_lost_privileges(pid: i32) -> bool {
@@ -32,7 +35,7 @@ fn has_lost_privileges(pid: i32) -> bool {
 }
 
 impl Helper {
-    fn fire_proc(&mut self, stop: &Stop, event: Proc, arguments: [u64; 3]) {
+    fn fire_proc(&mut self, stop: &Stop, event: Proc, arguments: Extra) {
         self.fire_builtin(stop.tid, Kind::Proc(event), &registers::general(&stop.registers), arguments);
     }
 
@@ -43,7 +46,7 @@ impl Helper {
         let (tid, first) = (thread.tid, thread.tid == thread.pid);
         for event in [Proc::Start, Proc::LwpStart].into_iter().filter(|&event| first || event == Proc::LwpStart) {
             if let Some(Ok(registers)) = self.builtins.contains_key(&Kind::Proc(event)).then(|| stopped.registers()) {
-                self.fire_builtin(tid, Kind::Proc(event), &registers::general(&registers), [0; 3]);
+                self.fire_builtin(tid, Kind::Proc(event), &registers::general(&registers), Extra::Given(&[]));
             }
         }
     }
@@ -57,10 +60,12 @@ impl Helper {
             .ok()
             .filter(|info| !info.is_from_kernel() || signal == libc::SIGCHLD)
             .map(|info| info.sender);
-        let arguments = [stop.tid, pid, signal].map(|value| value as u64);
+        let receiver = self.processes.get(&pid).map(|process| process.identity.psinfo(stop.tid)).unwrap_or_default();
+        let arguments = Extra::Structure(&[STRUCTURE, STRUCTURE, signal as u64], &receiver);
         match (sender.filter(|&sender| sender > 0 && sender != pid), SlotRef::private()) {
             (Some(sender), Ok(slot)) => {
-                let known = self.processes.get(&sender).map(|process| process.identity.clone());
+                let known = self.processes.values().map(|process| &process.identity).chain(&self.departed);
+                let known = known.into_iter().find(|identity| identity.pid == sender).cloned();
                 slot.assign(&known.unwrap_or_else(|| Identity::of(sender)), sender);
                 let own = self.threads.get_mut(&stop.tid).and_then(|thread| thread.slot.replace(slot));
                 let flipped = self.threads.get_mut(&stop.tid).and_then(|thread| thread.flipped.take());
@@ -116,8 +121,9 @@ impl Helper {
         let Thread { pid, space, .. } = self.threads[&stop.tid];
         let flags = registers::clone_flags(&stop.registers, Memory(stop.tid));
         if let Ok(child) = stop.thread.message() {
-            if flags & libc::CLONE_THREAD == 0 {
-                self.fire_proc(&stop, Proc::Create, [child as u64, 0, 0]);
+            if let Some(parent) = self.processes.get(&pid).filter(|_| flags & libc::CLONE_THREAD == 0) {
+                let child = parent.identity.forked(child).psinfo(child);
+                self.fire_proc(&stop, Proc::Create, Extra::Structure(&[STRUCTURE], &child));
             }
             // A child that was killed at birth has been reported and reaped already.
             if self.unclaimed.contains_key(&child) || ptrace::is_traced(child) {
@@ -168,11 +174,11 @@ impl Helper {
         };
         rename(self);
         if self.builtins.contains_key(&Kind::Proc(Proc::Exec)) {
-            self.fire_proc(&stop, Proc::Exec, [procfs::auxiliary(pid, libc::AT_EXECFN).unwrap_or(0), 0, 0]);
+            self.fire_proc(&stop, Proc::Exec, Extra::Given(&[procfs::auxiliary(pid, libc::AT_EXECFN).unwrap_or(0)]));
         }
         self.processes.entry(pid).and_modify(|process| (process.identity, process.started) = (Identity::of(pid), true));
         rename(self);
-        self.fire_proc(&stop, Proc::ExecSuccess, [0; 3]);
+        self.fire_proc(&stop, Proc::ExecSuccess, Extra::Given(&[]));
         self.resume(stop.thread, 0);
     }
 
@@ -207,7 +213,7 @@ impl Helper {
             // It was killed in a firing, which may have left half an entry; nothing can be added after that.
             self.empty_slot(tid);
         }
-        self.fire_proc(&stop, Proc::LwpExit, [0; 3]);
+        self.fire_proc(&stop, Proc::LwpExit, Extra::Given(&[]));
         if is_last {
             let status = stop.thread.message().unwrap_or(0);
             let (reason, value) = match status {
@@ -215,7 +221,7 @@ impl Helper {
                 _ if libc::WCOREDUMP(status) => (libc::CLD_DUMPED, libc::WTERMSIG(status)),
                 _ => (libc::CLD_KILLED, libc::WTERMSIG(status)),
             };
-            self.fire_proc(&stop, Proc::Exit, [reason as u64, value as u64, 0]);
+            self.fire_proc(&stop, Proc::Exit, Extra::Given(&[reason as u64, value as u64]));
             // A thread killed just after a fork never reports the child.
             let is_its_child = |child: &i32| Stat::of(*child).is_some_and(|stat| stat.parent == pid);
             let children: Vec<_> = self.unclaimed.keys().copied().filter(is_its_child).collect();
@@ -231,12 +237,15 @@ impl Helper {
         self.remove_thread(tid);
         self.unclaimed.remove(&tid);
         self.abandoned.remove(&tid);
-        if let Some(parent) = self.processes.remove(&tid).and_then(|process| self.threads.get(&process.parent)) {
+        let process = self.processes.remove(&tid);
+        if let Some(parent) = process.as_ref().and_then(|process| self.threads.get(&process.parent)) {
             for tid in self.spaces[&parent.space].threads.iter().take(OBSERVED_THREADS) {
                 self.threads.entry(*tid).and_modify(|thread| thread.waiting.observe(thread.tid));
             }
         }
         ptrace::reap(tid);
+        process.into_iter().for_each(|process| self.departed.push_front(process.identity));
+        self.departed.truncate(REMEMBERED);
         if let Some(index) = self.launches.iter().position(|launch| launch.pid == tid) {
             let launch = self.launches.swap_remove(index);
             if !launch.is_released() {

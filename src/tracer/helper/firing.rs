@@ -18,11 +18,16 @@ use crate::vm::{self, Builtin, Fault, Host, Linker, Name, Need, Request};
 /// Most strings are shorter, and a read costs more the more it copies.
 const FIRST_READ: usize = 256;
 
+/// Where a built-in probe's argument seems to point. No process maps its first page.
+pub const STRUCTURE: u64 = 0x800;
+
 /// Where the registers beyond the general ones come from.
 #[derive(Clone, Copy)]
 pub enum Extra<'a> {
     Given(&'a [u64]),
     Vectors(&'a Stopped),
+    /// As `Given`, with the bytes that are to be read at [`STRUCTURE`].
+    Structure(&'a [u64], &'a [u8]),
 }
 
 struct Firing<'a> {
@@ -38,7 +43,9 @@ impl Host for Firing<'_> {
     fn register(&mut self, number: u8) -> u64 {
         match (usize::from(number).checked_sub(ARGUMENT_REGISTERS), self.extra) {
             (None, _) => self.general[usize::from(number)],
-            (Some(index), Extra::Given(values)) => values.get(index).copied().unwrap_or(0),
+            (Some(index), Extra::Given(values) | Extra::Structure(values, _)) => {
+                values.get(index).copied().unwrap_or(0)
+            }
             (Some(index), Extra::Vectors(thread)) => {
                 thread.float_registers().map_or(0, |all| registers::vector(&all, index))
             }
@@ -46,6 +53,11 @@ impl Host for Firing<'_> {
     }
 
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), u64> {
+        if let (Extra::Structure(_, bytes), STRUCTURE..PAGE) = (self.extra, address) {
+            let known = bytes.iter().skip((address - STRUCTURE) as usize).chain(std::iter::repeat(&0));
+            into.iter_mut().zip(known).for_each(|(to, &byte)| *to = byte);
+            return Ok(());
+        }
         let read = self.tid.map_or(0, |tid| Memory(tid).read(address, into));
         if read == into.len() { Ok(()) } else { Err(address.wrapping_add(read as u64)) }
     }
@@ -128,9 +140,9 @@ impl Helper {
     }
 
     /// Fires a built-in probe, if it is enabled, in a stopped thread.
-    pub(super) fn fire_builtin(&mut self, tid: i32, kind: Kind, general: &General, arguments: [u64; 3]) {
+    pub(super) fn fire_builtin(&mut self, tid: i32, kind: Kind, general: &General, arguments: Extra) {
         if let Some(hook) = self.builtins.get(&kind).filter(|_| self.phase == Phase::Running).cloned() {
-            self.fire(Some(tid), self.image.linker.clone(), &hook, general, Extra::Given(&arguments));
+            self.fire(Some(tid), self.image.linker.clone(), &hook, general, arguments);
         }
     }
 

@@ -15,6 +15,7 @@ mod syscalls;
 mod timers;
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
@@ -43,6 +44,10 @@ use crate::stack::{Interner, Walker};
 
 /// How long the helper keeps looking for more work before it sleeps. Waking it costs about as much.
 const LINGER: u64 = 50_000;
+/// A yield that lasts this long has given the CPU to a busy thread, which only a sleeper's wake-up would preempt.
+const CROWDED: u64 = 500_000;
+/// How long the helper then does not linger.
+const SHY: u64 = 200 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -74,6 +79,8 @@ struct Helper {
     failure: Option<String>,
     outbox: Outbox,
     signals: SignalFd,
+    /// Until when the helper sleeps as soon as it has no work.
+    shy_until: u64,
     ring: Arc<EventFd>,
     inheritance: Inheritance,
     front: Identity,
@@ -90,6 +97,8 @@ struct Helper {
 
     threads: HashMap<i32, Thread>,
     processes: HashMap<i32, Process>,
+    /// The last processes to end, whose SIGCHLD may be yet to arrive.
+    departed: VecDeque<Identity>,
     spaces: HashMap<SpaceId, Space>,
     last_space: SpaceId,
     halting: Vec<SpaceId>,
@@ -148,6 +157,7 @@ impl Helper {
             signals: SignalFd::with_flags(&heeded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
             ring: Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?),
             inheritance,
+            shy_until: 0,
             script: Script::default(),
             image: Image::default(),
             builtins: HashMap::new(),
@@ -157,6 +167,7 @@ impl Helper {
             pending: Vec::new(),
             threads: HashMap::new(),
             processes: HashMap::new(),
+            departed: VecDeque::new(),
             spaces: HashMap::new(),
             last_space: 0,
             halting: Vec::new(),
@@ -210,8 +221,11 @@ impl Helper {
                 if time >= until.min(start + MILLISECOND) || self.is_over() || !heed_front {
                     return;
                 }
-            } else if quiet_since.is_some_and(|since| time < until.min(since + LINGER)) {
+            } else if time >= self.shy_until && quiet_since.is_some_and(|since| time < until.min(since + LINGER)) {
                 std::thread::yield_now();
+                if now() - time > CROWDED {
+                    self.shy_until = time + SHY;
+                }
             } else if !self.stop_polling() {
                 // Whatever the work has left to do is done before sleeping.
                 return if quiet_since.is_none() {

@@ -5,6 +5,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Helper;
+use super::firing::Extra;
 use super::stops::Stop;
 use crate::probe::Kind;
 use crate::tracer::arch::agent::Zone;
@@ -71,6 +72,6 @@ impl Helper {
             slot.errno.store(error.map_or(0, |error| -error as u32), Relaxed);
         }
         let value = if error.is_some() { -1 } else { result.unwrap_or(0) } as u64;
-        self.fire_builtin(stop.tid, kind, &registers::general(&stop.registers), [value, value, 0]);
+        self.fire_builtin(stop.tid, kind, &registers::general(&stop.registers), Extra::Given(&[value, value]));
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::firing::Extra;
 use super::stops::Stop;
 use super::{Helper, Phase};
 use crate::probe::Kind;
@@ -169,7 +170,12 @@ impl Helper {
             self.threads
                 .entry(stop.tid)
                 .and_modify(|thread| *thread.sampling.accounted.entry(period).or_default() += period);
-            self.fire_builtin(stop.tid, Kind::Profile(Duration::from_nanos(period)), &general, [0, general[PC], 0]);
+            self.fire_builtin(
+                stop.tid,
+                Kind::Profile(Duration::from_nanos(period)),
+                &general,
+                Extra::Given(&[0, general[PC]]),
+            );
         }
     }
 }

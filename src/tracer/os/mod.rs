@@ -23,8 +23,12 @@ pub const MILLISECOND: u64 = 1_000_000;
 pub const PAGE: u64 = 4096;
 
 /// Lets another thread get on, in the `round`th turn of a wait that is expected to be short.
+///
+/// It does not yield: on a busy machine that gives a whole time slice away, while a sleeper is soon woken.
 pub fn pause(round: u64) {
-    if round < 64 { std::thread::yield_now() } else { std::thread::sleep(std::time::Duration::from_micros(50)) }
+    if round >= 16 {
+        std::thread::sleep(std::time::Duration::from_micros(20));
+    }
 }
 
 /// Whether the program at `path` is given capabilities when it starts.

@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use libc::{c_int, c_long, c_uint};
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use pete::{Registers, Tracee};
 
@@ -97,17 +98,18 @@ pub fn peek_thread(tid: i32) -> Option<Report> {
 /// Waits for the next report of a thread that is about to stop. `None` if it has died unreported, as a process's first
 /// thread does while others remain.
 pub fn await_thread(tid: i32) -> Option<Report> {
-    // A blocking wait could never see that death, so this polls: the stop is due within microseconds.
-    for round in 0u64.. {
+    // A blocking `waitid` could never see that death, so this waits for SIGCHLD, which the helper keeps blocked.
+    let (child, patience) = (SigSet::from(Signal::SIGCHLD), libc::timespec { tv_sec: 0, tv_nsec: 5_000_000 });
+    loop {
         if let Some(report) = peek_thread(tid) {
             return Some(report);
         }
-        if round % 256 == 255 && super::procfs::Stat::of(tid).is_none_or(|stat| stat.is_dead()) {
-            break;
+        // SAFETY: both pointers are valid, and no `siginfo` is asked for.
+        let timed_out = unsafe { libc::sigtimedwait(child.as_ref(), std::ptr::null_mut(), &patience) } < 0;
+        if timed_out && super::procfs::Stat::of(tid).is_none_or(|stat| stat.is_dead()) {
+            return None;
         }
-        super::pause(round);
     }
-    None
 }
 
 /// Hands a zombie on to its parent.

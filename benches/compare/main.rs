@@ -1,0 +1,17 @@
+//! rdtrace beside bpftrace and strace, in one run. Every result is checked, and every figure is a median.
+//!
+//! `cargo bench -- WORD...` runs the rows whose names hold one of the words. bpftrace needs root.
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+mod firings;
+mod measure;
+mod whole_runs;
+
+fn main() {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    firings::print(&wanted);
+    println!();
+    whole_runs::print(&wanted);
+}

@@ -1,0 +1,264 @@
+//! What a target must not notice, and what it must not be able to do to the tracer.
+
+mod common;
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
+
+use common::*;
+
+fn start(name: &str, arguments: &[&str]) -> Process {
+    let mut target = command(c(&format!("safety/{name}"), &[])).args(arguments).spawn();
+    target.wait_for("ready");
+    target
+}
+
+fn step(target: &mut Process) {
+    target.send("");
+    target.wait_for("ready");
+}
+
+fn status(pid: i32, field: &str) -> String {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().to_owned()
+}
+
+fn resident_kilobytes(pid: i32) -> u64 {
+    status(pid, "VmRSS").parse().unwrap()
+}
+
+#[test]
+fn registers_flags_signals_and_descriptors_are_as_they_were() {
+    let script = "check*:::text { @t[copyinstr(arg1)] = sum(timestamp); } check*::: { @[probename] = count(); n++; }
+        check*:::handler { @s[ustack()] = count(); } END { trunc(@t); trunc(@s); }";
+    for engine in ENGINES {
+        let mut target = start("selfcheck.c", &[]);
+        let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
+        for _ in 0..10 {
+            target.send("");
+            assert_eq!(target.wait_for("ok"), "ok 1 0");
+        }
+        let out = tracer.interrupt();
+        assert_eq!(Vec::from_iter(counts(out.success()).keys()), ["child", "guarded", "handler", "registers", "text"]);
+        assert_eq!(out.stderr, "");
+        target.send("");
+        assert_eq!(target.wait_for("ok"), "ok 0 0");
+    }
+}
+
+#[test]
+fn a_bad_string_is_an_error_that_the_program_never_sees() {
+    let script = r#"pointers*:::text { this->what = copyinstr(arg0); @[this->what, strlen(copyinstr(arg1)), "ok"] = count(); }
+        ERROR { @[this->what, 0, "error"] = count(); }"#;
+    for engine in ENGINES {
+        let out = rdtrace(["-qn", script, "-c", &c("safety/pointers.c", &[])]).engine(engine).run();
+        assert!(out.success().starts_with("survived"), "{out:?}");
+        let fixed = [("untouched 0 ok", 1), ("across 9 ok", 1), ("before 7 ok", 8), ("gone 0 error", 8)];
+        let errors = ["unended", "null", "kernel"].map(|what| (format!("{what} 0 error"), 1));
+        let last = (0..20).map(|length| (format!("last {length} ok"), 1));
+        let expected =
+            fixed.map(|(key, count)| (key.to_owned(), count)).into_iter().chain(errors).chain(last).collect();
+        assert_eq!(counts(&out.stdout), expected, "{engine}");
+    }
+}
+
+/// The waits are the subject here, so this test has to let time pass. A restart with the whole timeout, which is the
+/// fault looked for, would add at least half of it.
+#[test]
+fn waits_are_neither_broken_nor_stretched() {
+    const TIMEOUT: u64 = 4000;
+    let run = |engine: &str, detach: bool| {
+        let began = Instant::now();
+        let mut target = start("waits.c", &[&TIMEOUT.to_string()]);
+        std::thread::sleep(Duration::from_millis(TIMEOUT / 2).saturating_sub(began.elapsed()));
+        let mut tracer = Some(attach(rdtrace(["-qn", "waits*:::woke { @ = count(); }"]).engine(engine), target.pid()));
+        (0..3).for_each(|_| step(&mut target));
+        tracer.take_if(|_| detach).map(|tracer| tracer.interrupt().success().to_owned());
+        let waits = counts(target.finish().success());
+        assert_eq!(waits.len(), 4);
+        for (call, waited) in waits {
+            // A socket's timeout is not an argument, so it starts again when the tracer leaves.
+            let most = if detach && call == "waited 3" { u64::MAX } else { TIMEOUT * 3 / 2 - 100 };
+            assert!((TIMEOUT - 10..most).contains(&(waited as u64)), "{call} took {waited} ms on {engine}, {detach}");
+        }
+    };
+    c("safety/waits.c", &[]);
+    std::thread::scope(|scope| {
+        for (engine, detach) in ENGINES.into_iter().flat_map(|engine| [(engine, false), (engine, true)]) {
+            scope.spawn(move || run(engine, detach));
+        }
+    });
+}
+
+#[test]
+fn job_control_works_on_a_target() {
+    for engine in ENGINES {
+        let mut target = start("selfcheck.c", &[]);
+        let pid = target.pid();
+        let is_stopped = || ["T", "t"].contains(&status(pid, "State").as_str());
+        let script = || rdtrace(["-qn", "check*::: { @ = count(); }"]).engine(engine);
+        let mut tracer = attach(script(), pid);
+        for reattach in [false, true, false] {
+            target.signal(Signal::SIGSTOP);
+            target.send("");
+            wait_until("the target has stopped", is_stopped);
+            if reattach {
+                tracer.interrupt().success();
+                wait_until("the target has stopped again", || status(pid, "State") == "T");
+                tracer = attach(script(), pid);
+                wait_until("the target is still stopped", is_stopped);
+            }
+            target.signal(Signal::SIGCONT);
+            assert!(target.wait_for("ok").starts_with("ok 1"));
+        }
+        assert!(counts(tracer.interrupt().success())[""] > 0);
+    }
+}
+
+#[test]
+fn a_command_keeps_its_input_its_process_group_and_its_signals() {
+    let report = "grep -E 'Sig(Blk|Ign)|NSpgid' /proc/self/status; ulimit -n; ls /proc/self/fd; cat";
+    let plain = command("sh").args(["-c", report]).stdin("input\n").run();
+    let traced = rdtrace(["-qZn", "none*:::", "-c", &command_line(["sh", "-c", report])]).stdin("input\n").run();
+    let but_group = |out: &Output| {
+        out.success().lines().filter(|line| !line.is_empty() && !line.contains("pgid")).collect::<Vec<_>>().join("\n")
+    };
+    assert_eq!(but_group(&traced), but_group(&plain));
+
+    let mut tracer = rdtrace(["-qZn", "none*:::", "-c", "sh -c 'echo $$; read line'"]).spawn();
+    let child = tracer.wait_for("").parse().unwrap();
+    assert_eq!(status(child, "NSpgid"), status(tracer.pid(), "NSpgid"));
+}
+
+#[test]
+fn a_thousand_threads_and_a_stream_of_short_ones_take_flat_memory() {
+    let script = "crowd*:::visit /!self->seen/ { self->seen = 1; @ = count(); }";
+    for engine in ENGINES {
+        let mut target = start("crowd.c", &["1000", "1"]);
+        let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
+        step(&mut target);
+        assert_eq!(counts(tracer.interrupt().success())[""], 1000);
+
+        let rounds = if engine == "jump" { 1250 } else { 125 };
+        let mut target = start("crowd.c", &["8", &rounds.to_string()]);
+        let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
+        let pids = [target.pid(), tracer.pid(), tracer.children()[0]];
+        step(&mut target);
+        let before = pids.map(resident_kilobytes);
+        (0..9).for_each(|_| step(&mut target));
+        let after = pids.map(resident_kilobytes);
+        assert!(before.iter().zip(after).all(|(before, after)| after < before + 1024), "{before:?} {after:?}");
+        assert_eq!(counts(tracer.interrupt().success())[""], 80 * rounds);
+    }
+}
+
+#[test]
+fn a_seccomp_filter_never_kills_the_target() {
+    let (fatal, harmless) = (libc::SYS_memfd_create.to_string(), libc::SYS_reboot.to_string());
+    let trace = |arguments: &[&str]| {
+        let mut target = start("filtered.c", arguments);
+        let tracer = attach(rdtrace(["-qn", "filtered*:::tick { @ = count(); }"]), target.pid());
+        step(&mut target);
+        let out = tracer.interrupt();
+        assert_eq!(counts(out.success())[""], 900, "{arguments:?}");
+        target.finish().success();
+        out
+    };
+    trace(&[&fatal, "early"]).says("using breakpoints").says("seccomp");
+    trace(&[&fatal, "late"]).says("using breakpoints").says("seccomp");
+    // Only a privileged tracer can read a filter.
+    let can_read = nix::unistd::geteuid().is_root() && status(std::process::id() as i32, "Seccomp:") == "0";
+    assert_eq!(trace(&[&harmless, "early"]).stderr.is_empty(), can_read);
+
+    // As in a container, where rdtrace has the same filter as its target.
+    for (forbidden, engine, code) in [(&harmless, "jump", 0), (&libc::SYS_madvise.to_string(), "jump", 1)] {
+        let target = command_line([&c("fire.c", &[]), "0", "0"]);
+        let inside = [forbidden, "early", env!("CARGO_BIN_EXE_rdtrace"), "-n", "fire*:::tick", "-c", &target];
+        command(c("safety/filtered.c", &[])).args(inside).args(["-x", &format!("engine={engine}")]).run().exits(code);
+    }
+}
+
+#[test]
+fn a_set_id_program_keeps_its_privilege() {
+    let folder = scratch();
+    let program = folder.path().join("id");
+    // Debian's `chage` is set-gid, and so serves a user who cannot make a set-uid program for another.
+    let (line, expected) = if nix::unistd::geteuid().is_root() {
+        command("cp").arg("/usr/bin/id").arg(&program).run().success();
+        fs::set_permissions(&program, fs::Permissions::from_mode(0o4755)).unwrap();
+        (format!("{} -u", program.display()), "0")
+    } else {
+        ("chage -l $(id -un)".into(), "Last password change")
+    };
+    let out =
+        rdtrace(["-qZn", "none*:::", "-c", &command_line(["sh", "-c", &format!("{line}; true")])]).unprivileged().run();
+    assert!(out.says("set-id").success().starts_with(expected), "{out:?}");
+}
+
+#[test]
+fn a_stalled_reader_costs_only_counted_records() {
+    const FIRINGS: u64 = 400_000;
+    for engine in ENGINES {
+        let firings = if engine == "jump" { FIRINGS } else { FIRINGS / 10 };
+        let mut target = command(c("fire.c", &[])).args(["2", &(firings / 2).to_string(), "wait"]).spawn();
+        target.wait_for("ready");
+        let (reader, writer) = std::io::pipe().unwrap();
+        // Some 30 MB in all, which is more than every buffer on the way holds.
+        let padding = "x".repeat(30_000_000 / firings as usize);
+        let script = format!(
+            r#"BEGIN {{ printf("attached\n"); }} fire*:::tick {{ printf("%s\n", strjoin(copyinstr(arg2), "{padding}")); }}"#
+        );
+        let tracer = rdtrace(["-qn", &script, "-p", &target.pid().to_string()]).engine(engine).spawn_to(writer);
+        let mut lines = BufReader::new(reader).lines().map(Result::unwrap);
+        assert_eq!(lines.next().unwrap(), "attached");
+        target.send("");
+        target.wait_for("done");
+        tracer.signal(Signal::SIGINT);
+        let printed = lines.filter(|line| !line.is_empty()).count() as u64;
+        let out = tracer.finish();
+        let number = |line: &str| line.split(' ').find_map(|word| word.parse::<u64>().ok());
+        let dropped: u64 = out.stderr.lines().filter(|line| line.contains("drop")).filter_map(number).sum();
+        assert!(dropped > 0 && printed + dropped == firings, "{printed} printed on {engine}\n{}", out.stderr);
+    }
+}
+
+#[test]
+fn garbage_in_shared_memory_cannot_hurt_the_tracer_or_reach_another_process() {
+    let script = r#"scribble*:::tick { @a[arg0, copyinstr(arg1)] = quantize(arg0); self->a[arg0] = 1; g[arg0] = "x"; }
+        scribble*:::tick /arg0 % 100 == 0/ { printf("%s %d\n", copyinstr(arg1), arg0); ustack(); }
+        tick-5ms { n += strlen(g[7]); trunc(@a); } fire*:::tick { @honest["honest"] = count(); }"#;
+    for seed in 1..=6 {
+        let mut honest = command(c("fire.c", &[])).args(["1", "777", "wait"]).spawn();
+        honest.wait_for("ready");
+        let mut target = start("scribble.c", &[&seed.to_string()]);
+        let tracer = attach(rdtrace(["-qn", script, "-p", &honest.pid().to_string()]).engine("jump"), target.pid());
+        (0..30).for_each(|_| step(&mut target));
+        honest.send("");
+        honest.wait_for("done");
+        let out = tracer.interrupt();
+        assert!(out.success().lines().any(|line| line.split_whitespace().eq(["honest", "777"])), "{}", out.stderr);
+
+        let inodes = rows(target.finish().success());
+        let of = |who: &str| inodes.iter().filter(|row| row.0 == who).map(|row| row.1).collect::<Vec<_>>();
+        assert!(
+            !of("inode child").is_empty() && of("inode child").iter().all(|inode| !of("inode parent").contains(inode))
+        );
+    }
+}
+
+#[test]
+fn postgresql_counts_equal_pgbenchs() {
+    let postgres = Postgres::start();
+    postgres.client("pgbench").args(["-i", "-q"]).run().success();
+    let script = r#"postgresql*:::query-start /strstr(copyinstr(arg0), "SELECT abalance") != NULL/ { @ = count(); }"#;
+    for engine in ENGINES {
+        let tracer = attach(rdtrace(["-qn", script]).engine(engine), postgres.pid());
+        for options in [["-t", "500", "-n"], ["-t", "10", "-nC"]] {
+            postgres.client("pgbench").args(["-S", "-c", "4", "-j", "2"]).args(options).run().success();
+        }
+        assert_eq!(counts(tracer.interrupt().success())[""], 4 * 510);
+    }
+}
