@@ -31,8 +31,11 @@ fn items(text: &str, all: &[(Lexeme, Span)], environment: &Environment) -> Vec<I
     let code: Vec<_> = all.iter().copied().filter(lex::is_code).collect();
     let settings = Settings { defaultargs: true, target: Some(1), ..Settings::default() };
     let lexer = || Lexer::new(text.as_bytes(), &code, Macros { settings: &settings, used: Default::default() });
-    if parse(lexer().statements(environment), |tokens| Grammar::new().statements(tokens, &Source::new("", text)))
-        .is_ok()
+    // `BEGIN < trace(1);` is a comparison too, but one that nobody would write.
+    let opens_block = matches!(code[..], [_, (Lexeme::Symbol("<"), _), .., (Lexeme::Symbol(";"), _)]);
+    if !opens_block
+        && parse(lexer().statements(environment), |tokens| Grammar::new().statements(tokens, &Source::new("", text)))
+            .is_ok()
     {
         return Vec::new();
     }

@@ -12,7 +12,7 @@ pub const MAX_TYPE_NESTING: u32 = 100;
 pub const MAX_TYPE_BYTES: u64 = 1 << 30;
 
 /// Nodes that inlines and translators may add to one input, as each can use the last twice.
-pub const MAX_EXPANSION: u32 = 2_000_000;
+pub const MAX_EXPANSION: u32 = 1_000_000;
 
 /// Errors reported in one run.
 pub const MAX_ERRORS: usize = 20;

@@ -1,7 +1,7 @@
 //! Arithmetic, comparison and logic, by C's rules; and comparison of strings, by D's.
 
 use super::fold::{self, ADDRESS, Prologue};
-use super::value::{Form, Value, carried, common};
+use super::value::{Form, Value, carried, common, wider};
 use super::{Checked, Checker, fail, refuse};
 use crate::lang::ast;
 use crate::lang::diagnostic::{Diagnostic, Tag};
@@ -91,18 +91,19 @@ impl Checker<'_> {
             _ => {
                 let tag = if matches!(operator, "*" | "/") { "D_OP_ARITH" } else { "D_OP_INT" };
                 let op = arithmetic_op(operator);
-                let int = result_of(
-                    op,
-                    self.integer_operand(&left, tag, operator)?,
-                    self.integer_operand(&right, tag, operator)?,
-                );
+                let (a, b) =
+                    (self.integer_operand(&left, tag, operator)?, self.integer_operand(&right, tag, operator)?);
+                let int = result_of(op, a, b);
+                // DTrace computes as C does, but gives the result no more width than its operands had.
+                let ty =
+                    Type::of(if matches!(op, BinaryOp::ShiftLeft | BinaryOp::ShiftRight) { int } else { wider(a, b) });
                 if matches!(op, BinaryOp::Divide | BinaryOp::Remainder)
                     && self.is_null(&right)
                     && self.is_literal(&right)
                 {
                     return refuse("D_DIV_ZERO", right.span, "division by zero", "this is always 0");
                 }
-                Ok(Value::new(fold::binary(op, left.expr, right.expr, carried(int)), Type::of(int), span))
+                Ok(Value::new(fold::binary(op, left.expr, right.expr, carried(int)), ty, span))
             }
         }
     }

@@ -62,7 +62,10 @@ impl Value {
 
 /// The type in which C does arithmetic on two integers.
 pub fn common(a: Int, b: Int) -> Int {
-    let [a, b] = [a, b].map(|int| if int.bytes < 4 { Int::I32 } else { int });
+    wider(wider(a, b), Int::I32)
+}
+
+pub fn wider(a: Int, b: Int) -> Int {
     match a.bytes.cmp(&b.bytes) {
         std::cmp::Ordering::Less => b,
         std::cmp::Ordering::Greater => a,

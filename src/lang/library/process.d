@@ -44,7 +44,7 @@ translator cpuinfo_t < int current > {
 	cpu_id = cpu;
 };
 
-inline psinfo_t *curpsinfo = xlate < psinfo_t * > (0);
-inline lwpsinfo_t *curlwpsinfo = xlate < lwpsinfo_t * > (0);
-inline cpuinfo_t *curcpu = xlate < cpuinfo_t * > (0);
+inline psinfo_t *curpsinfo = xlate < struct psinfo * > (0);
+inline lwpsinfo_t *curlwpsinfo = xlate < struct lwpsinfo * > (0);
+inline cpuinfo_t *curcpu = xlate < struct cpuinfo * > (0);
 inline string zonename = "global";

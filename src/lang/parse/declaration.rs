@@ -104,8 +104,8 @@ fn parameters(parameter: &Rule<Parameter>) -> Rule<Parameters> {
 }
 
 fn declarator(expr: &Rule<Expr>, parameters: &Rule<Parameters>, may_have_name: bool) -> Rule<Declarator> {
-    // `self` and `this` start both a parameter and an expression; between brackets they are taken for the second.
-    let tuple_follows = type_start().or(any_of(&["..."]).ignored()).rewind();
+    // `self` and `this` start both a parameter and an expression.
+    let tuple_follows = any_of(&["self", "this"]).then(any_of(&["->"])).not();
     let subscript = choice((
         tuple_follows.ignore_then(parameters.clone()).map(Derivation::Tuple),
         expr.clone().or_not().map(Derivation::Array),

@@ -1,6 +1,5 @@
 //! Expressions, with C's precedence and `^^` between `&&` and `||`.
 
-use chumsky::pratt::{infix, left, prefix};
 use chumsky::prelude::*;
 
 use super::declaration::{Types, type_start};
@@ -88,14 +87,36 @@ fn binary(assignment: &Rule<Expr>, full: &Rule<Expr>) -> Rule<Expr> {
         any_of(&["sizeof"]).then_ignore(type_follows.clone().not()).map(Prefix::Operator),
         type_follows.ignore_then(between("(", type_name.clone(), ")")).map(Prefix::Cast),
     ));
-    let unary = prefix(BINARY.len() as u16, before.boxed(), |before, operand, extra| match before {
-        Prefix::Operator(operator) => node(ExprKind::Prefix(operator, operand), extra.span()),
-        Prefix::Cast(target) => node(ExprKind::Cast(Box::new(target), operand), extra.span()),
-    });
-    let levels = BINARY.iter().zip(0..).map(|(operators, level)| {
-        infix(left(level), any_of(operators), |left, operator, right, _| join(ExprKind::Binary, left, operator, right))
-    });
-    postfix(primary(full, &type_name), assignment).pratt((unary, levels.collect::<Vec<_>>())).boxed()
+    let before = before.map_with(|before, extra| (before, extra.span())).boxed().repeated();
+    let unary =
+        before.foldr(postfix(primary(full, &type_name), assignment), |(before, start): (Prefix, Span), operand| {
+            let span = start.to(operand.span);
+            match before {
+                Prefix::Operator(operator) => node(ExprKind::Prefix(operator, operand), span),
+                Prefix::Cast(target) => node(ExprKind::Cast(Box::new(target), operand), span),
+            }
+        });
+    let unary = unary.boxed();
+    let operator = select! { Token::Symbol(operator) if level(operator).is_some() => operator };
+    unary.clone().then(operator.then(unary).repeated().collect()).map(|(first, rest)| group(first, rest)).boxed()
+}
+
+fn level(operator: &str) -> Option<usize> {
+    BINARY.iter().position(|operators| operators.contains(&operator))
+}
+
+/// Groups a run of operands by precedence. chumsky's `pratt` would parse a faulty operand again at each level, which
+/// takes time exponential in the depth of brackets.
+fn group(first: Expr, rest: Vec<(&'static str, Expr)>) -> Expr {
+    let mut waiting: Vec<(Expr, &'static str)> = Vec::new();
+    let mut right = first;
+    for (operator, operand) in rest {
+        while let Some((left, earlier)) = waiting.pop_if(|(_, earlier)| level(earlier) >= level(operator)) {
+            right = join(ExprKind::Binary, left, earlier, right);
+        }
+        waiting.push((std::mem::replace(&mut right, operand), operator));
+    }
+    waiting.into_iter().rfold(right, |right, (left, operator)| join(ExprKind::Binary, left, operator, right))
 }
 
 fn postfix(primary: Rule<Expr>, assignment: &Rule<Expr>) -> Rule<Expr> {

@@ -1,0 +1,16 @@
+/* Arithmetic on int is carried in 64 bits, and cut only when it is stored, recorded or cast. */
+long nanoseconds;
+
+BEGIN
+{
+	seconds = 5;
+	nanoseconds = seconds * 1000000000;
+	cut = seconds * 1000000000;
+	printf("%d %d %d\n", nanoseconds, cut, (int)nanoseconds == cut);
+	total += nanoseconds;
+	printf("%d\n", total);
+	/* The sum of two bytes is computed as in C, and as in DTrace its type is still a byte. */
+	byte = (uint8_t)200;
+	printf("%d %d %d\n", byte + byte, (int)(byte + byte), (byte + byte) / 2);
+	exit(0);
+}
