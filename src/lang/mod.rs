@@ -21,6 +21,8 @@ mod pragma;
 mod preprocess;
 mod source;
 mod standalone;
+#[cfg(test)]
+mod tests;
 pub mod tree;
 mod types;
 
