@@ -1,16 +1,15 @@
 /*
- * Objects and bytes allocated, by class.
+ * Objects allocated, by class.
  */
 #pragma D option quiet
 
 hotspot:::object-alloc
 {
-    @bytes[args->class_name] = sum(args->size);
     @objects[args->class_name] = count();
 }
 
 END
 {
-    printf("%14s %12s  %s\n", "BYTES", "OBJECTS", "CLASS");
-    printa("%@14d %@12d  %s\n", @bytes, @objects);
+    printf("%12s  %s\n", "OBJECTS", "CLASS");
+    printa("%@12d  %s\n", @objects);
 }

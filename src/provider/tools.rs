@@ -26,6 +26,7 @@ macro_rules! tools {
 /// Every tool, in order of name.
 pub fn all() -> &'static [Tool] {
     tools![
+        "java/allocated-bytes",
         "java/allocations",
         "java/class-loads",
         "java/cpu-profile",

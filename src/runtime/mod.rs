@@ -19,6 +19,8 @@ pub type ProbeName<'a> = (&'a str, &'a str);
 /// What is being asked of a process.
 pub struct Script<'a> {
     pub enables: &'a dyn Fn(ProbeName) -> bool,
+    /// Whether a clause on the probe reads the argument of this number.
+    pub reads: &'a dyn Fn(ProbeName, u8) -> bool,
     /// A clause calls `jstack()`.
     pub jstack: bool,
     /// A `profile` probe is enabled.

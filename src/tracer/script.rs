@@ -154,6 +154,13 @@ impl Script {
         !self.acting_on_aggregations.is_empty() && self.acting_on_aggregations.contains(&clause)
     }
 
+    /// Whether a clause that could be on this probe of process `pid` reads the argument of this number.
+    pub fn reads(&self, (provider, name): (&str, &str), pid: i32, argument: u8) -> bool {
+        let mut on_it =
+            self.descriptions.iter().filter(|(description, _)| description.could_match(provider, pid, name));
+        on_it.any(|(_, clauses)| self.facts(clauses).arguments & 1 << argument != 0)
+    }
+
     pub fn has_builtin(&self, wanted: impl Fn(Kind) -> bool) -> bool {
         self.builtins.values().any(|&(kind, _)| wanted(kind))
     }

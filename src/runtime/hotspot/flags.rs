@@ -14,6 +14,11 @@ const VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 /// Without it, the compilers record which method an instruction was inlined from only at safepoints.
 const EXACT_INLINING: &str = "DebugNonSafepoints";
 const EXACT_INLINING_OPTIONS: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+/// Before JDK 18, code that allocates inline passes `object-alloc` whatever a register holds as the size (JDK-8276209).
+/// This sends every allocation to the runtime, which passes the real one.
+const TRUE_SIZES_OPTION: &str = "-XX:-UseTLAB";
+/// With any of these, objects are allocated inline.
+const INLINE_ALLOCATION: [&str; 4] = ["UseTLAB", "UseSerialGC", "UseParallelGC", "UseEpsilonGC"];
 
 /// The flags that the script's probes need, each with those probes.
 fn needed(script: &Script) -> BTreeMap<&'static str, Vec<&'static str>> {
@@ -32,8 +37,13 @@ fn needs_exact_inlining(script: &Script) -> bool {
     script.jstack && (script.samples || enables("method-entry") || enables("method-return"))
 }
 
+fn reads_sizes(script: &Script) -> bool {
+    (script.reads)(("hotspot", "object-alloc"), 3)
+}
+
 pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>) -> Option<Setting> {
     let mut options: Vec<String> = needed(script).keys().map(|flag| format!("-XX:+{flag}")).collect();
+    options.extend(reads_sizes(script).then(|| TRUE_SIZES_OPTION.into()));
     // A profile may be of any program, and a JVM announces the variable by itself.
     let is_for_java = !options.is_empty();
     options.extend(needs_exact_inlining(script).then(|| EXACT_INLINING_OPTIONS.into()));
@@ -66,6 +76,17 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
         ));
     }
     let is_inexact = needs_exact_inlining(script) && is_off(EXACT_INLINING);
+    let is_before_18 =
+        || tables.value("Abstract_VM_Version::_vm_major_version", reader).is_some_and(|major| major < 18);
+    if reads_sizes(script)
+        && is_before_18()
+        && INLINE_ALLOCATION.iter().any(|flag| tables.flag(flag, reader) == Some(true))
+    {
+        advice.push(format!(
+            "the sizes that object-alloc gives will be wrong, though its counts are right: that is a bug of JDK 17 and \
+             earlier; restart this JVM with {TRUE_SIZES_OPTION} -XX:+UseG1GC"
+        ));
+    }
     if script.jstack && Jvm::describe(tables, reader).is_none() {
         advice.push("jstack() cannot show Java frames: this JVM's structures are not those of JDK 17 to 25".into());
     } else if is_inexact {
@@ -82,7 +103,7 @@ mod tests {
     use super::*;
 
     fn options(probes: &[&str], jstack: bool, samples: bool, own: Option<&str>) -> Option<String> {
-        let script = Script { enables: &|(_, name)| probes.contains(&name), jstack, samples };
+        let script = Script { enables: &|(_, name)| probes.contains(&name), reads: &|_, _| false, jstack, samples };
         environment(&script, &|_| own.map(OsString::from)).map(|setting| setting.value.into_string().unwrap())
     }
 

@@ -179,8 +179,12 @@ mod tests {
         let modules = Modules::of_program("/usr/bin/python3".as_ref()).unwrap().loaded;
         let (_, version) = exported(&modules, LIBRARY, "Py_Version").unwrap();
         let page = [vec![0; version as usize % 4096], vec![0xf0, 0, minor, 3]].concat();
-        let script =
-            Script { enables: &|(_, name)| ["line", "gc-start"].contains(&name), jstack: true, samples: false };
+        let script = Script {
+            enables: &|(_, name)| ["line", "gc-start"].contains(&name),
+            reads: &|_, _| false,
+            jstack: true,
+            samples: false,
+        };
         advice(&modules, &Reader::new(&Regions(vec![(version & !4095, page)])), &script)
     }
 

@@ -134,7 +134,12 @@ impl Helper {
                 descriptions.iter().any(|(description, _)| description.could_match(provider, launch.pid, name))
             };
             let samples = self.script.has_builtin(|kind| matches!(kind, Kind::Profile(_)));
-            let script = runtime::Script { enables: &enables, jstack: self.script.anywhere.mixed_stacks, samples };
+            let script = runtime::Script {
+                enables: &enables,
+                reads: &|probe, argument| self.script.reads(probe, launch.pid, argument),
+                jstack: self.script.anywhere.mixed_stacks,
+                samples,
+            };
             settings.clear();
             for setting in runtime::environment(&script, &|name| std::env::var_os(name)) {
                 settings.push((setting.variable.into(), setting.value));

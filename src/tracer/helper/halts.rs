@@ -252,6 +252,7 @@ impl Helper {
         let samples = self.script.has_builtin(|kind| matches!(kind, Kind::Profile(_)));
         let script = runtime::Script {
             enables: &|probe| enabled.contains(&probe),
+            reads: &|probe, argument| self.script.reads(probe, space.pid, argument),
             jstack: self.script.anywhere.mixed_stacks,
             samples,
         };

@@ -1,0 +1,203 @@
+//! What rdtrace knows of HotSpot, CPython and PostgreSQL, held against the real ones.
+
+mod common;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use common::*;
+
+const METHOD_PROBES: &str = "-XX:+DTraceMethodProbes";
+
+/// The lines that a classic script marks with `|`.
+fn marked(out: &Output) -> String {
+    out.success().lines().filter_map(|line| line.strip_prefix('|')).map(|line| format!("{line}\n")).collect()
+}
+
+#[test]
+fn the_catalogue_has_every_probe_of_the_real_binaries_with_as_many_arguments() {
+    let mut catalogue = BTreeMap::new();
+    for file in glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/src/probe/catalogue/*.probes")).unwrap().flatten() {
+        let provider = file.file_stem().unwrap().to_str().unwrap().to_owned();
+        for line in fs::read_to_string(&file).unwrap().lines().skip(1) {
+            let (name, args) = line.split_once(')').unwrap().0.split_once('(').unwrap();
+            let pointers: Vec<_> = args.split_terminator(',').map(|arg| arg.contains('*')).collect();
+            catalogue.insert((provider.clone(), name.replace('-', "__")), pointers);
+        }
+    }
+    let jvms = jdks().into_iter().map(|jdk| jdk.home.join("lib/server/libjvm.so"));
+    for binary in jvms.chain(["/usr/bin/python3".into(), postgres_program("postgres")]) {
+        let notes = command("readelf").arg("-n").arg(&binary).run();
+        let notes: Vec<_> = notes.success().split("Provider: ").skip(1).collect();
+        assert!(notes.len() >= 8, "{binary:?}");
+        // A JVM may have the C++ runtime linked into it.
+        for note in notes.iter().filter(|note| !note.starts_with("lib")) {
+            let field = |label| note.split_once(label).unwrap().1.lines().next().unwrap();
+            let probe = (field("").to_owned(), field("Name: ").to_owned());
+            let pointers = catalogue.get(&probe).unwrap_or_else(|| panic!("{probe:?} of {binary:?} is missing"));
+            let operands: Vec<_> = field("Arguments:").split_whitespace().collect();
+            assert_eq!(pointers.len(), operands.len(), "{probe:?}");
+            for (is_pointer, operand) in pointers.iter().zip(operands) {
+                assert!(!is_pointer || operand.trim_start_matches('-').starts_with("8@"), "{probe:?}: {operand}");
+            }
+        }
+    }
+}
+
+#[test]
+fn hotspot_names_end_at_their_length_however_they_are_read() {
+    let script = r#"hotspot*:::class-loaded {
+        printf("|%d %s %s %s %s\n", args[1], copyinstr(arg0), args[0], args->class_name, copyinstr(args[0], args[1]));
+    }"#;
+    for jdk in jdks() {
+        for engine in ENGINES {
+            let names = marked(&Work::java(&jdk, &[], "load").launched(rdtrace(["-qn", script]).engine(engine)));
+            assert!(names.lines().count() > 400 && names.contains("9 Work$Late "));
+            for line in names.lines() {
+                let words: Vec<_> = line.split(' ').collect();
+                assert!(words[0] == words[1].len().to_string() && words[2..] == [words[1]; 3], "{line}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_wrong_argument_name_gets_a_suggestion() {
+    rdtrace(["-en", "hotspot*:::class-loaded { trace(args->classname); }"]).run().exits(1).says("`class_name`");
+    rdtrace(["-en", "python*:::gc-start { trace(args[1]); }"]).run().exits(1).says("args[");
+}
+
+#[test]
+fn a_verbose_listing_tells_names_types_and_the_flag() {
+    let jvm = Work::java(&jdks()[0], &[], "load").start();
+    let out = rdtrace(["-lvn", "hotspot*:::object-alloc", "-p", &jvm.pid().to_string()]).run();
+    for text in ["class_name", "string", "uint64_t", "has been allocated", "-XX:+DTraceAllocProbes"] {
+        assert!(out.success().contains(text), "no {text} in {}", out.stdout);
+    }
+}
+
+const COUNT_LEAF: &str = r#"hotspot$target:::method-entry /args->method_name == "leaf"/ { @["leaf"] = count(); }"#;
+
+#[test]
+fn a_java_method_is_counted_exactly_with_no_flag_typed() {
+    for jdk in jdks() {
+        for engine in ENGINES {
+            let out = Work::java(&jdk, &[], "calls").launched(rdtrace(["-n", COUNT_LEAF]).engine(engine));
+            assert_eq!(counts(out.says(METHOD_PROBES).success())["leaf"], 50_000);
+        }
+    }
+}
+
+#[test]
+fn a_jvm_behind_a_wrapper_gets_its_flag_and_keeps_the_users_options() {
+    let script = r#"hotspot*:::object-alloc /args->class_name == "Work$Parcel"/ { @["bytes"] = sum(arg3); }"#;
+    for jdk in jdks() {
+        let java = command_line(jdk.argv("runtimes/Work.java", &["-XX:+UseG1GC"]));
+        let wrapper = command_line(["sh", "-c", &format!("{java} allocate; true")]);
+        let tracer = rdtrace(["-qn", script, "-c", &wrapper]).env("JAVA_TOOL_OPTIONS", "-XX:ObjectAlignmentInBytes=32");
+        assert_eq!(counts(tracer.run().success())["bytes"], 32_000);
+    }
+}
+
+#[test]
+fn the_false_sizes_of_jdk_17_are_pointed_out_to_a_script_that_reads_them() {
+    for jdk in jdks() {
+        for (function, reads) in [("sum(args->size)", true), ("count()", false)] {
+            let tracer = rdtrace(["-qn", &format!("hotspot*:::object-alloc {{ @ = {function}; }}")]);
+            let out = Work::java(&jdk, &["-XX:+DTraceAllocProbes"], "allocate").attached(tracer);
+            assert_eq!(out.exits(0).stderr.contains("-XX:-UseTLAB"), reads && jdk.version == 17, "{out:?}");
+        }
+    }
+}
+
+#[test]
+fn a_running_jvm_is_told_which_flag_it_lacks() {
+    for jdk in jdks() {
+        let mut jvm = Work::java(&jdk, &[METHOD_PROBES], "load").start();
+        let pid = jvm.pid().to_string();
+        for (probe, flag) in [("object-alloc", "DTraceAllocProbes"), ("monitor-wait", "DTraceMonitorProbes")] {
+            let script = format!("hotspot*:::{probe}, hotspot*:::method-entry {{}} tick-10ms {{ exit(0); }}");
+            let out = rdtrace(["-qn", &script, "-p", &pid]).run();
+            assert!(!out.says(&format!("-XX:+{flag}")).stderr.contains(METHOD_PROBES), "{out:?}");
+        }
+        assert!(jvm.is_running());
+    }
+}
+
+#[test]
+fn a_python_function_is_counted_exactly() {
+    for probe in ["function-entry", "function-return"] {
+        let script = format!(r#"python$target:::{probe} /args->function == "leaf"/ {{ @["leaf"] = count(); }}"#);
+        for engine in ENGINES {
+            let (work, tracer) = (Work::python("calls"), rdtrace(["-qn", &script]).engine(engine));
+            let out = if engine == "jump" { work.launched(tracer) } else { work.attached(tracer) };
+            assert_eq!(counts(out.success())["leaf"], 50_000);
+        }
+    }
+}
+
+#[test]
+fn a_python_that_never_fires_its_function_probes_says_so() {
+    for (version, is_silent) in [("0x030b02f0", false), ("0x030c01f0", true), ("0x030d00f0", true)] {
+        let mut python = command(c("runtimes/python.c", &["-rdynamic", &format!("-DVERSION={version}")])).spawn();
+        python.wait_for("ready");
+        let out = attach(rdtrace(["--tool", "python/calls"]), python.pid()).interrupt();
+        assert_eq!(out.stderr.contains("function-entry will not fire"), is_silent, "{out:?}");
+    }
+}
+
+#[test]
+fn a_classic_java_script_runs_unchanged() {
+    let expected = "\
+-> Work.outer
+  -> Work.inner
+  <- leaf
+  -> Work.inner
+  <- leaf
+<- caller
+Work.outer         1
+Work.inner         2
+3 3
+";
+    for jdk in jdks() {
+        for engine in ENGINES {
+            let tracer = || rdtrace(["-CZs", &fixture("runtimes/classic-java.d")]).engine(engine);
+            let launched = Work::java(&jdk, &[], "nest").launched(tracer());
+            for out in [launched, Work::java(&jdk, &[METHOD_PROBES], "nest").attached(tracer())] {
+                assert_eq!(marked(&out), expected, "{out:?}");
+                assert!(out.stdout.contains("in java\n") && out.stdout.contains("began 2"), "{out:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_classic_python_script_runs_unchanged() {
+    let expected = "work:outer:16\n  work:inner:12\n  work:inner:12\nouter          1\ninner          2\n";
+    for engine in ENGINES {
+        let tracer = || rdtrace(["-Zs", &fixture("runtimes/classic-python.d"), "entry"]).engine(engine);
+        for out in [Work::python("nest").launched(tracer()), Work::python("nest").attached(tracer())] {
+            assert_eq!(marked(&out), expected, "{out:?}");
+            assert!(out.stdout.contains("at python3"), "{out:?}");
+        }
+    }
+}
+
+#[test]
+fn postgresql_arguments_have_names_in_old_and_new_backends() {
+    let script = r#"postgresql*:::query-start { @[args->query] = count(); }
+        postgresql*:::checkpoint-done { @buffers["buffers"] = max(args->buffers); }"#;
+    let server = Postgres::start();
+    let buffers: i64 = server.query("select setting from pg_settings where name = 'shared_buffers'").parse().unwrap();
+    let mut old = server.psql().spawn();
+    old.send("select 'connected';");
+    old.wait_for("connected");
+    for engine in ["auto", "breakpoint"] {
+        let tracer = attach(rdtrace(["-qn", script]).engine(engine), server.pid());
+        old.send("select 'old';");
+        old.wait_for("old");
+        server.query("checkpoint");
+        let expected = [("buffers".into(), buffers), ("checkpoint".into(), 1), ("select 'old';".into(), 1)];
+        assert_eq!(counts(tracer.interrupt().success()), expected.into());
+    }
+}

@@ -1,0 +1,331 @@
+//! Each ready-made tool, on the real runtime, against work whose amount is known.
+
+mod common;
+
+use std::fs;
+
+use common::*;
+
+/// The words of each line that holds `text`.
+fn lines<'a>(out: &'a str, text: &str) -> Vec<Vec<&'a str>> {
+    out.lines().filter(|line| line.contains(text)).map(|line| line.split_whitespace().collect()).collect()
+}
+
+/// The numbers on the only line that has `word` as a word.
+#[track_caller]
+fn numbers<const N: usize>(out: &str, word: &str) -> [i64; N] {
+    let found: Vec<_> = lines(out, word).into_iter().filter(|words| words.contains(&word)).collect();
+    assert_eq!(found.len(), 1, "{word} in:\n{out}");
+    let numbers: Vec<i64> = found[0].iter().filter_map(|word| word.parse().ok()).collect();
+    numbers.try_into().unwrap_or_else(|_| panic!("{word} should have {N} numbers in:\n{out}"))
+}
+
+/// Checks a tool's output on each engine: once with `-c`, and once with `-p`, for which the work gets `true`.
+fn check(tool: &[&str], work: impl Fn(bool) -> Work, check: impl Fn(&str)) {
+    let tool = |engine| rdtrace(["--tool"]).args(tool).engine(engine);
+    // `auto` stands for the jump engine, which must refuse the few sites that only a breakpoint can take.
+    for out in [work(false).launched(tool("auto")), work(true).attached(tool("breakpoint"))] {
+        assert!(!out.stderr.contains("error"), "{out:?}");
+        check(out.success());
+    }
+}
+
+/// A JVM that is already running needs the flags that rdtrace gives to one that it starts.
+fn java(tool: &[&str], flags: &[&str], task: &str, expect: impl Fn(&str)) {
+    for jdk in jdks() {
+        let needed = |flag: &str| flag.starts_with("-XX:+DTrace") || flag == "-XX:-UseTLAB";
+        let flags = |running: bool| flags.iter().copied().filter(|flag| running || !needed(flag)).collect::<Vec<_>>();
+        check(tool, |running| Work::java(&jdk, &flags(running), task), &expect);
+    }
+}
+
+fn postgres(tool: &[&str], server: &Postgres, work: impl Fn(), check: impl Fn(&str)) {
+    for engine in ["auto", "breakpoint"] {
+        let tracer = attach(rdtrace(["--tool"]).args(tool).engine(engine), server.pid());
+        work();
+        let out = tracer.interrupt();
+        assert!(!out.stderr.contains("error"), "{out:?}");
+        check(out.success());
+    }
+}
+
+/// The count under the stacks that hold `frames` in order, and the count under all.
+fn samples(out: &str, frames: &[&str]) -> (i64, i64) {
+    let count = |stack: &str| stack.split_whitespace().last().and_then(|last| last.parse::<i64>().ok());
+    let holds = |stack: &&str| frames.iter().try_fold(*stack, |rest, frame| Some(rest.split_once(frame)?.1)).is_some();
+    (out.split("\n\n").filter(holds).filter_map(count).sum(), out.split("\n\n").filter_map(count).sum())
+}
+
+const METHODS: &[&str] = &["-XX:+DTraceMethodProbes"];
+const COLLECTOR: &[&str] = &["-XX:+UseG1GC"];
+
+#[test]
+fn every_script_is_listed_with_a_summary_and_documented() {
+    let root = env!("CARGO_MANIFEST_DIR");
+    let (listing, manual) = (rdtrace(["--tools"]).run(), fs::read_to_string(format!("{root}/docs/tools.md")).unwrap());
+    let scripts: Vec<_> = glob::glob(&format!("{root}/scripts/*/*.d")).unwrap().flatten().collect();
+    assert!(!scripts.is_empty());
+    for script in scripts {
+        let name = script.strip_prefix(format!("{root}/scripts")).unwrap().with_extension("").display().to_string();
+        assert!(lines(listing.success(), &name).first().is_some_and(|words| words.len() > 4), "{name}");
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+    }
+    rdtrace(["--tool", "java/gc-pause"]).run().says("did you mean java/gc-pauses?");
+}
+
+#[test]
+fn java_class_loads() {
+    java(&["java/class-loads"], &[], "load", |out| {
+        assert_eq!(lines(out, "Work$Late").iter().map(|words| words[2]).collect::<Vec<_>>(), ["loader"]);
+        assert_eq!(numbers(out, "classes"), [(lines(out, " loader ").len() + lines(out, " archive ").len()) as i64]);
+    });
+}
+
+#[test]
+fn java_gc_pauses() {
+    java(&["java/gc-pauses"], COLLECTOR, "collect", |out| {
+        assert_eq!(lines(out, "G1CollectFull").len(), 3, "{out}");
+        assert_eq!(buckets(out).iter().map(|(_, count)| count).sum::<i64>(), 3, "{out}");
+    });
+}
+
+#[test]
+fn java_safepoints() {
+    java(&["java/safepoints"], COLLECTOR, "collect", |out| {
+        let [count, total, longest, reach] = numbers(out, "G1CollectFull");
+        assert!(count == 3 && total > longest && longest > reach, "{out}");
+    });
+}
+
+#[test]
+fn java_jit() {
+    java(&["java/jit"], &["-Xbatch", "-XX:TieredStopAtLevel=1"], "calls", |out| {
+        assert_eq!(lines(out, "Work.leaf").iter().map(|words| words[0]).collect::<Vec<_>>(), ["C1"], "{out}");
+        assert_eq!(numbers::<2>(out, "C1:")[0], lines(out, "C1 ").len() as i64);
+    });
+}
+
+#[test]
+fn java_monitor_contention() {
+    java(&["java/monitor-contention"], &["-XX:+DTraceMonitorProbes"], "contend", |out| {
+        let (stacks, table) = out.split_once("WAITS").unwrap();
+        let [waits, total, longest] = numbers(table, "Work$Gate");
+        assert!(waits == 3 && total > longest && longest > 0, "{out}");
+        assert!(stacks.contains("Blocked 3 times on a Work$Gate") && stacks.contains("Work$Contender.run"), "{out}");
+    });
+}
+
+#[test]
+fn java_allocations() {
+    java(&["java/allocations"], &["-XX:+DTraceAllocProbes"], "allocate", |out| {
+        assert_eq!(numbers(out, "Work$Parcel"), [1000]);
+    });
+}
+
+#[test]
+fn java_allocated_bytes() {
+    java(&["java/allocated-bytes"], &["-XX:+DTraceAllocProbes", "-XX:-UseTLAB", "-XX:+UseG1GC"], "allocate", |out| {
+        assert_eq!(numbers(out, "Work$Parcel"), [24_000, 1000]);
+    });
+}
+
+#[test]
+fn java_method_counts() {
+    java(&["java/method-counts"], METHODS, "nest", |out| {
+        assert_eq!([numbers(out, "Work.outer"), numbers(out, "Work.inner")], [[1], [2]]);
+        assert!(out.contains("java/lang/Thread.sleep"), "{out}");
+    });
+}
+
+#[test]
+fn java_method_times() {
+    java(&["java/method-times", "Work"], METHODS, "nest", |out| {
+        assert_nested_times(out, "Work.outer", "Work.inner");
+        assert!(!out.contains("java/lang"), "{out}");
+    });
+}
+
+/// `outer` calls `inner` twice, which sleeps for 20 ms.
+#[track_caller]
+fn assert_nested_times(out: &str, outer: &str, inner: &str) {
+    let ([outer_own, outer_total, 1], [inner_own, inner_total, 2]) = (numbers(out, outer), numbers(out, inner)) else {
+        panic!("wrong counts in:\n{out}");
+    };
+    assert!(inner_own == inner_total && inner_total >= 40_000, "{out}");
+    assert!((outer_total - outer_own - inner_total).abs() <= 1, "{out}");
+}
+
+#[test]
+fn java_method_flow() {
+    java(&["java/method-flow", "Work"], METHODS, "nest", |out| {
+        let flow: Vec<_> = out.lines().filter(|line| line.ends_with("er")).map(|line| &line[5..]).collect();
+        let margin = flow[0].find('-').unwrap();
+        let (call, back) = ("  -> Work.inner", "  <- Work.inner");
+        let flow: Vec<_> = flow.iter().map(|line| &line[margin..]).collect();
+        assert_eq!(flow, ["-> Work.outer", call, back, call, back, "<- Work.outer"]);
+    });
+}
+
+#[test]
+fn java_threads() {
+    java(&["java/threads"], &[], "contend", |out| {
+        let ids = |event| -> Vec<_> {
+            let events = lines(out, "contender").into_iter().filter(|words| words[4] == event);
+            events.map(|words| (words[5], words[6])).collect()
+        };
+        assert!(ids("start").len() == 3 && ids("start") == ids("stop"), "{out}");
+    });
+}
+
+#[test]
+fn java_jni_calls() {
+    for jdk in jdks() {
+        for engine in ["auto", "breakpoint"] {
+            let out = Work::java(&jdk, &[], "write").attached(rdtrace(["--tool", "java/jni-calls"]).engine(engine));
+            assert_eq!(numbers(out.success(), "GetByteArrayRegion"), [1000]);
+        }
+    }
+}
+
+#[test]
+fn java_cpu_profile() {
+    java(&["java/cpu-profile"], &[], "spin", |out| {
+        let (hot, all) = samples(out, &["Work.spin", "Work.main"]);
+        assert!(hot >= 10 && 2 * hot > all, "{out}");
+    });
+}
+
+#[test]
+fn python_calls() {
+    check(&["python/calls"], |_| Work::python("calls"), |out| assert_eq!(numbers(out, "leaf"), [50_000]));
+}
+
+#[test]
+fn python_call_times() {
+    check(&["python/call-times"], |_| Work::python("nest"), |out| assert_nested_times(out, "outer", "inner"));
+}
+
+#[test]
+fn python_imports() {
+    let expect = |out: &str| {
+        let [own, total] = numbers(out, "slow_module");
+        assert!(own >= 30_000 && own == total && out.contains("no_such_module (failed)"), "{out}");
+    };
+    check(&["python/imports"], |_| Work::python("load"), expect);
+}
+
+#[test]
+fn python_gc() {
+    for engine in ENGINES {
+        let out = Work::python("collect").attached(rdtrace(["--tool", "python/gc"]).engine(engine));
+        assert!(lines(out.success(), "").iter().any(|words| words.starts_with(&["1", "3", "300"])), "{out:?}");
+    }
+}
+
+#[test]
+fn postgresql_query_latency_counts_both_protocols_and_failures() {
+    let (server, folder) = (Postgres::start(), scratch());
+    let script = folder.path().join("one.sql");
+    fs::write(&script, "values (1)").unwrap();
+    let work = || {
+        for mode in ["simple", "extended", "prepared"] {
+            server.client("pgbench").args(["-n", "-t", "20", "-M", mode, "-f"]).arg(&script).run().success();
+        }
+        server.psql().args(["-c", "do 'begin perform pg_sleep(0.04); raise division_by_zero; end'"]).run().exits(1);
+        server.query("show port");
+    };
+    postgres(&["postgresql/query-latency"], &server, work, |out| {
+        let of = |verb| buckets(out.split("\n\n").find(|part| part.contains(verb)).unwrap_or_else(|| panic!("{out}")));
+        assert_eq!(of("VALUES").iter().map(|(_, count)| count).sum::<i64>(), 60, "{out}");
+        assert!(matches!(&of("DO")[..], [(us, 1)] if us.parse::<i64>().unwrap() >= 32768), "{out}");
+    });
+}
+
+#[test]
+fn postgresql_slow_queries() {
+    let server = Postgres::start();
+    let slow = format!("select pg_sleep(0.15), '{}'", "long ".repeat(400));
+    let work = || _ = server.psql().args(["-c", &slow, "-c", "select 1"]).run().success();
+    postgres(&["postgresql/slow-queries"], &server, work, |out| {
+        let found = lines(out, &slow);
+        assert!(found.len() == 1 && found[0][5].parse::<i64>().unwrap() >= 150, "{out}");
+    });
+    postgres(&["postgresql/slow-queries", "100000"], &server, work, |out| assert!(!out.contains("select"), "{out}"));
+}
+
+#[test]
+fn postgresql_lock_waits() {
+    let server = Postgres::start();
+    server.query("create table stock (n int)");
+    let work = || {
+        let mut holder = server.psql().spawn();
+        holder.send("begin; lock stock; select 'held';");
+        holder.wait_for("held");
+        server.psql().args(["-c", "set lock_timeout = 30", "-c", "table stock"]).run().says("lock timeout");
+        let waiter = server.psql().args(["-c", "delete from stock"]).spawn();
+        wait_until("the delete waits", || server.query("select count(*) from pg_locks where not granted") == "1");
+        holder.finish().success();
+        waiter.finish().success();
+    };
+    postgres(&["postgresql/lock-waits"], &server, work, |out| {
+        let waits: Vec<_> = lines(out, "stock").iter().map(|words| words[2..].join(" ")).collect();
+        assert_eq!(
+            waits,
+            ["relation AccessShare failed table stock", "relation RowExclusive granted delete from stock"]
+        );
+    });
+}
+
+#[test]
+fn postgresql_buffer_reads() {
+    let server = Postgres::start();
+    server.query("create table wide as select generate_series(1, 5000) n");
+    for engine in ["auto", "breakpoint"] {
+        // The new file that this writes is not in the buffer pool.
+        server.query("vacuum full wide");
+        let facts = server.query("select pg_relation_filenode('wide'), pg_relation_size('wide') / 8192");
+        let (filenode, blocks) = facts.split_once('|').unwrap();
+        let tracer = attach(rdtrace(["--tool", "postgresql/buffer-reads"]).engine(engine), server.pid());
+        server.query("select count(*) from wide; select count(*) from wide");
+        let [_, _, requests, reads, _] = numbers(tracer.interrupt().success(), filenode);
+        assert_eq!((requests, reads), (2 * blocks.parse::<i64>().unwrap(), blocks.parse().unwrap()));
+    }
+}
+
+#[test]
+fn native_malloc_sizes() {
+    let expect = |out: &str| assert!(buckets(out).contains(&("65536".into(), 100)), "{out}");
+    check(&["native/malloc-sizes"], |_| Work::native("allocate"), expect);
+}
+
+#[test]
+fn native_malloc_stacks() {
+    let expect = |out: &str| {
+        let stack = out.split_once("7000000 bytes from").unwrap_or_else(|| panic!("{out}")).1;
+        assert!(stack.contains("work`allocate") && stack.contains("work`main"), "{out}");
+    };
+    check(&["native/malloc-stacks"], |_| Work::native("allocate"), expect);
+}
+
+#[test]
+fn native_syscall_counts() {
+    check(&["native/syscall-counts"], |_| Work::native("syscalls"), |out| assert_eq!(numbers(out, "chdir"), [100, 30]));
+}
+
+#[test]
+fn native_syscall_times() {
+    let expect = |out: &str| {
+        let [total, longest, calls] = numbers(out, "clock_nanosleep");
+        assert!(total >= 30_000 && total == longest && calls == 1, "{out}");
+    };
+    check(&["native/syscall-times"], |_| Work::native("syscalls"), expect);
+}
+
+#[test]
+fn native_cpu_profile() {
+    let expect = |out: &str| {
+        let (hot, all) = samples(out, &["work`spin", "work`main"]);
+        assert!(hot >= 10 && 2 * hot > all, "{out}");
+    };
+    check(&["native/cpu-profile"], |_| Work::native("spin"), expect);
+}
