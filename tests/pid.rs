@@ -191,3 +191,15 @@ fn a_jvm_runs_with_all_of_libc_traced() {
         assert!(counts["pthread_create entry"] > 5 && counts["malloc entry"] > 1_000, "{counts:?}");
     }
 }
+
+#[test]
+fn preempted_goroutines_survive_the_arrival_of_probes() {
+    let mut target = command(go("probes/spins.go")).env("GOMAXPROCS", "1").spawn();
+    target.wait_for("ready");
+    for engine in ["auto", "breakpoint"] {
+        let script = "pid$target::main.mix:entry, pid$target::main.mix:return /++n == 200/ { exit(0); }";
+        rdtrace(["-qn", script, "-p", &target.pid().to_string()]).engine(engine).run().success();
+        target.send("");
+        target.wait_for("all ran");
+    }
+}

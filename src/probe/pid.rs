@@ -19,6 +19,8 @@ use crate::vm::{Location, Operand};
 const MOST_PROBES: usize = 250_000;
 /// glibc's resolvers send these to the kernel's vDSO.
 const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
+/// Go's function symbols that nothing calls: its build id, and the frame that marks the end of each stack.
+const GO_MARKERS: [&str; 3] = ["go.buildid", "go:buildid", "runtime.goexit"];
 /// Where a Go program starts. It never returns, and its `ret`s, which follow calls to `abort`, have no room for a jump.
 const GO_START: &str = "runtime.rt0_go";
 
@@ -42,8 +44,7 @@ pub(super) fn is_wanted(description: &Description, process: Process) -> bool {
 pub(super) fn is_function(symbol: &Symbol<'_>, in_go: bool) -> bool {
     match symbol.kind {
         SymbolKind::Data => false,
-        // Go marks the ends of its code, and its build id, with function symbols.
-        _ if in_go => symbol.size > 0 && !["go.buildid", "go:buildid"].contains(&symbol.name),
+        _ if in_go => symbol.size > 0 && !GO_MARKERS.contains(&symbol.name.trim_end_matches(".abi0")),
         _ => !symbol.name.is_empty() && x86::cold_owner(symbol.name).is_none(),
     }
 }

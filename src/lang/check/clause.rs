@@ -117,7 +117,8 @@ impl Checker<'_> {
             LastField::Function => 3,
             LastField::Name => 4,
         };
-        if text.split(':').count() > available {
+        let fields = fields(text, available);
+        if fields.len() > available {
             let form = ["provider", "module", "function", "name"][..available].join(":");
             return refuse(
                 "D_PDESC_INVAL",
@@ -126,7 +127,8 @@ impl Checker<'_> {
                 format!("write {form}"),
             );
         }
-        for (field, given) in [provider, module, function, name].into_iter().take(available).rev().zip(text.rsplit(':'))
+        for (field, given) in
+            [provider, module, function, name].into_iter().take(available).rev().zip(fields.into_iter().rev())
         {
             *field = given.into();
         }
@@ -251,4 +253,16 @@ impl Checker<'_> {
         // An `int` is shown in full, as a prompt makes a handy calculator.
         Ok(Action::Printf { sink: Sink::Output, format: Arc::new(format), values: vec![value.expr] })
     }
+}
+
+/// Splits a description at its colons, but for those of a function such as `shop::Cart::add` when all the `available`
+/// fields are written out.
+fn fields(text: &str, available: usize) -> Vec<&str> {
+    let with_qualified_function = || {
+        let (head, name) = if available == 4 { text.rsplit_once(':')? } else { (text, "") };
+        let [provider, module, function] = *head.splitn(3, ':').collect::<Vec<_>>() else { return None };
+        let is_qualified = function.split("::").all(|part| !part.is_empty() && !part.contains(':'));
+        (is_qualified && available >= 3).then(|| [provider, module, function, name][..available].to_vec())
+    };
+    with_qualified_function().unwrap_or_else(|| text.split(':').collect())
 }

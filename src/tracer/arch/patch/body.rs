@@ -86,6 +86,10 @@ impl Body {
         for pad in code.landing_pads(&function).ok_or(Refusal::LandingPads)? {
             body.pin(pad);
         }
+        // Go gives each goroutine a return address one byte into `runtime.goexit`, which starts with `nop; call`.
+        if code.elf.bytes(range.start, 2) == [0x90, 0xe8] && code.elf.is_go() {
+            body.pin(range.start + 1);
+        }
         body.link_branches();
         body.pin_inbound(code, inbound, &function);
         body.follow_flow(points);
