@@ -189,7 +189,7 @@ fn a_command_gets_the_environment_that_options_give() {
 #[test]
 fn describes_itself() {
     let help = rdtrace(["--help"]).run();
-    assert!(help.success().starts_with("Examples:") && help.stdout.lines().count() <= 45, "{}", help.stdout);
+    assert!(help.success().starts_with("Examples:") && help.stdout.lines().count() <= 48, "{}", help.stdout);
     assert_eq!(rdtrace(["-h"]).run().success(), help.stdout);
     assert_eq!(rdtrace(["-V"]).run().success(), concat!("rdtrace ", env!("CARGO_PKG_VERSION"), "\n"));
     assert!(rdtrace(["--man"]).run().success().contains("Undefine a macro"));

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 
+use crate::output::format::Format;
 use crate::provider::tools;
 use crate::session::{Error, LastField, Options, Result, Script};
 
@@ -79,6 +80,15 @@ pub(super) struct Arguments {
     /// Append the output to a file
     #[arg(short = 'o', value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Write text, table, json, folded, flamegraph, trace or prometheus
+    #[arg(long = "format", value_name = "NAME", hide_possible_values = true, conflicts_with = "list")]
+    oformat: Option<Format>,
+    /// Show the largest keys and their rates live
+    #[arg(long, conflicts_with = "list")]
+    pub top: bool,
+    /// Serve the aggregations to Prometheus, as at 127.0.0.1:9464
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "list")]
+    pub listen: Option<String>,
     /// Set an option, such as engine=breakpoint, strsize=16k or aggsortkey
     #[arg(short = 'x', value_name = "OPTION[=VALUE]")]
     option: Vec<String>,
@@ -198,7 +208,8 @@ impl Arguments {
         for (name, _) in flags.into_iter().filter(|flag| flag.1) {
             options.set(name, None)?;
         }
-        for (id, value) in self.in_order(&["option", "bufsize", "define", "undef", "incdir", "stdc", "libdir"]) {
+        let ids = ["option", "bufsize", "define", "undef", "incdir", "stdc", "libdir", "oformat"];
+        for (id, value) in self.in_order(&ids) {
             match (id, &*value.to_string_lossy()) {
                 ("option", setting) => match setting.split_once('=') {
                     Some((name, value)) => options.set(name, Some(value))?,

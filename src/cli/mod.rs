@@ -5,6 +5,10 @@
 
 mod arguments;
 mod listing;
+mod live;
+mod presentation;
+mod screen;
+mod server;
 mod signals;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -14,9 +18,12 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 
 use self::arguments::{Arguments, Target};
+use self::presentation::Presentation;
+use self::server::Server;
+use crate::output::format::terminal;
 use crate::output::say;
 use crate::provider::{self, Product, tools};
-use crate::session::{Clause, Consumer, Error, Options, Output, Result, Script, Session, Text};
+use crate::session::{Clause, Error, Options, Output, Result, Script, Session};
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
@@ -25,7 +32,7 @@ pub fn main() -> ExitCode {
         // The reader has all that it wants, as with `| head`.
         Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            let color = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+            let color = terminal::has_color(io::stderr().is_terminal());
             let _ = io::stderr().write_all(error.render(color).as_bytes());
             ExitCode::FAILURE
         }
@@ -45,7 +52,10 @@ fn run(arguments: &Arguments) -> Result<i32> {
         return Ok(2);
     }
 
+    let presentation = Presentation::new(arguments, &options)?;
     let mut session = Session::new(options)?;
+    presentation.check_early(&mut session, &targets, &scripts)?;
+    let server = presentation.server()?;
     for target in targets {
         match target {
             Target::Command(words) => _ = session.spawn(words)?,
@@ -53,9 +63,9 @@ fn run(arguments: &Arguments) -> Result<i32> {
         }
     }
     if arguments.list || arguments.check {
-        return inspect(arguments, &mut session, &scripts).map(|()| 0);
+        return inspect(arguments, &mut session, &scripts, &presentation).map(|()| 0);
     }
-    trace(arguments, &mut session, &scripts)
+    trace(&mut session, &scripts, presentation, server)
 }
 
 fn output(arguments: &Arguments) -> Result<Output> {
@@ -88,16 +98,25 @@ fn generate(arguments: &Arguments, options: &Options, scripts: &[(String, Script
 }
 
 /// `-l` and `-e`.
-fn inspect(arguments: &Arguments, session: &mut Session, scripts: &[(String, Script)]) -> Result<()> {
+fn inspect(
+    arguments: &Arguments,
+    session: &mut Session,
+    scripts: &[(String, Script)],
+    presentation: &Presentation,
+) -> Result<()> {
     let mut probes = if scripts.is_empty() { session.probes()? } else { Vec::new() };
+    let mut compiled = Vec::new();
     for (_, script) in scripts {
         let (clauses, matched) = session.inspect(script)?;
         show_bytecode(session.options(), &clauses);
         probes.extend(matched);
+        compiled.extend(clauses);
     }
     session.check_arguments()?;
     if arguments.list {
         listing::write(&mut output(arguments)?, &probes, arguments.verbose)?;
+    } else {
+        presentation.check(session.options(), &session.outline(&compiled))?;
     }
     Ok(())
 }
@@ -108,22 +127,19 @@ fn show_bytecode<'a>(options: &Options, clauses: impl IntoIterator<Item = &'a Cl
     }
 }
 
-/// The format that the options ask for.
-fn consumer(arguments: &Arguments, options: &Options) -> Result<Box<dyn Consumer>> {
-    match options.format() {
-        None | Some("text") => Ok(Box::new(Text::new(output(arguments)?))),
-        Some(name) => Err(Error::Option(format!("there is no output format `{name}`; use `text`"))),
-    }
-}
-
-fn trace(arguments: &Arguments, session: &mut Session, scripts: &[(String, Script)]) -> Result<i32> {
+fn trace(
+    session: &mut Session,
+    scripts: &[(String, Script)],
+    presentation: Presentation,
+    server: Option<Server>,
+) -> Result<i32> {
     let added = scripts.iter().map(|(_, script)| session.add(script)).collect::<Result<Vec<_>>>()?;
     session.check_arguments()?;
     show_bytecode(session.options(), session.clauses());
     if session.clauses().next().is_none() {
         return Err(Error::Input("no probes matched, as the script has no clause".into()));
     }
-    let mut consumer = consumer(arguments, session.options())?;
+    let live = presentation.open(session.options(), &session.outline(session.clauses()), server)?;
     signals::stop_on_signals(session.stopper())?;
 
     // People and scripts take the count of probes as the sign that firings are being seen.
@@ -132,8 +148,5 @@ fn trace(arguments: &Arguments, session: &mut Session, scripts: &[(String, Scrip
         let (plural, more) = (if added.probes == 1 { "" } else { "s" }, if added.pending { " so far" } else { "" });
         say(format_args!("{title} matched {} probe{plural}{more}", added.probes));
     }
-    if io::stderr().is_terminal() && !session.clauses().any(Clause::prints_while_tracing) {
-        say("tracing; press Ctrl-C to stop and see the results");
-    }
-    Ok(session.run(&mut *consumer)?.exit.unwrap_or(0))
+    Ok(live.run(session)?.exit.unwrap_or(0))
 }

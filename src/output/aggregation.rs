@@ -143,6 +143,12 @@ impl Aggregation {
         }
     }
 
+    /// What an entry of `avg` is made of. The sum is divided by `normal`.
+    pub(super) fn count_and_sum(&self, entry: u32) -> (u64, i64) {
+        let State::Scalar(data) = self.entries[entry as usize].state else { return (0, 0) };
+        (data[0], (data[1] as i64).wrapping_div(self.normal))
+    }
+
     /// The value of an entry, divided by `normal`. No entry reads as zero.
     pub(super) fn measure(&self, entry: Option<u32>, normal: i64) -> Measure<'_> {
         let state = entry.map(|entry| &self.entries[entry as usize].state);

@@ -180,8 +180,13 @@ impl<'a> Row<'a> {
         (0..self.entries.len()).map(move |aggregation| row.measure(aggregation))
     }
 
+    /// `None` if the aggregation at this index lacks the key.
+    pub(super) fn entry(&self, aggregation: usize) -> Option<u32> {
+        Some(self.entries[aggregation]).filter(|&at| at != MISSING)
+    }
+
     pub(super) fn divided(&self, aggregation: usize, normal: i64) -> Measure<'a> {
-        self.table.columns[aggregation].measure(Some(self.entries[aggregation]).filter(|&at| at != MISSING), normal)
+        self.table.columns[aggregation].measure(self.entry(aggregation), normal)
     }
 
     fn spell_measures(&self, out: &mut Vec<u8>) {

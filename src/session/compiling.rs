@@ -89,12 +89,12 @@ pub enum Entered {
 }
 
 /// A script on its way in.
-struct Draft {
+pub(super) struct Draft {
     source: Source,
-    options: Options,
-    declared: Declared,
-    compiler: Compiler,
-    clauses: Vec<Clause>,
+    pub options: Options,
+    pub declared: Declared,
+    pub compiler: Compiler,
+    pub clauses: Vec<Clause>,
 }
 
 impl Draft {
@@ -254,7 +254,7 @@ impl Session {
         checked
     }
 
-    fn draft(&mut self, script: &Script) -> Result<Draft> {
+    pub(super) fn draft(&mut self, script: &Script) -> Result<Draft> {
         let mut draft = self.open(script)?;
         let program = self.parse(&mut draft, script, false, Environment::check)?;
         self.generate(&mut draft, program)?;

@@ -6,6 +6,7 @@ mod compiling;
 mod delivery;
 mod held;
 mod options;
+mod outline;
 mod prepare;
 mod reports;
 mod running;

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use crate::lang::tree::{Aggregation, Aggregator};
 use crate::output::Value;
 use crate::output::escape::is_control;
+use crate::tracer::Loss;
 
 /// Appends text that is safe on a terminal, on one line and in XML.
 ///
@@ -90,4 +91,17 @@ pub(super) fn statement(aggregation: &Aggregation) -> String {
     let keys: Vec<_> = aggregation.keys.iter().map(|key| source(&key.text)).collect();
     let keys = if keys.is_empty() { String::new() } else { format!("[{}]", keys.join(", ")) };
     format!("@{}{keys} = {}", aggregation.name, call(aggregation))
+}
+
+pub(super) fn loss(loss: Loss) -> &'static str {
+    match loss {
+        Loss::Records => "records",
+        Loss::DynamicVariables => "dynamic_variables",
+        Loss::Firings => "firings",
+        Loss::Aggregations => "aggregations",
+        Loss::CutStrings => "cut_strings",
+        Loss::Speculations => "speculations",
+        Loss::SpeculativeRecords => "speculative_records",
+        Loss::Corrupt => "corrupt",
+    }
 }

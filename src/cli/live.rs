@@ -1,0 +1,105 @@
+//! Runs a session while `--top` and `--listen` read its aggregations. Both work beside any format.
+//!
+//! A failure to draw is ignored: a terminal that has gone must not cost the results.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use super::screen::Screen;
+use super::server::Server;
+use crate::output::format::Metrics;
+use crate::output::say;
+use crate::session::{Action, Clause, Consumer, Ended, Firing, Message, Result, Session, Snapshot};
+
+/// The longest that a scrape, or a view that records have pushed aside, waits.
+const STEP: Duration = Duration::from_millis(100);
+/// How often the view's numbers change.
+const REFRESH: Duration = Duration::from_secs(1);
+
+pub(super) struct Live {
+    format: Box<dyn Consumer>,
+    /// Whether records appear on standard output as they come.
+    shows_records: bool,
+    screen: Option<Screen>,
+    server: Option<Server>,
+    metrics: Metrics,
+}
+
+impl Live {
+    pub fn new(format: Box<dyn Consumer>, shows_records: bool, screen: Option<Screen>, server: Option<Server>) -> Live {
+        Live { format, shows_records, screen, server, metrics: Metrics::default() }
+    }
+
+    pub fn run(mut self, session: &mut Session) -> Result<Ended> {
+        self.server.iter().for_each(|server| say(format_args!("serving metrics at {}", server.url())));
+        let shows_life =
+            self.screen.is_some() || self.shows_records && session.clauses().any(Clause::prints_while_tracing);
+        if io::stderr().is_terminal() && !shows_life {
+            say("tracing; press Ctrl-C to stop and see the results");
+        }
+        if self.screen.is_none() && self.server.is_none() {
+            return session.run(&mut *self.format);
+        }
+        session.release()?;
+        let mut refresh = Instant::now();
+        loop {
+            if let Some(ended) = session.poll(&mut self, STEP)? {
+                return Ok(ended);
+            }
+            let scrapes = self.server.as_ref().map(Server::waiting).unwrap_or_default();
+            let refreshes = self.screen.is_some() && Instant::now() >= refresh;
+            if refreshes || !scrapes.is_empty() {
+                session.sync(&mut self)?;
+            }
+            if !scrapes.is_empty() {
+                let mut body = Vec::new();
+                self.metrics.write(&mut body, session.aggregations())?;
+                Server::answer(scrapes, body);
+            }
+            if let Some(screen) = &mut self.screen {
+                if refreshes {
+                    screen.update(session.aggregations());
+                    refresh = Instant::now() + REFRESH - STEP / 2;
+                }
+                let _ = screen.draw();
+            }
+        }
+    }
+
+    fn make_way(&mut self) {
+        let _ = self.screen.as_mut().map(Screen::erase);
+    }
+}
+
+impl Consumer for Live {
+    fn begin(&mut self, firing: &Firing) -> io::Result<()> {
+        self.make_way();
+        self.format.begin(firing)
+    }
+
+    fn action(&mut self, firing: &Firing, action: Action) -> io::Result<()> {
+        self.format.action(firing, action)
+    }
+
+    fn end(&mut self, firing: &Firing) -> io::Result<()> {
+        self.format.end(firing)
+    }
+
+    fn message(&mut self, message: Message) -> io::Result<()> {
+        self.make_way();
+        self.metrics.note(&message);
+        self.format.message(message)
+    }
+
+    fn idle(&mut self) -> io::Result<()> {
+        self.format.idle()
+    }
+
+    fn finish(&mut self, results: Snapshot) -> io::Result<()> {
+        self.make_way();
+        let screen = self.screen.take();
+        self.format.finish(results)?;
+        let _ = screen.map(|screen| screen.leave(results));
+        Ok(())
+    }
+}
