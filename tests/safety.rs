@@ -262,3 +262,24 @@ fn postgresql_counts_equal_pgbenchs() {
         assert_eq!(counts(tracer.interrupt().success())[""], 4 * 510);
     }
 }
+
+#[test]
+fn a_process_with_little_or_locked_memory_is_not_burdened() {
+    let script = || rdtrace(["-qn", "python*:::audit { @ = count(); }"]);
+    let traced = |setup: &str| {
+        let program =
+            format!("import ctypes, resource, sys; {setup}; print('ready', flush=True); input(); sys.audit('x')");
+        let mut target = command("/usr/bin/python3").args(["-Sc", &program]).spawn();
+        target.wait_for("ready");
+        let before = resident_kilobytes(target.pid());
+        let tracer = attach(script(), target.pid());
+        assert!(resident_kilobytes(target.pid()) < before + 4096);
+        target.send("");
+        let out = tracer.finish();
+        assert!(counts(out.success())[""] > 0);
+        out
+    };
+    traced("resource.setrlimit(resource.RLIMIT_AS, (1 << 29, 1 << 29))").says("using breakpoints").says("ulimit -v");
+    // MCL_FUTURE, and then something for it to lock.
+    traced("assert ctypes.CDLL(None).mlockall(2) == 0; kept = bytearray(1 << 18)");
+}

@@ -14,7 +14,7 @@ const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const NO_DESCRIPTOR: u64 = u64::MAX;
 
 /// Every call that is injected or that the agent makes, with the flags that filters look at and null pointers.
-const CALLS: [(i64, [u64; 6]); 14] = {
+const CALLS: [(i64, [u64; 6]); 16] = {
     use libc::*;
     let (code, data) = ((PROT_READ | PROT_EXEC) as u64, (PROT_READ | PROT_WRITE) as u64);
     let private = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE) as u64;
@@ -24,6 +24,8 @@ const CALLS: [(i64, [u64; 6]); 14] = {
         (SYS_mmap, [0, PAGE, data, private, NO_DESCRIPTOR, 0]),
         (SYS_mmap, [1, PAGE, code, private | MAP_FIXED_NOREPLACE as u64, NO_DESCRIPTOR, 0]),
         (SYS_mmap, [0, PAGE, data, (MAP_SHARED | MAP_FIXED) as u64, NO_DESCRIPTOR, 0]),
+        (SYS_mprotect, [0, 0, code, 0, 0, 0]),
+        (SYS_munlock, [0; 6]),
         (SYS_munmap, [0; 6]),
         (SYS_madvise, [0, 0, MADV_DONTDUMP as u64, 0, 0, 0]),
         (SYS_madvise, [0, 0, MADV_DONTNEED as u64, 0, 0, 0]),

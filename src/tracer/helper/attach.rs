@@ -144,7 +144,8 @@ impl Helper {
                 }
                 family.insert(child);
                 match self.seize(child, Some(pid), pid) {
-                    Err(error) if Stat::of(child).is_some_and(|stat| !stat.is_dead()) => self.outbox.notice(error.0),
+                    // One that is exiting has no memory left.
+                    Err(error) if Fields::status(child).get::<u64>("VmSize").is_some() => self.outbox.notice(error.0),
                     _ => {}
                 }
             }

@@ -22,6 +22,16 @@ type Result<T> = std::result::Result<T, Error>;
 /// How one description fares: the probes it matches, whether it may match later, and why it matches none.
 type Verdict = (usize, bool, Option<String>);
 
+/// Whether `module` is the known runtime that the description's provider names, so that no other will have its probe.
+fn has_its_runtime(
+    description: &Description,
+    process: probe::Process,
+    module: &probe::Module,
+) -> std::result::Result<bool, probe::Error> {
+    let is_known = probe::catalogue::providers().any(|provider| description.provider.starts_with(provider));
+    Ok(is_known && !probe::find(&Description::new(&description.provider, "", "", ""), process, module)?.is_empty())
+}
+
 impl Helper {
     pub(super) fn run_commands(&mut self) {
         while !self.is_over() {
@@ -186,7 +196,8 @@ impl Helper {
                 {
                     for module in &modules.loaded {
                         probes += probe::find(description, *process, module)?.len();
-                        settled |= description.names_module(module);
+                        settled |= description.names_module(module)
+                            || (probes == 0 && has_its_runtime(description, *process, module)?);
                     }
                 }
                 Ok(())

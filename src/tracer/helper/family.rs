@@ -272,6 +272,7 @@ impl Helper {
             self.recall_globals(id);
             self.collect_strays(id);
             self.explain_pending(id);
+            self.report_unraised(id);
         }
         let thread = self.threads.remove(&tid)?;
         self.processes.entry(thread.pid).and_modify(|process| process.threads -= 1);

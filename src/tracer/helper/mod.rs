@@ -10,6 +10,7 @@ mod faults;
 mod firing;
 mod globals;
 mod halts;
+mod notices;
 mod stops;
 mod syscalls;
 mod timers;

@@ -111,6 +111,9 @@ impl Helper {
             self.collect_aggregations();
             self.collect_losses();
         }
+        if self.timers.chores.is_multiple_of(CHORES_PER_DRAIN) {
+            self.spaces.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.report_unraised(id));
+        }
         if self.timers.unobserved.is_empty() {
             self.timers.unobserved.extend(self.threads.keys());
         }

@@ -16,6 +16,7 @@ use crate::tracer::arch::agent::{self, IMAGE as AGENT};
 use crate::tracer::arch::inject::{Injector, MEMFD_PATH};
 use crate::tracer::os::bell::Watch;
 use crate::tracer::os::memory::Text;
+use crate::tracer::os::procfs::{self, Fields};
 use crate::tracer::os::shared::Pages;
 use crate::tracer::slot::SlotRef;
 use crate::vm::GlobalState;
@@ -28,9 +29,27 @@ const SPINS: u64 = 1000;
 
 static CLOCK_OFFSET: LazyLock<Option<u64>> = LazyLock::new(agent::clock_offset);
 
+/// `mmap` in the target. The mappings are large and sparse, so they must neither fill up nor crowd the program out.
+fn map(injector: &mut Injector, mut arguments: [u64; 6]) -> io::Result<u64> {
+    let ([_, size, protection, flags, ..], status) = (arguments, Fields::status(injector.tid()));
+    let bytes = |field| status.get::<u64>(field).unwrap_or(0) * 1024;
+    let limit = procfs::limit(injector.tid(), "Max address space").filter(|_| flags & MAP_FIXED as u64 == 0);
+    if limit.is_some_and(|limit| size > limit.saturating_sub(bytes("VmSize")) / 8) {
+        return Err(io::Error::other("the jump engine would take too much of its limited address space (`ulimit -v`)"));
+    }
+    if bytes("VmLck") == 0 {
+        return injector.call(libc::SYS_mmap, &arguments);
+    }
+    // After `mlockall`, the kernel fills in every new mapping that can be read.
+    arguments[2] = libc::PROT_NONE as u64;
+    let address = injector.call(libc::SYS_mmap, &arguments)?;
+    injector.call(libc::SYS_munlock, &[address, size])?;
+    injector.call(libc::SYS_mprotect, &[address, size, protection]).map(|_| address)
+}
+
 pub(super) fn map_code(injector: &mut Injector, address: u64, size: u64, placement: i32) -> io::Result<u64> {
     let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement;
-    injector.call(libc::SYS_mmap, &[address, size, (PROT_READ | PROT_EXEC) as u64, flags as u64, u64::MAX, 0])
+    map(injector, [address, size, (PROT_READ | PROT_EXEC) as u64, flags as u64, u64::MAX, 0])
 }
 
 /// Maps a new memfd of `size` bytes from `offset` on, at `address` or anywhere, in both the target and the helper.
@@ -40,7 +59,7 @@ fn map_shared(injector: &mut Injector, address: Option<u64>, size: usize, offset
         let (length, flags) = ((size - offset) as u64, MAP_SHARED | address.map_or(0, |_| MAP_FIXED));
         let protection = (PROT_READ | PROT_WRITE) as u64;
         let arguments = [address.unwrap_or(0), length, protection, flags as u64, descriptor, offset as u64];
-        let address = injector.call(libc::SYS_mmap, &arguments)?;
+        let address = map(injector, arguments)?;
         // A core dump would otherwise fill in every page.
         injector.call(libc::SYS_madvise, &[address, length, libc::MADV_DONTDUMP as u64])?;
         Ok((address, pages))

@@ -43,7 +43,7 @@ impl Area {
         let (tid, size) = (injector.tid(), (size + ALIGNMENT).next_multiple_of(SMALLEST_AREA));
         let growth = Growth {
             heap_start: Stat::of(tid).map_or(0, |stat| stat.heap_start),
-            stack_limit: procfs::stack_limit(tid),
+            stack_limit: procfs::limit(tid, "Max stack size"),
         };
         let mappings = probe::mappings(tid).map_err(io::Error::other)?;
         let address = placement::near(&mappings, &growth, &extent(module), size);

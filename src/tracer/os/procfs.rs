@@ -35,11 +35,9 @@ pub fn auxiliary(tid: i32, key: u64) -> Option<u64> {
     words.as_chunks::<2>().0.iter().find(|pair| pair[0] == key).map(|pair| pair[1])
 }
 
-/// The soft limit on the main thread's stack; `None` if there is none.
-pub fn stack_limit(tid: i32) -> Option<u64> {
-    read(tid, "limits")
-        .lines()
-        .find_map(|line| line.strip_prefix("Max stack size")?.split_whitespace().next()?.parse().ok())
+/// The soft limit that `/proc/PID/limits` calls `name`; `None` if there is none.
+pub fn limit(tid: i32, name: &str) -> Option<u64> {
+    read(tid, "limits").lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
 /// A file of `name: values` lines.

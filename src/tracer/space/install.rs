@@ -12,10 +12,10 @@ use hashbrown::{HashMap, HashSet};
 
 use super::positions::Positions;
 use super::slots::{Outfit, borrow};
-use super::{Breakpoint, Loaded, Space};
+use super::{Breakpoint, Loaded, Space, semaphores};
 use crate::agent::layout::{ANY, HookHead, LOADER, USES_GLOBALS};
 use crate::probe::x86::Code;
-use crate::probe::{Module, Name, Point, When};
+use crate::probe::{Address, Module, Name, Point, When};
 use crate::tracer::Engine;
 use crate::tracer::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write, back_edges};
 use crate::tracer::arch::registers::BREAKPOINT;
@@ -46,6 +46,8 @@ pub struct Shortfall {
 struct Goal {
     patches: Vec<Rc<(Patch, Trampoline)>>,
     breakpoints: BTreeMap<u64, Breakpoint>,
+    /// The semaphores to raise, with their values now.
+    raisable: Vec<(Address, u16)>,
 }
 
 /// A change to a parked space.
@@ -83,7 +85,12 @@ impl Loaded {
         self.patches.iter().filter(move |installed| !kept(&installed.0)).map(|installed| &installed.1)
     }
 
-    fn undo(&self, patches: &[Rc<(Patch, Trampoline)>], breakpoints: &[(u64, u8)]) -> Undo {
+    fn undo(
+        &self,
+        patches: &[Rc<(Patch, Trampoline)>],
+        breakpoints: &[(u64, u8)],
+        raisable: &[(Address, u16)],
+    ) -> Undo {
         let writes = patches.iter().flat_map(|installed| &installed.1.writes);
         let change = |address, original: &[u8], patched: &[u8]| Change {
             address,
@@ -92,15 +99,14 @@ impl Loaded {
         };
         let changes = (writes.map(|write| change(write.address.0, &write.original, &write.patched)))
             .chain(breakpoints.iter().map(|&(address, byte)| change(address, &[byte], &BREAKPOINT)))
-            .chain(self.raised.iter().map(|(address, before)| {
-                change(address.0, &before.to_ne_bytes(), &before.wrapping_add(1).to_ne_bytes())
-            }));
+            .chain(
+                self.raised
+                    .iter()
+                    .chain(raisable.iter().map(|(address, before)| (address, before)))
+                    .map(semaphores::change),
+            );
         Undo { path: self.module.path.clone(), bias: self.module.bias, changes: changes.collect() }
     }
-}
-
-fn add_to_semaphore(memory: Memory, address: u64, change: impl Fn(u16) -> u16) -> bool {
-    memory.bytes(address).is_some_and(|bytes| memory.write(address, &change(u16::from_ne_bytes(bytes)).to_ne_bytes()))
 }
 
 impl Space {
@@ -137,7 +143,8 @@ impl Space {
         let writes = patches.iter().flat_map(|installed| &installed.1.writes);
         let ours: HashSet<u64> = writes.flat_map(|write| (write.address.0..).take(write.patched.len())).collect();
 
-        let (mut goal, mut left) = (Goal::default(), Vec::<(Point, Option<String>)>::new());
+        let raisable = self.modules[index].raisable(Memory(self.threads[0]));
+        let (mut goal, mut left) = (Goal { raisable, ..Goal::default() }, Vec::<(Point, Option<String>)>::new());
         match &wanted.plan {
             None => left.extend(wanted.hooks.keys().map(|&point| (point, None))),
             Some(plan) => left.extend(plan.refused.iter().map(|(point, refusal)| (*point, Some(refusal.to_string())))),
@@ -249,15 +256,16 @@ impl Space {
         span.journal.undo.clear();
         for (index, loaded) in self.modules.iter().enumerate() {
             let goal = goals.get(&index);
-            let present = self
-                .breakpoints
-                .iter()
-                .filter(|(address, _)| loaded.module.extent().contains(&crate::probe::Address(**address)));
+            let present =
+                self.breakpoints.iter().filter(|(address, _)| loaded.module.extent().contains(&Address(**address)));
             let breakpoints = present.chain(goal.iter().flat_map(|goal| &goal.breakpoints));
             let breakpoints: Vec<_> =
                 breakpoints.map(|(&address, breakpoint)| (address, breakpoint.instruction.bytes()[0])).collect();
             let patches = [&loaded.patches[..], goal.map_or(&[], |goal| &goal.patches)].concat();
-            span.journal.undo.extend(Some(loaded.undo(&patches, &breakpoints)).filter(|undo| !undo.changes.is_empty()));
+            span.journal.undo.extend(
+                Some(loaded.undo(&patches, &breakpoints, goal.map_or(&[], |goal| &goal.raisable)))
+                    .filter(|undo| !undo.changes.is_empty()),
+            );
         }
         span.write_journal(&self.text)
     }
@@ -272,9 +280,8 @@ impl Space {
     ) -> io::Result<()> {
         let (loaded, text) = (&mut self.modules[index], &self.text);
         let extent = loaded.module.extent();
-        let goes = |address: &u64, _: &mut _| {
-            extent.contains(&crate::probe::Address(*address)) && !goal.breakpoints.contains_key(address)
-        };
+        let goes =
+            |address: &u64, _: &mut _| extent.contains(&Address(*address)) && !goal.breakpoints.contains_key(address);
         for (address, breakpoint) in
             self.breakpoints.extract_if(goes).filter(|(address, _)| text.holds(*address, &BREAKPOINT))
         {
@@ -345,7 +352,8 @@ impl Space {
         self.recovered = true;
         let has_go = self.modules().any(|module| module.elf.is_go());
         self.has_go |= has_go;
-        if self.inherited.is_some() {
+        // Taking a span over is also how its slots, a parent's or a killed run's, are got rid of.
+        if self.inherited.is_some() || !leftovers.slots.is_empty() {
             let _ = self.require_span(threads);
             self.inherited = None;
         }
@@ -356,34 +364,17 @@ impl Space {
         let Surgery { threads, batch, shortfalls, .. } = surgery;
         batch.write(&self.text)?;
 
-        let memory = Memory(self.threads[0]);
-        let mut raising = Vec::new();
-        for loaded in self.modules.iter_mut().filter(|loaded| !loaded.current) {
-            let lowered = loaded.raised.extract_if(.., |address, _| !loaded.wanted.semaphores.contains(address));
-            lowered.for_each(|(address, _)| _ = add_to_semaphore(memory, address.0, |count| count.saturating_sub(1)));
-            loaded.current = true;
-            for &address in loaded
-                .wanted
-                .semaphores
-                .iter()
-                .filter(|address| !loaded.raised.contains_key(address))
-                .collect::<Vec<_>>()
-            {
-                // The linker may be halfway through mapping the module. Its hook follows when it has finished.
-                let before = memory.bytes(address.0).filter(|bytes| memory.write(address.0, bytes));
-                loaded.current &= before.is_some();
-                loaded.raised.extend(before.map(|bytes| (address, u16::from_ne_bytes(bytes))));
-                raising.extend(before.map(|_| address));
-            }
-        }
         self.write_journal(&goals)?;
-        raising.into_iter().for_each(|address| _ = add_to_semaphore(memory, address.0, |count| count.wrapping_add(1)));
         self.write_tables(&goals)?;
         if self.barred.is_none() {
             self.equip(threads, outfit)?;
         }
-        for (index, goal) in goals {
+        for (index, mut goal) in goals {
+            let raisable = std::mem::take(&mut goal.raisable);
             self.rewrite(index, goal, threads, &mut positions)?;
+            let loaded = &mut self.modules[index];
+            // The linker may be halfway through mapping the module. Its hook follows when it has finished.
+            loaded.current = loaded.set_semaphores(raisable, Memory(self.threads[0]));
         }
         self.write_journal(&BTreeMap::new())?;
         Ok(Outcome::Done(shortfalls))

@@ -6,6 +6,7 @@ mod breakpoints;
 mod install;
 mod matching;
 mod positions;
+mod semaphores;
 mod slots;
 
 use std::cell::RefCell;
@@ -146,6 +147,11 @@ impl Space {
     /// Whether the threads must be parked for [`Self::install`].
     pub fn is_behind(&self) -> bool {
         self.inherited.is_some() || self.modules.iter().any(|loaded| !loaded.current)
+    }
+
+    /// The modules that a change has left behind, which only a semaphore that cannot be written does.
+    pub fn unraised(&self) -> impl Iterator<Item = &Module> {
+        self.modules.iter().filter(|loaded| self.halt.is_none() && !loaded.current).map(|loaded| &loaded.module)
     }
 
     /// Where `thread`, stopped at `pc`, stands in relation to the agent.

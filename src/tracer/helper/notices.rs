@@ -1,0 +1,95 @@
+//! Telling the user of probes that will not fire, or will fire slowly.
+
+use std::collections::BTreeMap;
+
+use super::Helper;
+use crate::probe::{self, Kind, Modules};
+use crate::runtime;
+use crate::tracer::Engine;
+use crate::tracer::os::memory::Memory;
+use crate::tracer::os::procfs;
+use crate::tracer::space::{Shortfall, Space, SpaceId};
+
+impl Helper {
+    /// Explains again why each pending description has not matched, from all that this space has loaded by now.
+    pub(super) fn explain_pending(&mut self, id: SpaceId) {
+        let Some(space) = self.spaces.get(&id).filter(|space| self.is_started(space)) else { return };
+        let mut modules = Modules { loaded: space.modules().cloned().collect(), unreadable: Vec::new() };
+        if !self.named.contains(&space.pid) {
+            modules.keep_likely();
+        }
+        let is_telling = !modules.loaded.is_empty();
+        let searched = [(self.matched_as(space.pid), &modules)];
+        for (description, why) in self.pending.iter_mut().filter(|_| is_telling) {
+            *why = probe::explain(description, &searched);
+        }
+    }
+
+    /// Says which sites did not get a jump, in one line for each cause.
+    pub(super) fn report(&mut self, pid: i32, shortfalls: Vec<Shortfall>) {
+        let mut causes = BTreeMap::<_, Vec<_>>::new();
+        for Shortfall { probe, reason, breakpoint } in shortfalls {
+            causes.entry((reason, breakpoint)).or_default().extend(probe);
+        }
+        for ((reason, breakpoint), probes) in causes {
+            let sites = match &probes[..] {
+                [] => "the dynamic linker's hook".into(),
+                [probe] => format!("`{probe}`"),
+                [probe, others @ ..] => format!("`{probe}` and {} more sites", others.len()),
+            };
+            let process = procfs::describe(pid);
+            let key = format!(
+                "{reason} {breakpoint} {:?} {}",
+                probes.first().map(|probe| (&probe.function, &probe.name)),
+                probes.len()
+            );
+            if breakpoint {
+                self.outbox.notice_once(key, || {
+                    format!("using breakpoints, which are slower, for {sites} in {process}: {reason}")
+                });
+            } else if self.config.engine == Engine::Jump {
+                self.fail(format!(
+                    "cannot use a jump for {sites} in {process}: {reason}; with -x engine=auto a breakpoint is tried"
+                ));
+            } else {
+                self.outbox.notice_once(key, || {
+                    format!("cannot enable {sites} in {process}, so its firings are missing: {reason}")
+                });
+            }
+        }
+    }
+
+    pub(super) fn report_unraised(&mut self, id: SpaceId) {
+        for module in self.spaces.get(&id).into_iter().flat_map(Space::unraised) {
+            self.outbox.notice(format!(
+                "a probe's semaphore in {:?} is not in writable memory, so firings that it guards are missing; define it \
+                 in the `.probes` section, as `rdtrace -G` does",
+                module.path
+            ));
+        }
+    }
+
+    /// Says why enabled probes will not fire in this process's runtime, if they will not.
+    pub(super) fn advise(&mut self, id: SpaceId) {
+        let Some(space) = self.spaces.get(&id).filter(|space| space.wants_advice) else { return };
+        let Some(&tid) = space.threads.first() else { return };
+        let enabled: hashbrown::HashSet<_> = space.enabled(&self.script).collect();
+        let samples = self.script.has_builtin(|kind| matches!(kind, Kind::Profile(_)));
+        let script = runtime::Script {
+            enables: &|probe| enabled.contains(&probe),
+            reads: &|probe, argument| self.script.reads(probe, space.pid, argument),
+            jstack: self.script.anywhere.mixed_stacks,
+            samples,
+        };
+        let advice = runtime::advice(&space.modules().cloned().collect::<Vec<_>>(), &Memory(tid), &script);
+        let pid = space.pid;
+        drop(enabled);
+        self.spaces.entry(id).and_modify(|space| space.wants_advice = advice.is_none());
+        for text in advice.into_iter().flatten() {
+            self.outbox.notice_once(
+                format!("{} {text}", self.processes.get(&pid).map_or(pid, |process| process.root)),
+                || format!("{}: {text}", procfs::describe(pid)),
+            );
+        }
+    }
+}
