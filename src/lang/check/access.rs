@@ -75,7 +75,7 @@ impl Checker<'_> {
             (Form::Object, ExprKind::Load(Place::Memory(address))) => {
                 Ok(Value::new(fold::writable(*address), self.env.types.pointer_to(ty), span))
             }
-            (Form::Object | Form::ReadOnly, _) => refuse(
+            (Form::Object | Form::ReadOnly | Form::Aggregation(_), _) => refuse(
                 "D_ADDROF_VAR",
                 span,
                 "a variable of D's has no address",
@@ -115,7 +115,7 @@ impl Checker<'_> {
         else {
             let message =
                 format!("`{}` is `{}`, not an associative array", self.source_text(base), self.type_name(&array));
-            return fail("D_ARR_BADREF", span, message);
+            return fail(if keys.len() == 1 { "D_DEREF_NONPTR" } else { "D_ARR_BADREF" }, span, message);
         };
         let index = self.value(index)?;
         // C lets the operands change places.
@@ -155,6 +155,9 @@ impl Checker<'_> {
     pub(super) fn key_type(&mut self, key: &Value) -> Checked<Type> {
         if key.expr.repr == Repr::Void {
             return fail("D_KEY_TYPE", key.span, format!("`{}` cannot be a key", self.type_name(key)));
+        }
+        if matches!(key.form, Form::Built) {
+            return refuse("D_KEY_TYPE", key.span, "a whole translation cannot be a key", "name a member");
         }
         Ok(self.inferred(key))
     }

@@ -69,6 +69,12 @@ impl Checker<'_> {
             Type::AGGREGATION => {
                 refuse("D_TRACE_DYN", value.span, "`trace()` cannot show an aggregation", "use `printa()`")
             }
+            _ if matches!(value.form, Form::Built) => refuse(
+                "D_TRACE_DYN",
+                value.span,
+                "`trace()` cannot show a whole translation",
+                "use `print()`, or name a member",
+            ),
             _ if value.expr.repr == Repr::Void => {
                 fail("D_TRACE_VOID", value.span, "`trace()` needs a value, and this has none")
             }

@@ -2,7 +2,7 @@
 
 use super::fold::{self, ADDRESS, Prologue};
 use super::operator::{arithmetic_op, result_of};
-use super::value::{Form, Value, common};
+use super::value::{Form, Value, carried, common};
 use super::{Checked, Checker, fail, refuse};
 use crate::lang::ast::{self, ExprKind as Syntax, Name};
 use crate::lang::environment::spelt;
@@ -48,9 +48,11 @@ impl Checker<'_> {
             return fail("D_IDENT_UNDEF", target.span, format!("`{name}` is first assigned inside its own keys"));
         }
         let keys = self.fit_keys(name, keys, &types, target.span)?;
-        let variable = self.add_variable(scope, name, ty, types);
+        // Classic scripts write `self->total = 0` and then add nanoseconds to it, so such an `int` has room for a `long`.
+        let repr = self.carrier(ty);
+        let variable = self.add_variable(scope, name, ty, repr, types);
         let place = if keys.is_empty() { Place::Variable(variable) } else { Place::Element(variable, keys) };
-        Ok(Value::new(fold::load(place, self.types().repr(ty)), ty, target.span).with(Form::Object))
+        Ok(Value::new(fold::load(place, repr), ty, target.span).with(Form::Object))
     }
 
     fn place(&self, target: Value, operator: &str) -> Checked<Place> {
@@ -89,8 +91,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn store(&mut self, target: Value, value: Value, span: Span) -> Checked<Value> {
-        let (ty, form) = (target.ty, target.form.clone());
-        let repr = self.types().repr(ty);
+        let (ty, repr, form) = (target.ty, target.expr.repr, target.form.clone());
         let is_array = self.types().is_array(ty);
         if is_array && !(self.types().is_text(ty) && value.ty == Type::STRING) {
             return refuse("D_OP_ARRFUN", target.span, "an array cannot be assigned to", "copy it with `bcopy()`");
@@ -105,7 +106,10 @@ impl Checker<'_> {
             }
             (place, _) if is_array => self.copy_text(place, ty, value.expr),
             (place, _) if clears => fold::store(place, value.expr, repr),
-            (place, _) => fold::store(place, self.convert(value, ty), repr),
+            (place, _) if value.ty == Type::LONG || value.ty == Type::ULONG => {
+                fold::store(place, fold::convert(value.expr, repr), repr)
+            }
+            (place, _) => fold::store(place, fold::convert(self.convert(value, ty), repr), repr),
         };
         Ok(Value::new(expr, if is_array { Type::STRING } else { ty }, span))
     }
@@ -217,9 +221,10 @@ impl Checker<'_> {
         mut value: Value,
         yields_old: bool,
     ) -> Checked<Value> {
-        let (ty, span, form) = (target.ty, target.span, target.form.clone());
+        let (ty, repr, span, form) = (target.ty, target.expr.repr, target.span, target.form.clone());
         let int = |ty| self.types().integer(ty).unwrap_or(Int::U64);
         let within = result_of(op, int(ty), int(value.ty));
+        let within = if repr == Repr::Int(Int::I64) { carried(within) } else { within };
         if let Some(stride) = self.stride(ty) {
             value.expr = fold::with_constant(BinaryOp::Multiply, value.expr, stride);
         }
@@ -232,7 +237,7 @@ impl Checker<'_> {
             (place, _) => {
                 let value = Box::new(fold::to_int(value.expr, within));
                 let kind = ExprKind::Update { place, op, value, within, yields_old };
-                Ok(Value::new(Expr { kind, repr: self.types().repr(ty) }, ty, span))
+                Ok(Value::new(Expr { kind, repr }, ty, span))
             }
         }
     }

@@ -126,6 +126,9 @@ impl Checker<'_> {
             Does::Aggregate(_) => return Ok(Value::placeholder(Form::Misplaced(function), Type::AGGREGATION, span)),
             Does::Stack { mixed } => (ExprKind::Stack { mixed, frames: self.frames(function, &values)? }, Type::STACK),
             Does::Symbol(ty) => (ExprKind::Symbol(Box::new(self.passed(function, values).remove(0))), ty),
+            Does::Subroutine(Subroutine::InetNtoa6, ty) if values.len() == 2 => {
+                (self.inet_ntoa6(function, values).kind, ty)
+            }
             Does::Subroutine(subroutine, ty) => {
                 self.within_scratch(subroutine, &values)?;
                 if function.is_destructive() {
@@ -139,6 +142,16 @@ impl Checker<'_> {
 
     pub(super) fn passed(&self, function: &Function, values: Vec<Value>) -> Vec<Expr> {
         values.into_iter().zip(function.parameters).map(|(value, parameter)| self.pass(value, *parameter)).collect()
+    }
+
+    /// Oracle's second argument asks for the strict form, which is that of `inet_ntop`.
+    fn inet_ntoa6(&mut self, function: &Function, values: Vec<Value>) -> Expr {
+        let (mut passed, mut prologue) = (self.passed(function, values), fold::Prologue::default());
+        let address = self.keep(&mut prologue, passed.remove(0));
+        let family = fold::constant(libc::AF_INET6 as u64, Int::I64);
+        let strict = fold::call(Subroutine::InetNtop, vec![family, address.clone()], Repr::String);
+        let usual = fold::call(Subroutine::InetNtoa6, vec![address], Repr::String);
+        prologue.before(fold::conditional(passed.remove(0), strict, usual))
     }
 
     /// The second argument sizes DTrace's buffer for the names of frames, which is not needed here.

@@ -194,6 +194,9 @@ impl Checker<'_> {
         let value = self.value(expr)?;
         match (value.form, value.expr.repr) {
             (Form::Misplaced(function), _) => Err(misplaced(function, expr.span)),
+            (Form::Built, _) => {
+                refuse("D_CG_DYN", expr.span, "nothing uses this translation", "assign it, or name a member")
+            }
             (Form::Aggregation(_), _) => {
                 refuse("D_AGG_NULL", expr.span, "this statement does nothing", "show an aggregation with `printa()`")
             }

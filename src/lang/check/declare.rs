@@ -7,8 +7,18 @@ use super::{Checked, Checker, fail, refuse};
 use crate::lang::ast::{Declaration, Ident, Name, Specifier};
 use crate::lang::environment::{NamedType, Symbol, spelt};
 use crate::lang::library;
-use crate::lang::tree::{Scope, Variable};
+use crate::lang::source::Span;
+use crate::lang::tree::{Repr, Scope, Variable};
 use crate::lang::types::{Def, Type};
+
+/// A backquote joins a module to one of its symbols, so no name that a script declares can have one.
+pub fn unscoped(name: &str, span: Span) -> Checked<()> {
+    if name.contains('`') {
+        fail("D_DECL_SCOPE", span, "a name that is declared cannot hold a backquote")
+    } else {
+        Ok(())
+    }
+}
 
 impl Checker<'_> {
     pub fn declaration(&mut self, declaration: &Declaration) -> Checked<()> {
@@ -32,6 +42,7 @@ impl Checker<'_> {
                 }
                 return fail("D_DECL_USELESS", span, "this declaration declares no name");
             };
+            unscoped(&name.name, name.span)?;
             match class {
                 Some("typedef") => self.define_typedef(name, declared)?,
                 Some("self") => self.declare_variable(Scope::Thread, name, declared)?,
@@ -77,7 +88,7 @@ impl Checker<'_> {
         if !matches!(self.env.symbol(scope, &name.name), Some(Symbol::Variable { ty: old, keys: old_keys, .. }) if *old == ty && *old_keys == keys)
         {
             self.must_be_new(scope, name)?;
-            self.add_variable(scope, &name.name, ty, keys);
+            self.add_variable(scope, &name.name, ty, self.types().repr(ty), keys);
         }
         Ok(())
     }
@@ -91,10 +102,8 @@ impl Checker<'_> {
             Some(Symbol::Enumerator(_)) => "an enumerator".into(),
             Some(Symbol::Inline(_)) => "an inline".into(),
             None if scope == Scope::Global && library::is_reserved(name) => "built into D".into(),
-            None if name.contains('`') => {
-                return fail("D_DECL_SCOPE", *span, "a name that is declared cannot hold a backquote");
-            }
-            None => return Ok(()),
+
+            None => return unscoped(name, *span),
         };
         refuse(
             "D_DECL_IDRED",
@@ -104,12 +113,19 @@ impl Checker<'_> {
         )
     }
 
-    pub(super) fn add_variable(&mut self, scope: Scope, name: &Name, ty: Type, keys: Vec<Type>) -> Arc<Variable> {
+    pub(super) fn add_variable(
+        &mut self,
+        scope: Scope,
+        name: &Name,
+        ty: Type,
+        repr: Repr,
+        keys: Vec<Type>,
+    ) -> Arc<Variable> {
         let variable = Arc::new(Variable {
             id: self.env.variable_count,
             name: name.to_string(),
             scope,
-            repr: self.types().repr(ty),
+            repr,
             keys: keys.iter().map(|key| self.types().repr(*key)).collect(),
         });
         self.env.variable_count += 1;

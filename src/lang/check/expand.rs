@@ -204,6 +204,6 @@ impl Checker<'_> {
         if let Some(all) = fold::in_order(spare, stores) {
             prologue.keep(spare, all);
         }
-        Ok(Value::new(prologue.before(fold::convert(output, self.types().repr(ty))), ty, span))
+        Ok(Value::new(prologue.before(fold::convert(output, self.types().repr(ty))), ty, span).with(Form::Built))
     }
 }

@@ -173,7 +173,7 @@ impl Checker<'_> {
         Some(if ty == Type::STRING { ty } else { self.decayed(ty) })
     }
 
-    fn carrier(&self, ty: Type) -> Repr {
+    pub(super) fn carrier(&self, ty: Type) -> Repr {
         self.types().integer(ty).map_or(self.types().repr(ty), |int| Repr::Int(carried(int)))
     }
 

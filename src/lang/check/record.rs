@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::declare::unscoped;
 use super::specify::Declared;
 use super::{Checked, Checker, fail, refuse};
 use crate::lang::ast::{self, Declaration, Ident, Name, Specifier};
@@ -33,6 +34,7 @@ impl Layout {
     }
 
     fn add(&mut self, member: Member, span: Span) -> Checked<()> {
+        unscoped(&member.name, span)?;
         if !self.names.insert(member.name.clone()) {
             return fail("D_UNKNOWN", span, format!("there is already a member `{}`", member.name));
         }
@@ -65,6 +67,7 @@ impl Checker<'_> {
         let (name, known) = self.tagged(keyword, tag, lines.is_some());
         let ty = known.unwrap_or_else(|| self.add_tag(name.clone(), Def::Record(name.clone(), None)));
         let Some(lines) = lines else { return Ok(ty) };
+        unscoped(&name, span)?;
         let mut layout = Layout { is_union: keyword == "union", align: 1, ..Layout::default() };
         for line in lines {
             self.members(line, &mut layout)?;

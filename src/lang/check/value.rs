@@ -36,6 +36,8 @@ pub enum Form {
     },
     /// A translation that has not been made yet: `expr` is its input.
     Translated(Arc<Translator>),
+    /// A translation that has been made whole, in scratch memory.
+    Built,
     Aggregation(AggregationId),
     /// A call of an action or aggregating function, which has no value.
     Misplaced(&'static Function),

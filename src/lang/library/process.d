@@ -1,4 +1,6 @@
-/* The members of DTrace's process structures that have a meaning, and a right value, on Linux. */
+/* DTrace's process structures. Only the members that can be given a right value are translated. */
+
+struct current_thread;
 
 typedef struct psinfo {
 	pid_t pr_pid;
@@ -11,9 +13,16 @@ typedef struct psinfo {
 	taskid_t pr_taskid;
 	projid_t pr_projid;
 	zoneid_t pr_zoneid;
+	int pr_flag, pr_nlwp, pr_argc;
+	pid_t pr_pgid, pr_sid;
+	uid_t pr_euid;
+	gid_t pr_egid;
+	uintptr_t pr_addr, pr_argv, pr_envp;
+	size_t pr_size, pr_rssize;
+	dev_t pr_ttydev;
 } psinfo_t;
 
-translator psinfo_t < int current > {
+translator psinfo_t < struct current_thread *none > {
 	pr_pid = pid;
 	pr_ppid = ppid;
 	pr_uid = uid;
@@ -29,9 +38,13 @@ translator psinfo_t < int current > {
 typedef struct lwpsinfo {
 	id_t pr_lwpid;
 	processorid_t pr_onpro;
+	int pr_flag, pr_pri;
+	uintptr_t pr_addr, pr_wchan;
+	char pr_stype, pr_state, pr_sname, pr_nice;
+	short pr_syscall;
 } lwpsinfo_t;
 
-translator lwpsinfo_t < int current > {
+translator lwpsinfo_t < struct current_thread *none > {
 	pr_lwpid = tid;
 	pr_onpro = cpu;
 };
@@ -40,7 +53,7 @@ typedef struct cpuinfo {
 	processorid_t cpu_id;
 } cpuinfo_t;
 
-translator cpuinfo_t < int current > {
+translator cpuinfo_t < struct current_thread *none > {
 	cpu_id = cpu;
 };
 
