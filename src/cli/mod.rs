@@ -7,6 +7,7 @@ mod arguments;
 mod listing;
 mod live;
 mod presentation;
+mod prompt;
 mod screen;
 mod server;
 mod signals;
@@ -48,8 +49,7 @@ fn run(arguments: &Arguments) -> Result<i32> {
         return generate(arguments, &options, &scripts).map(|()| 0);
     }
     if scripts.is_empty() && !arguments.list {
-        let _ = write!(io::stderr(), "{}", Arguments::command().render_help());
-        return Ok(2);
+        return prompt::run(arguments, options, targets);
     }
 
     let presentation = Presentation::new(arguments, &options)?;
@@ -140,7 +140,7 @@ fn trace(
         return Err(Error::Input("no probes matched, as the script has no clause".into()));
     }
     let live = presentation.open(session.options(), &session.outline(session.clauses()), server)?;
-    signals::stop_on_signals(session.stopper())?;
+    signals::stop_on_signals(session.stopper(), true)?;
 
     // People and scripts take the count of probes as the sign that firings are being seen.
     session.start()?;

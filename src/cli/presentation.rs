@@ -31,7 +31,7 @@ impl<'a> Presentation<'a> {
         Ok(presentation)
     }
 
-    fn format(&self, options: &Options) -> Result<Format> {
+    pub fn format(&self, options: &Options) -> Result<Format> {
         let Some(name) = options.format() else {
             return Ok(if self.arguments.top { Format::Table } else { Format::Text });
         };

@@ -12,8 +12,10 @@ use crate::session::Stopper;
 /// One keypress or `timeout` can arrive as several signals. After this long, another means "give up on the output".
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) fn stop_on_signals(stopper: Stopper) -> io::Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))?;
+/// A prompt has its own use for Ctrl-C.
+pub(super) fn stop_on_signals(stopper: Stopper, on_ctrl_c: bool) -> io::Result<()> {
+    let heeded = [on_ctrl_c.then_some(SIGINT), Some(SIGTERM), (!is_ignored(SIGHUP)).then_some(SIGHUP)];
+    let mut signals = Signals::new(heeded.into_iter().flatten())?;
     thread::Builder::new().spawn(move || {
         let mut first = None;
         for signal in &mut signals {

@@ -38,8 +38,14 @@ pub struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     /// The aggregation of this name, with or without its `@`.
     pub fn get(self, name: &str) -> Option<Table<'a>> {
+        self.only(name)?.tables().next()
+    }
+
+    /// The same, with only the aggregation of this name.
+    pub fn only(self, name: &str) -> Option<Snapshot<'a>> {
         let name = name.strip_prefix('@').unwrap_or(name);
-        Some(self.join(vec![self.aggregations.iter().rfind(|each| each.description.name == name)?]))
+        let found = self.aggregations.iter().rfind(|each| each.description.name == name)?;
+        Some(Snapshot { aggregations: std::slice::from_ref(found), ..self })
     }
 
     /// A table for each aggregation, in order of first appearance. Some may be empty.

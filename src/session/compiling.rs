@@ -219,10 +219,16 @@ impl Session {
 
     /// Disables a clause. What it has gathered stays.
     pub fn delete(&mut self, id: u32) -> Result<()> {
-        let clause = self.clauses.get_mut(id as usize).filter(|clause| !clause.is_deleted);
-        let clause = clause.ok_or_else(|| Error::Input(format!("there is no clause {id}")))?;
-        self.tracer.disable(&[id])?;
-        clause.is_deleted = true;
+        self.delete_all(&[id])
+    }
+
+    /// Disables several clauses at one moment.
+    pub fn delete_all(&mut self, ids: &[u32]) -> Result<()> {
+        if let Some(id) = ids.iter().find(|&&id| self.clauses.get(id as usize).is_none_or(|clause| clause.is_deleted)) {
+            return Err(Error::Input(format!("there is no clause {id}")));
+        }
+        self.tracer.disable(ids)?;
+        ids.iter().for_each(|&id| self.clauses[id as usize].is_deleted = true);
         Ok(())
     }
 

@@ -29,6 +29,7 @@ use crate::compile::Compiler;
 pub use crate::lang::tree::{Aggregation, Aggregator, Int, Key, Repr, SymbolStyle};
 pub use crate::lang::{Diagnostics, Highlight, LastField, highlight, is_incomplete};
 pub use crate::output::escape::printable;
+pub(crate) use crate::output::format::terminal;
 pub use crate::output::{
     Action, Bucket, Consumer, Distribution, Fault, Firing, Integer, Measure, Message, Object, Output, Printa, Printf,
     Row, Snapshot, Table, Text, Value,

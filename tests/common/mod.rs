@@ -18,6 +18,7 @@ mod fixtures;
 mod postgres;
 mod process;
 mod stacks;
+mod terminal;
 mod work;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ pub use nix::sys::signal::Signal;
 pub use postgres::{Postgres, postgres_program};
 pub use process::{DEADLINE, Output, Process, wait_until};
 pub use stacks::{Stack, UNWALKABLE, stacks, weight};
+pub use terminal::Terminal;
 pub use work::{Work, attach};
 
 /// The values of `-x engine=` that every tracing test runs with.
