@@ -31,7 +31,7 @@ fn entries_and_returns_are_exact() {
         [&[], &["-O0"], &["-fcf-protection"], &["-no-pie", "-fno-pie"], &["-s", "-rdynamic"], &["-static"]];
     for flags in ways {
         for engine in ENGINES {
-            let functions = "plain empty many tail through maybe_tail spin choose split measure".split(' ');
+            let functions = "plain empty many tail through maybe_tail constant spin choose split measure".split(' ');
             let all = functions.clone().chain(["leaf", "nest", "leap"]);
             let descriptions: Vec<_> = all.map(|name| format!("pid$target:a.out:{name}:*[nt]*")).collect();
             let script = format!("{} {{ @[probefunc, probename] = count(); }}", descriptions.join(","));
@@ -156,7 +156,9 @@ fn go_grows_its_stacks_and_recovers_with_every_function_traced() {
     {
         let values = r#"pid$target::main.descend:entry { @values["depths"] = sum(arg0); }
             pid$target::main.survive:return { @values["recovered"] = sum(arg1); }"#;
-        let counts = trace(engine, &(count_calls("a.out") + values), &[program]);
+        // The runtime makes a hundred thousand calls of its own, which is too many for breakpoints.
+        let calls = count_calls("a.out").replace("::", if engine == "jump" { "::" } else { ":main.*:" });
+        let counts = trace(engine, &(calls + values), &[program]);
         assert_calls(&counts, "main.descend", 2_000, 2_000);
         assert_calls(&counts, "main.load", 4, 0);
         assert_eq!((counts["depths"], counts["recovered"]), (4 * 499 * 250, 4));

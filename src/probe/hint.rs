@@ -178,7 +178,7 @@ fn explain_usdt(description: &Description, searched: &Searched<'_>) -> String {
     };
     match modules.loaded.iter().find(|module| module.is_main).filter(is_bare) {
         Some(main) if near.is_empty() => format!(
-            "{} has no SDT notes, nor does a library of its have that probe; build it with the probes of `sys/sdt.h` \
+            "{} has no SDT notes, and none of its libraries has that probe; build it with the probes of `sys/sdt.h` \
              or `rdtrace -h`, or trace its functions with `pid$target`",
             main.path.display()
         ),

@@ -120,7 +120,8 @@ fn offsets(code: &Code<'_>, range: &Range<FileAddress>, field: &str, glob: &Glob
     }
     let spelt = u64::from_str_radix(field.trim_start_matches("0x"), 16).ok();
     let function = code.decode(range.clone());
-    (function.instructions.iter().map(|instruction| FileAddress(instruction.ip())))
+    (function.instructions.iter().zip(code.real_instructions(&function)))
+        .filter_map(|(instruction, real)| real.then_some(FileAddress(instruction.ip())))
         .map(|address| (address - range.start, Point::reached(address)))
         .filter(|&(offset, _)| spelt.map_or_else(|| glob.matches(&format!("{offset:x}")), |spelt| spelt == offset))
         .collect()

@@ -88,6 +88,10 @@ impl Module {
     /// the linker or a static executable that has one.
     pub fn linker_hook(&self) -> Option<Point> {
         const HOOK: &str = "_dl_debug_state";
+        // Neither needs a library, which spares reading the symbols of every other module.
+        if !self.elf.dynamic_strings(object::elf::DT_NEEDED).is_empty() {
+            return None;
+        }
         let is_static = self.is_main && self.elf.interpreter().is_none();
         let symbol = if is_static { self.elf.symbol(HOOK) } else { self.elf.exported(HOOK) }?;
         Some(Point::reached(x86::after_endbr(&self.elf, symbol.address)))

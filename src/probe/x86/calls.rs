@@ -79,7 +79,8 @@ impl Code<'_> {
         while let Some(part) = parts.get(next).cloned() {
             next += 1;
             let mut followed_tables = false;
-            for (index, instruction) in part.instructions.iter().enumerate() {
+            let real = self.real_instructions(&part);
+            for (index, instruction) in part.instructions.iter().enumerate().filter(|&(index, _)| real[index]) {
                 let address = FileAddress(instruction.ip());
                 let flow = instruction.flow_control();
                 let leaves = match flow {

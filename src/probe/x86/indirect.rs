@@ -5,7 +5,7 @@
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Code, Function};
+use super::{Code, Function, direct_target, ends_flow};
 use crate::probe::FileAddress;
 
 const LONGEST_TABLE: u64 = 1 << 16;
@@ -25,6 +25,31 @@ impl Code<'_> {
         addresses.sort_unstable();
         addresses.dedup();
         addresses
+    }
+
+    /// For each instruction of `function`, whether it may really be one. Hand-written code keeps constants among its
+    /// instructions; where there is a sign of that, only what control can be seen to reach is taken for code.
+    pub fn real_instructions(&self, function: &Function) -> Vec<bool> {
+        let start = function.range.start;
+        let is_inside = |address: FileAddress| address != start && function.range.contains(&address);
+        let reads_itself =
+            function.instructions.iter().filter(|at| at.is_ip_rel_memory_operand()).filter_map(mention).any(is_inside);
+        if function.is_whole() && (!reads_itself || function.jumps_indirectly()) {
+            return vec![true; function.instructions.len()];
+        }
+        let mut real = vec![false; function.instructions.len()];
+        let mut pending = [vec![start], self.landing_pads(function).unwrap_or_default()].concat();
+        if function.jumps_indirectly() {
+            pending.extend(self.table_targets(function));
+        }
+        while let Some(address) = pending.pop() {
+            let Some(index) = function.index_of(address).filter(|&index| !real[index]) else { continue };
+            let instruction = &function.instructions[index];
+            real[index] = true;
+            pending.extend(direct_target(instruction));
+            pending.extend((!ends_flow(instruction)).then_some(FileAddress(instruction.next_ip())));
+        }
+        real
     }
 
     /// The instructions that the tables of `function` point at.

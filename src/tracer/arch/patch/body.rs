@@ -82,6 +82,11 @@ impl Body {
         let after = padding_after(code, range.end, available.end);
         let instructions = before.iter().chain(&function.instructions).chain(&after);
         let mut body = Self { slots: instructions.copied().map(Slot::new).collect() };
+        for (slot, real) in body.slots[before.len()..].iter_mut().zip(code.real_instructions(&function)) {
+            if !real && !is_filler(&slot.instruction) {
+                (slot.pinned, slot.cost) = (true, None);
+            }
+        }
         body.pin(range.start);
         for pad in code.landing_pads(&function).ok_or(Refusal::LandingPads)? {
             body.pin(pad);
