@@ -105,25 +105,32 @@ impl Header {
 }
 
 /// The hash of a key, taken in word by word. It leaves out the length, which is not known until the end.
+///
+/// No word's multiplication waits for another's, so a long key costs little more time than a short one.
 #[derive(Clone, Copy)]
-pub struct Hasher(u64);
+pub struct Hasher {
+    salt: u64,
+    sum: u64,
+}
 
 impl Hasher {
+    const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+
     #[inline(always)]
     pub fn new(header: Header) -> Hasher {
-        Hasher(header.0 & !0xffff)
+        Hasher { salt: (header.0 >> 16).wrapping_mul(Hasher::MIX), sum: 0 }
     }
 
     #[inline(always)]
     pub fn add(&mut self, word: u64) {
-        let product = u128::from(self.0 ^ word) * 0x9e37_79b9_7f4a_7c15;
-        self.0 = product as u64 ^ (product >> 64) as u64;
+        let product = u128::from(word ^ self.salt) * u128::from(Hasher::MIX);
+        self.sum = self.sum.rotate_left(23).wrapping_add(product as u64 ^ (product >> 64) as u64);
     }
 
-    /// The middle bits depend on every bit of the last word, whether keys differ in their low bits or their high ones.
+    /// 24 bits, which is enough for the largest index.
     #[inline(always)]
     pub fn finish(self) -> usize {
-        (self.0 >> 24) as usize
+        (self.sum.wrapping_mul(Hasher::MIX) >> 40) as usize
     }
 }
 
