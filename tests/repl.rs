@@ -154,6 +154,10 @@ fn output_appears_above_the_line_and_stays_text() {
     target.send("");
     terminal.wait_for("\n<\\x1b[2Jgone\\x07>\nrdtrace> BEGIN {\n    trace(6 *");
     assert!(terminal.enter(" 7); }").ends_with("clause 2: 1 probe\n42"));
+    terminal.press("pid$t\ta.o\tmai\ten\t");
+    terminal.wait_for_line("pid$target:a.out:main:entry");
+    terminal.press(CTRL_C);
+    terminal.wait_for_line("");
     assert_eq!(terminal.enter("word"), "\\x1b[2Jgone\\x07");
     assert!(terminal.enter("@").contains("gone"));
     assert!(!terminal.bytes().contains_str("\x1b[2J"));
@@ -221,6 +225,8 @@ fn an_error_changes_nothing() {
         (":attach 99999", "99999"),
         (":detach 1", "not being traced"),
         (":wait soon", "is not a time"),
+        ("*(int *)8", "invalid address (0x8)"),
+        ("BEGIN { x = 4;", "error"),
         (":run", "no command is waiting"),
         (":delte 1", "did you mean `:delete`?"),
         (":cl", "`:clauses` or `:clear`"),

@@ -21,7 +21,8 @@ Examples:
   rdtrace -n 'hotspot*:::class-loaded { @[copyinstr(arg0)] = count(); }'
   rdtrace -n 'pid$target:libc:malloc:entry { @ = quantize(arg0); }' -c 'ls -l'
   rdtrace --tool java/gc-pauses -p 4121
-  rdtrace -lv -p 4121";
+  rdtrace -lv -p 4121
+  rdtrace -p 4121    # with no program: a prompt";
 
 /// Trace Linux programs with DTrace's D language, with no root, kernel module or eBPF
 #[derive(Debug, Parser)]

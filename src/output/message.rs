@@ -50,6 +50,11 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// The action that failed, counted from 1; `None` if the predicate did.
+    pub fn action(&self) -> Option<u32> {
+        Some(self.record.statement).filter(|&statement| statement != 0)
+    }
+
     /// What went wrong, such as `invalid address (0x0)`.
     pub fn cause(&self) -> String {
         let value = self.record.fault.value;

@@ -34,6 +34,17 @@ impl Modules {
 }
 
 impl Survey {
+    /// An empty survey that will not parse this one's files again.
+    pub fn anew(self) -> Survey {
+        Survey { files: self.files, processes: Vec::new() }
+    }
+
+    /// The names of the modules of each process.
+    pub fn module_names(&self) -> impl Iterator<Item = &str> {
+        let modules = self.processes.iter().flat_map(|(_, modules)| &modules.loaded);
+        modules.flat_map(|module| [&*module.name].into_iter().chain(module.is_main.then_some("a.out")))
+    }
+
     /// Adds a process named by `-p`.
     pub fn add_process(&mut self, pid: i32) -> Result<(), Error> {
         self.processes.push((Process { pid, named: Some(pid) }, self.files.modules(pid)?));

@@ -68,6 +68,11 @@ pub fn split(text: &str) -> Option<(&str, &str)> {
     (!name.contains(':')).then_some((name, argument))
 }
 
+/// Whether `line` starts with a command's whole name.
+pub fn is_command(line: &str) -> bool {
+    split(line).is_some_and(|(name, _)| COMMANDS.iter().any(|command| command.name == name))
+}
+
 /// The command that `name` is, or is the start of.
 pub fn find(name: &str) -> Result<&'static Command> {
     let fitting: Vec<_> = COMMANDS.iter().filter(|command| command.name.starts_with(name)).collect();

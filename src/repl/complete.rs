@@ -150,7 +150,13 @@ impl Repl {
         };
         // D reads a short description from the right, but one is typed from the left.
         let typed = word.matches(':').count().min(3);
-        let name = if word.starts_with("pid") && typed < 3 { "entry" } else { "" };
+        if word.starts_with("pid") && typed == 1 {
+            let modules = self.session.modules().unwrap_or_default();
+            return offer(before, before.len() - partial.len(), modules.into_iter().map(|module| module + ":"));
+        } else if word.starts_with("pid") && typed == 3 {
+            return offer(before, before.len() - partial.len(), ["entry ".into(), "return ".into()]);
+        }
+        let name = if word.starts_with("pid") && typed == 2 { "entry" } else { "" };
         for (field, description) in
             [(typed, format!("{word}*{}{name}", ":".repeat(3 - typed))), (3, format!("{word}*"))]
         {

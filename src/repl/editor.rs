@@ -11,7 +11,7 @@ use rustyline::completion::Completer;
 use rustyline::config::BellStyle;
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
-use rustyline::hint::Hinter;
+use rustyline::hint::{Hint, Hinter};
 use rustyline::history::FileHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Cmd, CompletionType, Config, Context, KeyCode, KeyEvent, Modifiers};
@@ -104,13 +104,26 @@ impl Completer for Helper {
     }
 }
 
-impl Hinter for Helper {
-    type Hint = String;
+/// Stands in for the continuation prompt that rustyline lacks.
+struct Unfinished;
 
-    /// There are no hints, but this is the first that rustyline calls once it has the terminal.
-    fn hint(&self, _: &str, _: usize, _: &Context) -> Option<String> {
-        self.screen.prompt_shown();
+impl Hint for Unfinished {
+    fn display(&self) -> &str {
+        "  ... go on, or press Ctrl-C to start over"
+    }
+
+    fn completion(&self) -> Option<&str> {
         None
+    }
+}
+
+impl Hinter for Helper {
+    type Hint = Unfinished;
+
+    fn hint(&self, line: &str, _: usize, _: &Context) -> Option<Unfinished> {
+        // This is the first that rustyline calls once it has the terminal.
+        self.screen.prompt_shown();
+        (line.ends_with('\n') && lines::needs_more(line)).then_some(Unfinished)
     }
 }
 
@@ -138,6 +151,10 @@ impl Highlighter for Helper {
             done = at.end;
         }
         (colored + &line[done..]).into()
+    }
+
+    fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
+        format!("\x1b[{}m{hint}\x1b[0m", color(Highlight::Comment)).into()
     }
 
     fn highlight_char(&self, _: &str, _: usize, kind: CmdKind) -> bool {

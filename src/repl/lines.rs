@@ -77,7 +77,9 @@ impl<R: BufRead> Lines<R> {
                 text.clear();
             }
             let start = line.trim_ascii_start();
-            if line.is_empty() || is_head && !matches!(start.first(), None | Some(b'{' | b'/' | b',')) {
+            // A missing brace or semicolon must not swallow the commands that follow.
+            let is_command = !text.is_empty() && commands::is_command(&line.to_str_lossy());
+            if line.is_empty() || is_command || is_head && !matches!(start.first(), None | Some(b'{' | b'/' | b',')) {
                 self.ahead = Some(line).filter(|_| is_head || !text.is_empty());
                 return Ok(text);
             }
@@ -112,6 +114,8 @@ mod tests {
             ":list a(",
             "strlen(\n\"}\")",
             "@",
+            "int unended",
+            ":run",
             "BEGIN {",
         ];
         let text = format!("\u{feff}{}", inputs.join("\r\n"));

@@ -41,6 +41,8 @@ pub struct Repl {
     numbered: Vec<u32>,
     /// The processes that were spawned or attached, and not detached.
     named: Vec<i32>,
+    /// Whether there has been any, after which clauses no longer match every process.
+    has_named: bool,
     /// The commands that wait for `:run`.
     held: Vec<i32>,
     interrupted: Arc<AtomicBool>,
@@ -72,6 +74,7 @@ impl Repl {
             is_interactive,
             numbered: Vec::new(),
             named: Vec::new(),
+            has_named: false,
             held: Vec::new(),
             interrupted,
             has_failed: false,
@@ -82,7 +85,7 @@ impl Repl {
     /// Starts a command, which waits for `:run`.
     pub fn spawn(&mut self, command: Vec<OsString>) -> Result<()> {
         let pid = self.session.spawn(command)?;
-        self.named.push(pid);
+        self.name(pid);
         self.held.push(pid);
         Ok(())
     }
@@ -90,8 +93,13 @@ impl Repl {
     /// Traces a running process.
     pub fn attach(&mut self, pid: i32) -> Result<()> {
         self.session.attach(pid)?;
-        self.named.push(pid);
+        self.name(pid);
         Ok(())
+    }
+
+    fn name(&mut self, pid: i32) {
+        self.named.push(pid);
+        self.has_named = true;
     }
 
     /// A handle that ends the session from another thread.
@@ -115,7 +123,8 @@ impl Repl {
         self.report(stopped)?;
         self.printer.conclude(self.session.aggregations())?;
         let exit = self.session.stop(&mut self.printer)?.exit;
-        Ok(exit.filter(|&status| status != 0).unwrap_or(self.has_failed.into()))
+        let has_failed = self.has_failed || self.printer.has_failed_expression && !self.is_interactive;
+        Ok(exit.filter(|&status| status != 0).unwrap_or(has_failed.into()))
     }
 
     fn greet(&mut self) -> Result<()> {
@@ -192,10 +201,12 @@ impl Repl {
         };
         self.has_failed |= !self.is_interactive;
         self.printer.report(&error.render(terminal::has_color(io::stderr().is_terminal())))?;
-        if let Error::Script { diagnostics, .. } = &error
-            && diagnostics.errors.iter().any(|it| it.tag == "D_AGG_REDEF" || it.tag.starts_with("D_KEY_"))
-        {
+        let Error::Script { diagnostics, .. } = &error else { return Ok(()) };
+        let has = |tag| diagnostics.errors.iter().any(|error| error.tag.starts_with(tag));
+        if has("D_AGG_REDEF") || has("D_KEY_") {
             self.printer.note("To use an aggregation's name anew, :delete its clauses and :clear it.")?;
+        } else if has("D_PDESC_ZERO") && self.has_named && self.session.targets()?.is_empty() {
+            self.printer.note("No process is being traced now; :attach one.")?;
         }
         Ok(())
     }

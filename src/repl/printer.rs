@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use hashbrown::HashMap;
 
+use super::listing;
 use super::screen::Screen;
 use crate::session::{
     Action, Consumer, Error, Firing, Message, Output, Result, Snapshot, Table, Tables, Text, Value, printable,
@@ -51,6 +52,7 @@ pub struct Printer {
     numbered: Vec<u32>,
     /// What each aggregation held when it was last shown.
     shown: HashMap<String, u64>,
+    pub has_failed_expression: bool,
 }
 
 /// A table's name, and a hash of its rows.
@@ -66,7 +68,14 @@ fn fingerprint(table: &Table) -> (String, u64) {
 impl Printer {
     pub fn new(screen: Screen, file: Option<Box<dyn Consumer>>) -> io::Result<Printer> {
         let out = if screen.is_shared() { Output::writer(screen.clone(), true) } else { Output::stdout()? };
-        Ok(Printer { view: View::Tables(Tables::new(out)), screen, file, numbered: Vec::new(), shown: HashMap::new() })
+        Ok(Printer {
+            view: View::Tables(Tables::new(out)),
+            screen,
+            file,
+            numbered: Vec::new(),
+            shown: HashMap::new(),
+            has_failed_expression: false,
+        })
     }
 
     pub fn use_format(&mut self, name: Option<&str>) {
@@ -161,11 +170,16 @@ impl Consumer for Printer {
         let (Message::Error(fault) | Message::Repeated { fault, .. }) = &message else {
             return self.note(&format!("rdtrace: {message}"));
         };
-        let text = match self.numbered.binary_search(&fault.clause) {
-            Ok(index) => format!("rdtrace: clause {}: {message}", index + 1),
-            Err(_) => format!("rdtrace: {}", fault.cause()),
+        let Ok(index) = self.numbered.binary_search(&fault.clause) else {
+            self.has_failed_expression = true;
+            return self.note(&format!("rdtrace: {}", fault.cause()));
         };
-        self.note(&text)
+        let times = match message {
+            Message::Repeated { count, .. } => format!(" {}", listing::count(count as usize, "more time")),
+            _ => format!(" at {}:{}", fault.probe.function, fault.probe.name),
+        };
+        let place = fault.action().map_or("its predicate".into(), |number| format!("action #{number}"));
+        self.note(&format!("rdtrace: clause {} failed{times}: {} in {place}", index + 1, fault.cause()))
     }
 
     fn idle(&mut self) -> io::Result<()> {

@@ -179,6 +179,11 @@ impl Session {
         Ok(self.tracer.targets()?)
     }
 
+    /// The names of the named processes' modules, with `a.out` for a program. No process is stopped.
+    pub fn modules(&mut self) -> Result<Vec<String>> {
+        self.targets.modules()
+    }
+
     /// The aggregations as delivered so far; [`sync`](Self::sync) brings them up to date.
     pub fn aggregations(&self) -> Snapshot<'_> {
         self.results.snapshot(&self.options.style)

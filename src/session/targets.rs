@@ -34,6 +34,7 @@ pub(super) struct Targets {
     has_named: bool,
     /// The last survey, and the `pid` providers that it was made for.
     cached: Option<(Vec<String>, Arc<Survey>)>,
+    is_stale: bool,
 }
 
 pub(super) fn to_probe(description: &tree::Description) -> Description {
@@ -66,7 +67,14 @@ impl Targets {
 
     /// Processes change, so a survey serves only one request.
     pub fn drop_survey(&mut self) {
-        self.cached = None;
+        self.is_stale = true;
+    }
+
+    /// The names of the modules.
+    pub fn modules(&mut self) -> Result<Vec<String>, Error> {
+        self.drop_survey();
+        let survey = self.survey(&[Description::default()]).map_err(|error| Error::Tracing(error.to_string()))?;
+        Ok(survey.module_names().map(String::from).collect())
     }
 
     fn survey(&mut self, descriptions: &[Description]) -> Result<Arc<Survey>, probe::Error> {
@@ -75,10 +83,12 @@ impl Targets {
         }
         let providers = descriptions.iter().map(|description| &description.provider);
         let key: Vec<String> = providers.filter(|provider| provider.starts_with("pid")).cloned().collect();
-        if let Some((_, survey)) = self.cached.as_ref().filter(|cached| cached.0 == key) {
+        if let Some((_, survey)) = self.cached.as_ref().filter(|cached| cached.0 == key && !self.is_stale) {
             return Ok(survey.clone());
         }
-        let mut survey = Survey::default();
+        self.is_stale = false;
+        let last = self.cached.take().and_then(|(_, survey)| Arc::into_inner(survey));
+        let mut survey = last.unwrap_or_default().anew();
         if self.is_system_wide() {
             survey.add_all(descriptions);
         }
