@@ -224,7 +224,7 @@ fn a_jvms_flame_graph_replaces_the_file() {
     let (folder, jdk) = (scratch(), &jdks()[0]);
     let path = folder.path().join("flame.svg");
     fs::write(&path, "old").unwrap();
-    let script = "hotspot$target:::class-loaded { @[jstack()] = count(); }";
+    let script = "int loaded; hotspot$target:::class-loaded /loaded++ % 50 == 0/ { @[jstack()] = count(); }";
     let java = command_line([jdk.tool("javac"), "--version".into()]);
     rdtrace(["--format=flamegraph", "-n", script, "-c", &java, "-o"]).arg(&path).run().success();
     let boxes = weights("flamegraph", &fs::read_to_string(&path).unwrap());
@@ -424,6 +424,21 @@ fn top_redraws_in_place_and_leaves_the_result() {
     let screen = terminal.wait_for("status 0");
     assert!(!screen.contains("per second") && screen.contains("a record"), "{screen}");
     assert_eq!(screen.matches('%').count(), 32, "{screen}");
+}
+
+#[test]
+fn top_shows_whole_numbers_and_stays_when_results_go_to_a_file() {
+    let (folder, target) = (scratch(), speak("-9 a -"));
+    let path = folder.path().join("out");
+    let script = "speak$target:::word { @[copyinstr(arg0)] = quantize(1000000000000); }";
+    let arguments = ["--top", "--format=json", "-qn", script, "-c", &target, "-o", path.to_str().unwrap()];
+    let terminal = Terminal::new("NO_COLOR=", &arguments);
+    terminal.wait_for(" 9 ");
+    terminal.tmux(&["send-keys", "C-c"]);
+    let screen = terminal.wait_for("status 0");
+    let row = cells(screen.lines().find(|line| line.contains('%')).unwrap());
+    assert_eq!(row[4..], ["<=1,099,511,627,775"], "{screen}");
+    assert_eq!(read("json", &fs::read_to_string(path).unwrap())[0]["count"], 9);
 }
 
 #[test]

@@ -26,8 +26,7 @@ pub(super) enum Origin {
 struct Node {
     parent: u32,
     name: u32,
-    /// The weight of the stacks that end here, and of those that pass through as well.
-    own: u128,
+    /// The weight of the stacks that end here or pass through.
     total: u128,
 }
 
@@ -44,6 +43,7 @@ struct Names<'a> {
     ids: HashMap<Box<str>, (u32, Origin)>,
     /// Spares spelling a frame again for each stack that it is in.
     frames: HashMap<&'a Frame, u32>,
+    merges_addresses: bool,
 }
 
 impl<'a> Names<'a> {
@@ -63,7 +63,11 @@ impl<'a> Names<'a> {
             Frame::Unwalkable => Origin::Key,
             _ => Origin::Native,
         };
-        let id = self.value(Value::Symbol(&frame.function()), origin);
+        let merged = match frame {
+            Frame::Unnamed { module, .. } if self.merges_addresses => Frame::Module(module.clone()),
+            _ => frame.function(),
+        };
+        let id = self.value(Value::Symbol(&merged), origin);
         self.frames.insert(frame, id);
         id
     }
@@ -93,10 +97,12 @@ fn name(value: Value) -> String {
 }
 
 impl Calls {
-    /// The keys that are not stacks come first, nearest the root, and then each stack.
-    pub fn new(table: &Table) -> Calls {
-        let mut nodes = vec![Node { parent: ROOT, name: 0, own: 0, total: 0 }];
-        let (mut names, mut children, mut negatives) = (Names::default(), HashMap::new(), 0);
+    /// The keys that are not stacks come first, nearest the root, and then each stack. With `merges_addresses`, a
+    /// frame with no symbol is named after its module alone.
+    pub fn new(table: &Table, merges_addresses: bool) -> Calls {
+        let mut nodes = vec![Node { parent: ROOT, name: 0, total: 0 }];
+        let (mut names, mut children, mut negatives) =
+            (Names { merges_addresses, ..Names::default() }, HashMap::new(), 0);
         let mut path = Vec::new();
         for row in table.rows() {
             let weight = row.measure(0).total();
@@ -116,14 +122,13 @@ impl Calls {
             }
             let leaf = path.drain(..).fold(ROOT, |parent, name| {
                 *children.entry((parent, name)).or_insert_with(|| {
-                    nodes.push(Node { parent, name, own: 0, total: 0 });
+                    nodes.push(Node { parent, name, total: 0 });
                     nodes.len() as u32 - 1
                 })
             });
-            nodes[leaf as usize].own += weight as u128;
+            nodes[leaf as usize].total += weight as u128;
         }
         for at in (1..nodes.len()).rev() {
-            nodes[at].total += nodes[at].own;
             let Node { parent, total, .. } = nodes[at];
             nodes[parent as usize].total += total;
         }

@@ -14,6 +14,8 @@ use crate::output::{Action, Consumer, Firing, Message, Output, Snapshot};
 
 /// A frame is drawn if it has at least one part in this many of the width.
 const RESOLUTION: u128 = 10_000;
+/// Stands for the stacks whose very first frame has less.
+const NARROW: &str = "[too narrow to draw]";
 
 pub(super) struct Flame {
     out: Output,
@@ -35,12 +37,13 @@ impl Flame {
         };
         let (least, mut palette) = (calls.total().div_ceil(RESOLUTION), PaletteMap::default());
         calls.names(least).for_each(|(name, origin)| _ = palette.insert(shown(name), color(name, *origin)));
+        ["", NARROW].into_iter().for_each(|name| _ = palette.insert(name, color(name, Origin::Key)));
 
         // inferno adds in 64 bits.
         let scale = calls.total().div_ceil(i64::MAX as u128).max(1);
         let mut lines = Vec::new();
         calls.fold(least, |stack, weight| {
-            let stack = if stack.is_empty() { "[too narrow to draw]" } else { stack };
+            let stack = if stack.is_empty() { NARROW } else { stack };
             lines.push(format!("{} {}", stack.split(';').map(shown).collect::<Vec<_>>().join(";"), weight / scale));
             Ok(())
         })?;
@@ -103,7 +106,8 @@ impl Consumer for Flame {
 
     fn finish(&mut self, results: Snapshot) -> io::Result<()> {
         let aggregation = &results.aggregations[self.aggregation as usize];
-        let (calls, name) = (Calls::new(&results.unsorted(aggregation)), &aggregation.description.name);
+        let (calls, name) =
+            (Calls::new(&results.unsorted(aggregation), self.is_picture), &aggregation.description.name);
         match self.is_picture {
             true => self.picture(&calls, &aggregation.description)?,
             false => calls.fold(0, |stack, weight| writeln!(self.out, "{stack} {weight}"))?,

@@ -1,12 +1,12 @@
 //! Lays cells out in columns. comfy-table is given one batch of rows at a time, so memory does not grow with a table.
 
 use std::io::{self, Write};
+use std::iter::repeat_n;
 
 use comfy_table::{Attribute, Cell, CellAlignment, Color, ColumnConstraint, LineStyle, Row, Table, TableStyle, Width};
 use unicode_width::UnicodeWidthStr;
 
 const BATCH: usize = 256;
-const GAP: u16 = 2;
 /// Text is not squeezed below this to fit a terminal.
 const NARROWEST: usize = 12;
 /// Longer text wraps, so that one long key does not pad every row to its length.
@@ -41,41 +41,83 @@ pub(super) struct Grid {
 impl Grid {
     /// `rows` is called twice: to measure, and to draw. Cells hold no control character but newline.
     pub fn draw<I: Iterator<Item = Vec<String>>>(&self, out: &mut dyn Write, rows: impl Fn() -> I) -> io::Result<()> {
-        let widths = self.widths(rows());
-        let shown = || self.columns.iter().zip(&widths).filter_map(|(column, width)| Some((column, (*width)?)));
-        let rule = LineStyle::none().fill(if self.utf8 { '─' } else { '-' });
-        let (mut rows, mut is_first) = (rows().peekable(), true);
-        while is_first || rows.peek().is_some() {
-            let mut table = Table::new();
-            table.load_style(TableStyle::new().header_separator(rule)).force_no_tty();
-            table.set_truncation_indicator(if self.utf8 { "…" } else { "..." });
-            if self.look.color {
-                table.enforce_styling().style_text_only();
+        let (widths, mut rows) = (self.widths(rows()), rows());
+        self.batch(out, &widths, rows.by_ref().take(BATCH).collect(), true)?;
+        let mut lines = String::new();
+        loop {
+            let batch: Vec<_> = rows.by_ref().take(BATCH).collect();
+            lines.clear();
+            if batch.is_empty() {
+                return Ok(());
+            } else if !self.look.color && batch.iter().all(|cells| self.pad(&mut lines, &widths, cells).is_some()) {
+                out.write_all(lines.as_bytes())?;
+            } else {
+                self.batch(out, &widths, batch, false)?;
             }
-            if std::mem::take(&mut is_first) {
-                table.set_header(
-                    self.row(shown().map(|((title, _), _)| Cell::new(title).add_attribute(Attribute::Bold))),
-                );
-            }
-            for cells in rows.by_ref().take(BATCH) {
-                let cells = cells.into_iter().zip(&self.columns).zip(&widths).filter(|(_, width)| width.is_some());
-                table.add_row(self.row(cells.map(|((text, (_, kind)), _)| match kind {
-                    Kind::Picture => Cell::new_owned(text).fg(Color::DarkCyan),
-                    _ => Cell::new_owned(text),
-                })));
-            }
-            for (index, (column, ((_, kind), width))) in table.column_iter_mut().zip(shown()).enumerate() {
-                let gap = if index == 0 { 0 } else { GAP };
-                column
-                    .set_padding((gap, 0))
-                    .set_constraint(ColumnConstraint::Absolute(Width::Fixed(width as u16 + gap)));
-                if *kind == Kind::Number {
-                    column.set_cell_alignment(CellAlignment::Right);
-                }
-            }
-            table.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
         }
-        Ok(())
+    }
+
+    /// Appends a row that needs no wrapping, for a small part of what comfy-table takes.
+    fn pad(&self, out: &mut String, widths: &[Option<usize>], cells: &[String]) -> Option<()> {
+        for (index, (cell, kind, width)) in self.shown(widths, cells).enumerate() {
+            let spare = width.checked_sub(cell.width()).filter(|_| !cell.contains('\n'))?;
+            let before = if kind == Kind::Number { spare } else { 0 };
+            out.extend(repeat_n(' ', gap(index) + before));
+            out.push_str(cell);
+            out.extend(repeat_n(' ', spare - before));
+        }
+        out.truncate(out.trim_end_matches(' ').len());
+        out.push('\n');
+        Some(())
+    }
+
+    fn batch(
+        &self,
+        out: &mut dyn Write,
+        widths: &[Option<usize>],
+        rows: Vec<Vec<String>>,
+        has_header: bool,
+    ) -> io::Result<()> {
+        let rule = LineStyle::none().fill(if self.utf8 { '─' } else { '-' });
+        let mut table = Table::new();
+        table.load_style(TableStyle::new().header_separator(rule)).force_no_tty();
+        table.set_truncation_indicator(if self.utf8 { "…" } else { "..." });
+        if self.look.color {
+            table.enforce_styling().style_text_only();
+        }
+        let headers = || self.shown(widths, &self.columns);
+        if has_header {
+            table.set_header(
+                self.row(headers().map(|((title, _), ..)| Cell::new(title).add_attribute(Attribute::Bold))),
+            );
+        }
+        for cells in rows {
+            table.add_row(self.row(self.shown(widths, cells).map(|(text, kind, _)| match kind {
+                Kind::Picture => Cell::new_owned(text).fg(Color::DarkCyan),
+                _ => Cell::new_owned(text),
+            })));
+        }
+        for (index, (column, (_, kind, width))) in table.column_iter_mut().zip(headers()).enumerate() {
+            column.set_padding((gap(index) as u16, 0));
+            column.set_constraint(ColumnConstraint::Absolute(Width::Fixed((gap(index) + width) as u16)));
+            if kind == Kind::Number {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
+    }
+
+    /// The items whose columns are not left out, with their kinds and widths.
+    fn shown<T>(
+        &self,
+        widths: &[Option<usize>],
+        items: impl IntoIterator<Item = T>,
+    ) -> impl Iterator<Item = (T, Kind, usize)> {
+        items
+            .into_iter()
+            .zip(&self.columns)
+            .zip(widths)
+            .filter_map(|((item, column), width)| Some((item, column.1, (*width)?)))
     }
 
     fn row(&self, cells: impl Iterator<Item = Cell>) -> Row {
@@ -104,10 +146,18 @@ impl Grid {
             widths.iter().zip(&self.columns).map(width).collect()
         };
         let fits = |widths: &Vec<Option<usize>>| {
-            widths.iter().flatten().map(|width| width + usize::from(GAP)).sum::<usize>()
-                <= room.saturating_add(GAP.into())
+            widths.iter().flatten().enumerate().map(|(index, width)| gap(index) + width).sum::<usize>() <= room
         };
-        let narrower = (NARROWEST..=WIDEST).rev().map(|text| squeezed(text, false));
+        // A number that is cut short would read as another, so whole columns go.
+        let fewest = if self.cuts { 1 } else { widths.len() };
+        let narrower = (fewest..=widths.len())
+            .rev()
+            .flat_map(|count| (NARROWEST..=WIDEST).rev().map(move |text| squeezed(text, false)[..count].to_vec()));
         [squeezed(WIDEST, true)].into_iter().chain(narrower).find(fits).unwrap_or_else(|| squeezed(NARROWEST, false))
     }
+}
+
+/// The space before a column.
+fn gap(index: usize) -> usize {
+    if index == 0 { 0 } else { 2 }
 }
