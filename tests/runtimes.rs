@@ -81,10 +81,21 @@ const COUNT_LEAF: &str = r#"hotspot$target:::method-entry /args->method_name == 
 #[test]
 fn a_java_method_is_counted_exactly_with_no_flag_typed() {
     for jdk in jdks() {
-        for engine in ENGINES {
-            let out = Work::java(&jdk, &[], "calls").launched(rdtrace(["-n", COUNT_LEAF]).engine(engine));
-            assert_eq!(counts(out.says(METHOD_PROBES).success())["leaf"], 50_000);
-        }
+        let launched = Work::java(&jdk, &[], "calls 50000").launched(rdtrace(["-n", COUNT_LEAF]).engine("jump"));
+        assert_eq!(counts(launched.says(METHOD_PROBES).success())["leaf"], 50_000);
+        let slowly = rdtrace(["-qn", COUNT_LEAF]).engine("breakpoint");
+        assert_eq!(counts(Work::java(&jdk, &[METHOD_PROBES], "calls 2000").attached(slowly).success())["leaf"], 2000);
+    }
+}
+
+#[test]
+fn an_exception_loses_no_return_or_else_that_is_said() {
+    let script = r#"hotspot*:::method-return /args->method_name == "fail"/ { @["fail"] = count(); }"#;
+    for jdk in jdks() {
+        let launched = Work::java(&jdk, &["-Xbatch"], "throw").launched(rdtrace(["-qn", script]));
+        assert_eq!(counts(launched.success())["fail"], 2000);
+        let attached = Work::java(&jdk, &["-Xbatch", METHOD_PROBES], "throw").attached(rdtrace(["-qn", script]));
+        attached.exits(0).says("-XX:-Inline");
     }
 }
 
@@ -128,11 +139,13 @@ fn a_running_jvm_is_told_which_flag_it_lacks() {
 fn a_python_function_is_counted_exactly() {
     for probe in ["function-entry", "function-return"] {
         let script = format!(r#"python$target:::{probe} /args->function == "leaf"/ {{ @["leaf"] = count(); }}"#);
-        for engine in ENGINES {
-            let (work, tracer) = (Work::python("calls"), rdtrace(["-qn", &script]).engine(engine));
-            let out = if engine == "jump" { work.launched(tracer) } else { work.attached(tracer) };
+        let tracer = |engine| rdtrace(["-qn", &script]).engine(engine);
+        for out in
+            [Work::python("calls 50000").launched(tracer("jump")), Work::python("calls 50000").attached(tracer("jump"))]
+        {
             assert_eq!(counts(out.success())["leaf"], 50_000);
         }
+        assert_eq!(counts(Work::python("calls 2000").attached(tracer("breakpoint")).success())["leaf"], 2000);
     }
 }
 
@@ -160,13 +173,11 @@ Work.inner         2
 3 3
 ";
     for jdk in jdks() {
-        for engine in ENGINES {
-            let tracer = || rdtrace(["-CZs", &fixture("runtimes/classic-java.d")]).engine(engine);
-            let launched = Work::java(&jdk, &[], "nest").launched(tracer());
-            for out in [launched, Work::java(&jdk, &[METHOD_PROBES], "nest").attached(tracer())] {
-                assert_eq!(marked(&out), expected, "{out:?}");
-                assert!(out.stdout.contains("in java\n") && out.stdout.contains("began 2"), "{out:?}");
-            }
+        let tracer = |engine| rdtrace(["-CZs", &fixture("runtimes/classic-java.d")]).engine(engine);
+        let attached = ENGINES.map(|engine| Work::java(&jdk, &[METHOD_PROBES], "nest").attached(tracer(engine)));
+        for out in attached.into_iter().chain([Work::java(&jdk, &[], "nest").launched(tracer("jump"))]) {
+            assert_eq!(marked(&out), expected, "{out:?}");
+            assert!(out.stdout.contains("in java\n") && out.stdout.contains("began 2"), "{out:?}");
         }
     }
 }

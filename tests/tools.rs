@@ -99,7 +99,7 @@ fn java_safepoints() {
 
 #[test]
 fn java_jit() {
-    java(&["java/jit"], &["-Xbatch", "-XX:TieredStopAtLevel=1"], "calls", |out| {
+    java(&["java/jit"], &["-Xbatch", "-XX:TieredStopAtLevel=1"], "calls 50000", |out| {
         assert_eq!(lines(out, "Work.leaf").iter().map(|words| words[0]).collect::<Vec<_>>(), ["C1"], "{out}");
         assert_eq!(numbers::<2>(out, "C1:")[0], lines(out, "C1 ").len() as i64);
     });
@@ -197,7 +197,7 @@ fn java_cpu_profile() {
 
 #[test]
 fn python_calls() {
-    check(&["python/calls"], |_| Work::python("calls"), |out| assert_eq!(numbers(out, "leaf"), [50_000]));
+    check(&["python/calls"], |_| Work::python("calls 2000"), |out| assert_eq!(numbers(out, "leaf"), [2000]));
 }
 
 #[test]

@@ -4,28 +4,33 @@
 #pragma D option quiet
 #pragma D option defaultargs
 
-self int depth;
-self uint64_t callees[int];
+/*
+ * HotSpot can miss the return of an inlined method that throws, so calls are paired by method and level of recursion,
+ * not by depth. The addresses of a method's three names identify it.
+ */
+self int level[int64_t, int64_t, int64_t];
+self uint64_t charged;
 
 hotspot:::method-entry
 /index(args->class_name, $$1) == 0/
 {
-    self->depth++;
-    self->start[self->depth] = timestamp;
+    this->level = ++self->level[arg1, arg3, arg5];
+    self->charged_before[arg1, arg3, arg5, this->level] = self->charged;
+    self->start[arg1, arg3, arg5, this->level] = timestamp;
+    @calls[args->class_name, args->method_name] = count();
 }
 
-/* A method that was entered before tracing began returns at depth 0. */
 hotspot:::method-return
-/self->depth && index(args->class_name, $$1) == 0/
+/this->level = self->level[arg1, arg3, arg5]/
 {
-    this->ns = timestamp - self->start[self->depth];
-    @own[args->class_name, args->method_name] = sum(this->ns - self->callees[self->depth]);
-    @total[args->class_name, args->method_name] = sum(this->ns);
-    @calls[args->class_name, args->method_name] = count();
-    self->start[self->depth] = 0;
-    self->callees[self->depth] = 0;
-    self->depth--;
-    self->callees[self->depth] += this->ns;
+    this->total = timestamp - self->start[arg1, arg3, arg5, this->level];
+    this->own = this->total - (self->charged - self->charged_before[arg1, arg3, arg5, this->level]);
+    self->charged += this->own;
+    @own[args->class_name, args->method_name] = sum(this->own);
+    @total[args->class_name, args->method_name] = sum(this->total);
+    self->start[arg1, arg3, arg5, this->level] = 0;
+    self->charged_before[arg1, arg3, arg5, this->level] = 0;
+    self->level[arg1, arg3, arg5]--;
 }
 
 END

@@ -7,7 +7,7 @@
 /* The stack is taken here, as the thread is about to wait anyway and does not yet hold the lock. */
 hotspot:::monitor-contended-enter
 {
-    @where[args->class_name, jstack(16)] = count();
+    @where[args->class_name, jstack(24)] = count();
     self->start = timestamp;
 }
 
@@ -24,7 +24,7 @@ hotspot:::monitor-contended-entered
 END
 {
     trunc(@where, 5);
-    printa("Blocked %@d times on a %s at%k\n", @where);
+    printa("Blocked %@d times on a %s at%-4k\n", @where);
     printf("%8s %12s %10s  %s\n", "WAITS", "TOTAL_US", "MAX_US", "CLASS OF THE LOCK");
     printa("%@8d %@12d %@10d  %s\n", @waits, @total, @longest);
 }

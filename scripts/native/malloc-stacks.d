@@ -10,5 +10,5 @@ pid$target::realloc:entry { @bytes[ustack(12)] = sum(arg1); }
 END
 {
     trunc(@bytes, 20);
-    printa("%@d bytes from%k\n", @bytes);
+    printa("%@d bytes from%-4k\n", @bytes);
 }

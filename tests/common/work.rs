@@ -8,16 +8,21 @@ use super::process::{Output, Process};
 pub struct Work(Vec<String>);
 
 impl Work {
+    fn new(mut argv: Vec<String>, task: &str) -> Work {
+        argv.extend(task.split(' ').map(String::from));
+        Work(argv)
+    }
+
     pub fn java(jdk: &Jdk, flags: &[&str], task: &str) -> Work {
-        Work([jdk.argv("runtimes/Work.java", flags), vec![task.into()]].concat())
+        Work::new(jdk.argv("runtimes/Work.java", flags), task)
     }
 
     pub fn python(task: &str) -> Work {
-        Work(["/usr/bin/python3", "-S", &fixture("runtimes/work.py"), task].map(String::from).into())
+        Work::new(vec!["/usr/bin/python3".into(), "-S".into(), fixture("runtimes/work.py")], task)
     }
 
     pub fn native(task: &str) -> Work {
-        Work(vec![c("runtimes/work.c", &[]), task.into()])
+        Work::new(vec![c("runtimes/work.c", &[])], task)
     }
 
     /// Starts it untraced.

@@ -19,6 +19,8 @@ const EXACT_INLINING_OPTIONS: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugN
 const TRUE_SIZES_OPTION: &str = "-XX:-UseTLAB";
 /// With any of these, objects are allocated inline.
 const INLINE_ALLOCATION: [&str; 4] = ["UseTLAB", "UseSerialGC", "UseParallelGC", "UseEpsilonGC"];
+/// C1 fires no `method-return` for an inlined method that an exception leaves.
+const EVERY_RETURN_OPTION: &str = "-XX:-Inline";
 
 /// The flags that the script's probes need, each with those probes.
 fn needed(script: &Script) -> BTreeMap<&'static str, Vec<&'static str>> {
@@ -41,9 +43,14 @@ fn reads_sizes(script: &Script) -> bool {
     (script.reads)(("hotspot", "object-alloc"), 3)
 }
 
+fn needs_returns(script: &Script) -> bool {
+    (script.enables)(("hotspot", "method-return"))
+}
+
 pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>) -> Option<Setting> {
     let mut options: Vec<String> = needed(script).keys().map(|flag| format!("-XX:+{flag}")).collect();
     options.extend(reads_sizes(script).then(|| TRUE_SIZES_OPTION.into()));
+    options.extend(needs_returns(script).then(|| EVERY_RETURN_OPTION.into()));
     // A profile may be of any program, and a JVM announces the variable by itself.
     let is_for_java = !options.is_empty();
     options.extend(needs_exact_inlining(script).then(|| EXACT_INLINING_OPTIONS.into()));
@@ -87,6 +94,12 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
              earlier; restart this JVM with {TRUE_SIZES_OPTION} -XX:+UseG1GC"
         ));
     }
+    if needs_returns(script) && !["DTraceMethodProbes", "Inline", "TieredCompilation"].into_iter().any(is_off) {
+        advice.push(format!(
+            "method-return will not fire when an exception leaves an inlined method; for every return, restart this \
+             JVM with {EVERY_RETURN_OPTION}"
+        ));
+    }
     if script.jstack && Jvm::describe(tables, reader).is_none() {
         advice.push("jstack() cannot show Java frames: this JVM's structures are not those of JDK 17 to 25".into());
     } else if is_inexact {
@@ -114,7 +127,7 @@ mod tests {
         assert_eq!(options(&[], true, true, None).unwrap(), EXACT_INLINING_OPTIONS);
         assert_eq!(
             options(&["method-entry", "method-return", "object-alloc"], false, false, Some("-Dx='a b'")).unwrap(),
-            "-XX:+DTraceAllocProbes -XX:+DTraceMethodProbes -Dx='a b'"
+            "-XX:+DTraceAllocProbes -XX:+DTraceMethodProbes -XX:-Inline -Dx='a b'"
         );
     }
 }
