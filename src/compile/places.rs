@@ -93,7 +93,9 @@ impl Generator<'_> {
 
     /// Has a `this->` variable start each firing as zero, unless this clause has surely set it by now.
     fn note_local(&mut self, variable: &Variable, slot: Slot, reads: bool) {
-        if (reads || self.branches == 0) && self.assigned.insert(variable.id) && reads {
+        if !reads && self.branches == 0 {
+            self.assigned.insert(variable.id);
+        } else if reads && self.assigned.insert(variable.id) {
             let bytes = if let Repr::Bytes(size) = variable.repr { size.next_multiple_of(8) } else { 8 };
             self.locals.push(slot.offset..slot.offset + bytes);
         }

@@ -164,11 +164,20 @@ fn addresses_read_as_the_standard_library_writes_them() {
             let [a, b, c, d, .., w, x, y, z] = address.octets();
             host.memory = address.octets().to_vec();
             script.fire(host, script.a, &[MEMORY]);
-            let compatible = groups[..6] == [0; 6] && groups[6] != 0;
+            let compatible = groups[..6] == [0; 6] && (groups[6] != 0 || groups[7] > 1);
             let expected = if compatible { format!("::{w}.{x}.{y}.{z}") } else { address.to_string() };
             assert_eq!(script.output(host), format!("'{expected}' '{a}.{b}.{c}.{d}'"));
         }
     });
+}
+
+#[test]
+fn inet_ntoa6_gives_a_mapped_address_as_ipv4() {
+    let bytes = "p = (uint8_t *)alloca(16); p[10] = p[11] = 255; p[12] = 127; p[15] = 1;";
+    check(
+        &format!("a {{ {bytes} trace(inet_ntoa6((void *)p)); p[0] = 1; trace(inet_ntoa6((void *)p)); }}"),
+        "'127.0.0.1' '100::ffff:7f00:1'",
+    );
 }
 
 #[test]

@@ -215,6 +215,7 @@ operations! {
     Cleanpath(Out, B),
     Dirname(Out, B),
     Index(Out, B, V, X),
+    InetNtoa6(Out, B),
     InetNtop(Out, B, V),
     Json(Out, B, V),
     LinkNtop(Out, B, V),

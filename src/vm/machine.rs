@@ -94,6 +94,10 @@ impl<'a, H: Host> Machine<'a, H> {
         let b = || thread.register(instruction.b).get();
         let v = || thread.register(instruction.c).get().wrapping_add(instruction.imm);
         let out = |value: u64| thread.register(instruction.a).set(value);
+        let give = |value: u64| {
+            out(value);
+            Ok(())
+        };
         let result = match instruction.op {
             Op::End => return self.next_clause(),
             Op::Exit => return self.exit(b()),
@@ -102,8 +106,8 @@ impl<'a, H: Host> Machine<'a, H> {
             }
             // SAFETY: this is an `Argument`, in the clause that the cursor is at.
             Op::Argument => self.argument_elsewhere(unsafe { counter.source(self.cursor.site()) }).map(out),
-            Op::Timestamp => Ok(self.timestamp()).map(out),
-            Op::LoadVariableString => Ok(self.load_variable_string(instruction)).map(out),
+            Op::Timestamp => give(self.timestamp()),
+            Op::LoadVariableString => give(self.load_variable_string(instruction)),
             Op::StoreVariableString => self.store_string(thread.memory(), instruction),
             Op::LoadElement => self.load_element(instruction).map(out),
             Op::StoreElement | Op::AddElement | Op::OpenElement => self.change_element(instruction),
@@ -114,8 +118,8 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Strjoin => self.strjoin(instruction.b, instruction.x).map(out),
             Op::AggregateByText => self.aggregate_by_text(instruction),
             Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger => self.aggregate_by_keys(instruction),
-            Op::Lquantize => Ok(lquantize(b() as i64, instruction.imm) as u64).map(out),
-            Op::Llquantize => Ok(llquantize(b() as i64, instruction.imm) as u64).map(out),
+            Op::Lquantize => give(lquantize(b() as i64, instruction.imm) as u64),
+            Op::Llquantize => give(llquantize(b() as i64, instruction.imm) as u64),
             Op::RecordInteger => self.record_integer(v()),
             Op::RecordText => self.record_text(b()),
             Op::Emit => {

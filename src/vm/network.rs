@@ -25,6 +25,12 @@ pub fn link(address: Bytes, out: &mut Writer) {
     join(address, b':', 16, 2, out);
 }
 
+/// Whether an IPv6 address is IPv4-mapped or IPv4-compatible, which `::` and `::1` are not.
+pub fn embeds_inet(address: Bytes) -> bool {
+    let low = address.word(8).swap_bytes();
+    address.word(0) == 0 && (low >> 32 == 0xffff || (2..1 << 32).contains(&low))
+}
+
 /// As `inet_ntop` writes it: the first longest run of two or more zero groups is `::`, and an embedded IPv4 address is
 /// dotted.
 #[inline(never)]
@@ -37,7 +43,10 @@ pub fn inet6(address: Bytes, out: &mut Writer) {
             gap = start..start + run;
         }
     }
-    let embeds = gap == (0..6) || gap == (0..5) && group(5) == 0xffff;
+    let embeds = embeds_inet(address);
+    if embeds {
+        gap.end = gap.end.min(6);
+    }
     for index in 0..8 {
         if gap.contains(&index) {
             (0..usize::from(index == gap.start) + usize::from(index == 7)).for_each(|_| out.push(b':'));

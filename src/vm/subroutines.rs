@@ -181,6 +181,7 @@ impl<'a, H: Host> Machine<'a, H> {
         let input = match (op, first) {
             (Op::InetNtop, network::INET) => self.address_bytes(second, 4)?,
             (Op::InetNtop, network::INET6) => self.address_bytes(second, 16)?,
+            (Op::InetNtoa6, _) => self.address_bytes(first, 16)?,
             (Op::LinkNtop, network::ETHERNET) => self.address_bytes(second, 6)?,
             (Op::LinkNtop, network::INFINIBAND) => self.address_bytes(second, 20)?,
             (Op::InetNtop | Op::LinkNtop, _) => return self.fail(FaultKind::IllegalOperation, first),
@@ -197,7 +198,8 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Cleanpath => strings::cleanpath(input, &mut writer),
             Op::Lltostr => strings::lltostr(first, self.base(second)?, &mut writer),
             Op::InetNtop if first == network::INET => network::inet(input, &mut writer),
-            Op::InetNtop => network::inet6(input, &mut writer),
+            Op::InetNtoa6 if network::embeds_inet(input) => network::inet(input.skip(12), &mut writer),
+            Op::InetNtop | Op::InetNtoa6 => network::inet6(input, &mut writer),
             _ => network::link(input, &mut writer),
         }
         Ok(self.finish(&writer))

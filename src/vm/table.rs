@@ -22,7 +22,8 @@ pub const INITIAL_WORDS: usize = 16 << 10;
 numbered! {
     /// What an entry's data is.
     Kind {
-        /// One word that says where an array's string lies. Being 0, it keeps an aggregation's header from being zero.
+        /// One word that says where an array's string lies. No aggregation has this kind, so a header of zero
+        /// marks one that is unfinished.
         String = 0,
         /// One word that says where an array's structure lies.
         Structure = 1,
@@ -62,13 +63,12 @@ impl Header {
 
     #[cfg(not(rdtrace_agent))]
     pub fn new(id: u32, kind: Kind, keys: usize, detail: u32) -> Header {
-        // Ids are kept one higher, as a header of zero marks an unfinished entry.
-        Header(u64::from(id + 1) << 19 | (kind as u64) << 16).with_key_words(keys).with_detail(detail.into())
+        Header(u64::from(id) << 19 | (kind as u64) << 16).with_key_words(keys).with_detail(detail.into())
     }
 
     #[cfg(not(rdtrace_agent))]
     pub(super) fn id(self) -> u32 {
-        ((self.0 >> 19) as u32).wrapping_sub(1) % Header::LIMITS.0
+        (self.0 >> 19) as u32 % Header::LIMITS.0
     }
 
     #[inline(always)]

@@ -208,7 +208,8 @@ fn each_value_falls_in_the_bucket_that_is_labelled_for_it() {
 #[test]
 fn regular_keys_do_not_crowd_the_index() {
     let header = |id: u64, bucket: u64| Header::new(id as u32, Kind::Sum, 0, bucket as u32);
-    let strides = (0..48).step_by(3).map(|shift| Box::new(move |n: u64| (header(1, 0), [n << shift, 0])) as Box<dyn Fn(_) -> _>);
+    let strides =
+        (0..48).step_by(3).map(|shift| Box::new(move |n: u64| (header(1, 0), [n << shift, 0])) as Box<dyn Fn(_) -> _>);
     let others: [Box<dyn Fn(u64) -> _>; 4] = [
         Box::new(|n| (header(n % 64, 0), [n / 64 * 4096, 0])),
         Box::new(|n| (header(0, n % 64), [n / 64, 0])),
