@@ -14,7 +14,10 @@ const KEPT_PLANS: usize = 64;
 
 /// Recent plans, since a server's workers and a build's commands keep loading the same files.
 #[derive(Default)]
-pub struct Plans(VecDeque<(Arc<Elf>, (Vec<Point>, bool), Rc<Plan>)>);
+pub struct Plans(VecDeque<(Arc<Elf>, Request, Rc<Plan>)>);
+
+/// The points, and whether the program has run.
+type Request = (Vec<Point>, bool);
 
 impl Plans {
     fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>, has_run: bool) -> Rc<Plan> {
