@@ -22,7 +22,7 @@ fn the_catalogue_has_every_probe_of_the_real_binaries_with_as_many_arguments() {
         for line in fs::read_to_string(&file).unwrap().lines().skip(1) {
             let (name, args) = line.split_once(')').unwrap().0.split_once('(').unwrap();
             let pointers: Vec<_> = args.split_terminator(',').map(|arg| arg.contains('*')).collect();
-            catalogue.insert((provider.clone(), name.replace('-', "__")), pointers);
+            catalogue.insert((provider.clone(), name.replace('-', "__"), pointers.len()), pointers);
         }
     }
     let jvms = jdks().into_iter().map(|jdk| jdk.home.join("lib/server/libjvm.so"));
@@ -33,10 +33,9 @@ fn the_catalogue_has_every_probe_of_the_real_binaries_with_as_many_arguments() {
         // A JVM may have the C++ runtime linked into it.
         for note in notes.iter().filter(|note| !note.starts_with("lib")) {
             let field = |label| note.split_once(label).unwrap().1.lines().next().unwrap();
-            let probe = (field("").to_owned(), field("Name: ").to_owned());
-            let pointers = catalogue.get(&probe).unwrap_or_else(|| panic!("{probe:?} of {binary:?} is missing"));
             let operands: Vec<_> = field("Arguments:").split_whitespace().collect();
-            assert_eq!(pointers.len(), operands.len(), "{probe:?}");
+            let probe = (field("").to_owned(), field("Name: ").to_owned(), operands.len());
+            let pointers = catalogue.get(&probe).unwrap_or_else(|| panic!("{probe:?} of {binary:?} is missing"));
             for (is_pointer, operand) in pointers.iter().zip(operands) {
                 assert!(!is_pointer || operand.trim_start_matches('-').starts_with("8@"), "{probe:?}: {operand}");
             }
@@ -197,6 +196,7 @@ fn a_classic_python_script_runs_unchanged() {
 #[test]
 fn postgresql_arguments_have_names_in_old_and_new_backends() {
     let script = r#"postgresql*:::query-start { @[args->query] = count(); }
+        postgresql*:::buffer-read-done /args->found > 1/ { @["not a truth value"] = count(); }
         postgresql*:::checkpoint-done { @buffers["buffers"] = max(args->buffers); }"#;
     let server = Postgres::start();
     let buffers: i64 = server.query("select setting from pg_settings where name = 'shared_buffers'").parse().unwrap();

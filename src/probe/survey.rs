@@ -81,7 +81,7 @@ impl Survey {
             .map(|at| Listed {
                 name: at.name.clone(),
                 fixed_id: at.kind.fixed_id(),
-                signature: super::catalogue::lookup(&at.name.provider, &at.name.name).map(Cow::Borrowed),
+                signature: super::catalogue::lookup(&at.name.provider, &at.name.name, 0).map(Cow::Borrowed),
                 operands: Arc::default(),
             })
             .collect();

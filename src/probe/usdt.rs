@@ -49,7 +49,8 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
 
 fn signature(own: &[Signature], note: &SdtNote) -> Option<Cow<'static, Signature>> {
     let own = own.iter().find(|signature| signature.provider == note.provider && signature.is_named(&note.name));
-    own.cloned().map(Cow::Owned).or_else(|| catalogue::lookup(&note.provider, &note.name).map(Cow::Borrowed))
+    let built_in = || catalogue::lookup(&note.provider, &note.name, note.operands.matches('@').count());
+    own.cloned().map(Cow::Owned).or_else(|| built_in().map(Cow::Borrowed))
 }
 
 fn site(module: &Module, note: &SdtNote, probe: &Probe) -> Site {

@@ -180,9 +180,11 @@ pub fn signatures(provider: &str) -> &'static [Signature] {
     }
 }
 
-/// One probe of a built-in provider, in either spelling.
-pub fn lookup(provider: &str, name: &str) -> Option<&'static Signature> {
-    signatures(provider).iter().find(|signature| signature.is_named(name))
+/// One probe of a built-in provider, in either spelling. A probe that changed between versions is listed once for
+/// each, and the number of `arguments` that its site has tells which is meant.
+pub fn lookup(provider: &str, name: &str, arguments: usize) -> Option<&'static Signature> {
+    let versions = signatures(provider).iter().filter(|signature| signature.is_named(name));
+    versions.min_by_key(|signature| signature.args.len().abs_diff(arguments))
 }
 
 #[cfg(test)]
@@ -196,8 +198,11 @@ mod tests {
             for signature in signatures(provider) {
                 assert_eq!(signature.provider, provider);
                 assert!(signature.about.ends_with('.'), "{signature:?}");
-                assert!(std::ptr::eq(lookup(provider, &signature.name.replace('-', "__")).unwrap(), signature));
-                assert!(signature.companion.iter().all(|name| lookup(provider, name).is_some()));
+                assert!(std::ptr::eq(
+                    lookup(provider, &signature.name.replace('-', "__"), signature.args.len()).unwrap(),
+                    signature
+                ));
+                assert!(signature.companion.iter().all(|name| lookup(provider, name, 0).is_some()));
                 for (index, arg) in signature.args.iter().enumerate() {
                     assert!(!arg.name.is_empty() && !arg.c_type.is_empty(), "{signature:?}");
                     assert_eq!(signature.args.iter().position(|other| other.name == arg.name), Some(index));
@@ -211,7 +216,7 @@ mod tests {
         for signature in signatures("hotspot") {
             assert_eq!(signature.string_bounds().count(), signature.args.iter().filter(|arg| arg.is_string()).count());
         }
-        let entry = lookup("hotspot", "method-entry").unwrap();
+        let entry = lookup("hotspot", "method-entry", 7).unwrap();
         assert_eq!(entry.string_bounds().collect::<Vec<_>>(), [(1, 2), (3, 4), (5, 6)]);
         assert_eq!(entry.flag.as_deref(), Some("DTraceMethodProbes"));
     }
