@@ -33,7 +33,8 @@ fn is_traced(pid: i32) -> bool {
 #[test]
 fn a_live_jvm_is_questioned_at_a_terminal() {
     for jdk in jdks() {
-        let mut java = jdk.command("repl/Rounds.java", &[]).spawn();
+        // A compiler thread could start at any time, and be counted.
+        let mut java = jdk.command("repl/Rounds.java", &["-Xint"]).spawn();
         java.wait_for("ready");
         let pid = java.pid();
         let mut round = || {

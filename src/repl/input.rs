@@ -79,12 +79,10 @@ impl Reader {
         self.inputs.try_recv().ok()
     }
 
-    /// Follows a Ctrl-C that came as a signal. The editor reads its own as a key.
+    /// Follows Ctrl-C at a terminal with no editor.
     pub fn start_over(&self) {
-        if !self.screen.is_shared() {
-            self.abandoned.store(true, SeqCst);
-            self.screen.report(&format!("\n{PROMPT}"));
-        }
+        self.abandoned.store(true, SeqCst);
+        self.screen.report(&format!("\n{PROMPT}"));
     }
 
     /// Takes the prompt off the screen, shows all that waited for it, and leaves the terminal as it was found.

@@ -66,6 +66,9 @@ impl<R: BufRead> Lines<R> {
         }
         let mut line = Vec::new();
         self.source.by_ref().take(LONGEST as u64 + 1).read_until(b'\n', &mut line)?;
+        if self.abandoned.is_some() && !line.ends_with(b"\n") {
+            let _ = writeln!(io::stderr());
+        }
         Ok(line.strip_prefix("\u{feff}".as_bytes()).map(Vec::from).unwrap_or(line))
     }
 

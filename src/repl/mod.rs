@@ -141,6 +141,7 @@ impl Repl {
 
     fn serve(&mut self, reader: &Reader) -> Result<()> {
         while !self.is_quitting && !self.poll(Duration::ZERO)? {
+            self.interrupted.fetch_and(!self.is_interactive, SeqCst);
             reader.ask();
             match self.next_input(reader)? {
                 Some(text) => {
@@ -169,7 +170,8 @@ impl Repl {
                 None if self.poll(IDLE)? => return Ok(None),
                 None => {}
             }
-            if self.interrupted.swap(false, SeqCst) {
+            // The editor reads Ctrl-C as a key, so a signal is meant for the input that is on its way.
+            if !self.screen.is_shared() && self.interrupted.swap(false, SeqCst) {
                 if !self.is_interactive {
                     return Ok(None);
                 }
