@@ -61,6 +61,8 @@ fn a_script_runs_however_it_was_saved() {
         clean.replace('\n', "\r\n").into_bytes(),
         format!("\u{feff}{clean}").into_bytes(),
         clean.replace('{', "\x0c{").into_bytes(),
+        clean.replace('\n', "\r").into_bytes(),
+        clean.replace('\t', "\u{a0}").into_bytes(),
         clean.trim_end().into(),
         latin1,
     ];

@@ -48,7 +48,10 @@ pub(super) struct Line<'a> {
 impl Source {
     /// `name` is what errors call it: a path, or `-n`. The bytes need not be UTF-8.
     pub fn new(name: &str, bytes: impl Into<Vec<u8>>) -> Source {
-        let bytes = bytes.into();
+        let mut bytes = bytes.into();
+        if !bytes.contains(&b'\n') {
+            bytes = bytes.replace("\r", "\n");
+        }
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         Source { name: name.into(), bytes: bytes.into(), original: None }
     }

@@ -86,7 +86,9 @@ impl Checker<'_> {
         let written = clause.body.as_deref().unwrap_or_default();
         let check_predicate =
             |it: &mut Self| clause.predicate.as_ref().map(|predicate| it.predicate(predicate)).transpose();
+        self.tentative = true;
         let mut predicate = check_predicate(self);
+        self.tentative = false;
         let body = if written.is_empty() { vec![Statement::Action(Action::Default)] } else { self.block(written) };
         // `/self->x/ { self->x = 0; }` is a clause like any other, even where it is the first to name the variable.
         if predicate.as_ref().is_err_and(|error| matches!(error.tag, "D_IDENT_UNDEF" | "D_VAR_UNDEF")) {

@@ -168,7 +168,7 @@ impl Checker<'_> {
             .find(|other| self.env.symbol(*other, &name.into()).is_some())
             .map(|other| format!("did you mean `{}`?", spelt(other, name)));
         let help = match name.strip_prefix('@') {
-            _ if tag == CONSEQUENCE => None,
+            _ if tag == CONSEQUENCE || self.tentative => None,
             Some(_) => suggest(name, self.env.aggregations.iter().map(|known| format!("@{}", known.name))),
             None if self.env.externals.contains(name) => Some("D cannot reach what is declared `extern`".into()),
             None => in_another_scope.or_else(|| suggest(&written, self.env.variable_names())),

@@ -59,6 +59,8 @@ pub struct Checker<'a> {
     /// How deep the expression being checked is, counting through expansions.
     depth: u32,
     expanding: bool,
+    /// An unknown name will be tried again, so searching for a suggestion would be wasted.
+    tentative: bool,
     /// Nodes that expansions have added.
     expanded: u32,
 }
@@ -85,6 +87,7 @@ impl<'a> Checker<'a> {
             bindings: Vec::new(),
             depth: 0,
             expanding: false,
+            tentative: false,
             expanded: 0,
         }
     }

@@ -32,6 +32,8 @@ const SYMBOLS: [&str; 47] = [
     "&", "|", "^", "~", "!", "<", ">",
 ];
 
+pub const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
+
 pub fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }
@@ -42,7 +44,9 @@ fn byte<'a>(wanted: fn(u8) -> bool) -> impl Parser<'a, &'a [u8], u8> + Copy {
 
 fn lexer<'a>() -> impl Parser<'a, &'a [u8], Vec<(Lexeme, Span)>> {
     let continuation = just(b"\\\n").ignored().or(just(b"\\\r\n").ignored());
-    let blank = byte(|b| b.is_ascii_whitespace() || b == 0x0b).ignored().or(continuation).repeated();
+    let blank = byte(|b| b.is_ascii_whitespace() || b == 0x0b).ignored().or(continuation);
+    // Scripts copied from web pages are indented with no-break spaces.
+    let blank = blank.or(just(NO_BREAK_SPACE).ignored()).repeated();
     let word_rest = byte(is_word_byte).repeated();
 
     let block_comment = just(b"/*")

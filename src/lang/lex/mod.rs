@@ -11,7 +11,7 @@ mod nesting;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use self::lexeme::{Lexeme, is_word_byte};
+use self::lexeme::{Lexeme, NO_BREAK_SPACE, is_word_byte};
 use self::macros::Macros;
 use self::nesting::Nesting;
 use super::ast::Name;
@@ -134,9 +134,9 @@ impl<'a> Lexer<'a> {
     /// The run of description characters that starts where `first` does.
     fn description_at(&self, first: Span) -> Span {
         let rest = &self.text[first.start as usize..];
-        let continues = |at: usize| rest[at] == b'\\' && matches!(rest.get(at + 1), Some(b'\n' | b'\r'));
+        let is_blank = |at: usize| [b"\\\n", b"\\\r", NO_BREAK_SPACE].iter().any(|blank| rest[at..].starts_with(blank));
         let fits = |at: usize| is_word_byte(rest[at]) || b"-$:.`?*\\[]!+".contains(&rest[at]) || !rest[at].is_ascii();
-        let length = (0..rest.len()).take_while(|at| fits(*at) && !continues(*at)).count();
+        let length = (0..rest.len()).take_while(|at| fits(*at) && !is_blank(*at)).count();
         Span { start: first.start, end: first.start + length as u32 }
     }
 
