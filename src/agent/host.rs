@@ -56,7 +56,9 @@ impl Agent<'_> {
     #[cold]
     fn divert(&mut self) {
         if header().closed.load(Relaxed) == 0 || self.head.traits & LOADER != 0 {
-            self.call(CALL_FIRE, [self.frame.hook.into(), 0, 0], 33);
+            // Only the thread itself can read these two exactly.
+            let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
+            self.call(CALL_FIRE, [self.frame.hook.into(), used, cpu], 33);
         }
     }
 }

@@ -140,7 +140,7 @@ pub struct Mailbox {
     pub registers: [AtomicU64; 33],
 }
 
-/// Run the hook with this index.
+/// Run the hook with this index; `vtimestamp` and `cpu` follow it.
 pub const CALL_FIRE: u32 = 0;
 /// `Host::make_room`.
 pub const CALL_ROOM: u32 = 1;

@@ -76,7 +76,8 @@ impl Helper {
                         return self.collector.postponed.push(id);
                     }
                 }
-                self.fire_site(tid, &hook, &general(), Extra::Given(&registers()[general().len()..]));
+                let extra = Extra::Handed { vectors: &registers()[general().len()..], vtimestamp: words[1], cpu: words[2] };
+                self.fire_site(tid, &hook, &general(), extra);
                 if hook.reads_globals || hook.writes_globals {
                     self.lend_globals(tid);
                 }

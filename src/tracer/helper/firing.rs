@@ -26,6 +26,8 @@ pub const STRUCTURE: u64 = 0x800;
 pub enum Extra<'a> {
     Given(&'a [u64]),
     Vectors(&'a Stopped),
+    /// From a thread that has handed its firing over.
+    Handed { vectors: &'a [u64], vtimestamp: u64, cpu: u64 },
     /// As `Given`, with the bytes that are to be read at [`STRUCTURE`].
     Structure(&'a [u64], &'a [u8]),
 }
@@ -43,7 +45,7 @@ impl Host for Firing<'_> {
     fn register(&mut self, number: u8) -> u64 {
         match (usize::from(number).checked_sub(ARGUMENT_REGISTERS), self.extra) {
             (None, _) => self.general[usize::from(number)],
-            (Some(index), Extra::Given(values) | Extra::Structure(values, _)) => {
+            (Some(index), Extra::Given(values) | Extra::Structure(values, _) | Extra::Handed { vectors: values, .. }) => {
                 values.get(index).copied().unwrap_or(0)
             }
             (Some(index), Extra::Vectors(thread)) => {
@@ -78,6 +80,11 @@ impl Host for Firing<'_> {
     }
 
     fn builtin(&mut self, which: Builtin) -> u64 {
+        match (which, self.extra) {
+            (Builtin::Vtimestamp, Extra::Handed { vtimestamp, .. }) => return vtimestamp,
+            (Builtin::Cpu, Extra::Handed { cpu, .. }) => return cpu,
+            _ => {}
+        }
         match which {
             Builtin::Timestamp => now(),
             Builtin::Walltimestamp => nanoseconds(ClockId::CLOCK_REALTIME),
