@@ -55,7 +55,9 @@ impl Agent<'_> {
 
     #[cold]
     fn divert(&mut self) {
-        if header().closed.load(Relaxed) == 0 || self.head.traits & LOADER != 0 {
+        let is_sandboxing = self.head.traits & SANDBOX != 0 && SANDBOX_CALLS.contains(&(self.register(5) as u32));
+        let fires = self.head.sites != 0 && header().closed.load(Relaxed) == 0;
+        if fires || is_sandboxing || self.head.traits & LOADER != 0 {
             // Only the thread itself can read these two exactly.
             let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
             self.call(CALL_FIRE, [self.frame.hook.into(), used, cpu], 33);

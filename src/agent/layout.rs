@@ -46,6 +46,10 @@ pub const ANY: u32 = 1;
 pub const USES_GLOBALS: u32 = 2;
 /// The dynamic linker passes it whenever its list of libraries changes.
 pub const LOADER: u32 = 4;
+/// It begins `prctl` or `syscall`, and concerns the tracer if their first argument is one of [`SANDBOX_CALLS`].
+pub const SANDBOX: u32 = 8;
+/// `PR_SET_SECCOMP`, `SYS_prctl` and `SYS_seccomp`.
+pub const SANDBOX_CALLS: [u32; 3] = [22, 157, 317];
 
 /// The part of a robust futex that holds its owner, which the kernel clears when the owner dies.
 pub const OWNER_MASK: u32 = 0x3fff_ffff;

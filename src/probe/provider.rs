@@ -84,6 +84,15 @@ pub fn find(description: &Description, process: Process, module: &Module) -> Res
 }
 
 impl Module {
+    /// The C library's functions through which a program installs a seccomp filter, if this module has them.
+    pub fn sandbox_hooks(&self) -> impl Iterator<Item = Point> {
+        let is_static = self.is_main && self.elf.interpreter().is_none();
+        let is_libc = self.names().any(|name| name == "libc");
+        let find = move |name| if is_static { self.elf.symbol(name) } else { self.elf.exported(name) };
+        let symbols = ["prctl", "syscall"].into_iter().filter(move |_| is_static || is_libc).filter_map(find);
+        symbols.map(|symbol| Point::reached(x86::after_endbr(&self.elf, symbol.address)))
+    }
+
     /// The empty function that the dynamic linker calls before and after it changes the list of libraries, if this is
     /// the linker or a static executable that has one.
     pub fn linker_hook(&self) -> Option<Point> {

@@ -1,4 +1,4 @@
-//! The helper's end of the socket. It never blocks on a front that has stopped reading, until tracing is over.
+//! The helper's end of the socket. It never blocks on a front that has stopped reading.
 
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -99,12 +99,6 @@ impl Outbox {
         if self.sent >= self.unsent.len() / 2 {
             self.unsent.drain(..std::mem::take(&mut self.sent));
         }
-    }
-
-    /// Sends everything, however long that takes.
-    pub fn finish(&mut self) {
-        self.closed |= self.socket.set_nonblocking(false).is_err();
-        self.flush();
     }
 
     /// The next command, if one has arrived.

@@ -22,6 +22,8 @@ pub struct Hook {
     pub writes_globals: bool,
     /// The dynamic linker passes here when its list of libraries changes.
     pub loader: bool,
+    /// The program may be about to install a seccomp filter here.
+    pub sandbox: bool,
 }
 
 /// A linker, with the ids of the probes linked into it.

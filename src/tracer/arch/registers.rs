@@ -10,11 +10,13 @@ pub const PC: usize = 16;
 
 /// The DWARF numbers of a system call's arguments.
 pub const SYSCALL_ARGUMENTS: [u8; 6] = [5, 4, 1, 10, 8, 9];
+/// Those of a function's first arguments.
+pub const CALL_ARGUMENTS: [usize; 4] = [5, 4, 1, 2];
 /// The one-byte `int3`; the trap leaves the instruction pointer after it.
 pub const BREAKPOINT: [u8; 1] = [0xcc];
 /// Memory below the stack pointer that leaf functions use.
 pub const RED_ZONE: u64 = 128;
-pub const SYSCALL_LENGTH: u64 = 2;
+pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// Results with which the kernel asks for a system call to be run again. They never reach the program.
 pub const RESTART_UNLESS_HANDLED: i64 = -514;
@@ -59,19 +61,20 @@ pub fn on_return(mut registers: Registers) -> Registers {
     if will_restart(&registers) {
         let from_block = registers.rax as i64 == RESTART_FROM_BLOCK;
         registers.rax = if from_block { libc::SYS_restart_syscall as u64 } else { registers.orig_rax };
-        registers.rip -= SYSCALL_LENGTH;
+        registers.rip -= SYSCALL.len() as u64;
         registers.orig_rax = u64::MAX;
     }
     registers
 }
 
-/// The `CLONE_*` flags of the call with which a thread has just made a child.
-pub fn clone_flags(registers: &Registers, memory: Memory) -> i32 {
-    match syscall(registers) {
-        Some(libc::SYS_clone) => registers.rdi as i32,
-        Some(libc::SYS_clone3) => memory.word(registers.rdi).unwrap_or(0) as i32,
-        Some(libc::SYS_vfork) => libc::CLONE_VM | libc::CLONE_VFORK,
-        _ => 0,
+/// The `CLONE_*` flags of the thread's system call, if that is one which makes a child.
+pub fn clone_flags(registers: &Registers, memory: Memory) -> Option<i32> {
+    match syscall(registers)? {
+        libc::SYS_fork => Some(0),
+        libc::SYS_vfork => Some(libc::CLONE_VM | libc::CLONE_VFORK),
+        libc::SYS_clone => Some(registers.rdi as i32),
+        libc::SYS_clone3 => memory.word(registers.rdi).map(|flags| flags as i32),
+        _ => None,
     }
 }
 

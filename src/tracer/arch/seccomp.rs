@@ -6,13 +6,19 @@ use std::sync::OnceLock;
 
 use libc::sock_filter;
 
+use super::registers::{CALL_ARGUMENTS, General};
+use crate::tracer::os::memory::Memory;
 use crate::tracer::os::procfs::Fields;
 use crate::tracer::os::ptrace::Stopped;
 use crate::tracer::os::{PAGE, fork};
 
+pub const OBJECTION: &str = "its seccomp filter may forbid the jump engine's system calls";
+
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const NO_DESCRIPTOR: u64 = u64::MAX;
 
+/// How many of [`CALLS`] are injected. The agent makes the others.
+const INJECTED: usize = 11;
 /// Every call that is injected or that the agent makes, with the flags that filters look at and null pointers.
 const CALLS: [(i64, [u64; 6]); 16] = {
     use libc::*;
@@ -76,11 +82,39 @@ fn run(filter: &[sock_filter], number: i64, arguments: [u64; 6]) -> Option<u32> 
 /// `None` if the filters cannot be read.
 fn filters_allow(thread: &Stopped, count: usize) -> Option<bool> {
     let filters: Vec<_> = (0..count).map(|index| thread.seccomp_filter(index).ok()).collect::<Option<_>>()?;
-    let allows = |filter: &Vec<_>, &(number, arguments): &(i64, [u64; 6])| {
+    Some(filters.iter().all(|filter| allows(filter, &CALLS)))
+}
+
+fn allows(filter: &[sock_filter], calls: &[(i64, [u64; 6])]) -> bool {
+    calls.iter().all(|&(number, arguments)| {
         let action = run(filter, number, arguments).map(|result| result & libc::SECCOMP_RET_ACTION_FULL);
         matches!(action, Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
+    })
+}
+
+/// Whether a thread that enters `prctl` or `syscall` with these registers is about to forbid the agent's calls.
+pub fn is_installing_obstacle(registers: &General, memory: Memory) -> bool {
+    const SET: u32 = libc::PR_SET_SECCOMP as u32;
+    const PRCTL: u32 = libc::SYS_prctl as u32;
+    const SECCOMP: u32 = libc::SYS_seccomp as u32;
+    let arguments = CALL_ARGUMENTS.map(|number| registers[number]);
+    let program = match arguments.map(|argument| argument as u32) {
+        [SET, libc::SECCOMP_MODE_STRICT, ..] | [PRCTL, SET, libc::SECCOMP_MODE_STRICT, _] => return true,
+        [SECCOMP, libc::SECCOMP_SET_MODE_STRICT, 0, 0] => return true,
+        [SET, libc::SECCOMP_MODE_FILTER, ..] => arguments[2],
+        [PRCTL, SET, libc::SECCOMP_MODE_FILTER, _] | [SECCOMP, libc::SECCOMP_SET_MODE_FILTER, ..] => arguments[3],
+        _ => return false,
     };
-    Some(filters.iter().all(|filter| CALLS.iter().all(|call| allows(filter, call))))
+    // Libraries ask what the kernel supports by passing no program.
+    let [length, address] = memory.words(program, 2)[..] else { return false };
+    let instruction = |word: u64| sock_filter {
+        code: word as u16,
+        jt: (word >> 16) as u8,
+        jf: (word >> 24) as u8,
+        k: (word >> 32) as u32,
+    };
+    let filter: Vec<_> = memory.words(address, usize::from(length as u16)).into_iter().map(instruction).collect();
+    !allows(&filter, &CALLS[INJECTED..])
 }
 
 pub fn allows_agent(thread: &Stopped) -> bool {

@@ -68,7 +68,7 @@ impl Helper {
         self.processes.entry(thread.pid).and_modify(|process| process.threads += 1);
         if let Some(space) = self.spaces.get_mut(&thread.space) {
             space.threads.push(thread.tid);
-            thread.wants_trap = space.halt.is_some();
+            thread.wants_trap = space.halt.is_some() && !space.is_borrowed_by(&thread);
         }
         self.threads.insert(thread.tid, thread);
     }

@@ -10,6 +10,7 @@ use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_ROOM};
 use crate::stack::{self, Detail, Frame, Interned};
 use crate::tracer::Event;
 use crate::tracer::arch::registers::General;
+use crate::tracer::arch::seccomp;
 use crate::tracer::os::memory::Memory;
 use crate::tracer::os::procfs::{self, Fields, Stat};
 use crate::tracer::os::{now, ptrace};
@@ -69,14 +70,18 @@ impl Helper {
             CALL_FIRE => {
                 let hook =
                     self.spaces[&id].hooks.get(&(words[0] as u32)).map(|(_, hook)| hook.clone()).unwrap_or_default();
-                if hook.loader && !self.threads[&tid].leaving {
+                if hook.loader {
                     self.reconcile(id);
-                    if self.spaces[&id].halt.is_some() {
-                        // No code of the new library runs before it is patched: the answer waits for the thread's trap.
-                        return self.collector.postponed.push(id);
-                    }
+                } else if hook.sandbox && seccomp::is_installing_obstacle(&general(), Memory(tid)) {
+                    self.spaces.entry(id).and_modify(|space| space.bar(&std::io::Error::other(seccomp::OBJECTION)));
+                    self.reconcile(id);
                 }
-                let extra = Extra::Handed { vectors: &registers()[general().len()..], vtimestamp: words[1], cpu: words[2] };
+                if (hook.loader || hook.sandbox) && self.spaces[&id].halt.is_some() && !self.threads[&tid].leaving {
+                    // The thread must not run on before the change is made, so the answer waits for its trap.
+                    return self.collector.postponed.push(id);
+                }
+                let extra =
+                    Extra::Handed { vectors: &registers()[general().len()..], vtimestamp: words[1], cpu: words[2] };
                 self.fire_site(tid, &hook, &general(), extra);
                 if hook.reads_globals || hook.writes_globals {
                     self.lend_globals(tid);

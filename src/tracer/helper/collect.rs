@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use hashbrown::HashMap;
 
-use super::Helper;
+use super::{Helper, Phase};
 use crate::agent::layout::CALL_FIRE;
 use crate::tracer::arch::agent::Zone;
 use crate::tracer::os::ptrace::{self, Cause, Report};
@@ -23,6 +23,7 @@ const FIRING_PATIENCE: u64 = 2000 * MILLISECOND;
 /// Past these sizes, what has been gathered is sent without waiting for its time.
 const HELD_BYTES: usize = 256 << 10;
 const DELTA_BYTES: usize = 4 << 20;
+const MOST_HELD_BYTES: usize = 8 << 20;
 
 /// What a firing must have done to count as out of the way.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -273,6 +274,21 @@ impl Helper {
         self.take_records(Some(tid));
         self.drain_both_tables(Some(tid));
         self.take_losses(Some(tid));
+    }
+
+    /// Drops the records of a thread that is ending, if too many are held for a consumer that takes none.
+    pub(super) fn shed_records(&mut self, tid: i32) {
+        if self.collector.bytes.len() < MOST_HELD_BYTES || self.phase == Phase::Ending {
+            return;
+        }
+        self.await_consumer();
+        self.collect_records(false);
+        if let Some(slot) =
+            self.threads.get(&tid).and_then(|thread| thread.slot.clone()).filter(|_| self.outbox.is_full())
+        {
+            self.set_stalled(true);
+            slot.state.drain_records(|_| self.collector.lose(Loss::Records, 1));
+        }
     }
 
     pub(super) fn empty_private_slot(&mut self, tid: i32) {

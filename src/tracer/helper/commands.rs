@@ -14,6 +14,7 @@ use crate::stack::Detail;
 use crate::tracer::channel::{Command, Message, Reply};
 use crate::tracer::launch::Launch;
 use crate::tracer::os::procfs::Stat;
+use crate::tracer::os::{MILLISECOND, now};
 use crate::tracer::script::needs_target;
 use crate::tracer::{Clause, Error, Event, Match};
 
@@ -73,9 +74,15 @@ impl Helper {
         }
     }
 
-    /// Once tracing is over, answers the front until it goes. It may not have read that far yet.
+    /// Once tracing is over, answers the front until it goes. It may not have read that far yet, and threads
+    /// that were slow to stop are still to be detached.
     pub(super) fn answer_last_commands(&mut self) {
-        while let Some(command) = self.outbox.command() {
+        while !self.outbox.closed {
+            self.outbox.flush();
+            let Some(command) = self.outbox.command() else {
+                self.work(if self.outbox.closed { 0 } else { now() + 1000 * MILLISECOND }, true);
+                continue;
+            };
             let reply = match command {
                 Command::Sync | Command::Wake | Command::Stop => continue,
                 Command::Symbolize(address) => Ok(Reply::Symbol(self.symbolize(address, Detail::Address))),
@@ -84,7 +91,6 @@ impl Helper {
                 _ => Ok(Reply::Done),
             };
             self.outbox.send(&Message::Reply(reply));
-            self.outbox.flush();
         }
     }
 
@@ -102,14 +108,14 @@ impl Helper {
 
     /// Tells a space's agent which hooks it may run by itself.
     pub(super) fn set_gates(&mut self, id: crate::tracer::space::SpaceId) {
-        use crate::agent::layout::{ANY, LOADER, USES_GLOBALS};
+        use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS};
         let Some(header) = self.spaces.get(&id).and_then(|space| space.span.as_ref()).map(|span| span.header()) else {
             return;
         };
         let closed = self.phase != Phase::Running;
         let globals = if self.globals.is_lent_to(id) { 0 } else { USES_GLOBALS };
         header.closed.store(closed.into(), SeqCst);
-        header.divert.store(if closed { ANY } else { LOADER | globals }, SeqCst);
+        header.divert.store(if closed { ANY } else { LOADER | SANDBOX | globals }, SeqCst);
     }
 
     /// Ends tracing, and with it the commands: each, and those of its descendants that Ctrl-C would reach.

@@ -119,16 +119,18 @@ impl Helper {
 
     pub(super) fn on_birth(&mut self, stop: Stop) {
         let Thread { pid, space, .. } = self.threads[&stop.tid];
-        let flags = registers::clone_flags(&stop.registers, Memory(stop.tid));
-        if let Ok(child) = stop.thread.message() {
-            if let Some(parent) = self.processes.get(&pid).filter(|_| flags & libc::CLONE_THREAD == 0) {
-                let child = parent.identity.forked(child).psinfo(child);
-                self.fire_proc(&stop, Proc::Create, Extra::Structure(&[STRUCTURE], &child));
-            }
-            // A child that was killed at birth has been reported and reaped already.
-            if self.unclaimed.contains_key(&child) || ptrace::is_traced(child) {
-                self.claim(child, pid, space, flags);
-            }
+        let flags = registers::clone_flags(&stop.registers, Memory(stop.tid)).unwrap_or(0);
+        let is_still_there = |_: &i32| stop.thread.signal().is_ok_and(|info| info.code >> 8 != libc::PTRACE_EVENT_EXIT);
+        // If it has been killed since, it is reported again as exiting.
+        let Some(child) = stop.thread.message().ok().filter(is_still_there) else { return };
+
+        if let Some(parent) = self.processes.get(&pid).filter(|_| flags & libc::CLONE_THREAD == 0) {
+            let child = parent.identity.forked(child).psinfo(child);
+            self.fire_proc(&stop, Proc::Create, Extra::Structure(&[STRUCTURE], &child));
+        }
+        // A child that was killed at birth has been reported and reaped already.
+        if self.unclaimed.contains_key(&child) || ptrace::is_traced(child) {
+            self.claim(child, pid, space, flags);
         }
         self.advise(space);
         self.resume(stop.thread, 0);
@@ -152,7 +154,7 @@ impl Helper {
         let space = Space::new(pid, pid, &self.files);
         let obstacle = match &space {
             _ if !registers::is_64_bit(&stop.registers) => Some("it is a 32-bit program"),
-            Err(_) => Some("its program file is not readable"),
+            Err(_) => Some("its program file is not readable; if it is set-id, it now runs without its privileges"),
             _ if has_lost_privileges(pid) => Some("it is a set-id program, and would lose its privileges"),
             _ => None,
         };
@@ -186,6 +188,8 @@ impl Helper {
     fn give_up_at_exec(&mut self, thread: Stopped, why: &str) {
         let pid = thread.tid();
         self.processes.remove(&pid);
+        // Only a command's end is reported without ptrace.
+        self.named.retain(|&named| named != pid || self.launches.iter().any(|launch| launch.pid == pid));
         self.outbox.notice_once(format!("{why} {}", procfs::name(pid)), || {
             format!("{} is not traced: {why}", procfs::describe(pid))
         });
@@ -222,15 +226,25 @@ impl Helper {
                 _ => (libc::CLD_KILLED, libc::WTERMSIG(status)),
             };
             self.fire_proc(&stop, Proc::Exit, Extra::Given(&[reason as u64, value as u64]));
+        }
+        if let Some(flags) =
+            registers::clone_flags(&stop.registers, Memory(tid)).filter(|flags| flags & libc::CLONE_THREAD == 0)
+        {
             // A thread killed just after a fork never reports the child.
-            let is_its_child = |child: &i32| Stat::of(*child).is_some_and(|stat| stat.parent == pid);
-            let children: Vec<_> = self.unclaimed.keys().copied().filter(is_its_child).collect();
-            for child in children.into_iter().filter(|&child| Fields::status(child).get("Tgid") == Some(child)) {
-                self.claim(child, pid, space, if ptrace::share_memory(tid, child) { libc::CLONE_VM } else { 0 });
+            for child in procfs::children(tid).into_iter().chain([stop.registers.rax as i32]) {
+                let is_its_own = Stat::of(child).is_some_and(|stat| stat.parent == pid && !stat.is_dead());
+                if is_its_own && !self.processes.contains_key(&child) && ptrace::is_traced(child) {
+                    self.claim(child, pid, space, flags);
+                }
             }
         }
+        let status = stop.thread.message().unwrap_or(0);
         self.remove_thread(tid);
         stop.thread.resume(0, false);
+        if is_last && !ptrace::is_traced(pid) {
+            // Its first thread had exited before it was seized, so its end will not be reported.
+            self.on_end(pid, status);
+        }
     }
 
     pub(super) fn on_end(&mut self, tid: i32, status: i32) {
@@ -262,6 +276,7 @@ impl Helper {
 
     /// Forgets a thread, keeping what it has gathered, and its space if it was the last there.
     pub(super) fn remove_thread(&mut self, tid: i32) -> Option<Thread> {
+        self.shed_records(tid);
         self.empty_slot(tid);
         let id = self.threads.get(&tid)?.space;
         let is_last = self.spaces[&id].threads.len() == 1;

@@ -27,7 +27,11 @@ pub enum Extra<'a> {
     Given(&'a [u64]),
     Vectors(&'a Stopped),
     /// From a thread that has handed its firing over.
-    Handed { vectors: &'a [u64], vtimestamp: u64, cpu: u64 },
+    Handed {
+        vectors: &'a [u64],
+        vtimestamp: u64,
+        cpu: u64,
+    },
     /// As `Given`, with the bytes that are to be read at [`STRUCTURE`].
     Structure(&'a [u64], &'a [u8]),
 }
@@ -45,9 +49,10 @@ impl Host for Firing<'_> {
     fn register(&mut self, number: u8) -> u64 {
         match (usize::from(number).checked_sub(ARGUMENT_REGISTERS), self.extra) {
             (None, _) => self.general[usize::from(number)],
-            (Some(index), Extra::Given(values) | Extra::Structure(values, _) | Extra::Handed { vectors: values, .. }) => {
-                values.get(index).copied().unwrap_or(0)
-            }
+            (
+                Some(index),
+                Extra::Given(values) | Extra::Structure(values, _) | Extra::Handed { vectors: values, .. },
+            ) => values.get(index).copied().unwrap_or(0),
             (Some(index), Extra::Vectors(thread)) => {
                 thread.float_registers().map_or(0, |all| registers::vector(&all, index))
             }

@@ -35,7 +35,8 @@ impl Helper {
             halt.purpose = if purpose == Purpose::Release { purpose } else { halt.purpose };
             return;
         }
-        let tids = space.threads.clone();
+        let tids =
+            Vec::from_iter(space.threads.iter().copied().filter(|tid| !space.is_borrowed_by(&self.threads[tid])));
         for tid in &tids {
             self.threads.entry(*tid).and_modify(|thread| thread.waiting.observe(thread.tid));
         }
@@ -125,13 +126,11 @@ impl Helper {
             for tid in threads.iter() {
                 let Some(thread) = self.threads.get_mut(tid).filter(|thread| thread.parked.is_none()) else { continue };
                 let sleeps = !thread.leaving && Stat::of(*tid).is_none_or(|stat| stat.state == 'D' || stat.is_dead());
-                // One that is let go keeps what it was left with, so it is given longer.
-                let patience = if sleeps && halt.purpose == Purpose::Change {
-                    0
-                } else if sleeps {
-                    PATIENCE / 3
-                } else {
-                    PATIENCE
+                let patience = match halt.purpose {
+                    _ if !sleeps => PATIENCE,
+                    Purpose::Change => 0,
+                    // One that is let go keeps what it was left with, so it is given longer.
+                    Purpose::Release => 10 * SLEEPER_PATIENCE,
                 };
                 thread.missed = time - halt.since > patience;
                 thread.wants_trap = true;
@@ -159,10 +158,8 @@ impl Helper {
     fn change(&mut self, id: SpaceId, patient: bool) {
         self.prepare(id);
         let (pid, tids, engine) = (self.spaces[&id].pid, self.spaces[&id].threads.clone(), self.config.engine);
-        if self.spaces[&id].is_behind() {
-            // Threads may be about to trade their private slots for shared ones.
-            tids.iter().for_each(|&tid| self.empty_private_slot(tid));
-        }
+        // Threads may be about to trade their private slots for shared ones.
+        tids.iter().for_each(|&tid| self.empty_private_slot(tid));
         let outcome = self.with_threads(id, &tids, |space, threads, outfit| {
             space.install(threads, engine, outfit, patient).or_else(|error| {
                 space.bar(&error);

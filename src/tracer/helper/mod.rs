@@ -295,7 +295,6 @@ impl Helper {
             self.outbox.event(Event::Failed(why));
         }
         self.outbox.event(Event::Ended { exit: self.exit });
-        self.outbox.finish();
         self.answer_last_commands();
     }
 }

@@ -10,11 +10,18 @@ use crate::tracer::arch::registers::{self, BREAKPOINT, Registers};
 use crate::tracer::os::memory::Memory;
 use crate::tracer::os::procfs::Fields;
 use crate::tracer::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
+use crate::tracer::space::Purpose;
 
 /// The most stops served before the helper's other work gets a turn.
 const STOPS_AT_ONCE: usize = 256;
 /// The signals with which the kernel answers an instruction.
 const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
+
+/// Whether a signal stops or continues the process, and runs no handler. Queued again, it would cancel its opposite.
+fn is_plain_job_control(tid: i32, signal: i32) -> bool {
+    [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT].contains(&signal)
+        && Fields::status(tid).mask("SigCgt") & signal_bit(signal) == 0
+}
 
 /// A stopped thread's registers, written back only if they have changed.
 pub struct Stop {
@@ -59,6 +66,10 @@ impl Helper {
             Report::Stopped(thread, cause) => (thread, cause),
         };
         let tid = thread.tid();
+        if cause == Cause::Exec {
+            // If the exec has changed the thread's id, the kernel refuses every request until this is acknowledged.
+            thread.acknowledge();
+        }
         if self.abandoned.remove(&tid) {
             self.abandoned.extend(thread.message().ok().filter(|_| cause == Cause::Birth));
             return thread.detach(if let Cause::Signal(signal) = cause { signal } else { 0 });
@@ -151,28 +162,27 @@ impl Helper {
         if std::mem::take(&mut thread.missed) {
             stop.registers.rip = space.catch_up(stop.registers.rip);
         }
-        thread.wants_trap = false;
+        let may_run_on = !std::mem::take(&mut thread.wants_trap) && space.is_borrowed_by(thread);
         if group_stop {
             thread.waiting.break_wait(&mut stop.registers);
         }
-        let lacks_slot = space.span.is_some() && thread.shared_slot().is_none();
+        let lacks_slot = space.gives_slots() && thread.shared_slot().is_none();
         self.settle_syscall(&mut stop);
         self.take_samples(&stop);
 
         let thread = stop.commit();
-        let halting = self.spaces[&id].halt.is_some();
-        if halting || lacks_slot || group_stop {
+        if self.spaces[&id].halt.is_some() || lacks_slot || group_stop {
             thread.acknowledge();
         }
         self.threads.entry(tid).and_modify(|known| known.parked = Some(Parked { thread, group_stop }));
-        if !halting && lacks_slot {
+        if lacks_slot && !self.spaces[&id].has_free_slot() {
+            // Mapping more takes a descriptor for a moment, which no running thread may see.
+            return self.halt(id, Purpose::Change);
+        } else if lacks_slot {
             self.empty_private_slot(tid);
-            self.with_threads(id, &[tid], |space, threads, outfit| space.equip_newcomer(threads, outfit));
-            if self.spaces[&id].is_behind() {
-                self.halt(id, crate::tracer::space::Purpose::Change);
-            }
+            self.with_threads(id, &[tid], |space, threads, outfit| space.equip(threads, outfit));
         }
-        if self.spaces[&id].halt.is_none() {
+        if self.spaces[&id].halt.is_none() || may_run_on {
             self.unpark(tid, false);
         }
     }
@@ -188,7 +198,7 @@ impl Helper {
                 // No handler runs during a firing, so firings never nest and none is jumped out of. The kernel queues
                 // a signal again if it is blocked by the time that it is passed on.
                 if let (Some(slot), Ok(mask), true) =
-                    (&self.threads[&stop.tid].slot, stop.thread.signal_mask(), signal != libc::SIGSTOP)
+                    (&self.threads[&stop.tid].slot, stop.thread.signal_mask(), !is_plain_job_control(stop.tid, signal))
                 {
                     slot.deferred.fetch_or(signal_bit(signal), SeqCst);
                     let _ = stop.thread.set_signal_mask(mask | signal_bit(signal));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
 
+use hashbrown::HashMap;
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
 use nix::sys::eventfd::EventFd;
 use object::pod::bytes_of_slice;
@@ -23,7 +24,7 @@ use crate::vm::GlobalState;
 
 const SIZE: usize = (GLOBALS + size_of::<GlobalState>()).next_multiple_of(4096);
 /// Each further mapping of slots holds as many as there are already, within these bounds.
-const SLOTS_AT_ONCE: Range<usize> = 2..64;
+const SLOTS_AT_ONCE: Range<usize> = 8..128;
 /// About 20 µs, which is what sleeping and being woken cost.
 const SPINS: u64 = 1000;
 
@@ -125,6 +126,8 @@ pub struct Span {
     pub free_slots: Vec<SlotRef>,
     image_written: usize,
     lists_written: usize,
+    /// Where each list that has been written stands.
+    lists: HashMap<Vec<u32>, u32>,
 }
 
 impl Span {
@@ -163,6 +166,7 @@ impl Span {
             slots: Vec::new(),
             free_slots: Vec::new(),
             image_written: 0,
+            lists: HashMap::new(),
             lists_written: size_of::<HookHead>(),
         };
         span.header().divert.store(ANY, SeqCst);
@@ -217,9 +221,13 @@ impl Span {
     ) -> io::Result<()> {
         let (mut table, mut lists) = (vec![0u32; self.journal.indexes.len()], Vec::<u32>::new());
         for (index, head, sites) in hooks {
-            table[index as usize] = (self.lists_written + size_of_val(&lists[..])) as u32;
-            lists.extend([head.pc as u32, (head.pc >> 32) as u32, head.traits, head.sites].iter().chain(sites));
-            lists.resize(lists.len().next_multiple_of(2), 0);
+            let list = [&[head.pc as u32, (head.pc >> 32) as u32, head.traits, head.sites], sites].concat();
+            table[index as usize] = *self.lists.entry(list).or_insert_with_key(|list| {
+                let offset = self.lists_written + size_of_val(&lists[..]);
+                lists.extend(list);
+                lists.resize(lists.len().next_multiple_of(2), 0);
+                offset as u32
+            });
         }
         let lists = bytes_of_slice(&lists);
         if image.len() > HEADER - IMAGE || self.lists_written + lists.len() > IMAGE - LISTS {

@@ -12,6 +12,11 @@ pub fn threads(pid: i32) -> Vec<i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
+/// The processes that one thread has made.
+pub fn children(tid: i32) -> Vec<i32> {
+    read(tid, &format!("task/{tid}/children")).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
 /// The name of the program, as D's `execname` gives it.
 pub fn name(pid: i32) -> String {
     read(pid, "comm").trim_end_matches('\n').to_owned()

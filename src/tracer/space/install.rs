@@ -13,7 +13,7 @@ use hashbrown::{HashMap, HashSet};
 use super::positions::Positions;
 use super::slots::{Outfit, borrow};
 use super::{Breakpoint, Loaded, Space, semaphores};
-use crate::agent::layout::{ANY, HookHead, LOADER, USES_GLOBALS};
+use crate::agent::layout::{ANY, HookHead, LOADER, SANDBOX, USES_GLOBALS};
 use crate::probe::x86::Code;
 use crate::probe::{Address, Module, Name, Point, When};
 use crate::tracer::Engine;
@@ -169,6 +169,8 @@ impl Space {
             }
         }
 
+        // Without the agent, a seccomp filter is no concern of ours.
+        left.retain(|(point, _)| !wanted.hooks[point].sandbox || !wanted.hooks[point].sites.is_empty());
         left.sort();
         let room = left.len() * DISPLACED_SIZE;
         let code = LazyCell::new(|| Code::new(&module.elf));
@@ -244,7 +246,7 @@ impl Space {
         }
         let heads = self.hooks.iter().map(|(&index, (pc, hook))| {
             let globals = if hook.reads_globals || hook.writes_globals { USES_GLOBALS } else { 0 };
-            let traits = ANY | globals | if hook.loader { LOADER } else { 0 };
+            let traits = ANY | globals | if hook.loader { LOADER } else { 0 } | if hook.sandbox { SANDBOX } else { 0 };
             (index, HookHead { pc: *pc, traits, sites: hook.sites.len() as u32 }, &hook.sites[..])
         });
         span.write_tables(&self.text, self.image.linker.image(), heads)
@@ -340,7 +342,7 @@ impl Space {
     ) -> io::Result<Outcome> {
         self.has_run = true;
         if !self.is_behind() {
-            return Ok(Outcome::Done(Vec::new()));
+            return self.equip(threads, outfit).map(|()| Outcome::Done(Vec::new()));
         }
         let mut positions = Positions::of(threads);
         let leftovers = if self.recovered { Default::default() } else { self.leftovers()? };
@@ -366,9 +368,7 @@ impl Space {
 
         self.write_journal(&goals)?;
         self.write_tables(&goals)?;
-        if self.barred.is_none() {
-            self.equip(threads, outfit)?;
-        }
+        self.equip(threads, outfit)?;
         for (index, mut goal) in goals {
             let raisable = std::mem::take(&mut goal.raisable);
             self.rewrite(index, goal, threads, &mut positions)?;

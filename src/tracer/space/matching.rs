@@ -40,7 +40,14 @@ impl Loaded {
         Ok(self.found[description].clone())
     }
 
-    fn want(&mut self, script: &Script, process: Process, image: &mut Image, caveats: &mut Vec<Caveat>) -> Wanted {
+    fn want(
+        &mut self,
+        script: &Script,
+        process: Process,
+        jumps: bool,
+        image: &mut Image,
+        caveats: &mut Vec<Caveat>,
+    ) -> Wanted {
         let mut fail = |text: String| caveats.push(Caveat { argument: None, fatal: true, text: text.into() });
         let mut found = Vec::new();
         for (description, clauses) in &script.descriptions {
@@ -77,6 +84,9 @@ impl Loaded {
         caveats.append(&mut shortfalls);
         if let Some(point) = self.module.linker_hook().filter(|_| !script.descriptions.is_empty()) {
             hooks.entry(point).or_default().loader = true;
+        }
+        for point in self.module.sandbox_hooks().filter(|_| jumps && !script.descriptions.is_empty()) {
+            hooks.entry(point).or_default().sandbox = true;
         }
         wanted.hooks = hooks.into_iter().map(|(point, hook)| (point, Rc::new(hook))).collect();
         wanted
@@ -140,7 +150,7 @@ impl Space {
     pub fn prepare(&mut self, script: &Script, process: Process, mut plans: Option<&mut Plans>) -> Vec<Caveat> {
         let mut caveats = Vec::new();
         for loaded in self.modules.iter_mut().filter(|loaded| loaded.generation != script.generation) {
-            let mut wanted = loaded.want(script, process, &mut self.image, &mut caveats);
+            let mut wanted = loaded.want(script, process, plans.is_some(), &mut self.image, &mut caveats);
             loaded.generation = script.generation;
             loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
             if !wanted.hooks.is_empty() {

@@ -144,6 +144,11 @@ impl Space {
         self.modules.iter().map(|loaded| &loaded.module)
     }
 
+    /// Whether `thread` is a `vfork` child. Its parent cannot stop until it has gone, so it is given time to go.
+    pub fn is_borrowed_by(&self, thread: &Thread) -> bool {
+        thread.pid != self.pid
+    }
+
     /// Whether the threads must be parked for [`Self::install`].
     pub fn is_behind(&self) -> bool {
         self.inherited.is_some() || self.modules.iter().any(|loaded| !loaded.current)

@@ -10,6 +10,7 @@ use super::positions::Positions;
 use crate::probe::{self, Address};
 use crate::tracer::arch::agent::jump_target;
 use crate::tracer::arch::inject::{Injector, MEMFD_PATH, inject};
+use crate::tracer::arch::registers::SYSCALL;
 use crate::tracer::arch::seccomp;
 use crate::tracer::jump::{Leftovers, Span};
 use crate::tracer::os::memory::Text;
@@ -26,8 +27,7 @@ pub fn borrow<T>(
     parked.peek().ok_or_else(|| io::Error::other("none of its threads could be stopped"))?;
     let allowed =
         parked.find(|thread| thread.parked.as_ref().is_some_and(|parked| seccomp::allows_agent(&parked.thread)));
-    let thread =
-        allowed.ok_or_else(|| io::Error::other("its seccomp filter may forbid the jump engine's system calls"))?;
+    let thread = allowed.ok_or_else(|| io::Error::other(seccomp::OBJECTION))?;
     inject(&mut thread.parked, text, body)
 }
 
@@ -65,7 +65,9 @@ impl Space {
             undo.filter(|undo| self.modules().any(|module| module.bias == undo.bias && module.path == undo.path))
         {
             for change in undo.changes.iter().rev().filter(|change| self.text.holds(change.address, &change.patched)) {
-                let onward = jump_target(change.address, &change.patched).map(Address);
+                // A thread on a jump in padding must take it first. One in a system call would step back from it.
+                let follows_syscall = self.text.holds(change.address.wrapping_sub(SYSCALL.len() as u64), &SYSCALL);
+                let onward = jump_target(change.address, &change.patched).filter(|_| !follows_syscall).map(Address);
                 positions.shift(threads, |pc| onward.filter(|_| pc.0 == change.address))?;
                 self.text.write(change.address, &change.original)?;
             }
@@ -85,6 +87,13 @@ impl Space {
         if bases.into_iter().any(is_the_programs) {
             return Err(io::Error::other("it uses the gs register, which the jump engine needs"));
         }
+        if !threads
+            .iter()
+            .filter_map(|thread| thread.parked.as_ref())
+            .all(|parked| seccomp::allows_agent(&parked.thread))
+        {
+            return Err(io::Error::other(seccomp::OBJECTION));
+        }
         let leftovers = self.inherited.clone().map_or_else(|| Leftovers::find(&mappings, &self.text), Leftovers::from);
         let (count, text) = (threads.len(), &self.text);
         self.span = Some(borrow(threads, text, |injector| {
@@ -97,7 +106,7 @@ impl Space {
 
     /// Gives each parked thread a slot in the span, if there is one, and then lets hooks through to the agent.
     pub fn equip(&mut self, threads: &mut [&mut Thread], outfit: &Outfit) -> io::Result<()> {
-        let Some(span) = &mut self.span else { return Ok(()) };
+        let (Some(span), None) = (&mut self.span, &self.barred) else { return Ok(()) };
         let lacks = |thread: &Thread| thread.parked.is_some() && thread.shared_slot().is_none();
         let missing = threads.iter().filter(|thread| lacks(thread)).count().saturating_sub(span.free_slots.len());
         if missing > 0 {
@@ -116,16 +125,13 @@ impl Space {
         span.own(outfit.ring)
     }
 
-    /// Gives a slot to a thread that came after the others. If that fails, all must go over to breakpoints.
-    pub fn equip_newcomer(&mut self, threads: &mut [&mut Thread], outfit: &Outfit) {
-        if self.barred.is_none() {
-            let result = self.equip(threads, outfit);
-            // One that was killed meanwhile needs no slot.
-            result
-                .err()
-                .filter(|_| threads.iter().all(|thread| thread.parked.is_some()))
-                .inspect(|error| self.bar(error));
-        }
+    /// Whether each thread must have a slot in the span before it runs.
+    pub fn gives_slots(&self) -> bool {
+        self.span.is_some() && self.barred.is_none()
+    }
+
+    pub fn has_free_slot(&self) -> bool {
+        self.span.as_ref().is_some_and(|span| !span.free_slots.is_empty())
     }
 
     /// Takes the span's memory back. Every patch must be out, and every slot drained.

@@ -1,0 +1,71 @@
+//! Processes that exec, fork, load libraries and sandbox themselves at awkward moments.
+
+mod common;
+
+use common::*;
+
+const TICKS: &str = "families*:::tick { @[copyinstr(arg0)] = count(); }";
+
+fn families() -> String {
+    c("safety/families.c", &[])
+}
+
+/// The keys counted, after checking that the program ended well.
+fn launch(engine: &str, script: &str, how: &str) -> Vec<(String, i64)> {
+    let out = rdtrace(["-n", script, "-c", &command_line([&families(), how])]).engine(engine).run();
+    assert!(!out.says("has exited").stdout.contains("FAILED") && !out.stderr.contains("cannot"), "{out:?}");
+    rows(out.success())
+}
+
+fn once(keys: &[&str]) -> Vec<(String, i64)> {
+    keys.iter().map(|&key| (key.to_owned(), 1)).collect()
+}
+
+#[test]
+fn any_thread_may_exec() {
+    for engine in ENGINES {
+        assert_eq!(launch(engine, TICKS, "exec"), once(&["after", "before"]));
+    }
+}
+
+#[test]
+fn a_child_runs_though_its_parent_died_while_forking() {
+    for engine in ENGINES {
+        assert_eq!(launch(engine, TICKS, "orphans"), once(&["orphans"]));
+    }
+}
+
+#[test]
+fn no_thread_sees_a_descriptor_of_ours() {
+    for engine in ENGINES {
+        assert_eq!(launch(engine, TICKS, "descriptors"), once(&["descriptors"]));
+    }
+}
+
+#[test]
+fn no_library_is_missed_while_its_loader_is_sampled() {
+    for engine in ENGINES {
+        let script = "pid$target:libm*:cbrt:entry { @ = count(); } profile-4999 { n = 1; }";
+        assert_eq!(launch(engine, script, "libraries"), [(String::new(), 300)]);
+    }
+}
+
+#[test]
+fn a_program_that_sandboxes_itself_lives() {
+    for engine in ["auto", "breakpoint"] {
+        assert_eq!(launch(engine, TICKS, "sandbox"), once(&["sandbox"]));
+    }
+}
+
+#[test]
+fn a_process_whose_first_thread_has_gone_is_traced_to_its_end() {
+    for engine in ENGINES {
+        let mut target = command(families()).arg("leaderless").spawn();
+        target.wait_for("ready");
+        let state = format!("/proc/{}/stat", target.pid());
+        wait_until("the first thread has gone", || std::fs::read_to_string(&state).unwrap().contains(") Z "));
+        let tracer = attach(rdtrace(["-qn", TICKS]).engine(engine), target.pid());
+        target.send("");
+        assert_eq!(rows(tracer.finish().success()), once(&["outlived"]));
+    }
+}
