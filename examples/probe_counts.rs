@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use rdtrace::session::{Error, Message, Options, Script, Session};
+use rdtrace::{Error, Message, Options, Script, Session};
 
 const PROGRAM: &str = "
 import functools

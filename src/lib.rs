@@ -1,30 +1,61 @@
 //! DTrace's D language for Linux programs, with no root, kernel module or eBPF.
+//!
+//! A [`Session`] spawns or attaches to processes and compiles [`Script`]s. It hands their records to a [`Consumer`], and
+//! keeps their aggregations, which a [`Snapshot`] reads as typed values. The `rdtrace` command is built on this crate's
+//! public items alone.
+//!
+//! ```
+//! use rdtrace::{Options, Script, Session};
+//!
+//! let mut session = Session::new(Options::default())?;
+//! session.spawn(["true"])?;
+//! session.add(&Script::new("calls", "syscall::exit_group:entry { @calls[probefunc] = count(); }"))?;
+//!
+//! let mut messages = Vec::new();
+//! session.run(&mut messages)?;
+//!
+//! let calls = session.aggregations().get("@calls").unwrap();
+//! assert_eq!(calls.rows().next().unwrap().measure(0).total(), 1);
+//! # Ok::<(), rdtrace::Error>(())
+//! ```
+
+#![warn(missing_docs, unnameable_types)]
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("rdtrace runs on x86-64 Linux only: it patches x86-64 code through Linux's ptrace");
 
-pub mod vm;
-
 mod agent;
-
-pub mod lang;
-
-pub mod compile;
-
-pub mod probe;
-
-pub mod stack;
-
-pub mod runtime;
-
-pub mod tracer;
-
-pub mod output;
-
-pub mod session;
-
+mod compile;
+mod lang;
+mod output;
+mod probe;
 pub mod provider;
+mod runtime;
+mod session;
+mod stack;
+pub mod tools;
+mod tracer;
+mod vm;
 
-pub mod repl;
+pub use lang::tree::{Aggregation, Aggregator, Int, Key, Repr, SymbolStyle};
+pub use lang::{Diagnostics, LastField};
+pub use output::{
+    Action, Bucket, Consumer, Distribution, Fault, Firing, Integer, Measure, Message, Object, Printa, Printf, Row,
+    Snapshot, Table, Value,
+};
+pub use probe::catalogue::{Argument, Signature};
+pub use session::{Added, Clause, Ended, Entered, Error, Listed, Options, Result, Saved, Script, Session};
+pub use stack::Frame;
+pub use tracer::{Loss, ProbeInfo, Stopper};
 
-pub mod cli;
+/// Ready-made [`Consumer`]s, one for each of the command's output formats, and what they write to.
+pub mod format {
+    pub use crate::output::escape::printable;
+    pub use crate::output::format::{Format, Look, Metrics, Outline, Tables, Top, terminal};
+    pub use crate::output::{Output, Text, say};
+}
+
+/// What an editor or a prompt needs to know about D that is still being typed.
+pub mod editing {
+    pub use crate::lang::{Highlight, highlight, is_incomplete};
+}

@@ -1,5 +1,10 @@
-//! The `rdtrace` command.
+//! The `rdtrace` command. It is a crate of its own, so it can use only the library's public face.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod repl;
 
 fn main() -> std::process::ExitCode {
-    rdtrace::cli::main()
+    cli::main()
 }

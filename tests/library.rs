@@ -5,7 +5,7 @@ mod common;
 use std::io;
 
 use common::*;
-use rdtrace::session::{Action, Bucket, Consumer, Entered, Firing, Measure, Message, Options, Script, Session};
+use rdtrace::{Action, Bucket, Consumer, Entered, Firing, Measure, Message, Options, Script, Session};
 
 /// Keeps each traced or formatted value, with its probe's name.
 #[derive(Default)]

@@ -8,10 +8,8 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
-
-use crate::output::format::Format;
-use crate::provider::tools;
-use crate::session::{Error, LastField, Options, Result, Script};
+use rdtrace::format::Format;
+use rdtrace::{Error, LastField, Options, Result, Script, tools};
 
 const PROGRAM: &str = "What to run";
 const PROCESSES: &str = "What to trace";

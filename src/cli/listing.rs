@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::output::escape::printable;
-use crate::session::{Listed, Output, ProbeInfo, Signature};
+use rdtrace::format::{Output, printable};
+use rdtrace::{Listed, ProbeInfo, Signature};
 
 pub(super) fn write(out: &mut Output, probes: &[Listed], verbose: bool) -> io::Result<()> {
     writeln!(out, "{:>5} {:>10} {:>17} {:>33} NAME", "ID", "PROVIDER", "MODULE", "FUNCTION")?;

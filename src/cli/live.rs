@@ -5,11 +5,11 @@
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
+use rdtrace::format::{Metrics, say};
+use rdtrace::{Action, Clause, Consumer, Ended, Firing, Message, Result, Session, Snapshot};
+
 use super::screen::Screen;
 use super::server::Server;
-use crate::output::format::Metrics;
-use crate::output::say;
-use crate::session::{Action, Clause, Consumer, Ended, Firing, Message, Result, Session, Snapshot};
 
 /// The longest that a scrape, or a view that records have pushed aside, waits.
 const STEP: Duration = Duration::from_millis(100);

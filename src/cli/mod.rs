@@ -17,14 +17,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
+use rdtrace::format::{Output, say, terminal};
+use rdtrace::provider::{self, Product};
+use rdtrace::{Clause, Error, Options, Result, Script, Session, tools};
 
 use self::arguments::{Arguments, Target};
 use self::presentation::Presentation;
 use self::server::Server;
-use crate::output::format::terminal;
-use crate::output::say;
-use crate::provider::{self, Product, tools};
-use crate::session::{Clause, Error, Options, Output, Result, Script, Session};
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
@@ -88,13 +87,10 @@ fn describe(arguments: &Arguments) -> io::Result<()> {
 
 /// `-h` and `-G`.
 fn generate(arguments: &Arguments, options: &Options, scripts: &[(String, Script)]) -> Result<()> {
-    let sources = scripts.iter().map(|(_, script)| script.source(options)).collect::<Result<Vec<_>>>()?;
+    let scripts = scripts.iter().map(|(_, script)| script);
     let objects: Vec<PathBuf> = arguments.operands.iter().map(PathBuf::from).collect();
     let product = if arguments.header { Product::Header } else { Product::Object };
-    provider::generate(product, &sources, &objects, arguments.output.as_deref()).map_err(|error| match error {
-        provider::Error::Definition(diagnostics) => options.script_error(diagnostics),
-        other => Error::Input(other.to_string()),
-    })
+    provider::generate(product, scripts, options, &objects, arguments.output.as_deref())
 }
 
 /// `-l` and `-e`.

@@ -5,14 +5,13 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 
 use clap::ValueEnum;
+use rdtrace::format::{Format, Outline, Output, say, terminal};
+use rdtrace::{Action, Error, Options, Result, Script, Session};
 
 use super::arguments::{Arguments, Target};
 use super::live::Live;
 use super::screen::Screen;
 use super::server::Server;
-use crate::output::format::{Format, Outline, terminal};
-use crate::output::say;
-use crate::session::{Action, Error, Options, Output, Result, Script, Session};
 
 pub(super) struct Presentation<'a> {
     arguments: &'a Arguments,

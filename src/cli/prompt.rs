@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use rdtrace::format::{Outline, Output};
+use rdtrace::{Consumer, Error, Options, Result};
+
 use super::arguments::{Arguments, Target};
 use super::presentation::Presentation;
 use super::signals;
-use crate::output::format::Outline;
 use crate::repl::Repl;
-use crate::session::{Consumer, Error, Options, Output, Result};
 
 pub(super) fn run(arguments: &Arguments, options: Options, targets: Vec<Target>) -> Result<i32> {
     let flags = [("-e", arguments.check), ("--top", arguments.top), ("--listen", arguments.listen.is_some())];
@@ -33,5 +34,5 @@ fn file(arguments: &Arguments, options: &Options, path: &Path) -> Result<Box<dyn
         let name = options.format().unwrap_or_default();
         return Err(Error::Input(format!("the format `{name}` needs a program; give one with -n or -s")));
     }
-    Ok(format.consumer(Output::append(path)?, &Outline::new(&[], std::iter::empty())))
+    Ok(format.consumer(Output::append(path)?, &Outline::default()))
 }

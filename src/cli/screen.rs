@@ -9,9 +9,8 @@ use std::time::Instant;
 use crossterm::cursor::{MoveUp, RestorePosition, SavePosition};
 use crossterm::queue;
 use crossterm::terminal::{Clear, ClearType, DisableLineWrap, EnableLineWrap};
-
-use crate::output::format::terminal;
-use crate::session::{Output, Snapshot, Top};
+use rdtrace::Snapshot;
+use rdtrace::format::{Output, Top, terminal};
 
 /// Moves down a line, scrolling if need be, and keeps the column.
 const INDEX: &str = "\x1bD";

@@ -8,9 +8,8 @@ use std::thread;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
+use rdtrace::{Error, Result};
 use tiny_http::{Header, Method, Request, Response, StatusCode};
-
-use crate::session::{Error, Result};
 
 /// How many scrapes are answered at once.
 const WORKERS: usize = 4;

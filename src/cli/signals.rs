@@ -3,11 +3,10 @@
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use rdtrace::Stopper;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
-
-use crate::session::Stopper;
 
 /// One keypress or `timeout` can arrive as several signals. After this long, another means "give up on the output".
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -105,7 +105,7 @@ impl Output {
 }
 
 /// Prints a line on standard error. A closed one is no reason to stop tracing.
-pub(crate) fn say(message: impl Display) {
+pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("rdtrace: {}\n", escape::printable(message.to_string())).as_bytes());
 }
 

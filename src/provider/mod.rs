@@ -1,4 +1,4 @@
-//! What rdtrace brings to a program's own build (`-h` and `-G`), and the ready-made tools.
+//! What rdtrace brings to a program's own build: the headers and object files of `-h` and `-G`.
 //!
 //! Everything generated holds standard SDT notes, so that other tracers see the probes too, and the probes'
 //! signatures, so that `args[]` needs no other file. Semaphores are weak and hidden wherever they are defined: a header
@@ -11,17 +11,17 @@ mod definition;
 mod object_file;
 mod rust_module;
 mod site;
-pub mod tools;
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::lang::{Diagnostics, Environment, Settings, Source};
+use crate::session::{self, Options, Script};
 
 /// Why nothing was generated.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error("{}", .0.render(false, false).trim_end())]
     Definition(Diagnostics),
     #[error("-h takes no operands, but got {}: object files belong to -G, and the provider file follows -s", .0.display())]
@@ -51,9 +51,23 @@ pub enum Product {
     Object,
 }
 
-/// Checks provider files, already preprocessed, and writes `product` to `output`, or else to the file in the current
-/// folder that is named after the only source. The `objects` are read, never changed.
-pub fn generate(product: Product, sources: &[Source], objects: &[PathBuf], output: Option<&Path>) -> Result<(), Error> {
+/// Checks provider files and writes `product` to `output`, or else to the file in the current folder that is named after
+/// the only provider file. `options` say how to preprocess them. The `objects` are read, never changed.
+pub fn generate<'a>(
+    product: Product,
+    files: impl IntoIterator<Item = &'a Script>,
+    options: &Options,
+    objects: &[PathBuf],
+    output: Option<&Path>,
+) -> session::Result<()> {
+    let sources = files.into_iter().map(|file| file.source(options)).collect::<session::Result<Vec<_>>>()?;
+    write(product, &sources, objects, output).map_err(|error| match error {
+        Error::Definition(diagnostics) => options.script_error(diagnostics),
+        other => session::Error::Input(other.to_string()),
+    })
+}
+
+fn write(product: Product, sources: &[Source], objects: &[PathBuf], output: Option<&Path>) -> Result<(), Error> {
     if let (Product::Header, [operand, ..]) = (product, objects) {
         return Err(Error::OperandOfHeader(operand.clone()));
     }

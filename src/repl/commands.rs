@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rdtrace::{Error, Result, Script};
+
 use super::{Repl, listing, printer};
-use crate::session::{Error, Result, Script};
 
 /// What a command's argument is completed from.
 #[derive(Clone, Copy)]
@@ -126,7 +127,7 @@ fn path(command: &str, argument: &str) -> Result<PathBuf> {
 
 impl Repl {
     /// The clauses that are running, by number.
-    pub(super) fn running(&self) -> impl Iterator<Item = (usize, &crate::session::Clause)> {
+    pub(super) fn running(&self) -> impl Iterator<Item = (usize, &rdtrace::Clause)> {
         self.session.clauses().filter_map(|clause| Some((self.numbered.binary_search(&clause.id).ok()? + 1, clause)))
     }
 
@@ -144,7 +145,7 @@ impl Repl {
 
     fn clauses(&mut self, argument: &str) -> Result<()> {
         no_argument("clauses", argument)?;
-        let line = |(number, clause): (usize, &crate::session::Clause)| {
+        let line = |(number, clause): (usize, &rdtrace::Clause)| {
             format!("{number:>3}  {}\n", clause.text().replace("\r\n", "\n").replace('\n', "\n     "))
         };
         let text: String = self.running().map(line).collect();

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use rdtrace::editing::{Highlight, highlight};
+use rdtrace::format::{printable, terminal};
+use rdtrace::{Listed, Options, ProbeInfo, Result};
 use rustyline::completion::{FilenameCompleter, Pair, longest_common_prefix};
 
 use super::Repl;
 use super::commands::{self, COMMANDS, Takes};
-use crate::session::{Highlight, Listed, Options, ProbeInfo, Result, highlight, printable, terminal};
 
 /// How many lines a list of choices may take.
 const MOST_LINES: usize = 20;

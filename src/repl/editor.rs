@@ -7,6 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::mpsc::channel;
 
+use rdtrace::editing::{Highlight, highlight};
+use rdtrace::format::printable;
 use rustyline::completion::Completer;
 use rustyline::config::BellStyle;
 use rustyline::error::ReadlineError;
@@ -19,7 +21,6 @@ use rustyline::{Cmd, CompletionType, Config, Context, KeyCode, KeyEvent, Modifie
 use super::input::{Input, Outlet};
 use super::screen::Screen;
 use super::{commands, lines};
-use crate::session::{Highlight, highlight, printable};
 
 const HISTORY_SIZE: usize = 2000;
 /// Colours are worked out at every key, which would make a longer input slow to edit.

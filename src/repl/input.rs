@@ -6,13 +6,13 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::{io, thread};
 
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
+use rdtrace::Stopper;
 use signal_hook::{consts::SIGINT, low_level::raise};
 
 use super::complete::Completion;
 use super::editor::Editor;
 use super::lines::Lines;
 use super::screen::Screen;
-use crate::session::Stopper;
 
 pub const PROMPT: &str = "rdtrace> ";
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use bstr::ByteSlice;
+use rdtrace::editing::{Highlight, highlight, is_incomplete};
 
 use super::commands;
 use super::input::{Input, PROMPT};
-use crate::session::{Highlight, highlight, is_incomplete};
 
 /// No script may be larger.
 const LONGEST: usize = 16 << 20;

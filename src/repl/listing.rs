@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use rdtrace::{Error, Listed, ProbeInfo, Result, Script};
+
 use super::Repl;
-use crate::session::{Error, Listed, ProbeInfo, Result, Script};
 
 /// With more probes than this, only their names are shown.
 const MOST_DESCRIBED: usize = 12;

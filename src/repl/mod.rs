@@ -22,10 +22,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use rdtrace::format::terminal;
+use rdtrace::{Added, Consumer, Entered, Error, Options, Result, Script, Session, Stopper};
+
 use self::input::{Input, Reader};
 use self::printer::Printer;
 use self::screen::Screen;
-use crate::session::{Added, Consumer, Entered, Error, Options, Result, Script, Session, Stopper, terminal};
 
 /// How long an idle prompt takes to notice a signal. Input and output wake it at once.
 const IDLE: Duration = Duration::from_millis(250);

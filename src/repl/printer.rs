@@ -4,12 +4,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 
 use hashbrown::HashMap;
+use rdtrace::format::{Output, Tables, Text, printable};
+use rdtrace::{Action, Consumer, Error, Firing, Message, Result, Snapshot, Table, Value};
 
 use super::listing;
 use super::screen::Screen;
-use crate::session::{
-    Action, Consumer, Error, Firing, Message, Output, Result, Snapshot, Table, Tables, Text, Value, printable,
-};
 
 /// Fails for a format that would make no sense between prompts.
 pub fn check_format(name: Option<&str>) -> Result<()> {

@@ -11,9 +11,9 @@ use std::thread;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
+use rdtrace::format::printable;
 
 use super::screen::Screen;
-use crate::session::printable;
 
 /// How many milliseconds, and how many bytes, the end of a line is waited for.
 const LINE_TIME: u8 = 100;

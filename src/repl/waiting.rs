@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
+use rdtrace::format::{Top, terminal};
+use rdtrace::{Error, Result};
 
 use super::screen::{Screen, draw};
 use super::{Repl, commands};
-use crate::session::{Error, Result, Top, terminal};
 
 /// How soon Ctrl-C, or the end of the processes, is noticed.
 const GLANCE: Duration = Duration::from_millis(20);

@@ -6,11 +6,12 @@
 use std::path::PathBuf;
 
 use super::targets::{Targets, to_probe};
-use super::{Error, Listed, Options, Result, Script, Session, Signature, config, prepare, saving};
+use super::{Error, Listed, Options, Result, Script, Session, config, prepare, saving};
 use crate::compile::{self, Compiler, Layout};
 use crate::lang::tree::{self, Description, Program};
 use crate::lang::{self, Context, Diagnostic, Diagnostics, Environment, Input, Settings, Source, Span};
 use crate::output::Aggregation;
+use crate::probe::catalogue::Signature;
 use crate::{tracer, vm};
 
 /// What scripts and libraries have declared.

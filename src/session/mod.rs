@@ -1,4 +1,4 @@
-//! The library's face: compile scripts, attach or spawn, receive records, read aggregations, stop.
+//! One run of tracing: compile scripts, attach or spawn, receive records, read aggregations, stop.
 //!
 //! It knows nothing of the terminal. A call that fails changes nothing, so tracing can go on after it.
 
@@ -26,19 +26,9 @@ pub use self::saving::Saved;
 pub use self::script::Script;
 pub use self::targets::Listed;
 use crate::compile::Compiler;
-pub use crate::lang::tree::{Aggregation, Aggregator, Int, Key, Repr, SymbolStyle};
-pub use crate::lang::{Diagnostics, Highlight, LastField, highlight, is_incomplete};
-pub use crate::output::escape::printable;
-pub(crate) use crate::output::format::terminal;
-pub use crate::output::{
-    Action, Bucket, Consumer, Distribution, Fault, Firing, Integer, Measure, Message, Object, Output, Printa, Printf,
-    Row, Snapshot, Table, Text, Value,
-};
-pub use crate::output::{Look, Tables, Top};
-pub use crate::probe::catalogue::{Argument, Signature};
-pub use crate::stack::Frame;
-use crate::tracer::{self, Config, Tracer};
-pub use crate::tracer::{Loss, ProbeInfo, Stopper};
+use crate::lang::{Diagnostics, Highlight, highlight};
+use crate::output::Snapshot;
+use crate::tracer::{self, Config, ProbeInfo, Tracer};
 
 /// Why a call failed. `Display` gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +50,7 @@ pub enum Error {
     /// A process could not be started, attached or traced.
     #[error("{0}")]
     Tracing(String),
-    /// The [`Consumer`] failed.
+    /// The [`Consumer`](crate::Consumer) failed.
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
 }
@@ -88,19 +78,6 @@ pub type Result<T> = std::result::Result<T, Error>;
 ///
 /// Name the processes first, since `$target` is the first of them; with none, scripts match every process that the user
 /// may trace.
-///
-/// ```
-/// use rdtrace::session::{Options, Script, Session};
-///
-/// let mut session = Session::new(Options::default())?;
-/// session.spawn(["true"])?;
-/// session.add(&Script::new("example", "BEGIN { @answer = sum(42); }"))?;
-/// let mut messages = Vec::new();
-/// session.run(&mut messages)?;
-/// let table = session.aggregations().get("@answer").unwrap();
-/// assert_eq!(table.rows().next().unwrap().measure(0).total(), 42);
-/// # Ok::<(), rdtrace::session::Error>(())
-/// ```
 pub struct Session {
     tracer: Tracer,
     options: Options,

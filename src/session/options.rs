@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{Diagnostics, Error};
+use super::Error;
+use crate::lang::Diagnostics;
 use crate::output::Style;
 use crate::tracer::Engine;
 use crate::vm;

@@ -6,13 +6,13 @@ use crate::output::format::Outline;
 
 impl Session {
     /// The outline of these clauses, which must be of this session.
-    pub(crate) fn outline<'a>(&self, clauses: impl IntoIterator<Item = &'a Clause>) -> Outline {
+    pub fn outline<'a>(&self, clauses: impl IntoIterator<Item = &'a Clause>) -> Outline {
         let actions = clauses.into_iter().flat_map(|clause| &clause.layout.actions).map(|recorded| &recorded.action);
         Outline::new(self.declared.environment.aggregations(), actions)
     }
 
     /// Compiles scripts as if these processes had been attached, and keeps nothing. Gives the options after any pragma.
-    pub(crate) fn preview<'a>(
+    pub fn preview<'a>(
         &mut self,
         pids: impl Iterator<Item = i32>,
         scripts: impl Iterator<Item = &'a Script>,

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::delivery::Delivery;
-use super::{Consumer, Error, Message, Result, Session, Stopper};
+use super::{Error, Result, Session};
+use crate::output::{Consumer, Message};
+use crate::tracer::Stopper;
 use crate::tracer::{self, Event};
 
 /// How tracing ended.

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::{Error, LastField, Options, Result};
+use super::{Error, Options, Result};
+use crate::lang::LastField;
 use crate::lang::{MAX_SCRIPT_BYTES, Source};
 
 /// Just past the checker's limit, so that an endless file gets its error too.

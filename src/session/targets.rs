@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Argument, Error, ProbeInfo, Signature};
+use super::Error;
 use crate::lang::{self, tree};
+use crate::probe::catalogue::{Argument, Signature};
 use crate::probe::{self, Description, Name, Survey, catalogue};
+use crate::tracer::ProbeInfo;
 use crate::vm::Operand;
 
 /// A probe, as `-l` shows it.

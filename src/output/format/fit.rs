@@ -15,7 +15,8 @@ struct Uses {
 }
 
 /// What a script can produce.
-pub(crate) struct Outline {
+#[derive(Default)]
+pub struct Outline {
     aggregations: Vec<Aggregation>,
     uses: Vec<Uses>,
     has_events: bool,
@@ -24,7 +25,7 @@ pub(crate) struct Outline {
 
 impl Outline {
     /// `actions` is all that the clauses can record.
-    pub fn new<'a>(aggregations: &[Aggregation], actions: impl Iterator<Item = &'a Action>) -> Outline {
+    pub(crate) fn new<'a>(aggregations: &[Aggregation], actions: impl Iterator<Item = &'a Action>) -> Outline {
         let (mut uses, mut has_events, mut redirects) = (vec![Uses::default(); aggregations.len()], false, false);
         for action in actions {
             match action {
@@ -64,6 +65,7 @@ impl Outline {
         }
     }
 
+    /// Refuses a script that has no aggregation to show.
     pub fn check_aggregates(&self) -> Result<(), String> {
         match self.aggregations.is_empty() {
             true => Err("it shows aggregations, and there is none; add one such as `@[probename] = count()`".into()),
@@ -71,6 +73,7 @@ impl Outline {
         }
     }
 
+    /// Refuses a script whose aggregations cannot be metrics.
     pub fn check_metrics(&self) -> Result<(), String> {
         self.check_aggregates()?;
         let mut owners: HashMap<_, _> = prometheus::OWN_NAMES.map(|name| (name.to_owned(), None)).into_iter().collect();

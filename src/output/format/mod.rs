@@ -15,26 +15,34 @@ mod slices;
 mod spelling;
 mod summary;
 mod table;
-pub(crate) mod terminal;
+pub mod terminal;
 mod top;
 mod trace;
 
-pub(crate) use fit::Outline;
+pub use fit::Outline;
 pub use grid::Look;
-pub(crate) use prometheus::Metrics;
+pub use prometheus::Metrics;
 pub use table::Tables;
 pub use top::Top;
 
 use super::{Consumer, Output, Text};
 
+/// An output format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Format {
+pub enum Format {
+    /// DTrace's own output
     Text,
+    /// Aggregations as aligned tables
     Table,
+    /// A JSON object on each line
     Json,
+    /// Folded stacks
     Folded,
+    /// A flame graph in SVG
     Flamegraph,
+    /// A timeline for Perfetto
     Trace,
+    /// Prometheus's text exposition
     Prometheus,
 }
 

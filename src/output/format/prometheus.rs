@@ -134,12 +134,13 @@ fn aggregation(out: &mut dyn Write, snapshot: Snapshot, aggregation: &Aggregatio
 
 /// Writes the exposition. It counts errors and drops, so that a dashboard can tell when the other series are short.
 #[derive(Default)]
-pub(crate) struct Metrics {
+pub struct Metrics {
     errors: u64,
     drops: BTreeMap<&'static str, u64>,
 }
 
 impl Metrics {
+    /// Counts a message, if it reports errors or drops.
     pub fn note(&mut self, message: &Message) {
         let (total, count) = match *message {
             Message::Error(_) => (&mut self.errors, 1),
@@ -150,6 +151,7 @@ impl Metrics {
         *total = total.saturating_add(count);
     }
 
+    /// Writes every aggregation, and the counts of errors and drops.
     pub fn write(&self, out: &mut dyn Write, snapshot: Snapshot) -> io::Result<()> {
         snapshot.aggregations.iter().try_for_each(|each| aggregation(out, snapshot, each))?;
         header(out, ERRORS, "counter", "Clauses abandoned after a run-time error.")?;

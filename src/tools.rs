@@ -7,6 +7,7 @@
 pub struct Tool {
     /// Its path under `scripts/`, without `.d`.
     pub name: &'static str,
+    /// Its D text.
     pub source: &'static str,
 }
 
@@ -19,7 +20,7 @@ impl Tool {
 
 macro_rules! tools {
     ($($name:literal,)*) => {
-        &[$(Tool { name: $name, source: include_str!(concat!("../../scripts/", $name, ".d")) }),*]
+        &[$(Tool { name: $name, source: include_str!(concat!("../scripts/", $name, ".d")) }),*]
     };
 }
 
