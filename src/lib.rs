@@ -59,3 +59,6 @@ pub mod format {
 pub mod editing {
     pub use crate::lang::{Highlight, highlight, is_incomplete};
 }
+
+#[cfg(fuzzing)]
+pub mod fuzzing;

@@ -33,7 +33,7 @@ macro_rules! operations {
 
         #[cfg(not(rdtrace_agent))]
         impl Op {
-            #[cfg(test)]
+            #[cfg(any(test, fuzzing))]
             pub const ALL: &[Op] = &[$(Op::$name),*];
 
             pub(super) fn operands(self) -> &'static [Field] {

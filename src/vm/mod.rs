@@ -53,7 +53,7 @@ pub use {
     upkeep::{DEFAULT_DYNVARSIZE, Drops, Private},
 };
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;

@@ -100,6 +100,22 @@ impl Host for TestHost<'_> {
     }
 }
 
+/// `code` and an `End`, with some constants and variables to use.
+pub fn clause(id: u32, mut code: Vec<Instruction>) -> Clause {
+    code.push(Instruction { op: Op::End, a: 0, b: 0, c: 0, x: 0, imm: 0 });
+    Clause {
+        id,
+        statements: vec![1; code.len()],
+        code,
+        constants: br#"{"a":[1,{"b":"/x/../y"}]} a[1].b 0x1f"#.to_vec(),
+        strsize: 40,
+        scratchsize: 256,
+        variable_bytes: 512,
+        global_bytes: 512,
+        ..Clause::default()
+    }
+}
+
 /// A site whose arguments are registers 0 to 5.
 pub fn add_site(linker: &mut Linker, clauses: &[&Clause], error_clauses: &[&Clause], lengths: &[(u8, u8)]) -> u32 {
     let operands: Vec<_> = (0..6).map(|number| Operand::word(Location::Register { number, shift: 0 })).collect();

@@ -7,26 +7,11 @@ use fastrand::Rng;
 use super::aggregate::{llquantize, lquantize, quantize};
 use super::bytes::Word;
 use super::table::Table;
-use super::testing::{MEMORY, TestHost, add_site};
+use super::testing::{MEMORY, TestHost, add_site, clause};
 use super::*;
 
 fn instruction(op: Op, [a, b, c]: [u8; 3], x: u32, imm: u64) -> Instruction {
     Instruction { op, a, b, c, x, imm }
-}
-
-fn clause(id: u32, mut code: Vec<Instruction>) -> Clause {
-    code.push(instruction(Op::End, [0; 3], 0, 0));
-    Clause {
-        id,
-        statements: vec![1; code.len()],
-        code,
-        constants: br#"{"a":[1,{"b":"/x/../y"}]} a[1].b 0x1f"#.to_vec(),
-        strsize: 40,
-        scratchsize: 256,
-        variable_bytes: 512,
-        global_bytes: 512,
-        ..Clause::default()
-    }
 }
 
 /// A word that is likely to mean something to some operation.
