@@ -66,11 +66,14 @@ impl Waiting {
         }
     }
 
-    /// How long the thread had slept when it was woken for its present stop; zero if that sleep was not observed.
-    fn slept(&mut self, tid: i32) -> u64 {
-        let same_sleep = |sleep: &Sleep| switches(&Fields::scheduler(tid)) == Some(sleep.switches + 1);
-        let sleep = self.sleep.take().filter(same_sleep);
-        sleep.and_then(|sleep| scheduler_clock(sleep.cpu)?.checked_sub(sleep.last_ran)).unwrap_or(0)
+    /// How long ago the stopped thread began a wait of `timeout`, if it was observed in it.
+    fn waited(&mut self, tid: i32, timeout: u64) -> Option<u64> {
+        let (sleep, scheduler) = (self.sleep.take()?, Fields::scheduler(tid));
+        switches(&scheduler).filter(|&switches| switches == sleep.switches + 1)?;
+        let stopped_ago = scheduler_clock(Stat::of(tid)?.cpu)?.saturating_sub(last_ran(&scheduler)?);
+        let slept_ago = scheduler_clock(sleep.cpu)?.checked_sub(sleep.last_ran)?;
+        // A sleep that long has timed out, and the thread was stopped in its next wait before it could sleep again.
+        (slept_ago.saturating_sub(stopped_ago) < timeout).then_some(slept_ago)
     }
 
     /// Takes back an EINTR; the kernel gives it again if a signal handler runs.
@@ -80,7 +83,10 @@ impl Waiting {
         if result == -i64::from(libc::EINTR) && self.deadline.is_none() {
             let Some(timeout) = wait.timeout(*registers, pid, Memory(tid)) else { return };
             let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
-            self.deadline = nanoseconds.map(|timeout| now().saturating_add(timeout).saturating_sub(self.slept(tid)));
+            self.deadline = nanoseconds.map(|timeout| {
+                let remaining = timeout.saturating_sub(self.waited(tid, timeout).unwrap_or(0));
+                now().saturating_add(remaining)
+            });
         } else if result != -i64::from(libc::EINTR) && result != RESTART_UNLESS_HANDLED {
             self.deadline = None;
             return;

@@ -173,8 +173,10 @@ impl Process {
     }
 
     /// Writes a line to standard input.
+    #[track_caller]
     pub fn send(&mut self, line: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        let sent = self.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes());
+        self.expect(sent.ok(), "take input");
     }
 
     /// Waits for the next whole line of standard output that holds `text`.
@@ -220,10 +222,11 @@ impl Process {
     }
 
     #[track_caller]
-    fn expect<T>(&self, found: Option<T>, what: &str) -> T {
+    fn expect<T>(&mut self, found: Option<T>, what: &str) -> T {
         let Some(found) = found else {
             let (stdout, stderr) = (self.stdout.text(), self.stderr.text());
-            panic!("{} did not {what}\n--- stdout\n{stdout}\n--- stderr\n{stderr}", self.command);
+            let status = self.child.try_wait().ok().flatten().map_or("running".into(), |status| status.to_string());
+            panic!("{} ({status}) did not {what}\n--- stdout\n{stdout}\n--- stderr\n{stderr}", self.command);
         };
         found
     }

@@ -98,7 +98,7 @@ impl Helper {
         let Some(space) = space else {
             let error = refusal::explain(pid);
             seized.iter().for_each(|&tid| ptrace::interrupt(tid));
-            self.abandoned.extend(seized);
+            self.abandoned.extend(seized.into_iter().map(|tid| (tid, false)));
             return Err(error);
         };
         self.processes

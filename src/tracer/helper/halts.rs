@@ -210,12 +210,16 @@ impl Helper {
         }
         tids.iter().for_each(|&tid| self.empty_slot(tid));
         self.collect_strays(id);
+        let had_agent = self.spaces[&id].span.is_some();
+        let in_vfork = Vec::from_iter(
+            tids.iter().filter(|tid| self.threads[*tid].parked.is_none() && procfs::awaits_child(**tid)),
+        );
         self.with_threads(id, &tids, |space, threads, _| space.dismiss_agent(threads));
-        for tid in tids {
+        for &tid in &tids {
             let Some(mut thread) = self.remove_thread(tid) else { continue };
             self.processes.remove(&thread.pid);
             let Some(parked) = thread.parked.take() else {
-                self.abandoned.insert(tid);
+                self.abandoned.insert(tid, had_agent && in_vfork.contains(&&tid));
                 continue;
             };
             if let Some(Ok(mut registers)) = thread.waiting.deadline.map(|_| parked.thread.registers()) {

@@ -25,7 +25,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, Signal};
@@ -49,6 +49,8 @@ const LINGER: u64 = 50_000;
 const CROWDED: u64 = 500_000;
 /// How long the helper then does not linger.
 const SHY: u64 = 200 * MILLISECOND;
+/// How long the results wait for threads that were slow to stop.
+const STRAGGLERS: u64 = 1000 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -105,8 +107,8 @@ struct Helper {
     halting: Vec<SpaceId>,
     /// Threads that stopped before their parent reported them.
     unclaimed: HashMap<i32, (Stopped, bool)>,
-    /// Threads that were given up before they stopped, to be detached when they do.
-    abandoned: HashSet<i32>,
+    /// Threads that were given up before they stopped, to be detached when they do; each with whether its gs base is to be cleared.
+    abandoned: HashMap<i32, bool>,
     /// Threads to resume once the others have had their turn.
     served: Vec<Stopped>,
     /// The live processes named by `-c` and `-p`.
@@ -173,7 +175,7 @@ impl Helper {
             last_space: 0,
             halting: Vec::new(),
             unclaimed: HashMap::new(),
-            abandoned: HashSet::new(),
+            abandoned: HashMap::new(),
             served: Vec::new(),
             named: Vec::new(),
             first_named: None,
@@ -281,6 +283,8 @@ impl Helper {
         let spaces: Vec<_> = self.spaces.keys().copied().collect();
         spaces.into_iter().for_each(|space| self.release(space));
         self.work_until(|helper| helper.spaces.is_empty());
+        let deadline = now() + STRAGGLERS;
+        self.work_until(|helper| helper.abandoned.is_empty() || now() > deadline);
         self.unclaimed.drain().for_each(|(_, (stopped, _))| stopped.detach(0));
         self.collect_everything();
         if self.began {

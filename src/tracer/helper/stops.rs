@@ -70,8 +70,12 @@ impl Helper {
             // If the exec has changed the thread's id, the kernel refuses every request until this is acknowledged.
             thread.acknowledge();
         }
-        if self.abandoned.remove(&tid) {
-            self.abandoned.extend(thread.message().ok().filter(|_| cause == Cause::Birth));
+        if let Some(had_slot) = self.abandoned.remove(&tid) {
+            self.abandoned
+                .extend(thread.message().ok().filter(|_| cause == Cause::Birth).map(|child| (child, had_slot)));
+            if let (true, Ok(registers)) = (had_slot, thread.registers()) {
+                let _ = thread.set_registers(&Registers { gs_base: 0, ..registers });
+            }
             return thread.detach(if let Cause::Signal(signal) = cause { signal } else { 0 });
         }
         let Some(stop) = Stop::new(thread) else { return };

@@ -17,6 +17,12 @@ pub fn children(tid: i32) -> Vec<i32> {
     read(tid, &format!("task/{tid}/children")).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
+/// Whether the thread sleeps in a system call that makes a child, as a parent does in `vfork`.
+pub fn awaits_child(tid: i32) -> bool {
+    let number = read(tid, "syscall").split(' ').next().and_then(|number| number.parse().ok());
+    matches!(number, Some(libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3))
+}
+
 /// The name of the program, as D's `execname` gives it.
 pub fn name(pid: i32) -> String {
     read(pid, "comm").trim_end_matches('\n').to_owned()

@@ -14,6 +14,7 @@ use crate::tracer::arch::registers::SYSCALL;
 use crate::tracer::arch::seccomp;
 use crate::tracer::jump::{Leftovers, Span};
 use crate::tracer::os::memory::Text;
+use crate::tracer::os::procfs;
 use crate::tracer::slot::{Identity, SlotRef};
 use crate::tracer::thread::Thread;
 
@@ -143,7 +144,7 @@ impl Space {
             span.free_slots.extend(thread.slot.take().filter(|slot: &SlotRef| slot.address.is_some()));
         }
         // A thread that has not stopped may be in a firing still. Its slot then stays, for the next run to unmap.
-        if threads.iter().all(|thread| thread.parked.is_some()) {
+        if threads.iter().all(|thread| thread.parked.is_some() || procfs::awaits_child(thread.tid)) {
             span.clear();
             let _ = borrow(threads, &self.text, |injector| span.unmap(injector));
         }
