@@ -29,6 +29,7 @@ pub fn all() -> &'static [Tool] {
     tools![
         "java/allocated-bytes",
         "java/allocations",
+        "java/blocked",
         "java/class-loads",
         "java/cpu-profile",
         "java/gc-pauses",
@@ -62,8 +63,14 @@ pub fn find(name: &str) -> Result<Tool, String> {
     if let Some(tool) = all().iter().find(|tool| tool.name == wanted) {
         return Ok(*tool);
     }
+    let names = || all().iter().map(|tool| tool.name);
     let is_near = |known: &&str| known.contains(wanted) || strsim::damerau_levenshtein(known, wanted) <= 3;
-    let near: Vec<_> = all().iter().map(|tool| tool.name).filter(is_near).collect();
+    let mut near: Vec<_> = names().filter(is_near).collect();
+    if near.is_empty() {
+        let (folder, topic) = wanted.split_once('/').unwrap_or(("", wanted));
+        let words = || topic.split('-').filter(|word| word.len() > 1);
+        near.extend(names().filter(|known| known.starts_with(folder) && words().any(|word| known.contains(word))));
+    }
     let guess = if near.is_empty() { String::new() } else { format!("did you mean {}? ", near.join(" or ")) };
     Err(format!("there is no tool named {name:?}: {guess}`rdtrace --tools` lists them"))
 }

@@ -71,6 +71,7 @@ fn every_script_is_listed_with_a_summary_and_documented() {
         assert!(manual.contains(&format!("`{name}`")), "{name}");
     }
     rdtrace(["--tool", "java/gc-pause"]).run().says("did you mean java/gc-pauses?");
+    rdtrace(["--tool", "java/lock-contention"]).run().says("did you mean java/blocked or java/monitor-contention?");
 }
 
 #[test]
@@ -112,6 +113,15 @@ fn java_monitor_contention() {
         let [waits, total, longest] = numbers(table, "Work$Gate");
         assert!(waits == 3 && total > longest && longest > 0, "{out}");
         assert!(stacks.contains("Blocked 3 times on a Work$Gate") && stacks.contains("Work$Contender.run"), "{out}");
+    });
+}
+
+#[test]
+fn java_blocked() {
+    java(&["java/blocked"], &[], "contend", |out| {
+        let report = out.split("\n\n").find(|report| report.contains("Work$Contender.run")).expect(out);
+        let [waits, total] = numbers(report, "Blocked");
+        assert!(waits == 3 && total > 0, "{out}");
     });
 }
 
