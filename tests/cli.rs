@@ -49,6 +49,8 @@ fn failures_name_their_cause_and_set_the_status() {
         (&["-x", "quite", "-n", "BEGIN"], 1, "did you mean `quiet`?"),
         (&["-b", "lots", "-n", "BEGIN"], 1, "`bufsize` takes a number"),
         (&["-s", "/no/such.d"], 1, "cannot read /no/such.d"),
+        (&["--tool", "python/imports", "python3", "main.py"], 1, "A command to trace follows -c"),
+        (&["-n", "BEGIN", "-p", "java"], 2, "pgrep -n NAME"),
         (&["-n", "BEGIN { exit(0); }", "spare"], 1, "extraneous argument 'spare'"),
         (&["-xerrtags", "-n", "BEGIN { exit(0) exit(1) }"], 1, "[D_SYNTAX]"),
         (&["-n", "int x;"], 1, "no probes matched"),

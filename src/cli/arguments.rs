@@ -58,7 +58,7 @@ pub(super) struct Arguments {
     #[arg(short = 'c', value_name = "COMMAND", value_hint = ValueHint::CommandString, help_heading = PROCESSES)]
     command: Vec<OsString>,
     /// Trace a running process and its descendants
-    #[arg(short = 'p', value_parser = clap::value_parser!(i32).range(1..), help_heading = PROCESSES)]
+    #[arg(short = 'p', value_parser = parse_pid, help_heading = PROCESSES)]
     pid: Vec<i32>,
     /// Allow descriptions that match nothing yet
     #[arg(short = 'Z', help_heading = PROCESSES)]
@@ -256,6 +256,11 @@ impl Arguments {
         };
         self.in_order(&["command", "pid"]).into_iter().map(target).collect()
     }
+}
+
+fn parse_pid(text: &str) -> std::result::Result<i32, &'static str> {
+    let pid = text.parse().ok().filter(|&pid| pid > 0);
+    pid.ok_or("give one process id for each -p; `pgrep -n NAME` finds the newest process of that name")
 }
 
 /// Linux passes all the flags of a `#!` line as one argument, followed by the script.

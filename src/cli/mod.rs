@@ -53,6 +53,13 @@ fn run(arguments: &Arguments) -> Result<i32> {
 
     let presentation = Presentation::new(arguments, &options)?;
     let mut session = Session::new(options)?;
+    // A command that lacks its -c must not be taken as leave to trace every process.
+    if targets.is_empty()
+        && !arguments.operands.is_empty()
+        && let Err(error @ Error::Input(_)) = session.preview(std::iter::empty(), scripts.iter().map(|(_, it)| it))
+    {
+        return Err(error);
+    }
     presentation.check_early(&mut session, &targets, &scripts)?;
     let server = presentation.server()?;
     for target in targets {

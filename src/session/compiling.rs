@@ -245,7 +245,8 @@ impl Session {
             Some(index) => Err(self.options.tagged(
                 "D_MACRO_UNUSED",
                 format!(
-                    "extraneous argument '{}' (${index} is not referenced); use it in the script, or pass -x argref",
+                    "extraneous argument '{}' (${index} is not referenced); use it in the script, or pass -x argref. \
+                     A command to trace follows -c, in quotes",
                     arguments[index - 1]
                 ),
             )),

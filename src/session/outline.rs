@@ -11,7 +11,8 @@ impl Session {
         Outline::new(self.declared.environment.aggregations(), actions)
     }
 
-    /// Compiles scripts as if these processes had been attached, and keeps nothing. Gives the options after any pragma.
+    /// Compiles scripts as if these processes had been attached, checks the macro arguments, and keeps nothing. Gives the
+    /// options after any pragma.
     pub fn preview<'a>(
         &mut self,
         pids: impl Iterator<Item = i32>,
@@ -27,6 +28,7 @@ impl Session {
             Ok(draft.clauses)
         };
         let clauses = scripts.map(compile).collect::<Result<Vec<_>>>();
+        let clauses = clauses.and_then(|clauses| self.check_arguments().map(|()| clauses));
         let previewed = clauses.map(|clauses| (self.options.clone(), self.outline(clauses.iter().flatten())));
         (self.options, self.declared, self.compiler, self.targets) = kept;
         previewed

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use super::delivery::Delivery;
 use super::{Error, Result, Session};
 use crate::output::{Consumer, Message};
-use crate::tracer::Stopper;
-use crate::tracer::{self, Event};
+use crate::tracer::{self, Event, Stopper};
 
 /// How tracing ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

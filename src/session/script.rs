@@ -5,8 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::{Error, Options, Result};
-use crate::lang::LastField;
-use crate::lang::{MAX_SCRIPT_BYTES, Source};
+use crate::lang::{LastField, MAX_SCRIPT_BYTES, Source};
 
 /// Just past the checker's limit, so that an endless file gets its error too.
 const MOST_READ: u64 = MAX_SCRIPT_BYTES as u64 + 4;
