@@ -60,6 +60,22 @@ fn the_life_of_a_child_is_told_in_order() {
 }
 
 #[test]
+fn curpsinfo_agrees_with_what_the_process_says_of_itself() {
+    let program = "import os; \
+        print(os.geteuid(), os.getegid(), os.getpgrp(), os.getsid(0), 1, 4, 'last', flush=True); os.umask(0)";
+    let script = r#"syscall::umask:entry /curpsinfo->pr_size > curpsinfo->pr_rssize && curpsinfo->pr_rssize > 1000/ {
+        printf("%d %d %d %d %d %d %s\n", curpsinfo->pr_euid, curpsinfo->pr_egid, curpsinfo->pr_pgid, curpsinfo->pr_sid,
+            curpsinfo->pr_nlwp, curpsinfo->pr_argc, copyinstr(((uintptr_t *)curpsinfo->pr_envp)[-2]));
+    }"#;
+    for engine in ENGINES {
+        let python = command_line(["/usr/bin/python3", "-Sc", program, "last"]);
+        let out = rdtrace(["-qn", script, "-c", &python]).engine(engine).unprivileged().run();
+        let lines: Vec<_> = out.success().trim().lines().collect();
+        assert!(matches!(lines[..], [own, traced] if own == traced), "{out:?}");
+    }
+}
+
+#[test]
 fn a_signal_belongs_to_its_sender() {
     let script = "proc:::signal-send /args[2] == SIGUSR1/ { @[execname, args[1]->pr_pid == $target, args[1]->pr_fname] = count(); }";
     let out = trace("auto", script, "trap '' USR1; /usr/bin/python3 -Sc 'import os; os.kill(os.getppid(), 10)'; true");

@@ -5,7 +5,7 @@ use std::sync::{Barrier, RwLock};
 
 use crate::lang::{Environment, Settings, Source};
 use crate::vm::testing::{MEMORY, TestHost, add_site};
-use crate::vm::{Builtin, Deltas, Drops, Fault, GlobalState, Host, Linker, Name, Need, Record, Request, ThreadState};
+use crate::vm::{Builtin, Deltas, Fault, GlobalState, Host, Linker, Name, Need, Record, Request, ThreadState};
 
 use super::*;
 
@@ -216,7 +216,7 @@ fn clause_locals_start_each_firing_as_zero_and_thread_locals_do_not() {
     with_host(|host| {
         [1, 0].into_iter().for_each(|argument| script.fire(host, script.a, &[argument]));
         assert_eq!(script.output(host), "5 'x' 1 0 '' 1");
-        host.thread.reset(script.linker.variable_bytes());
+        host.thread.reset(crate::vm::VARIABLE_BYTES);
         script.fire(host, script.a, &[0]);
         assert_eq!(script.output(host), "0 '' 0");
     });
@@ -229,7 +229,7 @@ fn a_cut_string_and_a_dropped_record_are_counted() {
         host.memory = [vec![b'x'; 4097], vec![0]].concat();
         [MEMORY, MEMORY + 1].into_iter().for_each(|address| script.fire(host, script.a, &[address]));
         assert_eq!(script.output(host), "4096 4096");
-        assert_eq!(host.thread.take_drops(), Drops { cut_strings: 1, ..Drops::default() });
+        assert_eq!(host.thread.take_drops().cut_strings, 1);
         host.stalled = true;
         (0..20_000).for_each(|_| script.fire(host, script.a, &[MEMORY + 4097]));
         let (kept, dropped) = (script.output(host).split(' ').count() as u64, host.thread.take_drops().records);
@@ -295,12 +295,12 @@ fn arrays_keep_their_elements_as_they_grow_and_are_swept() {
                 expected[key] = value;
             }
             let (thread, globals) = (ThreadState::private(), GlobalState::private());
-            host.thread.copy_variables_to(&thread, script.linker.variable_bytes());
-            host.globals.copy_to(&globals, script.linker.global_bytes());
+            host.thread.copy_variables_to(&thread, crate::vm::VARIABLE_BYTES);
+            host.globals.copy_to(&globals, crate::vm::GLOBAL_BYTES);
             let copy = &mut TestHost::new(&thread, &globals);
             (0..4000).for_each(|key| script.fire(copy, script.b, &[key]));
             assert!(script.output(copy) == expected.iter().map(|n| format!("{n} {n}")).collect::<Vec<_>>().join(" "));
-            assert_eq!(host.thread.take_drops(), Drops::default());
+            assert_eq!(host.thread.take_drops(), Default::default());
         });
     }
 }
@@ -316,7 +316,7 @@ fn stores_past_dynvarsize_are_counted_and_freed_room_is_used_again() {
         assert!(dropped > 0 && kept + dropped == 5000, "{kept} kept, {dropped} dropped");
         (1..=5000).for_each(|key| script.fire(host, script.a, &[key, 0]));
         (10_000..12_000).for_each(|key| script.fire(host, script.a, &[key, 1]));
-        assert_eq!(host.thread.take_drops(), Drops::default());
+        assert_eq!(host.thread.take_drops(), Default::default());
     });
 }
 

@@ -78,12 +78,16 @@ impl Context for Settings {
     }
 }
 
-/// `-P`, `-m`, `-f`, and `-n`, `-i` or `-s`.
+/// The field at which a script's probe descriptions end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LastField {
+    /// As for `-P`.
     Provider,
+    /// As for `-m`.
     Module,
+    /// As for `-f`.
     Function,
+    /// As for `-n`, `-i` and `-s`.
     Name,
 }
 

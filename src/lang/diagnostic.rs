@@ -106,11 +106,16 @@ pub(super) fn suggest<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<
 /// The errors of one source.
 #[derive(Clone, Debug)]
 pub struct Diagnostics {
-    pub source: Source,
-    pub errors: Vec<Diagnostic>,
+    pub(crate) source: Source,
+    pub(crate) errors: Vec<Diagnostic>,
 }
 
 impl Diagnostics {
+    /// DTrace's tag for each error, such as `D_SYNTAX`.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        self.errors.iter().map(|error| error.tag)
+    }
+
     /// The whole report, ending in a newline.
     pub fn render(&self, color: bool, tags: bool) -> String {
         self.errors.iter().map(|error| error.render(&self.source, color, tags)).collect()

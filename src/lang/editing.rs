@@ -15,14 +15,23 @@ use super::source::{Source, Span};
 /// What a stretch of text is, for highlighting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Highlight {
+    /// `/* ... */` or `// ...`.
     Comment,
+    /// A probe description.
     Description,
+    /// A reserved word.
     Keyword,
+    /// An action, a subroutine or an aggregating function.
     Function,
+    /// A built-in variable.
     Builtin,
+    /// `@name`.
     Aggregation,
+    /// A numeric constant.
     Number,
+    /// A string constant.
     String,
+    /// `$target`, `$1` and the like.
     Macro,
 }
 

@@ -27,7 +27,7 @@ pub mod tree;
 mod types;
 
 pub use context::{Argument, Context, LastField, Settings};
-pub use diagnostic::{Diagnostic, Diagnostics, Tag};
+pub use diagnostic::{Diagnostic, Diagnostics};
 pub use editing::{Highlight, highlight, is_incomplete};
 pub use environment::Environment;
 pub use limits::MAX_SCRIPT_BYTES;

@@ -14,16 +14,17 @@ use super::source::Span;
 pub struct Int {
     /// 1, 2, 4 or 8.
     pub bytes: u8,
+    /// Whether it can be negative.
     pub signed: bool,
 }
 
 impl Int {
-    pub const I32: Int = Int { bytes: 4, signed: true };
-    pub const I64: Int = Int { bytes: 8, signed: true };
-    pub const U64: Int = Int { bytes: 8, signed: false };
+    pub(crate) const I32: Int = Int { bytes: 4, signed: true };
+    pub(crate) const I64: Int = Int { bytes: 8, signed: true };
+    pub(crate) const U64: Int = Int { bytes: 8, signed: false };
 
     /// Cuts `value` to this width and extends it by this sign: the form in which every integer is held.
-    pub fn wrap(self, value: u64) -> u64 {
+    pub(crate) fn wrap(self, value: u64) -> u64 {
         let unused = 64 - 8 * u32::from(self.bytes);
         if self.signed { ((value << unused) as i64 >> unused) as u64 } else { value << unused >> unused }
     }
@@ -32,8 +33,9 @@ impl Int {
 /// How a value is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Repr {
+    /// No value.
     Void,
-    /// 64 bits, in the form that [`Int::wrap`] gives.
+    /// 64 bits, cut to this width and extended by this sign.
     Int(Int),
     /// The bits of a `double`. Only a probe's argument has it, and it can only be recorded. A `float` or `double` in
     /// memory is the unsigned integer with the same bits.
@@ -378,6 +380,16 @@ pub enum Builtin {
     Epid,
     Ucaller,
     Ustackdepth,
+    // The members of `curpsinfo` with these names.
+    Euid,
+    Egid,
+    Pgid,
+    Sid,
+    Nlwp,
+    Size,
+    Rssize,
+    Argc,
+    Argv,
 }
 
 /// A function that runs in the VM. Below, `s` is a `String`, `p` (an address) and `n` are [`Int::U64`], `i` is
@@ -453,43 +465,65 @@ pub enum Subroutine {
 /// An index into `Environment::aggregations`, in order of first appearance. It never changes.
 pub type AggregationId = u32;
 
+/// What a script says of an aggregation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Aggregation {
+    /// Its place in the order of first appearance.
     pub id: AggregationId,
     /// Without the `@`; empty for the anonymous one.
     pub name: String,
+    /// What is kept for each tuple of keys.
     pub function: Aggregator,
+    /// In the order in which they are written.
     pub keys: Vec<Key>,
     /// The source text of the first value aggregated; empty for `count`.
     pub value_text: String,
 }
 
+/// One of an aggregation's keys.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Key {
+    /// How the key's values are held.
     pub repr: Repr,
     /// The source text of the key where the aggregation first appears.
     pub text: String,
 }
 
+/// An aggregating function, with its constant arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aggregator {
+    /// `count()`.
     Count,
+    /// `sum(x)`.
     Sum,
+    /// `min(x)`.
     Min,
+    /// `max(x)`.
     Max,
+    /// `avg(x)`.
     Avg,
+    /// `stddev(x)`.
     Stddev,
+    /// A bucket for each power of two.
     Quantize,
     /// `levels` buckets of width `step` from `base`, with one more below and one above.
     Lquantize {
+        /// Where the first bounded bucket starts.
         base: i32,
+        /// The width of a bucket.
         step: u16,
+        /// The number of bounded buckets.
         levels: u16,
     },
+    /// Buckets of equal width within each power of a factor.
     Llquantize {
+        /// The ratio of one magnitude to the last.
         factor: u16,
+        /// The lowest exponent.
         low: u16,
+        /// The highest exponent.
         high: u16,
+        /// The buckets in a magnitude.
         steps: u16,
     },
 }

@@ -21,14 +21,16 @@ mod usdt;
 pub mod x86;
 
 pub use address::{Address, FileAddress, Point, When};
-pub use builtin::{Builtin, Kind, Proc, builtins};
+pub use builtin::{Kind, Proc, builtins};
 pub use description::{Description, Name};
-pub use elf::{Elf, Section, Segment, Symbol, SymbolKind, demangle};
+pub use elf::{Elf, Segment, Symbol, SymbolKind, demangle};
 pub use error::Error;
 pub use files::Files;
 pub(crate) use files::open_regular;
 pub use hint::explain;
-pub use maps::{Inode, Mapping, mappings};
+#[cfg(test)]
+pub use maps::Inode;
+pub use maps::{Mapping, mappings};
 pub use module::{Module, Modules};
 pub use program::{find_program, processes};
 pub use provider::{Caveat, Probe, Process, Site, find};

@@ -19,8 +19,6 @@ pub struct Survey {
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub name: Name,
-    /// The id that DTrace always gives this probe, if there is one.
-    pub fixed_id: Option<u32>,
     pub signature: Option<Cow<'static, Signature>>,
     /// Those of its first site.
     pub operands: Arc<[Operand]>,
@@ -70,17 +68,11 @@ impl Survey {
         }
     }
 
-    /// Why each file that could not be searched could not.
-    pub fn unreadable(&self) -> impl Iterator<Item = &Error> {
-        self.processes.iter().flat_map(|(_, modules)| &modules.unreadable)
-    }
-
     /// The probes that `description` matches: the built-in ones, then those of each process.
     pub fn list(&self, description: &Description) -> Result<Vec<Listed>, Error> {
         let mut listed: Vec<_> = (builtins(description).into_iter())
             .map(|at| Listed {
                 name: at.name.clone(),
-                fixed_id: at.kind.fixed_id(),
                 signature: super::catalogue::lookup(&at.name.provider, &at.name.name, 0).map(Cow::Borrowed),
                 operands: Arc::default(),
             })
@@ -90,7 +82,6 @@ impl Survey {
                 listed.extend(find(description, *process, module)?.into_iter().map(|probe| Listed {
                     operands: probe.sites[0].operands.clone(),
                     name: probe.name,
-                    fixed_id: None,
                     signature: probe.signature,
                 }));
             }

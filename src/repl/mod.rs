@@ -206,7 +206,7 @@ impl Repl {
         self.has_failed |= !self.is_interactive;
         self.printer.report(&error.render(terminal::has_color(io::stderr().is_terminal())))?;
         let Error::Script { diagnostics, .. } = &error else { return Ok(()) };
-        let has = |tag| diagnostics.errors.iter().any(|error| error.tag.starts_with(tag));
+        let has = |tag| diagnostics.tags().any(|found| found.starts_with(tag));
         if has("D_AGG_REDEF") || has("D_KEY_") {
             self.printer.note("To use an aggregation's name anew, :delete its clauses and :clear it.")?;
         } else if has("D_PDESC_ZERO") && self.has_named && self.session.targets()?.is_empty() {

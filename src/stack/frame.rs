@@ -9,17 +9,41 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Frame {
     /// An address in a function of an ELF file, or in code that a JIT or a JVM has named.
-    Native { module: Arc<str>, function: Arc<str>, offset: u64 },
+    Native {
+        /// The file's name, without its folder.
+        module: Arc<str>,
+        /// Demangled.
+        function: Arc<str>,
+        /// Bytes from the function's start.
+        offset: u64,
+    },
     /// An address in a module that no symbol covers, as the module's file numbers it.
-    Unnamed { module: Arc<str>, address: u64 },
+    Unnamed {
+        /// The file's name, without its folder.
+        module: Arc<str>,
+        /// As `addr2line` takes it.
+        address: u64,
+    },
     /// A whole module, as `umod` gives it.
     Module(Arc<str>),
     /// An address in no module.
     Address(u64),
-    /// A Java method, whether interpreted, compiled or inlined. The class is spelled `java/lang/String`.
-    Java { class: Arc<str>, method: Arc<str> },
-    /// A Python function, and the line that it is running.
-    Python { function: Arc<str>, file: Arc<str>, line: u32 },
+    /// A Java method, whether interpreted, compiled or inlined.
+    Java {
+        /// With slashes: `java/lang/String`.
+        class: Arc<str>,
+        /// Without its signature.
+        method: Arc<str>,
+    },
+    /// A Python function.
+    Python {
+        /// The code object's name.
+        function: Arc<str>,
+        /// The path of its source.
+        file: Arc<str>,
+        /// The line that it is running.
+        line: u32,
+    },
     /// There are more frames, but they could not be found with certainty.
     Unwalkable,
 }

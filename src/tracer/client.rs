@@ -45,7 +45,7 @@ impl Stopper {
         Ok(())
     }
 
-    /// [`Event::Ended`] follows, unless it has been sent already.
+    /// Ends tracing in order, as `exit()` does: the session's `run` or `poll` then returns.
     pub fn stop(&self) {
         let _ = self.send(&Command::Stop);
     }
@@ -159,11 +159,6 @@ impl Tracer {
     /// Asks for everything gathered so far, and [`Event::Synced`] after it.
     pub fn sync(&mut self) -> Result<()> {
         self.sender.send(&Command::Sync)
-    }
-
-    /// [`Event::Ended`] follows, unless it has been sent already.
-    pub fn stop(&mut self) -> Result<()> {
-        self.sender.send(&Command::Stop)
     }
 
     pub fn stopper(&self) -> Stopper {

@@ -21,4 +21,5 @@ mod thread;
 mod waits;
 
 pub use client::{Stopper, Tracer};
-pub use protocol::{Clause, Config, Engine, Error, Event, Loss, Match, ProbeInfo, records};
+pub(crate) use protocol::Error;
+pub use protocol::{Clause, Config, Engine, Event, Loss, Match, ProbeInfo, records};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A request that failed. The text names the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(pub String);
+pub(crate) struct Error(pub String);
 
 /// How a site delivers its firings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,10 +67,15 @@ pub struct Match {
 /// A probe that records refer to by id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProbeInfo {
+    /// D's `id`.
     pub id: u32,
+    /// With its pid, if it has one: `hotspot4121`.
     pub provider: String,
+    /// The name of the file that holds it; may be empty.
     pub module: String,
+    /// The function that holds it; may be empty.
     pub function: String,
+    /// With dashes: `class-loaded`.
     pub name: String,
 }
 

@@ -55,7 +55,7 @@ macro_rules! numbered {
 pub(super) use numbered;
 
 numbered! {
-    /// An integer that the host knows without asking the tracer.
+    /// An integer that the host provides.
     Builtin {
         /// `CLOCK_MONOTONIC`, in nanoseconds. The VM reads it at most once in a firing.
         Timestamp = 0,
@@ -68,6 +68,15 @@ numbered! {
         Gid = 7,
         Cpu = 8,
         Errno = 9,
+        Euid = 10,
+        Egid = 11,
+        Pgid = 12,
+        Sid = 13,
+        Nlwp = 14,
+        Size = 15,
+        Rssize = 16,
+        Argc = 17,
+        Argv = 18,
     }
 }
 

@@ -110,8 +110,6 @@ pub struct Linker {
     lists: HashMap<(Vec<u32>, Vec<u32>), List>,
     error_sites: HashMap<u32, u32>,
     names: HashMap<String, Text>,
-    variable_bytes: usize,
-    global_bytes: usize,
 }
 
 impl Default for Linker {
@@ -124,8 +122,6 @@ impl Default for Linker {
             lists: HashMap::new(),
             error_sites: HashMap::new(),
             names: HashMap::new(),
-            variable_bytes: 0,
-            global_bytes: 0,
         }
     }
 }
@@ -157,16 +153,6 @@ impl Linker {
         self.sites.binary_search(&offset).ok()?;
         // SAFETY: a site lies there, and the borrow keeps the image unchanged.
         Some(unsafe { Site::from_address(self.image().as_ptr().add(offset as usize)) })
-    }
-
-    /// How many bytes of a `ThreadState`'s variables the clauses linked so far use.
-    pub fn variable_bytes(&self) -> usize {
-        self.variable_bytes
-    }
-
-    /// How many bytes of a `GlobalState`'s variables they use.
-    pub fn global_bytes(&self) -> usize {
-        self.global_bytes
     }
 
     /// Appends a site, with whatever it needs that is not there yet, and gives its offset.
@@ -244,8 +230,6 @@ impl Linker {
             return Ok(offset);
         }
         clause.verify()?;
-        self.variable_bytes = self.variable_bytes.max(clause.variable_bytes as usize);
-        self.global_bytes = self.global_bytes.max(clause.global_bytes as usize);
         let offset = self.append_clause(clause);
         self.clauses.insert(clause.id, offset);
         Ok(offset)

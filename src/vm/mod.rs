@@ -24,6 +24,7 @@ mod subroutines;
 mod table;
 
 pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request};
+#[cfg(rdtrace_agent)]
 pub use image::Site;
 pub use quick::fire;
 pub use state::{GlobalState, ThreadState};
@@ -50,7 +51,7 @@ pub use {
     record::{FaultRecord, Record},
     state::{ALLOCA_BYTES, GLOBAL_BYTES, SPECULATIONS, VARIABLE_BYTES},
     table::{Header, Kind},
-    upkeep::{DEFAULT_DYNVARSIZE, Drops, Private},
+    upkeep::{DEFAULT_DYNVARSIZE, Private},
 };
 
 #[cfg(any(test, fuzzing))]

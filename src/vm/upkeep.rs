@@ -60,6 +60,7 @@ fn copy_words(from: &[Word], to: &[Word], count: usize) {
 }
 
 impl ThreadState {
+    #[cfg(any(test, fuzzing))]
     pub fn private() -> Private<ThreadState> {
         Private::zeroed()
     }
@@ -145,7 +146,7 @@ impl ThreadState {
         Some(self.memory().bytes().part(Text(data).offset(), Text(data).size())?.iter().collect())
     }
 
-    /// Readies a drained state for another thread. `variable_bytes` is the linker's.
+    /// Readies a drained state for another thread. `variable_bytes` is the most that any clause uses.
     pub fn reset(&self, variable_bytes: usize) {
         self.memory.iter().take(variable_bytes.div_ceil(8)).for_each(|word| word.set(0));
         self.random.set(0);
@@ -170,7 +171,7 @@ impl GlobalState {
         self.arrays.compact(dynvarsize)
     }
 
-    /// Replaces all of `other`, at a cost in proportion to what is in use. `global_bytes` is the linker's.
+    /// Replaces all of `other`, at a cost in proportion to what is in use. `global_bytes` is the most that any clause uses.
     pub fn copy_to(&self, other: &GlobalState, global_bytes: usize) {
         copy_words(&self.memory, &other.memory, global_bytes.div_ceil(8));
         let highest = self.highest_speculation.get();

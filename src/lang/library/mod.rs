@@ -30,8 +30,21 @@ pub const VARIABLES: [(&str, Builtin, Type); 20] = [
     ("walltimestamp", Builtin::Walltimestamp, Type::LONG),
 ];
 
+/// What `process.d` builds `curpsinfo` from. The names leave `euid`, `sid` and the rest free for scripts.
+const PROCESS: [(&str, Builtin, Type); 9] = [
+    ("__pr_euid", Builtin::Euid, Type::UINT),
+    ("__pr_egid", Builtin::Egid, Type::UINT),
+    ("__pr_pgid", Builtin::Pgid, Type::INT),
+    ("__pr_sid", Builtin::Sid, Type::INT),
+    ("__pr_nlwp", Builtin::Nlwp, Type::INT),
+    ("__pr_size", Builtin::Size, Type::ULONG),
+    ("__pr_rssize", Builtin::Rssize, Type::ULONG),
+    ("__pr_argc", Builtin::Argc, Type::INT),
+    ("__pr_argv", Builtin::Argv, Type::ULONG),
+];
+
 pub fn variable(name: &str) -> Option<(Builtin, Type)> {
-    VARIABLES.iter().find(|(known, ..)| *known == name).map(|(_, builtin, ty)| (*builtin, *ty))
+    VARIABLES.iter().chain(&PROCESS).find(|(known, ..)| *known == name).map(|(_, builtin, ty)| (*builtin, *ty))
 }
 
 /// The N of `argN`.

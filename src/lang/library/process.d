@@ -27,6 +27,16 @@ translator psinfo_t < struct current_thread *none > {
 	pr_ppid = ppid;
 	pr_uid = uid;
 	pr_gid = gid;
+	pr_euid = __pr_euid;
+	pr_egid = __pr_egid;
+	pr_pgid = __pr_pgid;
+	pr_sid = __pr_sid;
+	pr_nlwp = __pr_nlwp;
+	pr_size = __pr_size;
+	pr_rssize = __pr_rssize;
+	pr_argc = __pr_argc;
+	pr_argv = __pr_argv;
+	pr_envp = __pr_argv + 8 * (__pr_argc + 1);
 	pr_fname = execname;
 	pr_psargs = execargs;
 	pr_dmodel = 2;

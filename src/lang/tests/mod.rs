@@ -4,9 +4,10 @@ mod errors;
 mod grammar;
 mod robustness;
 
+use super::diagnostic::Tag;
 use super::library::functions::FUNCTIONS;
 use super::tree::{Action, Description, ExprKind, Int, Program, Repr, Statement, Subroutine};
-use super::{Argument, Context, Diagnostics, Environment, Highlight, Input, LastField, Settings, Source, Tag};
+use super::{Argument, Context, Diagnostics, Environment, Highlight, Input, LastField, Settings, Source};
 
 fn check_with(script: &str, context: &mut dyn Context) -> Result<Program, Diagnostics> {
     Environment::default().check(&Source::new("script", script), context)

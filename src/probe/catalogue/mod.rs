@@ -34,9 +34,11 @@ impl Argument {
 /// What a provider declares about one probe.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
+    /// Without a pid: `hotspot`.
     pub provider: String,
     /// With dashes: `class-loaded`.
     pub name: String,
+    /// What the site passes.
     pub args: Vec<Argument>,
     /// If there are any, `args[]` is these instead, each made by a translator from the argument of that index.
     pub translated: Vec<(usize, Argument)>,
@@ -50,7 +52,7 @@ pub struct Signature {
 
 impl Signature {
     /// What a provider file says of a probe. The first paragraph of the comment before it tells when it fires.
-    pub fn declared(provider: &str, probe: &ProbeDefinition) -> Self {
+    pub(crate) fn declared(provider: &str, probe: &ProbeDefinition) -> Self {
         let argument = |parameter: &Parameter| Argument {
             name: parameter.name.clone().unwrap_or_default(),
             declared: parameter.c_type.clone(),
@@ -69,7 +71,7 @@ impl Signature {
     }
 
     /// A declared probe as [`parse`] reads it.
-    pub fn to_record(&self) -> String {
+    pub(crate) fn to_record(&self) -> String {
         let argument = |arg: &Argument| match arg.declared == arg.c_type {
             true => format!("{} {}", arg.c_type, arg.name),
             false => format!("{} = {} {}", arg.declared, arg.c_type, arg.name),
@@ -86,17 +88,17 @@ impl Signature {
     }
 
     /// The index of each string that has a length, with the index of that length.
-    pub fn string_bounds(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub(crate) fn string_bounds(&self) -> impl Iterator<Item = (usize, usize)> {
         (0..self.args.len()).filter_map(|index| Some((index, self.length_of(index)?)))
     }
 
     /// Whether this is the probe `name`, spelt with dashes or with double underscores.
-    pub fn is_named(&self, name: &str) -> bool {
+    pub(crate) fn is_named(&self, name: &str) -> bool {
         self.name == name || name.contains("__") && self.name.split('-').eq(name.split("__"))
     }
 
     /// Whether this is the probe `name`, whose provider has a pid.
-    pub fn describes(&self, name: &Name) -> bool {
+    pub(crate) fn describes(&self, name: &Name) -> bool {
         let is_pid = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
         name.provider.strip_prefix(&self.provider).is_some_and(is_pid) && self.is_named(&name.name)
     }

@@ -105,8 +105,11 @@ impl Helper {
     pub(super) fn builtin(&self, tid: Option<i32>, which: Builtin) -> u64 {
         let id = tid.unwrap_or(self.front.pid);
         let field = |name| Fields::status(id).get(name).unwrap_or(0);
+        // The helper may not be allowed to read the front, but is a fork of it.
+        let twin = tid.unwrap_or(std::process::id() as i32);
+        let stack_start = || Stat::of(twin).map(|stat| stat.stack_start).filter(|&address| address != 0);
         match which {
-            Builtin::Vtimestamp => procfs::cpu_time(tid.unwrap_or(std::process::id() as i32)),
+            Builtin::Vtimestamp => procfs::cpu_time(twin),
             Builtin::Cpu => Stat::of(id).map_or(0, |stat| stat.cpu as u64),
             Builtin::Ppid => match field("PPid") {
                 // To a script, a command's parent is rdtrace.
@@ -115,6 +118,15 @@ impl Helper {
             },
             Builtin::Uid => field("Uid"),
             Builtin::Gid => field("Gid"),
+            Builtin::Euid => Fields::status(id).nth("Uid", 1).unwrap_or(0),
+            Builtin::Egid => Fields::status(id).nth("Gid", 1).unwrap_or(0),
+            Builtin::Pgid => Stat::of(id).map_or(0, |stat| stat.group as u64),
+            Builtin::Sid => Stat::of(id).map_or(0, |stat| stat.session as u64),
+            Builtin::Nlwp => field("Threads"),
+            Builtin::Size => field("VmSize"),
+            Builtin::Rssize => field("VmRSS"),
+            Builtin::Argc => stack_start().and_then(|address| Memory(twin).word(address)).unwrap_or(0),
+            Builtin::Argv => stack_start().map_or(0, |address| address + 8),
             _ => 0,
         }
     }

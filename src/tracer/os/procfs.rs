@@ -87,6 +87,9 @@ pub struct Stat {
     pub state: char,
     pub parent: i32,
     pub group: i32,
+    pub session: i32,
+    /// Where the kernel left `argc`, with `argv` after it.
+    pub stack_start: u64,
     pub heap_start: u64,
     pub cpu: usize,
 }
@@ -101,6 +104,8 @@ impl Stat {
             state: field(3)?.chars().next()?,
             parent: field(4)?.parse().ok()?,
             group: field(5)?.parse().ok()?,
+            session: field(6)?.parse().ok()?,
+            stack_start: field(28)?.parse().ok()?,
             cpu: field(39)?.parse().ok()?,
             heap_start: field(47)?.parse().ok()?,
         })

@@ -20,9 +20,8 @@ use std::ops::Range;
 
 use crate::probe::x86::{Code, direct_target};
 use crate::probe::{Elf, FileAddress, Point};
-pub use assembler::OutOfReach;
 use body::Body;
-pub use emit::{Boundary, Trampoline, Write};
+pub use emit::{Trampoline, Write};
 use inbound::Inbound;
 pub use instruction::{DISPLACED_SIZE, Instruction, Stack};
 use layout::Layout;
