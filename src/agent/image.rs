@@ -18,6 +18,7 @@ mod x86;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: never called, since an image that refers to it does not link.
     unsafe extern "C" {
         /// Not defined anywhere.
         safe fn the_agent_must_not_be_able_to_panic() -> !;
