@@ -48,6 +48,10 @@ pub use session::{Added, Clause, Ended, Entered, Error, Listed, Options, Result,
 pub use stack::Frame;
 pub use tracer::{Loss, ProbeInfo, Stopper};
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
+
 /// Ready-made [`Consumer`]s, one for each of the command's output formats, and what they write to.
 pub mod format {
     pub use crate::output::escape::printable;
