@@ -28,7 +28,7 @@ const FLAGS: &[&str] = &[
 fn main() {
     println!("cargo::rerun-if-changed=src/agent");
     println!("cargo::rerun-if-changed=src/vm");
-    println!("cargo::rustc-check-cfg=cfg(rdtrace_agent)");
+    println!("cargo::rustc-check-cfg=cfg(rdtrace_agent, fuzzing)");
     let target = var("TARGET").expect("cargo sets TARGET");
     if !(target.starts_with("x86_64-") && target.contains("-linux-")) {
         return println!("cargo::error=rdtrace runs on x86-64 Linux only, and the target is {target}");

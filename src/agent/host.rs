@@ -4,8 +4,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::layout::*;
 use crate::reader::Reader;
-use crate::vm::{self, Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Site};
-use crate::x86::{self, Frame, span};
+use crate::vm::{self, Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Resident, Site};
+use crate::x86::{self, Frame, slot, span};
 
 #[inline(always)]
 pub fn header() -> &'static Header {
@@ -20,52 +20,70 @@ pub fn constants() -> &'static Constants {
 }
 
 /// # Safety
-/// Only for the entry, with the slot of the running thread and the index of a hook.
-pub unsafe extern "C" fn fire(slot: &Slot, frame: &Frame) {
-    // SAFETY: the tracer alone writes these read-only tables, while no thread is in a firing, and it maps the globals
-    // before it lets any hook use them.
-    unsafe {
-        let list = span::<HOOKS>().cast::<u32>().add(frame.hook as usize).read();
-        let head = span::<LISTS>().add(list as usize).cast::<HookHead>();
-        let mut host = Agent { slot, frame, head: &*head };
-        if host.head.traits & header().divert.load(Relaxed) != 0 {
-            return host.divert();
-        }
-        let globals = &*span::<GLOBALS>().cast::<GlobalState>();
-        for &site in core::slice::from_raw_parts(head.add(1).cast::<u32>(), host.head.sites as usize) {
-            vm::fire(&mut host, &slot.state, globals, Site::from_address(span::<IMAGE>().add(site as usize)));
-        }
+/// Only for the entry, with the index of a hook in the frame and the slot of the running thread.
+pub unsafe extern "C" fn fire(frame: &mut Frame, slot: &Slot) {
+    let head = frame.head();
+    if head.traits & header().divert.load(Relaxed) != 0 {
+        frame.divert();
+    } else if head.traits & ONE_SITE != 0 {
+        vm::fire(frame, &slot.state, site(head.sites));
+    } else {
+        fire_each(frame, slot);
     }
 }
 
-struct Agent<'a> {
-    slot: &'a Slot,
-    frame: &'a Frame,
-    head: &'a HookHead,
+#[cold]
+#[inline(never)]
+fn fire_each(frame: &mut Frame, slot: &Slot) {
+    /// Out of line, so that handlers are only ever jumped to.
+    #[inline(never)]
+    fn fire_one(frame: &mut Frame, slot: &Slot, offset: u32) {
+        vm::fire(frame, &slot.state, site(offset));
+    }
+    // SAFETY: as for `Frame::head`.
+    let sites = unsafe {
+        let count = span::<LISTS>().add(frame.head().sites as usize).cast::<u32>();
+        core::slice::from_raw_parts(count.add(1), *count as usize)
+    };
+    sites.iter().for_each(|&offset| fire_one(frame, slot, offset));
 }
 
-impl Agent<'_> {
+#[inline(always)]
+fn site(offset: u32) -> Site<'static> {
+    // SAFETY: the offset is a hook's. The tracer alone writes that and the image, between firings.
+    unsafe { Site::from_address(span::<IMAGE>().add(offset as usize)) }
+}
+
+impl Frame {
+    #[inline(always)]
+    fn head(&self) -> &'static HookHead {
+        // SAFETY: the tracer alone writes these read-only tables, while no thread is in a firing.
+        unsafe { &*span::<HOOKS>().cast::<HookHead>().add(self.hook as usize) }
+    }
+
     /// Calls the tracer, showing it the first `registers` registers.
     #[inline(never)]
     fn call(&mut self, call: u32, arguments: [u64; 3], registers: u8) -> Option<(u64, u64)> {
-        let mailbox = &self.slot.mailbox;
+        let mailbox = &slot().mailbox;
         (0..registers).zip(&mailbox.registers).for_each(|(number, cell)| cell.store(self.register(number), Relaxed));
         crate::mailbox::call(mailbox, call, arguments)
     }
 
     #[cold]
+    #[inline(never)]
     fn divert(&mut self) {
-        let is_sandboxing = self.head.traits & SANDBOX != 0 && SANDBOX_CALLS.contains(&(self.register(5) as u32));
-        let fires = self.head.sites != 0 && header().closed.load(Relaxed) == 0;
-        if fires || is_sandboxing || self.head.traits & LOADER != 0 {
+        let HookHead { traits, sites, .. } = *self.head();
+        let is_sandboxing = traits & SANDBOX != 0 && SANDBOX_CALLS.contains(&(self.register(5) as u32));
+        let fires = sites != 0 && header().closed.load(Relaxed) == 0;
+        if fires || is_sandboxing || traits & LOADER != 0 {
             // Only the thread itself can read these two exactly.
             let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
-            self.call(CALL_FIRE, [self.frame.hook.into(), used, cpu], 33);
+            self.call(CALL_FIRE, [self.hook.into(), used, cpu], 33);
         }
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn clock(id: u64) -> u64 {
     let mut time = [0u64; 2];
     // SAFETY: either way this is `clock_gettime`, which writes two words. The vDSO is built without vector registers.
@@ -78,29 +96,47 @@ fn clock(id: u64) -> u64 {
     time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
 }
 
-impl Host for Agent<'_> {
+impl Resident for Frame {
+    #[inline(always)]
+    fn globals() -> &'static GlobalState {
+        // SAFETY: the tracer maps the globals before it lets any hook use them.
+        unsafe { &*span::<GLOBALS>().cast() }
+    }
+}
+
+impl Host for Frame {
     #[inline(always)]
     fn register(&mut self, number: u8) -> u64 {
         match number {
-            0..16 => self.frame.registers[usize::from(number)],
-            16 => self.head.pc,
+            0..16 => self.registers[usize::from(number)],
+            16 => self.head().pc,
             _ => x86::vector_register(number - 17),
         }
     }
 
     #[inline(always)]
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), u64> {
-        Reader(self.slot).read(address, into)
+        Reader(slot()).read(address, into)
     }
 
     #[inline(always)]
     fn load(&mut self, address: u64, size: u8) -> Result<u64, u64> {
-        Reader(self.slot).load(address, size)
+        Reader(slot()).load(address, size)
     }
 
     #[inline(always)]
     fn read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Result<usize, u64> {
-        Reader(self.slot).read_string(address, limit, into)
+        Reader(slot()).read_string(address, limit, into)
+    }
+
+    #[inline(always)]
+    fn try_load(&mut self, address: u64, _: u8) -> Option<u64> {
+        Reader(slot()).try_load(address)
+    }
+
+    #[inline(always)]
+    fn try_read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Option<usize> {
+        Reader(slot()).try_read_string(address, limit, into)
     }
 
     #[inline(always)]
@@ -109,16 +145,16 @@ impl Host for Agent<'_> {
             Builtin::Walltimestamp => clock(0),
             Builtin::Timestamp => clock(1),
             Builtin::Vtimestamp => clock(3),
-            Builtin::Pid => self.slot.pid.load(Relaxed).into(),
-            Builtin::Tid => self.slot.tid.load(Relaxed).into(),
-            Builtin::Errno => self.slot.errno.load(Relaxed).into(),
+            Builtin::Pid => slot().pid.load(Relaxed).into(),
+            Builtin::Tid => slot().tid.load(Relaxed).into(),
+            Builtin::Errno => slot().errno.load(Relaxed).into(),
             Builtin::Cpu => x86::cpu(),
             _ => self.call(CALL_BUILTIN, [which as u64, 0, 0], 0).map_or(0, |(value, _)| value),
         }
     }
 
     fn name(&mut self, which: Name, into: &mut [u8]) -> usize {
-        self.slot.name(which, into)
+        slot().name(which, into)
     }
 
     fn make_room(&mut self, need: Need) -> bool {

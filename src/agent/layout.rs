@@ -14,9 +14,10 @@ const MIB: usize = 1 << 20;
 pub const CONSTANTS: usize = MIB;
 /// Two copies of the tracer's journal, so that one is always whole.
 pub const JOURNAL: usize = 2 * MIB;
-/// For each hook, by its index, the offset of its [`HookHead`] in `LISTS` as a `u32`; 0 if nothing is enabled there.
+/// A [`HookHead`] for each hook, by its index. All zeroes if nothing is enabled there.
 pub const HOOKS: usize = JOURNAL + 64 * MIB;
-pub const LISTS: usize = HOOKS + 4 * MIB;
+/// Lists of sites: a count, then that many offsets in `IMAGE`, each a `u32`. The first is empty.
+pub const LISTS: usize = HOOKS + 16 * MIB;
 /// The linker's image.
 pub const IMAGE: usize = LISTS + 32 * MIB;
 pub const HEADER: usize = IMAGE + 128 * MIB;
@@ -31,12 +32,13 @@ pub struct Constants {
     pub spins: u64,
 }
 
-/// Precedes the image offsets of a hook's sites, each a `u32`.
+/// What a hook runs.
 #[repr(C)]
 pub struct HookHead {
     /// The address of the instruction that the hook stands before.
     pub pc: u64,
     pub traits: u32,
+    /// With `ONE_SITE`, that site's offset in `IMAGE`; otherwise that of a list in `LISTS`, or 0 for no site.
     pub sites: u32,
 }
 
@@ -46,6 +48,8 @@ pub const ANY: u32 = 1;
 pub const USES_GLOBALS: u32 = 2;
 /// The dynamic linker passes it whenever its list of libraries changes.
 pub const LOADER: u32 = 4;
+/// It has exactly one site.
+pub const ONE_SITE: u32 = 16;
 /// It begins `prctl` or `syscall`, and concerns the tracer if their first argument is one of [`SANDBOX_CALLS`].
 pub const SANDBOX: u32 = 8;
 /// `PR_SET_SECCOMP`, `SYS_prctl` and `SYS_seccomp`.
@@ -67,7 +71,9 @@ pub struct Header {
     pub stalled: AtomicU32,
     /// From 1 to 4095. Changing it makes threads prove their pages again.
     pub epoch: AtomicU64,
-    _own_cache_line: [AtomicU64; 5],
+    /// Not zero if the tracer can make the process's threads fence, so that a firing need not.
+    pub unfenced: AtomicU64,
+    _own_cache_line: [AtomicU64; 4],
     /// Counts calls to the tracer.
     pub bell: AtomicU32,
     /// Not zero while the tracer watches the bell, so that it need not be woken.

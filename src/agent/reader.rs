@@ -29,14 +29,24 @@ impl Reader<'_> {
     }
 
     #[inline(always)]
+    fn proof(address: u64) -> u64 {
+        address & !(PAGE - 1) | header().epoch.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn is_proved(self, address: u64) -> bool {
+        self.cell(address).load(Relaxed) == Self::proof(address)
+    }
+
+    #[inline(always)]
     fn prove(self, address: u64) -> Result<(), u64> {
-        let proof = address & !(PAGE - 1) | header().epoch.load(Relaxed);
-        if self.cell(address).load(Relaxed) == proof || self.ask_kernel(proof) { Ok(()) } else { Err(address) }
+        if self.is_proved(address) || self.ask_kernel(address) { Ok(()) } else { Err(address) }
     }
 
     #[cold]
     #[inline(never)]
-    fn ask_kernel(self, proof: u64) -> bool {
+    fn ask_kernel(self, address: u64) -> bool {
+        let proof = Self::proof(address);
         // The kernel reads the new mask before it rejects the meaningless operation. That is ten times cheaper than
         // `process_vm_readv`, and seccomp filters allow it.
         // SAFETY: the call fails, with EFAULT or EINVAL, and changes nothing.
@@ -70,6 +80,7 @@ impl Reader<'_> {
         if self.0.faulted.load(Relaxed) == 0 {
             return Ok(());
         }
+        core::hint::cold_path();
         self.0.faulted.store(0, Relaxed);
         self.cell(address).store(0, Relaxed);
         Err(address)
@@ -115,36 +126,90 @@ impl Reader<'_> {
         self.confirm(address).map(|()| word)
     }
 
+    /// `load`, from well within a page that has been proved.
+    #[inline(always)]
+    pub fn try_load(self, address: u64) -> Option<u64> {
+        let word = (address % PAGE <= PAGE - 8 && self.is_proved(address)).then(|| guarded_load(address))?;
+        self.confirm(address).ok().map(|()| word)
+    }
+
+    /// `read_string`, for a string whose words all lie in one page that has been proved.
+    #[inline(always)]
+    pub fn try_read_string(self, address: u64, limit: usize, into: &mut [u8]) -> Option<usize> {
+        if !self.is_proved(address) {
+            return None;
+        }
+        let mut copy = StringCopy::new(address, limit, into);
+        let nul = copy.whole_words((PAGE - address % PAGE) as usize);
+        self.confirm(address).ok()?;
+        nul.or((copy.length >= copy.limit).then_some(copy.limit)).map(|at| at.min(copy.limit))
+    }
+
     #[inline(always)]
     pub fn read_string(self, address: u64, limit: usize, into: &mut [u8]) -> Result<usize, u64> {
-        let limit = limit.min(into.len().saturating_sub(8));
-        // Stores a word, and gives the place of its first NUL, if it has one.
-        let mut put = |offset: usize, word: u64| {
-            // SAFETY: `offset` is below `limit`, and `into` has eight bytes more.
-            unsafe { into.as_mut_ptr().add(offset).cast::<u64>().write_unaligned(word) };
-            let nuls = word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080;
-            (nuls != 0).then(|| offset + nuls.trailing_zeros() as usize / 8)
-        };
-        let mut length = 0;
-        while length < limit {
-            let start = address.wrapping_add(length as u64);
+        let mut copy = StringCopy::new(address, limit, into);
+        while copy.length < copy.limit {
+            let start = copy.next();
             self.prove(start)?;
-            let page_end = length + (PAGE - start % PAGE) as usize;
-            let whole_words_end = limit.min(page_end.saturating_sub(7));
-            let mut nul = None;
-            while length < whole_words_end && nul.is_none() {
-                nul = put(length, guarded_load(address.wrapping_add(length as u64)));
-                length += 8;
-            }
-            if nul.is_none() && length < limit.min(page_end) {
-                nul = put(length, Self::rest_of_word(address.wrapping_add(length as u64))).filter(|&at| at < page_end);
-                length = page_end;
+            let page_end = copy.length + (PAGE - start % PAGE) as usize;
+            let mut nul = copy.whole_words(page_end);
+            if nul.is_none() && copy.length < copy.limit.min(page_end) {
+                // SAFETY: the length is below the limit.
+                nul = unsafe { copy.put(Self::rest_of_word(copy.next())) }.filter(|&at| at < page_end);
+                copy.length = page_end;
             }
             self.confirm(start)?;
             if let Some(at) = nul {
-                return Ok(at.min(limit));
+                return Ok(at.min(copy.limit));
             }
         }
-        Ok(limit)
+        Ok(copy.limit)
+    }
+}
+
+/// A string on its way from `address` to `into`, which has eight bytes more than `limit` unless that is zero.
+struct StringCopy<'a> {
+    address: u64,
+    into: &'a mut [u8],
+    limit: usize,
+    /// How much has been copied.
+    length: usize,
+}
+
+impl<'a> StringCopy<'a> {
+    #[inline(always)]
+    fn new(address: u64, limit: usize, into: &'a mut [u8]) -> Self {
+        StringCopy { address, limit: limit.min(into.len().saturating_sub(8)), into, length: 0 }
+    }
+
+    #[inline(always)]
+    fn next(&self) -> u64 {
+        self.address.wrapping_add(self.length as u64)
+    }
+
+    /// Stores the next word, and gives the place of its first NUL, if it has one.
+    ///
+    /// # Safety
+    /// The length is below the limit.
+    #[inline(always)]
+    unsafe fn put(&mut self, word: u64) -> Option<usize> {
+        // SAFETY: `into` has eight bytes more than the limit.
+        unsafe { self.into.as_mut_ptr().add(self.length).cast::<u64>().write_unaligned(word) };
+        let nuls = word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080;
+        (nuls != 0).then(|| self.length + nuls.trailing_zeros() as usize / 8)
+    }
+
+    /// Copies the words that end by the offset `end`, as far as the limit or a NUL, whose place it gives.
+    #[inline(always)]
+    fn whole_words(&mut self, end: usize) -> Option<usize> {
+        let end = self.limit.min(end.saturating_sub(7));
+        while self.length < end {
+            // SAFETY: the length is below the limit.
+            if let Some(at) = unsafe { self.put(guarded_load(self.next())) } {
+                return Some(at);
+            }
+            self.length += 8;
+        }
+        None
     }
 }

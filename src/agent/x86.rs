@@ -38,18 +38,22 @@ global_asm!(
     "   jz rdtrace_leave",
     "   cmp dword ptr gs:[{magic}], {magic_value}",
     "   jne rdtrace_stray",
-    // The lock orders this before the loads of what the tracer may change once it has seen the thread idle.
-    "   lock inc dword ptr gs:[{sequence}]",
+    "   mov r12d, dword ptr gs:[{sequence}]",
+    "   or r12d, 1",
+    "   mov dword ptr gs:[{sequence}], r12d",
     "rdtrace_entered:",
-    "   mov rdi, qword ptr gs:[{address}]",
-    "   mov rsi, rsp",
+    "   cmp dword ptr [rip + __ehdr_start + {unfenced}], 0",
+    "   je 6f",
+    "5: mov rsi, qword ptr gs:[{address}]",
+    "   mov rdi, rsp",
     "   mov rbp, rsp",
-    "   cmp qword ptr gs:[{stack_top}], 0",
+    "   cmp qword ptr [rsi + {stack_top}], 0",
     "   jne 3f",
     "2: and rsp, -16",
     "   call {fire}",
     "   mov rsp, rbp",
-    "   inc dword ptr gs:[{sequence}]",
+    "   inc r12d",
+    "   mov dword ptr gs:[{sequence}], r12d",
     "rdtrace_check:",
     "   cmp qword ptr gs:[{deferred}], 0",
     "   jne 4f",
@@ -58,7 +62,7 @@ global_asm!(
     "   add al, 127",
     "   sahf",
     "   pop rax; pop rdx; pop rcx; pop rbx; pop rsi; pop rdi; pop rbp",
-    "   mov r8, [rsp + 8]; mov r9, [rsp + 16]; mov r10, [rsp + 24]; mov r11, [rsp + 32]",
+    "   mov r8, [rsp + 8]; mov r9, [rsp + 16]; mov r10, [rsp + 24]; mov r11, [rsp + 32]; mov r12, [rsp + 40]",
     "   lea rsp, [rsp + 72]",
     "   ret",
     "rdtrace_stray:",
@@ -81,6 +85,10 @@ global_asm!(
     "rdtrace_end:",
     "3: mov rsp, qword ptr gs:[{stack_top}]",
     "   jmp 2b",
+    // Orders the store of the sequence before the loads of what the tracer may change once it has seen the thread idle.
+    "6: lock or dword ptr [rsp - 8], 0",
+    "   jmp 5b",
+    unfenced = const HEADER + offset_of!(Header, unfenced),
     owner = const HEADER + offset_of!(Header, owner),
     strays = const HEADER + offset_of!(Header, strays),
     owner_mask = const OWNER_MASK,
@@ -146,6 +154,17 @@ pub fn span<const OFFSET: usize>() -> *const u8 {
         asm!("lea {}, [rip + __ehdr_start + {}]", out(reg) address, const OFFSET, options(pure, nomem, nostack, preserves_flags));
     }
     address
+}
+
+/// The slot of the running thread.
+#[inline(always)]
+pub fn slot() -> &'static Slot {
+    let address: *const Slot;
+    // SAFETY: the entry has checked that the gs base names a slot, which stays mapped through the firing.
+    unsafe {
+        asm!("mov {}, gs:[{}]", out(reg) address, const offset_of!(Slot, address), options(pure, nomem, nostack, preserves_flags));
+        &*address
+    }
 }
 
 /// # Safety

@@ -109,7 +109,7 @@ impl Generator<'_> {
             Subroutine::Dirname => (Op::Dirname, first, none, none),
             Subroutine::Index => (Op::Index, first, second, third),
             Subroutine::InetNtoa => (Op::InetNtop, Operand::constant(libc::AF_INET as u64), first, none),
-            Subroutine::InetNtoa6 => (Op::InetNtoa6, first, none, none),
+            Subroutine::InetNtoa6 => (Op::InetNtoa6, first, or(1, 0), none),
             Subroutine::InetNtop => (Op::InetNtop, first, second, none),
             Subroutine::Json => (Op::Json, first, second, none),
             Subroutine::LinkNtop => (Op::LinkNtop, first, second, none),

@@ -93,9 +93,10 @@ impl fmt::Display for Message {
             Message::Lost { what, count } => {
                 let (noun, remedy) = match what {
                     Loss::Records => ("drop", "output was read too slowly; write it to a file, or aggregate"),
-                    Loss::DynamicVariables => {
-                        ("dynamic variable drop", "set variables to 0 when done with them, or raise -x dynvarsize")
-                    }
+                    Loss::DynamicVariables => (
+                        "dynamic variable drop",
+                        "set variables to 0 when done with them, or raise -x dynvarsize (a thread's self-> arrays hold 2 MiB at most)",
+                    ),
                     Loss::Firings => ("missed firing", "a thread had no room to run clauses in"),
                     Loss::Aggregations => ("aggregation drop", "the tracer could not make room in time"),
                     Loss::CutStrings => ("cut string", "raise -x strsize to see more; later cuts are not reported"),

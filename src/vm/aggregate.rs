@@ -7,7 +7,7 @@ use super::bytes::Word;
 use super::host::{Host, Need};
 use super::machine::Machine;
 use super::state::{AggregationTable, Loss, ThreadState};
-use super::table::{ATTEMPTS, Cells, Header, Key, Kind};
+use super::table::{ATTEMPTS, Cells, Header, Key, Kind, Sought};
 
 /// What has been gathered under one key, laid out as its [`Kind`] says. Unused words are zero.
 pub type Data = [u64; 4];
@@ -43,7 +43,7 @@ impl Kind {
 
     /// Takes in a value, if this is one of the two kinds that most firings use, where that is one addition.
     #[inline(always)]
-    fn add(self, cells: &Cells, value: u64) -> bool {
+    pub(super) fn add(self, cells: &Cells, value: u64) -> bool {
         let adds = self as u8 >= Kind::Count as u8;
         if adds {
             let sample = core::hint::select_unpredictable(self == Kind::Count, Kind::Count.sample(value)[0], value);
@@ -55,7 +55,7 @@ impl Kind {
 
 /// Takes in a value of any kind. Given the kind and not the header, its callers would dispatch through a table.
 #[inline(never)]
-fn update(header: Header, cells: &Cells, value: u64) {
+pub(super) fn update(header: Header, cells: &Cells, value: u64) {
     let kind = header.kind();
     let merged = kind.merge([cells[0].get(), cells[1].get(), cells[2].get(), cells[3].get()], kind.sample(value));
     cells.iter().zip(merged).take(kind.words()).for_each(|(cell, word)| cell.set(word));
@@ -74,10 +74,10 @@ impl ThreadState {
         self.active_table().insert(AggregationTable::WHOLE, Key::new(header, words), &sample, false).is_some()
     }
 
-    /// Counts or sums, if the key is in the first slot that it could be in.
+    /// The data of an aggregation's key, if it is in the first slot that it could be in.
     #[inline(always)]
-    pub(super) fn add_at_home(&self, key: Key, kind: Kind, value: u64) -> bool {
-        self.active_table().find_at_home(AggregationTable::WHOLE, key).is_some_and(|cells| kind.add(cells, value))
+    pub(super) fn find_at_home(&self, key: impl Sought) -> Option<&Cells> {
+        self.active_table().find_at_home(AggregationTable::WHOLE, key)
     }
 }
 

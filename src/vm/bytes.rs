@@ -100,7 +100,7 @@ impl<'a> Bytes<'a> {
 
     /// Visits each whole word with its index, then the remaining bytes padded with at least one NUL.
     #[inline(always)]
-    fn each_word(self, mut visit: impl FnMut(usize, u64)) {
+    pub fn each_word(self, mut visit: impl FnMut(usize, u64)) {
         let whole = self.len / 8;
         // SAFETY: neither offset is past the length.
         unsafe {

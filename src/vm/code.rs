@@ -31,11 +31,19 @@ macro_rules! operations {
         #[repr(u8)]
         pub enum Op { $($(#[$doc])* $name,)* }
 
-        #[cfg(not(rdtrace_agent))]
+        /// An array with an item for each operation: the instance of a function for its number.
+        #[cfg(rdtrace_agent)]
+        macro_rules! for_each_op {
+            ($function:ident::<$host:ty>) => { [$($function::<$host, { Op::$name as u8 }, false>),*] };
+        }
+        #[cfg(rdtrace_agent)]
+        pub(super) use for_each_op;
+
         impl Op {
-            #[cfg(any(test, fuzzing))]
+            #[cfg(any(test, fuzzing, rdtrace_agent))]
             pub const ALL: &[Op] = &[$(Op::$name),*];
 
+            #[cfg(not(rdtrace_agent))]
             pub(super) fn operands(self) -> &'static [Field] {
                 match self { $(Op::$name => &[$(Field::$operand),*],)* }
             }
@@ -127,6 +135,11 @@ operations! {
     AggregateUnkeyed(A, Keys, C),
     /// `Aggregate`, where the key is one integer.
     AggregateByInteger(A, Keys, C),
+    /// `Aggregate`, where the key is one `Text`.
+    AggregateByText(A, Keys, C),
+    /// `Argument`, then `ReadString`.
+    ArgumentString(Out, Argument, V),
+    Timestamp(Out),
     /// Gives the bucket of `b`.
     Quantize(Out, B),
 
@@ -139,7 +152,6 @@ operations! {
 
     /// A register of the firing thread, by DWARF number.
     Register(Out, Number),
-    Timestamp(Out),
     /// A `Builtin`, by number.
     Builtin(Out, Number),
     /// A `Name`, by number.
@@ -176,8 +188,6 @@ operations! {
     Snapshot(Out, B, V),
     /// Gives the string of at most `v` bytes at address `b`.
     ReadString(Out, B, V),
-    /// `Argument`, then `ReadString`.
-    ArgumentString(Out, Argument, V),
     /// Gives an address at which the string can be read with its NUL.
     StringAddress(Out, B),
     /// Gives -1, 0 or 1. Null comes before every string.
@@ -190,8 +200,6 @@ operations! {
 
     /// Adds the value `a` to bucket `c` of an aggregation.
     Aggregate(A, Keys, C),
-    /// `Aggregate`, where the key is one `Text`.
-    AggregateByText(A, Keys, C),
     /// As `Quantize`; `imm` holds the parameters.
     Lquantize(Out, B, Immediate),
     Llquantize(Out, B, Immediate),
@@ -215,7 +223,7 @@ operations! {
     Cleanpath(Out, B),
     Dirname(Out, B),
     Index(Out, B, V, X),
-    InetNtoa6(Out, B),
+    InetNtoa6(Out, B, V),
     InetNtop(Out, B, V),
     Json(Out, B, V),
     LinkNtop(Out, B, V),

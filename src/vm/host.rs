@@ -22,6 +22,18 @@ pub trait Host {
     /// byte of the string, or its NUL within the limit, may fail.
     fn read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Result<usize, u64>;
 
+    /// `load`, which may give up wherever that would take long.
+    #[inline]
+    fn try_load(&mut self, address: u64, size: u8) -> Option<u64> {
+        self.load(address, size).ok()
+    }
+
+    /// `read_string`, which may give up likewise.
+    #[inline]
+    fn try_read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Option<usize> {
+        self.read_string(address, limit, into).ok()
+    }
+
     fn builtin(&mut self, which: Builtin) -> u64;
 
     /// Copies as much of a name as fits, without a NUL, and gives the length copied.

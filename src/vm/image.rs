@@ -25,15 +25,17 @@ pub struct ClauseHeader {
 pub struct SiteHeader {
     /// Its own offset.
     pub offset: u32,
-    /// The offset of the first clause's instructions.
+    /// How far before this header the first clause's instructions lie.
     pub first: u32,
-    /// The offset of a list of such offsets, one for each clause, that ends with 0.
+    /// The offset of a list of the offsets of each clause's instructions, last clause first.
     pub clauses: u32,
+    /// How many clauses follow the first.
+    pub later: u32,
     /// The offset of the site that a fault fires, or 0.
     pub error: u32,
     pub probe: u32,
     /// How many sources there are.
-    pub sources: u32,
+    pub sources: u64,
     /// The provider, module, function and name, each a `Text`.
     pub names: [u64; 4],
 }
@@ -49,7 +51,10 @@ pub enum SourceKind {
     /// Any register `base`, shifted right by `scale`.
     Shifted,
     Constant,
+    /// An integer at an address made of general registers.
     Memory,
+    /// Any other value in memory.
+    OddMemory,
     /// The argument of `ERROR` that `value` numbers.
     Error,
     Unreadable,
@@ -64,13 +69,15 @@ pub struct Source {
     pub index: u8,
     pub scale: u8,
     pub size: u8,
-    /// With `mask`, cuts the value to its size and extends it.
-    pub shift: u8,
     /// 1 for a `float`, which is widened to a `double`.
     pub single: u8,
     /// If it is a string without a NUL, the argument that is its length; otherwise no argument's number.
     pub length: u8,
+    pub padding: u8,
+    /// The bits of its size.
     pub mask: u64,
+    /// The highest of those if it is signed, and otherwise 0.
+    pub sign: u64,
     /// A constant or a displacement.
     pub value: u64,
 }
@@ -126,6 +133,12 @@ impl<'a> Site<'a> {
         unsafe { core::slice::from_raw_parts(self.header.add(1).cast(), self.header().sources as usize) }
     }
 
+    /// The argument that is the length of the string which `source` points to, if there is one.
+    #[inline(always)]
+    pub(super) fn length_of(self, source: &Source) -> Option<&'a Source> {
+        self.sources().get(usize::from(source.length))
+    }
+
     #[inline(always)]
     pub(super) fn error(self) -> Option<Site<'a>> {
         let offset = self.header().error;
@@ -135,7 +148,8 @@ impl<'a> Site<'a> {
     /// Its first clause.
     #[inline(always)]
     pub(super) fn start(self) -> (Cursor<'a>, Counter<'a>) {
-        (Cursor { site: self, entry: self.at(self.header().clauses) }, Counter::new(self.at(self.header().first)))
+        let first = self.header.wrapping_byte_sub(self.header().first as usize);
+        (Cursor { site: self, later: self.header().later }, Counter::new(first.cast()))
     }
 }
 
@@ -143,8 +157,8 @@ impl<'a> Site<'a> {
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     site: Site<'a>,
-    /// An entry of the site's list, before the 0.
-    entry: *const u32,
+    /// How many clauses follow it.
+    later: u32,
 }
 
 impl<'a> Cursor<'a> {
@@ -155,8 +169,8 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     fn code(self) -> *const Instruction {
-        // SAFETY: `entry` is within the list.
-        self.site.at(unsafe { *self.entry })
+        // SAFETY: `later` starts at the list's last index, and only falls.
+        self.site.at(unsafe { *self.site.at::<u32>(self.site.header().clauses).add(self.later as usize) })
     }
 
     #[inline(always)]
@@ -168,12 +182,7 @@ impl<'a> Cursor<'a> {
     /// Moves to the next clause, if there is one.
     #[inline(always)]
     pub fn advance(&mut self) -> Option<Counter<'a>> {
-        // SAFETY: the 0 has not been reached, so the list has another entry.
-        let next = unsafe { &*self.entry.add(1) };
-        if *next == 0 {
-            return None;
-        }
-        self.entry = self.entry.wrapping_add(1);
+        self.later = self.later.checked_sub(1)?;
         Some(Counter::new(self.code()))
     }
 

@@ -63,14 +63,15 @@ impl Operand {
                 (kind, Some(number), None, shift, 0)
             }
             Location::Memory { base, index, scale, displacement } if exists(base) && exists(index) => {
-                (SourceKind::Memory, base, index, scale, displacement)
+                let is_plain = !single && base.max(index).is_none_or(|number| number < 16);
+                (if is_plain { SourceKind::Memory } else { SourceKind::OddMemory }, base, index, scale, displacement)
             }
             _ => unreadable,
         };
         let shift = 64 - 8 * self.size.clamp(1, 8);
         let (base, index) = (base.unwrap_or(NO_REGISTER), index.unwrap_or(NO_REGISTER));
-        let mask = if self.signed { u64::MAX } else { u64::MAX >> shift };
-        Source { kind, base, index, scale, size: self.size, shift, single: single.into(), length: u8::MAX, mask, value }
+        let (size, mask, sign) = (self.size, u64::MAX >> shift, u64::from(self.signed) << 63 >> shift);
+        Source { kind, base, index, scale, size, single: single.into(), length: u8::MAX, padding: 0, mask, sign, value }
     }
 }
 
@@ -95,6 +96,7 @@ pub struct SiteSpec<'a> {
 struct List {
     offset: u32,
     first: u32,
+    later: u32,
     /// One more than the highest argument that they read.
     arguments: usize,
     reads_strings: bool,
@@ -115,7 +117,7 @@ pub struct Linker {
 impl Default for Linker {
     fn default() -> Linker {
         Linker {
-            // Nothing lies at offset 0, which ends a list.
+            // Nothing lies at offset 0, which stands for no site.
             image: vec![0],
             sites: Vec::new(),
             clauses: HashMap::new(),
@@ -135,7 +137,7 @@ impl Plain for Instruction {}
 impl Plain for ClauseHeader {}
 impl Plain for SiteHeader {}
 impl Plain for Source {}
-const _: () = assert!(size_of::<Instruction>() == 16 && size_of::<SiteHeader>() == 56 && size_of::<Source>() == 24);
+const _: () = assert!(size_of::<Instruction>() == 16 && size_of::<SiteHeader>() == 64 && size_of::<Source>() == 32);
 
 fn bytes_of<T: Plain>(values: &[T]) -> &[u8] {
     // SAFETY: no `Plain` type has padding.
@@ -187,8 +189,18 @@ impl Linker {
 
     fn append_site(&mut self, probe: u32, names: [&str; 4], list: List, error: u32, sources: &[Source]) -> u32 {
         let names = names.map(|name| self.name(name).0);
-        let (offset, first, clauses) = (self.end(), list.first, list.offset);
-        self.append(&[SiteHeader { offset, first, clauses, error, probe, sources: sources.len() as u32, names }]);
+        let (offset, clauses, later) = (self.end(), list.offset, list.later);
+        let first = offset - list.first;
+        self.append(&[SiteHeader {
+            offset,
+            first,
+            clauses,
+            later,
+            error,
+            probe,
+            sources: sources.len() as u64,
+            names,
+        }]);
         self.append(sources);
         offset
     }
@@ -211,9 +223,10 @@ impl Linker {
         let either = |op: u8, plain: Op| op == plain as u8 || op == Op::ArgumentString as u8;
         let arguments = code().filter(|&(op, _)| either(op, Op::Argument)).map(|(_, x)| x as usize + 1).max();
         let reads_strings = code().any(|(op, _)| either(op, Op::ReadString));
-        entries.push(0);
+        let (first, later) = (entries[0], entries.len() as u32 - 1);
+        entries.reverse();
         let offset = self.append(&entries);
-        let list = List { offset, first: entries[0], arguments: arguments.unwrap_or(0), reads_strings };
+        let list = List { offset, first, later, arguments: arguments.unwrap_or(0), reads_strings };
         self.lists.insert(key, list);
         Ok(list)
     }

@@ -2,16 +2,16 @@
 
 use super::aggregate::{llquantize, lquantize};
 use super::code::{Instruction, Op};
-use super::host::{Builtin, Fault, FaultKind, Host, Request};
-use super::image::{Counter, Cursor, NO_REGISTER, Source, SourceKind};
-use super::quick::{Step, bucket_header, extend, step};
+use super::host::{Fault, FaultKind, Host, Request};
+use super::image::{Counter, Cursor, Source, SourceKind};
+use super::quick::{Step, bucket_header, step};
 use super::state::{GlobalState, ThreadState};
 
 /// The clause has faulted, and the fault is in `ThreadState::error`.
 pub struct Abandoned;
 
 /// The bytes in use of what each clause has afresh.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub struct ClauseRoom {
     pub temporaries: u32,
@@ -21,8 +21,6 @@ pub struct ClauseRoom {
 /// What lasts through the clauses of one firing.
 #[derive(Clone, Copy, Default)]
 pub struct Firing {
-    /// `timestamp`, or 0 until it is first read.
-    time: u64,
     pub copyin: u32,
     /// The bytes of temporaries that outlast their clause, for `strtok`.
     pub pinned: u32,
@@ -41,12 +39,11 @@ pub struct Machine<'a, H> {
     interrupted: Option<(Cursor<'a>, bool)>,
 }
 
-impl Source {
-    /// The value of a `SourceKind::Register`.
-    #[inline(always)]
-    pub(super) fn in_register(&self, host: &mut impl Host) -> u64 {
-        extend(host.register(self.base % 16), self.shift, self.mask)
-    }
+/// Runs the clauses enabled at `site`.
+#[cfg(not(rdtrace_agent))]
+pub fn fire<H: Host>(host: &mut H, thread: &ThreadState, globals: &GlobalState, site: super::image::Site) {
+    let (cursor, counter) = thread.begin(site);
+    Machine::resume_at(host, thread, globals, cursor, counter, 0);
 }
 
 /// The bits of the `double` that equals a `float`, worked out without the floating-point registers.
@@ -66,18 +63,20 @@ fn widen(single: u32) -> u64 {
 
 impl<'a, H: Host> Machine<'a, H> {
     /// Runs the rest of a firing in which only quick operations have run.
-    #[inline(never)]
+    #[inline(always)]
     pub fn resume_at(
         host: &'a mut H,
         thread: &'a ThreadState,
         globals: &'a GlobalState,
         cursor: Cursor<'a>,
         mut counter: Counter<'a>,
+        temporaries: u32,
     ) {
-        let (clause, firing) = (ClauseRoom::default(), Firing::default());
+        let (clause, firing) = (ClauseRoom { temporaries, alloca: 0 }, Firing::default());
         let mut machine = Machine { host, thread, globals, cursor, clause, firing, interrupted: None };
         loop {
-            let next = match step(machine.host, thread, machine.globals, machine.cursor.site(), counter) {
+            let (op, temporaries) = (counter.instruction().op, &mut machine.clause.temporaries);
+            let next = match step::<true>(op, machine.host, thread, globals, machine.cursor, counter, temporaries) {
                 Step::Next(next) => Some(next),
                 Step::End => machine.next_clause(),
                 Step::Declined => machine.execute(thread, counter),
@@ -105,8 +104,7 @@ impl<'a, H: Host> Machine<'a, H> {
                 self.divide(instruction.op, b(), v()).map(out)
             }
             // SAFETY: this is an `Argument`, in the clause that the cursor is at.
-            Op::Argument => self.argument_elsewhere(unsafe { counter.source(self.cursor.site()) }).map(out),
-            Op::Timestamp => give(self.timestamp()),
+            Op::Argument => self.argument(unsafe { counter.source(self.cursor.site()) }).map(out),
             Op::LoadVariableString => give(self.load_variable_string(instruction)),
             Op::StoreVariableString => self.store_string(thread.memory(), instruction),
             Op::LoadElement => self.load_element(instruction).map(out),
@@ -116,8 +114,9 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::ArgumentString => self.argument_string(unsafe { counter.source(self.cursor.site()) }, v()).map(out),
             Op::CompareStrings => self.compare_strings(b(), v()).map(out),
             Op::Strjoin => self.strjoin(instruction.b, instruction.x).map(out),
-            Op::AggregateByText => self.aggregate_by_text(instruction),
-            Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger => self.aggregate_by_keys(instruction),
+            Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger | Op::AggregateByText => {
+                self.aggregate_by_keys(instruction)
+            }
             Op::Lquantize => give(lquantize(b() as i64, instruction.imm) as u64),
             Op::Llquantize => give(llquantize(b() as i64, instruction.imm) as u64),
             Op::RecordInteger => self.record_integer(v()),
@@ -138,14 +137,6 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(never)]
     fn aggregate_by_keys(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
         let key = self.key(bucket_header(self.thread, instruction), instruction.b, instruction.x)?;
-        self.aggregate(key, self.thread.register(instruction.a).get());
-        Ok(())
-    }
-
-    /// The same, with the loop over the keys worked out in advance.
-    #[inline(never)]
-    fn aggregate_by_text(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
-        let key = self.key(bucket_header(self.thread, instruction).with_key_words(1), instruction.b, 1)?;
         self.aggregate(key, self.thread.register(instruction.a).get());
         Ok(())
     }
@@ -208,14 +199,6 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     #[inline(always)]
-    pub fn timestamp(&mut self) -> u64 {
-        if self.firing.time == 0 {
-            self.firing.time = self.host.builtin(Builtin::Timestamp);
-        }
-        self.firing.time
-    }
-
-    #[inline(always)]
     fn divide(&self, op: Op, dividend: u64, divisor: u64) -> Result<u64, Abandoned> {
         if divisor == 0 {
             return self.fail(FaultKind::DivideByZero, 0);
@@ -226,29 +209,21 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(if matches!(op, Op::Divide | Op::DivideSigned) { quotient } else { remainder })
     }
 
-    #[inline(always)]
-    pub fn argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
-        if source.kind == SourceKind::Register {
-            return Ok(source.in_register(self.host));
-        }
-        self.argument_elsewhere(source)
-    }
-
     #[inline(never)]
-    fn argument_elsewhere(&mut self, source: &Source) -> Result<u64, Abandoned> {
-        let mut register = |number| if number == NO_REGISTER { 0 } else { self.host.register(number) };
+    pub fn argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
         let value = match source.kind {
-            SourceKind::Register | SourceKind::Shifted => register(source.base).wrapping_shr(source.scale.into()),
+            SourceKind::Register | SourceKind::Shifted => {
+                self.host.register(source.base).wrapping_shr(source.scale.into())
+            }
             SourceKind::Constant => source.value,
-            SourceKind::Memory => {
-                let scaled = register(source.index).wrapping_mul(source.scale.into());
-                let address = register(source.base).wrapping_add(scaled).wrapping_add(source.value);
+            SourceKind::Memory | SourceKind::OddMemory => {
+                let address = source.address(|number| self.host.register(number));
                 self.host.load(address, source.size).or_else(|address| self.fail(FaultKind::BadAddress, address))?
             }
             SourceKind::Error => self.thread.error.get(source.value as usize).map_or(0, |word| word.get()),
             SourceKind::Unreadable => return self.fail(FaultKind::UnreadableArgument, source.value),
         };
-        Ok(if source.single != 0 { widen(value as u32) } else { extend(value, source.shift, source.mask) })
+        Ok(if source.single != 0 { widen(value as u32) } else { source.sized(value) })
     }
 }
 

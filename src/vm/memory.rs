@@ -6,9 +6,9 @@
 use super::bytes::{Buffer, Bytes, Writer};
 use super::code::{Instruction, Text};
 use super::host::{FaultKind, Host, numbered};
-use super::image::Source;
+use super::image::{Site, Source};
 use super::machine::{Abandoned, Machine};
-use super::state::{Loss, VARIABLE_BYTES};
+use super::state::{Loss, ThreadState, VARIABLE_BYTES};
 
 numbered! {
     /// Memory that a D pointer can point into.
@@ -57,16 +57,40 @@ fn string_variable<'a>(memory: Buffer<'a>, instruction: &Instruction) -> Option<
     }
 }
 
+/// Takes the first `len` spare bytes, and the NUL after them.
+#[inline(always)]
+pub(super) fn keep(temporaries: &mut u32, len: usize) -> Text {
+    let text = Text::new(VARIABLE_BYTES + *temporaries as usize, len);
+    *temporaries += (len as u32 + 8) & !7;
+    text
+}
+
+/// How much of a string to read. One byte more than fits tells a string that is cut from one that just fits.
+#[inline(always)]
+pub(super) fn string_limit(strsize: usize, limit: u64) -> usize {
+    (strsize + 1).min(limit as usize)
+}
+
+impl ThreadState {
+    /// The bytes of a text that is not null.
+    #[inline(always)]
+    pub(super) fn text<'a>(&'a self, site: Site<'a>, text: Text) -> Option<Bytes<'a>> {
+        let memory = if text.is_constant() { site.constants() } else { self.memory().bytes() };
+        memory.part(text.offset(), text.size()).filter(|_| text.0 != 0)
+    }
+
+    /// Room after the `temporaries` in use, which is taken only by `keep`.
+    #[inline(always)]
+    pub(super) fn spare(&self, temporaries: u32, len: usize) -> Option<Buffer<'_>> {
+        self.memory().part(VARIABLE_BYTES + temporaries as usize, len)
+    }
+}
+
 impl<'a, H: Host> Machine<'a, H> {
     /// The bytes of a [`Text`]. Null is a fault.
     #[inline(always)]
     pub(super) fn text(&self, text: u64) -> Result<Bytes<'a>, Abandoned> {
-        let text = Text(text);
-        let memory = if text.is_constant() { self.cursor.site().constants() } else { self.thread.memory().bytes() };
-        match memory.part(text.offset(), text.size()) {
-            Some(bytes) if text.0 != 0 => Ok(bytes),
-            _ => self.fail(FaultKind::BadAddress, 0),
-        }
+        self.thread.text(self.cursor.site(), Text(text)).map_or_else(|| self.fail(FaultKind::BadAddress, 0), Ok)
     }
 
     #[inline(always)]
@@ -74,19 +98,15 @@ impl<'a, H: Host> Machine<'a, H> {
         self.cursor.clause().strsize as usize
     }
 
-    /// Room for a temporary, which is taken only by `keep`.
     #[inline(always)]
     pub(super) fn spare(&self, len: usize) -> Result<Buffer<'a>, Abandoned> {
-        let spare = self.thread.memory().part(VARIABLE_BYTES + self.clause.temporaries as usize, len);
+        let spare = self.thread.spare(self.clause.temporaries, len);
         spare.map_or_else(|| self.fail(FaultKind::NoScratch, len as u64), Ok)
     }
 
-    /// Takes the first `len` spare bytes, and the NUL after them.
     #[inline(always)]
     pub(super) fn keep(&mut self, len: usize) -> Text {
-        let text = Text::new(VARIABLE_BYTES + self.clause.temporaries as usize, len);
-        self.clause.temporaries += (len as u32 + 8) & !7;
-        text
+        keep(&mut self.clause.temporaries, len)
     }
 
     /// Copies bytes that may change, or move, before they are used.
@@ -233,7 +253,7 @@ impl<'a, H: Host> Machine<'a, H> {
     /// The string that an argument points to, which ends at the length that the site passes with it, if it does.
     #[inline(never)]
     pub(super) fn argument_string(&mut self, source: &Source, mut limit: u64) -> Result<u64, Abandoned> {
-        if let Some(length) = self.cursor.site().sources().get(usize::from(source.length)) {
+        if let Some(length) = self.cursor.site().length_of(source) {
             limit = limit.min(self.argument(length)?);
         }
         let address = self.argument(source)?;
@@ -242,9 +262,8 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(always)]
     fn read_target_string(&mut self, address: u64, limit: u64) -> Result<u64, Abandoned> {
-        // One byte more than fits tells a string that is cut from one that just fits.
         let strsize = self.strsize();
-        let limit = (strsize + 1).min(limit as usize);
+        let limit = string_limit(strsize, limit);
         match self.spare(limit + 8)?.lend(|into| self.host.read_string(address, limit, into)) {
             Ok(len) => Ok(self.keep_string(len, len.min(strsize))),
             Err(address) => self.fail(FaultKind::BadAddress, address),

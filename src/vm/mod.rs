@@ -22,12 +22,17 @@ mod state;
 mod strings;
 mod subroutines;
 mod table;
+#[cfg(rdtrace_agent)]
+mod threaded;
 
 pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request};
 #[cfg(rdtrace_agent)]
 pub use image::Site;
-pub use quick::fire;
+#[cfg(not(rdtrace_agent))]
+pub use machine::fire;
 pub use state::{GlobalState, ThreadState};
+#[cfg(rdtrace_agent)]
+pub use threaded::{Resident, fire};
 
 #[cfg(not(rdtrace_agent))]
 mod clause;

@@ -1,44 +1,27 @@
-//! The operations that need only registers and variables, and can neither fault nor call out.
+//! The operations that need no [`Machine`](super::machine::Machine), at least while nothing goes wrong.
 //!
-//! A firing starts in a loop of these alone, which has nothing to set up or save. That is all that most predicates and
-//! most aggregations by integers need. At the first other operation it carries on in the [`Machine`], whose loop takes
-//! these operations from here too.
+//! They are all that most predicates and most aggregations need. One that would fault, or has to make room or call the
+//! tracer, declines before it has changed anything that a script can see, and the machine runs it instead.
 
-use super::aggregate::quantize;
-use super::code::{Instruction, Op};
-use super::host::Host;
-use super::image::{Counter, Site, SourceKind};
-use super::machine::Machine;
+use super::aggregate::{quantize, update};
+use super::code::{Instruction, Op, Text};
+use super::host::{Builtin, Host};
+use super::image::{Counter, Cursor, NO_REGISTER, Site, Source, SourceKind};
+use super::memory::{keep, string_limit};
 use super::state::{GlobalState, ThreadState};
-use super::table::{Header, Key};
-
-/// Runs the clauses enabled at `site`.
-#[inline(always)]
-pub fn fire<H: Host>(host: &mut H, thread: &ThreadState, globals: &GlobalState, site: Site) {
-    let (mut cursor, mut counter) = site.start();
-    loop {
-        counter = match step(host, thread, globals, site, counter) {
-            Step::Next(next) => next,
-            Step::End => match cursor.advance() {
-                Some(next) => next,
-                None => return,
-            },
-            Step::Declined => return Machine::resume_at(host, thread, globals, cursor, counter),
-        };
-    }
-}
+use super::table::{Header, Key, TextKey};
 
 pub enum Step<'a> {
     Next(Counter<'a>),
     /// The clause is over.
     End,
-    /// The instruction needs the [`Machine`], and nothing has been done.
+    /// The instruction needs the machine, and nothing has been done.
     Declined,
 }
 
 /// Cuts a value to a width and extends it, as `Field::Width` describes.
 #[inline(always)]
-pub fn extend(value: u64, shift: u8, mask: u64) -> u64 {
+fn extend(value: u64, shift: u8, mask: u64) -> u64 {
     (value as i64).wrapping_shl(shift.into()).wrapping_shr(shift.into()) as u64 & mask
 }
 
@@ -48,20 +31,91 @@ pub fn bucket_header(thread: &ThreadState, instruction: &Instruction) -> Header 
     Header(instruction.imm).with_detail(thread.register(instruction.c).get())
 }
 
-/// Runs the instruction at `counter`, which is in one of the clauses of `site`.
+impl ThreadState {
+    /// Starts a firing, at the first clause of `site`.
+    #[inline(always)]
+    pub(super) fn begin<'a>(&self, site: Site<'a>) -> (Cursor<'a>, Counter<'a>) {
+        self.time.set(0);
+        site.start()
+    }
+
+    #[inline(always)]
+    pub(super) fn timestamp(&self, host: &mut impl Host) -> u64 {
+        if self.time.get() == 0 {
+            self.time.set(host.builtin(Builtin::Timestamp));
+        }
+        self.time.get()
+    }
+}
+
+impl Source {
+    #[inline(always)]
+    pub(super) fn sized(&self, value: u64) -> u64 {
+        (value & self.mask ^ self.sign).wrapping_sub(self.sign)
+    }
+
+    /// Where an argument in memory lies.
+    #[inline(always)]
+    pub(super) fn address(&self, mut register: impl FnMut(u8) -> u64) -> u64 {
+        let mut register = |number| if number == NO_REGISTER { 0 } else { register(number) };
+        register(self.index).wrapping_mul(self.scale.into()).wrapping_add(register(self.base)).wrapping_add(self.value)
+    }
+
+    #[inline(always)]
+    fn in_register(&self, host: &mut impl Host) -> Option<u64> {
+        (self.kind == SourceKind::Register).then(|| self.sized(host.register(self.base % 16)))
+    }
+
+    #[inline(always)]
+    fn try_read(&self, host: &mut impl Host) -> Option<u64> {
+        if let Some(value) = self.in_register(host) {
+            return Some(value);
+        }
+        if self.kind == SourceKind::Memory {
+            let address = self.address(|number| host.register(number % 16));
+            return Some(self.sized(host.try_load(address, self.size)?));
+        }
+        (self.kind == SourceKind::Constant && self.single == 0).then(|| self.sized(self.value))
+    }
+}
+
+/// `Machine::argument_string`, for a string that is not cut.
 #[inline(always)]
-pub fn step<'a>(
+fn argument_string(
+    host: &mut impl Host,
+    thread: &ThreadState,
+    cursor: Cursor,
+    source: &Source,
+    mut limit: u64,
+    temporaries: &mut u32,
+) -> Option<Text> {
+    if let Some(length) = cursor.site().length_of(source) {
+        limit = limit.min(length.try_read(host)?);
+    }
+    let strsize = cursor.clause().strsize as usize;
+    let (address, limit) = (source.try_read(host)?, string_limit(strsize, limit));
+    let len = thread.spare(*temporaries, limit + 8)?.lend(|into| host.try_read_string(address, limit, into))?;
+    (len <= strsize).then(|| keep(temporaries, len))
+}
+
+/// Runs the instruction at `counter`, which is an `op` in the clause at `cursor`. Unless it is `THOROUGH`, it takes
+/// only the commonest case of each operation, which needs fewer registers.
+#[inline(always)]
+pub fn step<'a, const THOROUGH: bool>(
+    op: Op,
     host: &mut impl Host,
     thread: &ThreadState,
     globals: &GlobalState,
-    site: Site<'a>,
+    cursor: Cursor<'a>,
     counter: Counter<'a>,
+    temporaries: &mut u32,
 ) -> Step<'a> {
-    let instruction = counter.instruction();
+    let (instruction, site) = (counter.instruction(), cursor.site());
     let b = || thread.register(instruction.b).get();
     let v = || thread.register(instruction.c).get().wrapping_add(instruction.imm);
     let out = |value: u64| thread.register(instruction.a).set(value);
     let sized = |value: u64| extend(value, instruction.c, instruction.imm);
+    let header = || bucket_header(thread, instruction);
     // Where a clause often ends, looking for that is cheaper than dispatching on it.
     let perhaps_last = |next: Counter<'a>| if next.instruction().op == Op::End { Step::End } else { Step::Next(next) };
     macro_rules! jump_if {
@@ -72,18 +126,27 @@ pub fn step<'a>(
             }
         };
     }
-    macro_rules! aggregate {
-        ($words:expr) => {{
-            let key = Key::new(bucket_header(thread, instruction), $words);
-            if !thread.add_at_home(key, Header(instruction.imm).kind(), thread.register(instruction.a).get()) {
+    macro_rules! or_decline {
+        ($attempt:expr) => {{
+            let Some(value) = ($attempt) else {
                 core::hint::cold_path();
                 return Step::Declined;
+            };
+            value
+        }};
+    }
+    macro_rules! aggregate {
+        ($key:expr) => {{
+            let cells = or_decline!(thread.find_at_home($key));
+            let (header, value) = (Header(instruction.imm), thread.register(instruction.a).get());
+            if !header.kind().add(cells, value) {
+                or_decline!(THOROUGH.then(|| update(header, cells, value)));
             }
             // SAFETY: this is not `End`.
             return perhaps_last(unsafe { counter.skip(1) });
         }};
     }
-    match instruction.op {
+    match op {
         Op::End => return Step::End,
         Op::Jump => jump_if!(true),
         Op::JumpEqual => jump_if!(b() == v()),
@@ -112,10 +175,7 @@ pub fn step<'a>(
         Op::Argument => {
             // SAFETY: this is an `Argument`, in one of the site's clauses.
             let source = unsafe { counter.source(site) };
-            if source.kind != SourceKind::Register {
-                return Step::Declined;
-            }
-            out(source.in_register(host));
+            out(or_decline!(if THOROUGH { source.try_read(host) } else { source.in_register(host) }));
         }
         Op::String => out(instruction.imm),
         Op::ProbeName if site.name(instruction.x).size() as u64 <= instruction.imm => out(site.name(instruction.x).0),
@@ -126,8 +186,15 @@ pub fn step<'a>(
         Op::StoreGlobal => globals.variable(instruction.x).set(v()),
         Op::AddGlobal => out(globals.variable(instruction.x).fetch_add(v())),
 
-        Op::AggregateUnkeyed => aggregate!(&[]),
-        Op::AggregateByInteger => aggregate!(core::slice::from_ref(thread.register(instruction.b))),
+        Op::AggregateUnkeyed => aggregate!(Key::new(header(), &[])),
+        Op::AggregateByInteger => aggregate!(Key::new(header(), core::slice::from_ref(thread.register(instruction.b)))),
+        Op::AggregateByText => aggregate!(TextKey::new(header(), or_decline!(thread.text(site, Text(b()))))),
+        Op::ArgumentString => {
+            // SAFETY: as for `Argument`.
+            let source = unsafe { counter.source(site) };
+            out(or_decline!(argument_string(host, thread, cursor, source, v(), temporaries)).0);
+        }
+        Op::Timestamp => out(thread.timestamp(host)),
         Op::Quantize => out(quantize(b() as i64) as u64),
         _ => return Step::Declined,
     }

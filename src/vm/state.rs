@@ -48,7 +48,8 @@ pub struct ThreadState {
     pub(super) selector: Word,
     /// How many words the VM has put in the ring.
     pub(super) head: Word,
-    pub(super) random: Word,
+    /// The firing's `timestamp`, or 0 until it is first read.
+    pub(super) time: Word,
     /// Indexed by [`Loss`].
     pub(super) losses: [Word; 5],
     pub(super) registers: [Word; 256],
@@ -58,6 +59,7 @@ pub struct ThreadState {
     pub(super) error: [Word; 6],
     /// The `Text` in which `strtok` goes on.
     pub(super) strtok: Word,
+    pub(super) random: Word,
     pub(super) key: [Word; padded(KEY_BYTES)],
     /// Variables, then temporaries.
     pub(super) memory: [Word; padded(VARIABLE_BYTES + TEMPORARY_BYTES)],

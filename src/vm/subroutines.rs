@@ -79,7 +79,7 @@ impl<'a, H: Host> Machine<'a, H> {
     fn rand(&mut self) -> u64 {
         let mut state = self.thread.random.get();
         if state == 0 {
-            state = self.timestamp() ^ self.host.builtin(Builtin::Tid) << 40;
+            state = self.thread.timestamp(self.host) ^ self.host.builtin(Builtin::Tid) << 40;
         }
         state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         self.thread.random.set(state);
@@ -198,7 +198,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Cleanpath => strings::cleanpath(input, &mut writer),
             Op::Lltostr => strings::lltostr(first, self.base(second)?, &mut writer),
             Op::InetNtop if first == network::INET => network::inet(input, &mut writer),
-            Op::InetNtoa6 if network::embeds_inet(input) => network::inet(input.skip(12), &mut writer),
+            Op::InetNtoa6 if second == 0 && network::embeds_inet(input) => network::inet(input.skip(12), &mut writer),
             Op::InetNtop | Op::InetNtoa6 => network::inet6(input, &mut writer),
             _ => network::link(input, &mut writer),
         }

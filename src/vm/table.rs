@@ -7,7 +7,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use super::bytes::Word;
+use super::bytes::{Bytes, Word};
 use super::host::numbered;
 
 /// How often a firing asks for room for one entry. Other threads may take the room first, but not for ever.
@@ -118,7 +118,8 @@ impl Hasher {
 
     #[inline(always)]
     pub fn new(header: Header) -> Hasher {
-        Hasher { salt: (header.0 >> 16).wrapping_mul(Hasher::MIX), sum: 0 }
+        let salt = (header.0 >> 16).wrapping_mul(Hasher::MIX);
+        Hasher { salt, sum: salt }
     }
 
     #[inline(always)]
@@ -135,9 +136,8 @@ impl Hasher {
 }
 
 #[inline(always)]
-pub fn hash(header: Header, mut key: impl Iterator<Item = u64>) -> usize {
+pub fn hash(header: Header, key: impl Iterator<Item = u64>) -> usize {
     let mut hasher = Hasher::new(header);
-    hasher.add(key.next().unwrap_or(0));
     key.for_each(|word| hasher.add(word));
     hasher.finish()
 }
@@ -154,6 +154,79 @@ impl<'a> Key<'a> {
     #[inline(always)]
     pub fn new(header: Header, words: &'a [Word]) -> Self {
         Key { header, words, hash: hash(header, words.iter().map(Word::get)) }
+    }
+}
+
+/// A key that is one string, read where it lies and not laid out by `put_text` first.
+#[derive(Clone, Copy)]
+pub struct TextKey<'a>(Header, Bytes<'a>);
+
+impl<'a> TextKey<'a> {
+    #[inline(always)]
+    pub fn new(header: Header, text: Bytes<'a>) -> Self {
+        TextKey(header, text)
+    }
+}
+
+/// A key, in any form that can be looked for.
+pub trait Sought: Copy {
+    fn header(self) -> Header;
+
+    fn len(self) -> usize;
+
+    fn hash(self) -> usize;
+
+    /// Zero if these, of which there are `len`, are its words.
+    fn difference(self, words: &[Word]) -> u64;
+}
+
+impl Sought for Key<'_> {
+    #[inline(always)]
+    fn header(self) -> Header {
+        self.header
+    }
+
+    #[inline(always)]
+    fn len(self) -> usize {
+        self.words.len()
+    }
+
+    #[inline(always)]
+    fn hash(self) -> usize {
+        self.hash
+    }
+
+    #[inline(always)]
+    fn difference(self, words: &[Word]) -> u64 {
+        words.iter().zip(self.words).fold(0, |so_far, (a, b)| so_far | a.get() ^ b.get())
+    }
+}
+
+impl Sought for TextKey<'_> {
+    #[inline(always)]
+    fn header(self) -> Header {
+        self.0.with_key_words(self.len())
+    }
+
+    #[inline(always)]
+    fn len(self) -> usize {
+        self.1.len() / 8 + 2
+    }
+
+    #[inline(always)]
+    fn hash(self) -> usize {
+        let mut hasher = Hasher::new(self.0);
+        hasher.add(self.1.len() as u64);
+        self.1.each_word(|_, word| hasher.add(word));
+        hasher.finish()
+    }
+
+    #[inline(always)]
+    fn difference(self, words: &[Word]) -> u64 {
+        let at = |index: usize| words.get(index).map_or(0, Word::get);
+        let mut difference = at(0) ^ self.1.len() as u64;
+        self.1.each_word(|index, word| difference |= word ^ at(index + 1));
+        difference
     }
 }
 
@@ -194,18 +267,17 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
 
     /// The data of the entry that a slot names, if it has this key.
     #[inline(always)]
-    fn matching(&self, slot: u32, key: Key) -> Option<&Cells> {
-        let (header, rest) = self.heap.get(slot.wrapping_sub(1) as usize..)?.split_first()?;
-        let (words, data) = rest.split_at_checked(key.words.len())?;
-        let data = data.first_chunk()?;
-        let difference = |so_far: u64, (a, b): (&Word, &Word)| so_far | a.get() ^ b.get();
-        (words.iter().zip(key.words).fold(header.get() ^ key.header.0, difference) == 0).then_some(data)
+    fn matching(&self, slot: u32, key: impl Sought) -> Option<&Cells> {
+        let start = slot.wrapping_sub(1) as usize;
+        let (header, rest) = self.heap.get(start..start + 1 + key.len() + 4)?.split_first()?;
+        let (words, data) = rest.split_last_chunk()?;
+        (header.get() == key.header().0 && key.difference(words) == 0).then_some(data)
     }
 
     /// Looks in the first slot only.
     #[inline(always)]
-    pub fn find_at_home(&self, capacity: usize, key: Key) -> Option<&Cells> {
-        self.matching(self.slot(capacity, key.hash).load(Acquire), key)
+    pub fn find_at_home(&self, capacity: usize, key: impl Sought) -> Option<&Cells> {
+        self.matching(self.slot(capacity, key.hash()).load(Acquire), key)
     }
 
     #[inline(always)]

@@ -177,6 +177,23 @@ mod tests {
     }
 
     #[test]
+    fn operations_jump_to_each_other_and_so_take_no_stack() {
+        let copy = FILE.to_vec();
+        let file = object::File::parse(&*copy).unwrap();
+        let named = |part: &str| -> Vec<_> {
+            let symbols = file.symbols().filter(|symbol| symbol.name().unwrap().contains(part));
+            symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect()
+        };
+        let (operations, clock) = (named("8threaded"), named("4host5clock"));
+        assert!(operations.len() > 30);
+        for instruction in instructions() {
+            let (at, target) = (instruction.ip(), instruction.near_branch_target());
+            assert!(!instruction.is_call_near_indirect() || clock[0].contains(&at), "at {at:#x}");
+            assert!(!instruction.is_call_near() || operations.iter().all(|code| code.start != target), "at {at:#x}");
+        }
+    }
+
+    #[test]
     fn no_function_of_the_agent_has_a_large_frame() {
         let reserves = |instruction: &iced_x86::Instruction| {
             let constant = instruction.op1_kind() != OpKind::Register;

@@ -10,7 +10,7 @@ use super::registers::{CALL_ARGUMENTS, General};
 use crate::tracer::os::memory::Memory;
 use crate::tracer::os::procfs::Fields;
 use crate::tracer::os::ptrace::Stopped;
-use crate::tracer::os::{PAGE, fork};
+use crate::tracer::os::{PAGE, fence, fork};
 
 pub const OBJECTION: &str = "its seccomp filter may forbid the jump engine's system calls";
 
@@ -80,9 +80,9 @@ fn run(filter: &[sock_filter], number: i64, arguments: [u64; 6]) -> Option<u32> 
 }
 
 /// `None` if the filters cannot be read.
-fn filters_allow(thread: &Stopped, count: usize) -> Option<bool> {
+fn filters_allow(thread: &Stopped, count: usize, calls: &[(i64, [u64; 6])]) -> Option<bool> {
     let filters: Vec<_> = (0..count).map(|index| thread.seccomp_filter(index).ok()).collect::<Option<_>>()?;
-    Some(filters.iter().all(|filter| allows(filter, &CALLS)))
+    Some(filters.iter().all(|filter| allows(filter, calls)))
 }
 
 fn allows(filter: &[sock_filter], calls: &[(i64, [u64; 6])]) -> bool {
@@ -119,15 +119,27 @@ pub fn is_installing_obstacle(registers: &General, memory: Memory) -> bool {
 
 pub fn allows_agent(thread: &Stopped) -> bool {
     static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
+    thread_allows(thread, &CALLS, &OWN_FILTERS_ALLOW)
+}
+
+/// The engine can do without this call.
+pub fn allows_membarrier(thread: &Stopped) -> bool {
+    static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
+    let fence = libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED as u64;
+    let calls = [fence::REGISTER, fence].map(|command| (libc::SYS_membarrier, [command, 0, 0, 0, 0, 0]));
+    thread_allows(thread, &calls, &OWN_FILTERS_ALLOW)
+}
+
+fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow: &OnceLock<bool>) -> bool {
     let filter_count = |status: &Fields| status.get::<usize>("Seccomp_filters");
     let status = Fields::status(thread.tid());
     match (status.get("Seccomp").unwrap_or(0), filter_count(&status)) {
         (libc::SECCOMP_MODE_DISABLED, _) => true,
-        (libc::SECCOMP_MODE_FILTER, Some(count)) => filters_allow(thread, count).unwrap_or_else(|| {
+        (libc::SECCOMP_MODE_FILTER, Some(count)) => filters_allow(thread, count, calls).unwrap_or_else(|| {
             // In a container, every process has the runtime's filters and those alone, the helper included.
             filter_count(&Fields::status(std::process::id() as i32)) == Some(count)
                 && same_container(thread.tid())
-                && *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS))
+                && *own_filters_allow.get_or_init(|| fork::survives(calls))
         }),
         _ => false,
     }

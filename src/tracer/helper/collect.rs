@@ -147,6 +147,9 @@ impl Helper {
         self.set_stalled(false);
         let (start, last_pass) = (now(), self.collector.last_pass);
         let mut horizon = start;
+        if self.script.for_targets.records {
+            self.fence();
+        }
         for tid in self.slotted() {
             let firing = self.thread_mut(tid).and_then(|thread| thread.slot.as_ref()?.firing());
             let last = self.take_records(tid);
@@ -335,8 +338,16 @@ impl Helper {
         true
     }
 
+    /// After this, a firing either shows in its slot or sees all that the helper has done so far.
+    fn fence(&self) {
+        if self.spaces.values().any(|space| space.span.as_ref().is_some_and(|span| span.is_unfenced())) {
+            crate::tracer::os::fence::all_threads();
+        }
+    }
+
     /// Waits for the firings that are under way in a space.
     pub(super) fn await_firings(&mut self, id: SpaceId, until: Until) -> bool {
+        self.fence();
         let tids = self.spaces.get(&id).map_or(&[][..], |space| &space.threads);
         let firings: Vec<_> =
             tids.iter().map(|tid| (*tid, self.threads[tid].shared_slot().and_then(|slot| slot.firing()))).collect();
@@ -353,9 +364,19 @@ impl Helper {
     /// Switches each thread to its other table, and drains the one that it was using.
     fn drain_tables(&mut self, deadline: u64) {
         let slotted = self.slotted();
+        let mut switched = Vec::new();
         for &tid in &slotted {
             let Some(Thread { slot: Some(slot), flipped: flipped @ None, .. }) = self.thread_mut(tid) else { continue };
-            *flipped = slot.state.has_aggregations().then(|| (slot.state.flip(), slot.firing()));
+            *flipped = slot.state.has_aggregations().then(|| (slot.state.flip(), None));
+            switched.extend(tid.filter(|_| flipped.is_some()));
+        }
+        if !switched.is_empty() {
+            self.fence();
+        }
+        for tid in switched {
+            if let Some(Thread { slot: Some(slot), flipped: Some((_, firing)), .. }) = self.threads.get_mut(&tid) {
+                *firing = slot.firing();
+            }
         }
         for tid in slotted {
             let Some((table, firing)) = self.thread_mut(tid).and_then(|thread| thread.flipped) else { continue };

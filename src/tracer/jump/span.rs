@@ -11,11 +11,12 @@ use nix::sys::eventfd::EventFd;
 use object::pod::bytes_of_slice;
 
 use super::Journal;
-use crate::agent::layout::{ANY, CONSTANTS, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS, Slot};
+use crate::agent::layout::{ANY, CONSTANTS, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS, ONE_SITE, Slot};
 use crate::probe::Mapping;
 use crate::tracer::arch::agent::{self, IMAGE as AGENT};
 use crate::tracer::arch::inject::{Injector, MEMFD_PATH};
 use crate::tracer::os::bell::Watch;
+use crate::tracer::os::fence;
 use crate::tracer::os::memory::Text;
 use crate::tracer::os::procfs::{self, Fields};
 use crate::tracer::os::shared::Pages;
@@ -126,6 +127,7 @@ pub struct Span {
     pub free_slots: Vec<SlotRef>,
     image_written: usize,
     lists_written: usize,
+    is_unfenced: bool,
     /// Where each list that has been written stands.
     lists: HashMap<Vec<u32>, u32>,
 }
@@ -167,12 +169,24 @@ impl Span {
             free_slots: Vec::new(),
             image_written: 0,
             lists: HashMap::new(),
-            lists_written: size_of::<HookHead>(),
+            lists_written: size_of::<u32>(),
+            is_unfenced: false,
         };
         span.header().divert.store(ANY, SeqCst);
         span.header().closed.store(1, SeqCst);
         span.header().epoch.store(1, SeqCst);
         Ok(span)
+    }
+
+    /// Takes the fence out of the process's firings, if [`fence::all_threads`] can stand in for it.
+    pub fn unfence(&mut self, injector: &mut Injector) {
+        self.is_unfenced =
+            fence::is_available() && injector.call(libc::SYS_membarrier, &[fence::REGISTER, 0, 0]).is_ok();
+        self.header().unfenced.store(self.is_unfenced.into(), SeqCst);
+    }
+
+    pub fn is_unfenced(&self) -> bool {
+        self.is_unfenced
     }
 
     pub fn inherited(&self) -> Inherited {
@@ -211,23 +225,28 @@ impl Span {
         Ok(())
     }
 
-    /// Copies what is new of the linker's image, and says what each hook is to run. `hooks` gives the index, the head
-    /// and the sites of each.
+    /// Copies what is new of the linker's image, and says what each hook is to run. `hooks` gives the index, the
+    /// address, the traits and the sites of each.
     pub fn write_tables<'a>(
         &mut self,
         text: &Text,
         image: &[u8],
-        hooks: impl Iterator<Item = (u32, HookHead, &'a [u32])>,
+        hooks: impl Iterator<Item = (u32, u64, u32, &'a [u32])>,
     ) -> io::Result<()> {
-        let (mut table, mut lists) = (vec![0u32; self.journal.indexes.len()], Vec::<u32>::new());
-        for (index, head, sites) in hooks {
-            let list = [&[head.pc as u32, (head.pc >> 32) as u32, head.traits, head.sites], sites].concat();
-            table[index as usize] = *self.lists.entry(list).or_insert_with_key(|list| {
+        let (mut table, mut lists) = (vec![[0u32; 4]; self.journal.indexes.len()], Vec::<u32>::new());
+        const _: () = assert!(size_of::<HookHead>() == size_of::<[u32; 4]>());
+        for (index, pc, traits, sites) in hooks {
+            let add = || {
                 let offset = self.lists_written + size_of_val(&lists[..]);
-                lists.extend(list);
-                lists.resize(lists.len().next_multiple_of(2), 0);
+                lists.extend([sites.len() as u32].iter().chain(sites));
                 offset as u32
-            });
+            };
+            let (traits, sites) = match *sites {
+                [] => (traits, 0),
+                [only] => (traits | ONE_SITE, only),
+                _ => (traits, *self.lists.entry(sites.to_vec()).or_insert_with(add)),
+            };
+            table[index as usize] = [pc as u32, (pc >> 32) as u32, traits, sites];
         }
         let lists = bytes_of_slice(&lists);
         if image.len() > HEADER - IMAGE || self.lists_written + lists.len() > IMAGE - LISTS {
@@ -236,7 +255,7 @@ impl Span {
         text.write(self.base + (IMAGE + self.image_written) as u64, &image[self.image_written..])?;
         text.write(self.base + (LISTS + self.lists_written) as u64, lists)?;
         (self.image_written, self.lists_written) = (image.len(), self.lists_written + lists.len());
-        text.write(self.base + HOOKS as u64, bytes_of_slice(&table))
+        text.write(self.base + HOOKS as u64, bytes_of_slice(table.as_flattened()))
     }
 
     pub fn write_journal(&self, text: &Text) -> io::Result<()> {

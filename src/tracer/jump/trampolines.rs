@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::journal::{Area, Written};
 use super::placement::{self, Growth};
 use super::span::{Span, map_code};
-use crate::agent::layout::{HOOKS, LISTS};
+use crate::agent::layout::{HOOKS, HookHead, LISTS};
 use crate::probe::{self, Address, Module, Point};
 use crate::tracer::arch::agent::IMAGE as AGENT;
 use crate::tracer::arch::inject::Injector;
@@ -17,7 +17,7 @@ use crate::tracer::os::procfs::{self, Stat};
 
 const SMALLEST_AREA: u64 = 64 << 10;
 const ALIGNMENT: u64 = 16;
-const MOST_HOOKS: usize = (LISTS - HOOKS) / 4;
+const MOST_HOOKS: usize = (LISTS - HOOKS) / size_of::<HookHead>();
 
 fn digest(code: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();

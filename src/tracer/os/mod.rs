@@ -1,6 +1,7 @@
 //! Thin, safe wrappers over the Linux interfaces that the tracer needs. Nearly all of its `unsafe` is here.
 
 pub mod bell;
+pub mod fence;
 pub mod fork;
 pub mod memory;
 pub mod procfs;
