@@ -45,6 +45,12 @@ impl Blob {
 }
 
 impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
+    /// The integer or the [`Blob`] under a key.
+    #[inline(always)]
+    fn value(&self, key: Key) -> u64 {
+        self.find(self.capacity(), key).map_or(0, |cells| cells[0].0.load(Acquire))
+    }
+
     #[inline(always)]
     fn contents(&self, blob: Blob) -> Buffer<'_> {
         Buffer::new(&self.heap).skip(blob.offset() * 8).take(blob.words() * 8)
@@ -100,8 +106,26 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(Key { header: header.with_key_words(words.len()), words, hash: hasher.finish() })
     }
 
-    #[inline(never)]
+    /// The key of an integer in a `self->` array with one integer key. Such arrays are the commonest, so they get a
+    /// copy of the code in which all this is known.
+    #[inline(always)]
+    fn plain_key(&self, instruction: &Instruction) -> Option<Key<'a>> {
+        let header = Header(instruction.imm);
+        let is_plain =
+            header.key_words() == 1 && header.kind() == Kind::Sum && instruction.x == 0 && instruction.c == 0;
+        is_plain.then(|| Key::new(header, core::slice::from_ref(self.thread.register(instruction.b))))
+    }
+
+    #[inline(always)]
     pub(super) fn load_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
+        match self.plain_key(instruction) {
+            Some(key) => Ok(self.thread.arrays.value(key)),
+            None => self.load_any_element(instruction),
+        }
+    }
+
+    #[inline(never)]
+    fn load_any_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
         let key = self.key(Header(instruction.imm), instruction.b, instruction.x)?;
         if instruction.c == 0 {
             self.load_from(&self.thread.arrays, key)
@@ -112,7 +136,7 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(always)]
     fn load_from<const W: usize, const S: usize>(&mut self, table: &Table<W, S>, key: Key) -> Result<u64, Abandoned> {
-        let value = table.find(table.capacity(), key).map_or(0, |cells| cells[0].0.load(Acquire));
+        let value = table.value(key);
         let (blob, size) = (Blob(value), key.header.detail() as usize);
         let contents = table.contents(blob).bytes().take(if blob.is_present() { size } else { 0 });
         match key.header.kind() {
@@ -135,16 +159,27 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     /// Runs `StoreElement`, `AddElement` or `OpenElement`.
+    #[inline(always)]
+    pub(super) fn change_element(&mut self, op: Op, instruction: &Instruction) -> Result<(), Abandoned> {
+        if let Some(key) = self.plain_key(instruction).filter(|_| op != Op::OpenElement)
+            && self.change(op, &self.thread.arrays, Region::ThreadArrays, key, instruction)?.is_some()
+        {
+            return Ok(());
+        }
+        self.change_any_element(instruction)
+    }
+
     #[inline(never)]
-    pub(super) fn change_element(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
+    fn change_any_element(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
         let (key, global) = (self.key(Header(instruction.imm), instruction.b, instruction.x)?, instruction.c != 0);
+        let op = instruction.op;
         for _ in 0..ATTEMPTS {
             let (done, refusals, need) = if global {
                 let table = &self.globals.arrays;
-                (self.change(table, Region::GlobalArrays, key, instruction)?, &table.refusals, Need::GlobalArrays)
+                (self.change(op, table, Region::GlobalArrays, key, instruction)?, &table.refusals, Need::GlobalArrays)
             } else {
                 let table = &self.thread.arrays;
-                (self.change(table, Region::ThreadArrays, key, instruction)?, &table.refusals, Need::ThreadArrays)
+                (self.change(op, table, Region::ThreadArrays, key, instruction)?, &table.refusals, Need::ThreadArrays)
             };
             if done.is_some() {
                 return Ok(());
@@ -158,7 +193,7 @@ impl<'a, H: Host> Machine<'a, H> {
             }
         }
         self.thread.count(Loss::DynamicVariable);
-        match instruction.op {
+        match op {
             Op::AddElement => self.thread.register(instruction.a).set(0),
             Op::OpenElement => self.thread.register(instruction.a).set(self.zeroed(key.header.detail() as usize)?.1),
             _ => {}
@@ -170,6 +205,7 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(always)]
     fn change<const W: usize, const S: usize>(
         &self,
+        op: Op,
         table: &Table<W, S>,
         region: Region,
         key: Key,
@@ -178,7 +214,7 @@ impl<'a, H: Host> Machine<'a, H> {
         let (register, shared) = (self.thread.register(instruction.a), region == Region::GlobalArrays);
         let (operand, capacity, size) = (register.get(), table.capacity(), key.header.detail() as u32 as usize);
         let found = table.find(capacity, key);
-        if instruction.op == Op::StoreElement && operand == 0 {
+        if op == Op::StoreElement && operand == 0 {
             if let Some([value, ..]) = found {
                 value.set(if key.header.kind() == Kind::Sum { 0 } else { value.get() & !Blob::PRESENT });
                 // Once a sixteenth of a full table has been freed, it is worth sweeping again.
@@ -188,8 +224,10 @@ impl<'a, H: Host> Machine<'a, H> {
             }
             return Ok(Some(()));
         }
-        let Some([value, ..]) = found.or_else(|| table.insert(capacity, key, &[0; 4], shared)) else { return Ok(None) };
-        match (instruction.op, key.header.kind()) {
+        let Some([value, ..]) = found.or_else(|| table.insert_zero(capacity, key.header, key.words, shared)) else {
+            return Ok(None);
+        };
+        match (op, key.header.kind()) {
             (Op::AddElement, _) if shared => register.set(value.fetch_add(operand)),
             (Op::AddElement, _) => {
                 register.set(value.get());

@@ -122,6 +122,16 @@ impl<'a> Bytes<'a> {
         Some(rest)
     }
 
+    /// Zero if `words` start with what `pack` would store.
+    #[inline(always)]
+    pub fn difference(self, words: &[Word]) -> u64 {
+        let Some(words) = words.get(..self.len / 8 + 1) else { return 1 };
+        let mut difference = 0;
+        // SAFETY: the last index is `len / 8`.
+        self.each_word(|index, word| difference |= word ^ unsafe { words.get_unchecked(index) }.get());
+        difference
+    }
+
     /// The bytes before the first NUL.
     #[inline(always)]
     pub fn until_nul(self) -> Self {

@@ -34,7 +34,7 @@ macro_rules! operations {
         /// An array with an item for each operation: the instance of a function for its number.
         #[cfg(rdtrace_agent)]
         macro_rules! for_each_op {
-            ($function:ident::<$host:ty>) => { [$($function::<$host, { Op::$name as u8 }, false>),*] };
+            ($function:ident::<$host:ty>) => { [$($function::<$host, { Op::$name as u8 }>),*] };
         }
         #[cfg(rdtrace_agent)]
         pub(super) use for_each_op;
@@ -143,7 +143,7 @@ operations! {
     /// Gives the bucket of `b`.
     Quantize(Out, B),
 
-    // Those above are quick, and come first so that one comparison tells them from the rest.
+    // Those above are quick.
     Divide(Out, B, V),
     DivideSigned(Out, B, V),
     Remainder(Out, B, V),

@@ -42,8 +42,11 @@ pub struct Machine<'a, H> {
 /// Runs the clauses enabled at `site`.
 #[cfg(not(rdtrace_agent))]
 pub fn fire<H: Host>(host: &mut H, thread: &ThreadState, globals: &GlobalState, site: super::image::Site) {
-    let (cursor, counter) = thread.begin(site);
-    Machine::resume_at(host, thread, globals, cursor, counter, 0);
+    let (cursor, mut counter) = thread.begin(site);
+    let mut machine = Machine::new(host, thread, globals, cursor, 0);
+    while let Some(next) = machine.run(counter.instruction().op, thread, counter) {
+        counter = next;
+    }
 }
 
 /// The bits of the `double` that equals a `float`, worked out without the floating-point registers.
@@ -62,33 +65,32 @@ fn widen(single: u32) -> u64 {
 }
 
 impl<'a, H: Host> Machine<'a, H> {
-    /// Runs the rest of a firing in which only quick operations have run.
+    /// For the rest of a firing in which only quick operations have run.
     #[inline(always)]
-    pub fn resume_at(
+    pub fn new(
         host: &'a mut H,
         thread: &'a ThreadState,
         globals: &'a GlobalState,
         cursor: Cursor<'a>,
-        mut counter: Counter<'a>,
         temporaries: u32,
-    ) {
+    ) -> Self {
         let (clause, firing) = (ClauseRoom { temporaries, alloca: 0 }, Firing::default());
-        let mut machine = Machine { host, thread, globals, cursor, clause, firing, interrupted: None };
-        loop {
-            let (op, temporaries) = (counter.instruction().op, &mut machine.clause.temporaries);
-            let next = match step::<true>(op, machine.host, thread, globals, machine.cursor, counter, temporaries) {
-                Step::Next(next) => Some(next),
-                Step::End => machine.next_clause(),
-                Step::Declined => machine.execute(thread, counter),
-            };
-            let Some(next) = next else { return };
-            counter = next;
+        Machine { host, thread, globals, cursor, clause, firing, interrupted: None }
+    }
+
+    /// Runs the instruction at `counter`, which is an `op`, and gives the next; `None` at the end of the firing.
+    #[inline(always)]
+    pub fn run(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
+        match step::<true>(op, self.host, thread, self.globals, self.cursor, counter, &mut self.clause.temporaries) {
+            Step::Next(next) => Some(next),
+            Step::End => self.next_clause(),
+            Step::Declined => self.execute(op, thread, counter),
         }
     }
 
-    /// Runs an instruction that `step` has declined, and gives the next; `None` at the end of the firing.
+    /// As `run`, for an instruction that `step` has declined.
     #[inline(always)]
-    fn execute(&mut self, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
+    fn execute(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
         let instruction = counter.instruction();
         let b = || thread.register(instruction.b).get();
         let v = || thread.register(instruction.c).get().wrapping_add(instruction.imm);
@@ -97,18 +99,16 @@ impl<'a, H: Host> Machine<'a, H> {
             out(value);
             Ok(())
         };
-        let result = match instruction.op {
+        let result = match op {
             Op::End => return self.next_clause(),
             Op::Exit => return self.exit(b()),
-            Op::Divide | Op::DivideSigned | Op::Remainder | Op::RemainderSigned => {
-                self.divide(instruction.op, b(), v()).map(out)
-            }
+            Op::Divide | Op::DivideSigned | Op::Remainder | Op::RemainderSigned => self.divide(op, b(), v()).map(out),
             // SAFETY: this is an `Argument`, in the clause that the cursor is at.
             Op::Argument => self.argument(unsafe { counter.source(self.cursor.site()) }).map(out),
             Op::LoadVariableString => give(self.load_variable_string(instruction)),
             Op::StoreVariableString => self.store_string(thread.memory(), instruction),
             Op::LoadElement => self.load_element(instruction).map(out),
-            Op::StoreElement | Op::AddElement | Op::OpenElement => self.change_element(instruction),
+            Op::StoreElement | Op::AddElement | Op::OpenElement => self.change_element(op, instruction),
             Op::ReadString => self.read_string(b(), v()).map(out),
             // SAFETY: as for `Argument`.
             Op::ArgumentString => self.argument_string(unsafe { counter.source(self.cursor.site()) }, v()).map(out),

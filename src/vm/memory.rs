@@ -290,7 +290,7 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(Region::Thread.address(if ends { text } else { self.duplicate(bytes)? }.offset()))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn load_variable_string(&self, instruction: &Instruction) -> u64 {
         let characters = string_variable(self.thread.memory(), instruction);
         characters.map_or(0, |characters| Text::new(instruction.x as usize + 8, characters.len()).0)

@@ -4,12 +4,13 @@
 //! tracer, declines before it has changed anything that a script can see, and the machine runs it instead.
 
 use super::aggregate::{quantize, update};
+use super::bytes::Bytes;
 use super::code::{Instruction, Op, Text};
 use super::host::{Builtin, Host};
 use super::image::{Counter, Cursor, NO_REGISTER, Site, Source, SourceKind};
 use super::memory::{keep, string_limit};
 use super::state::{GlobalState, ThreadState};
-use super::table::{Header, Key, TextKey};
+use super::table::{Header, Key, Sought, TextKey};
 
 pub enum Step<'a> {
     Next(Counter<'a>),
@@ -81,21 +82,30 @@ impl Source {
 
 /// `Machine::argument_string`, for a string that is not cut.
 #[inline(always)]
-fn argument_string(
+fn argument_string<'a>(
     host: &mut impl Host,
-    thread: &ThreadState,
+    thread: &'a ThreadState,
     cursor: Cursor,
     source: &Source,
     mut limit: u64,
     temporaries: &mut u32,
-) -> Option<Text> {
+) -> Option<(Text, Bytes<'a>)> {
     if let Some(length) = cursor.site().length_of(source) {
         limit = limit.min(length.try_read(host)?);
     }
     let strsize = cursor.clause().strsize as usize;
     let (address, limit) = (source.try_read(host)?, string_limit(strsize, limit));
-    let len = thread.spare(*temporaries, limit + 8)?.lend(|into| host.try_read_string(address, limit, into))?;
-    (len <= strsize).then(|| keep(temporaries, len))
+    let spare = thread.spare(*temporaries, limit + 8)?;
+    let len = spare.lend(|into| host.try_read_string(address, limit, into))?;
+    (len <= strsize).then(|| (keep(temporaries, len), spare.bytes().take(len)))
+}
+
+/// Runs an aggregating instruction, if its key is where it is first looked for.
+#[inline(always)]
+fn aggregate<const THOROUGH: bool>(thread: &ThreadState, instruction: &Instruction, key: impl Sought) -> Option<()> {
+    let cells = thread.find_at_home(key)?;
+    let (header, value) = (Header(instruction.imm), thread.register(instruction.a).get());
+    if header.kind().add(cells, value) { Some(()) } else { THOROUGH.then(|| update(header, cells, value)) }
 }
 
 /// Runs the instruction at `counter`, which is an `op` in the clause at `cursor`. Unless it is `THOROUGH`, it takes
@@ -137,14 +147,23 @@ pub fn step<'a, const THOROUGH: bool>(
     }
     macro_rules! aggregate {
         ($key:expr) => {{
-            let cells = or_decline!(thread.find_at_home($key));
-            let (header, value) = (Header(instruction.imm), thread.register(instruction.a).get());
-            if !header.kind().add(cells, value) {
-                or_decline!(THOROUGH.then(|| update(header, cells, value)));
-            }
+            or_decline!(aggregate::<THOROUGH>(thread, instruction, $key));
             // SAFETY: this is not `End`.
             return perhaps_last(unsafe { counter.skip(1) });
         }};
+    }
+    // A result often goes straight into an aggregation, which need then not wait to read it back from its register.
+    macro_rules! then_aggregate {
+        ($op:ident, $field:ident, |$user:ident| $key:expr) => {
+            // SAFETY: this is not `End`.
+            let next = unsafe { counter.skip(1) };
+            let $user = next.instruction();
+            if $user.op == Op::$op && $user.$field == instruction.a && aggregate::<false>(thread, $user, $key).is_some()
+            {
+                // SAFETY: nor is that.
+                return perhaps_last(unsafe { next.skip(1) });
+            }
+        };
     }
     match op {
         Op::End => return Step::End,
@@ -192,10 +211,16 @@ pub fn step<'a, const THOROUGH: bool>(
         Op::ArgumentString => {
             // SAFETY: as for `Argument`.
             let source = unsafe { counter.source(site) };
-            out(or_decline!(argument_string(host, thread, cursor, source, v(), temporaries)).0);
+            let (text, bytes) = or_decline!(argument_string(host, thread, cursor, source, v(), temporaries));
+            out(text.0);
+            then_aggregate!(AggregateByText, b, |user| TextKey::new(bucket_header(thread, user), bytes));
         }
         Op::Timestamp => out(thread.timestamp(host)),
-        Op::Quantize => out(quantize(b() as i64) as u64),
+        Op::Quantize => {
+            let bucket = quantize(b() as i64) as u64;
+            out(bucket);
+            then_aggregate!(AggregateUnkeyed, c, |user| Key::new(Header(user.imm).with_detail(bucket), &[]));
+        }
         _ => return Step::Declined,
     }
     // SAFETY: `End` does not come this far.

@@ -223,10 +223,8 @@ impl Sought for TextKey<'_> {
 
     #[inline(always)]
     fn difference(self, words: &[Word]) -> u64 {
-        let at = |index: usize| words.get(index).map_or(0, Word::get);
-        let mut difference = at(0) ^ self.1.len() as u64;
-        self.1.each_word(|index, word| difference |= word ^ at(index + 1));
-        difference
+        let Some((len, words)) = words.split_first() else { return 1 };
+        len.get() ^ self.1.len() as u64 | self.1.difference(words)
     }
 }
 
@@ -282,7 +280,8 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
 
     #[inline(always)]
     pub fn find(&self, capacity: usize, key: Key) -> Option<&Cells> {
-        self.find_at_home(capacity, key).or_else(|| self.search(capacity, key.header, key.words, key.hash))
+        let home = Some(self.slot(capacity, key.hash).load(Acquire)).filter(|&slot| slot != 0)?;
+        self.matching(home, key).or_else(|| self.search(capacity, key.header, key.words, key.hash))
     }
 
     #[inline(never)]
@@ -311,8 +310,14 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
         None
     }
 
-    /// Adds an entry that `find` did not find. If another thread has added it since, gives that one.
+    /// Adds an array's element, as zero. The key comes in parts, so that the caller need not put it on its stack.
     #[inline(never)]
+    pub fn insert_zero(&self, capacity: usize, header: Header, words: &[Word], shared: bool) -> Option<&Cells> {
+        self.insert(capacity, Key::new(header, words), &[0; 4], shared)
+    }
+
+    /// Adds an entry that `find` did not find. If another thread has added it since, gives that one.
+    #[inline(always)]
     pub fn insert(&self, capacity: usize, key: Key, data: &[u64; 4], shared: bool) -> Option<&Cells> {
         let mut entry = None;
         for probe in 0..PROBES {

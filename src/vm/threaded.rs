@@ -1,8 +1,8 @@
-//! How a firing starts in the agent: each quick operation is a function of its own, which jumps to the next one's.
+//! How a firing runs in the agent: each operation is a function of its own, which jumps to the next one's.
 //!
-//! So there is nothing to set up, an operation saves only the registers that it needs itself, and the processor
-//! predicts each jump separately. Every call of a [`Handler`] must compile to a jump, or a long clause would use up the
-//! stack. The agent is always optimised, and a test of its machine code checks this.
+//! An operation saves only the registers that it needs itself, the processor predicts each jump separately, and nothing
+//! is set up until a quick operation declines. Every call of a handler must compile to a jump, or a long clause would
+//! use up the stack. The agent is always optimised, and a test of its machine code checks this.
 
 use super::code::{Op, for_each_op};
 use super::host::Host;
@@ -18,6 +18,7 @@ pub trait Resident: Host + Sized {
 
 /// The last argument is the bytes of temporaries in use.
 type Handler<H> = for<'a> fn(&'a mut H, &'a ThreadState, Counter<'a>, Cursor<'a>, u32);
+type MachineHandler<H> = for<'a> fn(&mut Machine<'a, H>, &'a ThreadState, Counter<'a>);
 
 impl Op {
     /// Whether a thorough `step` may take what a plain one has declined.
@@ -47,7 +48,29 @@ fn dispatch<'a, H: Resident>(
 }
 
 #[inline(never)]
-fn run<'a, H: Resident, const OP: u8, const THOROUGH: bool>(
+fn run<'a, H: Resident, const OP: u8>(
+    host: &'a mut H,
+    thread: &'a ThreadState,
+    counter: Counter<'a>,
+    cursor: Cursor<'a>,
+    temporaries: u32,
+) {
+    attempt::<H, OP, false>(host, thread, counter, cursor, temporaries)
+}
+
+#[inline(never)]
+fn run_thoroughly<'a, H: Resident, const OP: u8>(
+    host: &'a mut H,
+    thread: &'a ThreadState,
+    counter: Counter<'a>,
+    cursor: Cursor<'a>,
+    temporaries: u32,
+) {
+    attempt::<H, OP, true>(host, thread, counter, cursor, temporaries)
+}
+
+#[inline(always)]
+fn attempt<'a, H: Resident, const OP: u8, const THOROUGH: bool>(
     host: &'a mut H,
     thread: &'a ThreadState,
     counter: Counter<'a>,
@@ -63,7 +86,7 @@ fn run<'a, H: Resident, const OP: u8, const THOROUGH: bool>(
             }
         }
         Step::Declined if !THOROUGH && op.has_rarer_cases() => {
-            run::<H, OP, true>(host, thread, counter, cursor, temporaries)
+            run_thoroughly::<H, OP>(host, thread, counter, cursor, temporaries)
         }
         Step::Declined => decline(host, thread, counter, cursor, temporaries),
     }
@@ -77,5 +100,28 @@ fn decline<'a, H: Resident>(
     cursor: Cursor<'a>,
     temporaries: u32,
 ) {
-    Machine::resume_at(host, thread, H::globals(), cursor, counter, temporaries)
+    start_machine(&mut Machine::new(host, thread, H::globals(), cursor, temporaries), thread, counter)
+}
+
+/// Out of line, so that handlers are only ever jumped to.
+#[inline(never)]
+fn start_machine<'a, H: Resident>(machine: &mut Machine<'a, H>, thread: &'a ThreadState, counter: Counter<'a>) {
+    dispatch_in_machine(machine, thread, counter)
+}
+
+#[inline(always)]
+fn dispatch_in_machine<'a, H: Resident>(machine: &mut Machine<'a, H>, thread: &'a ThreadState, counter: Counter<'a>) {
+    let handlers: &[MachineHandler<H>; Op::ALL.len()] = const { &for_each_op!(run_in_machine::<H>) };
+    handlers[counter.instruction().op as usize](machine, thread, counter)
+}
+
+#[inline(never)]
+fn run_in_machine<'a, H: Resident, const OP: u8>(
+    machine: &mut Machine<'a, H>,
+    thread: &'a ThreadState,
+    counter: Counter<'a>,
+) {
+    if let Some(next) = machine.run(const { Op::ALL[OP as usize] }, thread, counter) {
+        dispatch_in_machine(machine, thread, next)
+    }
 }

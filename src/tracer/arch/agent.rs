@@ -184,7 +184,10 @@ mod tests {
             let symbols = file.symbols().filter(|symbol| symbol.name().unwrap().contains(part));
             symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect()
         };
-        let (operations, clock) = (named("8threaded"), named("4host5clock"));
+        let (operations, clock) = (
+            ["3run", "14run_", "7decline"].map(|name| named(&format!("8threaded{name}"))).concat(),
+            named("4host5clock"),
+        );
         assert!(operations.len() > 30);
         for instruction in instructions() {
             let (at, target) = (instruction.ip(), instruction.near_branch_target());
