@@ -115,7 +115,11 @@ fn records_come_whole_and_in_firing_order() {
             else {
                 panic!("{line}")
             };
-            assert!(time >= latest && index == next[thread as usize], "{line} after {latest} on {engine}");
+            assert!(
+                time >= latest && index == next[thread as usize],
+                "{line} after {latest} on {engine}: {}",
+                out.stderr
+            );
             (latest, next[thread as usize]) = (time, index + 1);
         }
         assert_eq!(next, [u64::from(many(engine) / 2); 4]);

@@ -81,6 +81,7 @@ fn merge(all: &mut Facts, facts: &Facts) {
     all.writes_globals |= facts.writes_globals;
     all.arguments |= facts.arguments;
     all.mixed_stacks |= facts.mixed_stacks;
+    all.records |= facts.records;
     all.exits |= facts.exits;
     all.destructive |= facts.destructive;
 }
