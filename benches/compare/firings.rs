@@ -90,7 +90,8 @@ const ROWS: &[Row] = &[
         rounds: 4_000_000,
         ..row(
             "JVM method times, for each call",
-            METHODS,
+            // Without this, HotSpot leaves out some of the returns.
+            Workload::Java("calls", "-XX:+DTraceMethodProbes -XX:-Inline"),
             r#"hotspot*:::method-entry { self->depth++; self->start[self->depth] = timestamp; self->inner[self->depth] = 0; }
             hotspot*:::method-return /self->start[self->depth]/ {
                 this->took = timestamp - self->start[self->depth];

@@ -48,8 +48,8 @@ impl Workload {
     pub fn start(self, count: u64) -> Process {
         let mut target = match self {
             Workload::Native(work, threads) => command(hot()).args([work, &count.to_string(), &threads.to_string()]),
-            Workload::Java(work, flag) => {
-                jdks()[0].command("bench/Work.java", &[flag]).args([work, &count.to_string()])
+            Workload::Java(work, flags) => {
+                jdks()[0].command("bench/Work.java", &Vec::from_iter(flags.split(' '))).args([work, &count.to_string()])
             }
         }
         .spawn();

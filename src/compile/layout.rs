@@ -22,6 +22,7 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// Takes one value off the front of a key or of a record's data.
+    #[inline(always)]
     pub fn read(repr: Repr, bytes: &mut &'a [u8]) -> Option<Value<'a>> {
         let word = read_word(bytes)?;
         let mut text = || bytes.split_off(..(word as usize & !7).checked_add(8)?).map(|text| &text[..word as usize]);
@@ -37,6 +38,7 @@ impl<'a> Value<'a> {
     }
 }
 
+#[inline(always)]
 fn read_word(bytes: &mut &[u8]) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?))
 }
@@ -60,6 +62,7 @@ pub struct Recorded {
 impl Layout {
     /// Takes the next action off the front of a record's data, which must not be empty, and leaves its values in
     /// `values`.
+    #[inline(always)]
     pub fn read<'a>(&self, data: &mut &'a [u8], values: &mut Vec<Value<'a>>) -> Option<&Action> {
         let recorded = self.actions.get(read_word(data)? as usize)?;
         values.clear();

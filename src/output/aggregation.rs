@@ -67,6 +67,7 @@ impl Aggregation {
         self.entries.len() as u32
     }
 
+    #[inline]
     pub(super) fn key(&self, entry: u32) -> &[u8] {
         let start = entry.checked_sub(1).map_or(0, |previous| self.entries[previous as usize].key_end);
         &self.keys[start..self.entries[entry as usize].key_end]

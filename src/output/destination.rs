@@ -56,6 +56,7 @@ impl Output {
     }
 
     /// Writes the buffer out if it is full.
+    #[inline]
     pub(super) fn spill(&mut self) -> io::Result<()> {
         if self.buffer.len() >= BUFFER { self.flush() } else { Ok(()) }
     }

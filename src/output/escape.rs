@@ -8,15 +8,22 @@ pub(super) fn is_control(character: char) -> bool {
         || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// With no early exit, so that it looks at many bytes at once.
+fn is_plain(bytes: &[u8]) -> bool {
+    bytes.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
+}
+
 /// Whether the default format shows `bytes` as a string, and not as a dump.
 pub(super) fn is_text(bytes: &[u8]) -> bool {
     let is_printable = |character: char| !character.is_control() || matches!(character, '\x07'..='\r');
-    bytes.iter().all(|byte| matches!(byte, b' '..=b'~'))
-        || str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_printable))
+    is_plain(bytes) || str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_printable))
 }
 
 /// Appends `bytes`, with `\xNN` for invalid UTF-8 and for every control character but newline and tab.
 pub(crate) fn for_terminal(out: &mut Vec<u8>, bytes: &[u8]) {
+    if is_plain(bytes) {
+        return out.extend_from_slice(bytes);
+    }
     let in_hex = |out: &mut Vec<u8>, bytes: &[u8]| bytes.iter().for_each(|byte| _ = write!(out, "\\x{byte:02x}"));
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {

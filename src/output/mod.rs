@@ -18,6 +18,7 @@ mod number;
 mod printf;
 mod shell;
 mod snapshot;
+mod sorting;
 mod text;
 mod value;
 

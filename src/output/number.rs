@@ -12,11 +12,25 @@ pub(super) struct Spec<'a> {
     pub precision: Option<usize>,
 }
 
+#[inline(always)]
 pub(super) fn repeat(out: &mut Vec<u8>, byte: u8, count: usize) {
-    out.resize(out.len() + count, byte);
+    if count > 0 {
+        out.resize(out.len() + count, byte);
+    }
+}
+
+/// For text that is mostly a separator or nothing, which is not worth a call of `memcpy`.
+#[inline(always)]
+pub(super) fn append(out: &mut Vec<u8>, text: &[u8]) {
+    match *text {
+        [] => {}
+        [byte] => out.push(byte),
+        _ => out.extend_from_slice(text),
+    }
 }
 
 /// Pads what was written since `start` to `width` bytes.
+#[inline(always)]
 pub(super) fn pad(out: &mut Vec<u8>, start: usize, width: usize, left: bool) {
     let missing = width.saturating_sub(out.len() - start);
     repeat(out, b' ', missing);
@@ -43,17 +57,19 @@ impl Spec<'_> {
         }
     }
 
+    #[inline(always)]
     fn assemble(&self, out: &mut Vec<u8>, prefix: &str, zeros: usize, digits: &[u8], may_fill: bool) {
         let missing = self.width.saturating_sub(prefix.len() + zeros + digits.len());
         let fill = self.conversion.zero && may_fill && !self.left;
         repeat(out, b' ', if self.left || fill { 0 } else { missing });
-        out.extend_from_slice(prefix.as_bytes());
+        append(out, prefix.as_bytes());
         repeat(out, b'0', zeros + if fill { missing } else { 0 });
         out.extend_from_slice(digits);
         repeat(out, b' ', if self.left { missing } else { 0 });
     }
 
     /// `diuoxXp`. As in DTrace, a bare `%d` follows the sign of the value's type, and a precision of 0 is none.
+    #[inline(always)]
     pub fn integer(&self, out: &mut Vec<u8>, mut value: Integer) {
         let Conversion { letter, length, alternate, .. } = *self.conversion;
         match length {

@@ -5,7 +5,7 @@ use std::io::Write;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::number::{Spec, pad, repeat};
+use super::number::{Spec, append, pad, repeat};
 use super::value::{Integer, Symbols, Value};
 use super::{Measure, Row, Table, escape, histogram};
 use crate::compile;
@@ -33,7 +33,10 @@ impl<'a> Printf<'a> {
     /// The arguments after the format.
     pub fn values(&self) -> impl Iterator<Item = Value<'a>> + use<'a> {
         let symbols = self.symbols;
-        self.values.iter().map(|&value| symbols.resolve(value))
+        self.values.iter().map(
+            #[inline(always)]
+            |&value| symbols.resolve(value),
+        )
     }
 
     /// The formatted text, with a target's bytes as they are.
@@ -48,7 +51,7 @@ impl<'a> Printf<'a> {
         let writer = Writer { symbols: self.symbols, for_terminal };
         for piece in &self.format.pieces {
             match piece {
-                Piece::Text(text) => out.extend_from_slice(text),
+                Piece::Text(text) => append(out, text),
                 Piece::Conversion(conversion) => writer.next(out, conversion, &mut values),
             }
         }
@@ -92,6 +95,7 @@ pub(super) fn write_row(out: &mut Vec<u8>, format: &Format, table: &Table, row: 
     }
 }
 
+#[inline(always)]
 fn spec<'a, 'v>(conversion: &'a Conversion, values: &mut impl Iterator<Item = Value<'v>>) -> Spec<'a> {
     let mut count = |count| match count {
         Count::Fixed(count) => i64::from(count),
@@ -113,6 +117,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    #[inline(always)]
     fn next<'v>(&self, out: &mut Vec<u8>, conversion: &Conversion, values: &mut impl Iterator<Item = Value<'v>>) {
         let spec = spec(conversion, values);
         if let Some(value) = values.next() {
@@ -120,7 +125,17 @@ impl Writer<'_> {
         }
     }
 
+    #[inline(always)]
     fn convert(&self, out: &mut Vec<u8>, spec: Spec, value: Value) {
+        match (spec.conversion.letter, value) {
+            (b'd' | b'i' | b'u' | b'o' | b'x' | b'X' | b'p', Value::Integer(value)) => spec.integer(out, value),
+            (b's', Value::String(text)) => self.text(out, spec, text),
+            _ => self.convert_rare(out, spec, value),
+        }
+    }
+
+    #[inline(never)]
+    fn convert_rare(&self, out: &mut Vec<u8>, spec: Spec, value: Value) {
         let is_wide = matches!(spec.conversion.length, Length::Wide | Length::Long);
         let c_escaped = |bytes: &[u8]| {
             let mut escaped = Vec::new();
@@ -128,8 +143,6 @@ impl Writer<'_> {
             escaped
         };
         match (spec.conversion.letter, value) {
-            (b'd' | b'i' | b'u' | b'o' | b'x' | b'X' | b'p', Value::Integer(value)) => spec.integer(out, value),
-            (b's', Value::String(text)) => self.text(out, spec, text),
             (_, Value::Float(value)) => spec.float(out, value),
             // A variable of a floating type is held as its bits.
             (b'e' | b'E' | b'f' | b'g' | b'G', Value::Integer(Integer { bits, size, .. })) => {
@@ -166,6 +179,7 @@ impl Writer<'_> {
     }
 
     /// As in DTrace, a precision of 0 is none.
+    #[inline(always)]
     fn text(&self, out: &mut Vec<u8>, spec: Spec, text: &[u8]) {
         let text = spec.precision.filter(|&length| length > 0).and_then(|length| text.get(..length)).unwrap_or(text);
         let start = out.len();

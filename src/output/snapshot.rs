@@ -2,11 +2,14 @@
 
 use std::io::Write;
 
+use super::sorting::sorted;
 use super::{Aggregation, Distribution, Style, Symbols, Value};
 use crate::lang::tree;
 
 /// In place of the entry of an aggregation that lacks a row's key.
 const MISSING: u32 = u32::MAX;
+/// How many rows are fetched from memory together.
+const AHEAD: usize = 64;
 
 /// The value of an aggregation under one key, after `normalize`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,7 +120,23 @@ impl<'a> Table<'a> {
 
     /// The rows, by default in rising order of value.
     pub fn rows(&self) -> impl DoubleEndedIterator<Item = Row<'_>> + ExactSizeIterator {
-        self.entries.chunks(self.columns.len()).map(|entries| Row { table: self, entries })
+        self.entries.chunks(self.columns.len()).enumerate().map(|(index, entries)| {
+            if index % AHEAD == 0 {
+                self.fetch(index);
+            }
+            Row { table: self, entries }
+        })
+    }
+
+    /// Sorted rows lie all over memory. Touching several in one loop lets their cache misses overlap.
+    fn fetch(&self, first: usize) {
+        let width = self.columns.len();
+        for (index, column) in self.columns.iter().enumerate() {
+            let entries = self.entries[first * width + index..].iter().step_by(width).take(AHEAD);
+            let keys = entries.filter(|&&entry| entry != MISSING).map(|&entry| column.key(entry));
+            let ends = keys.map(|key| key.first().unwrap_or(&0) ^ key.last().unwrap_or(&0));
+            std::hint::black_box(ends.fold(0, u8::wrapping_add));
+        }
     }
 
     pub(super) fn style(&self) -> &'a Style {
@@ -130,7 +149,7 @@ impl<'a> Table<'a> {
 
     /// Each row is spelt once as bytes whose order is the rows' order, so that a comparison decodes nothing.
     fn sort(&mut self) {
-        let (mut spellings, mut ends) = (Vec::new(), Vec::with_capacity(self.rows().len()));
+        let (mut spellings, mut bounds) = (Vec::new(), vec![0]);
         for row in self.rows() {
             if self.style().aggsortkey {
                 row.spell_keys(&mut spellings);
@@ -139,17 +158,14 @@ impl<'a> Table<'a> {
                 row.spell_measures(&mut spellings);
                 row.spell_keys(&mut spellings);
             }
-            ends.push(spellings.len());
+            bounds.push(spellings.len());
         }
-        let mut start = 0;
-        let spelling = |end| &spellings[std::mem::replace(&mut start, end)..end];
-        let mut order: Vec<(&[u8], usize)> = ends.into_iter().map(spelling).zip(0..).collect();
-        order.sort_unstable_by_key(|row| row.0);
+        let mut order = sorted(&spellings, &bounds);
         if self.style().aggsortrev {
             order.reverse();
         }
         let width = self.columns.len();
-        self.entries = order.iter().flat_map(|&(_, row)| &self.entries[row * width..][..width]).copied().collect();
+        self.entries = order.iter().flat_map(|&row| &self.entries[row as usize * width..][..width]).copied().collect();
     }
 }
 

@@ -96,7 +96,7 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
-    #[inline]
+    #[inline(always)]
     pub fn resolve<'a>(&'a self, value: compile::Value<'a>) -> Value<'a> {
         static UNKNOWN: Frame = Frame::Unwalkable;
         let frames = |id| self.stacks.get(&id).map_or(std::slice::from_ref(&UNKNOWN), Vec::as_slice);

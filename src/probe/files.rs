@@ -17,11 +17,14 @@ use super::{Address, Elf, Error, Modules};
 
 /// Each file holds a descriptor, so beyond this many, those that no module uses are closed.
 const KEPT_FILES: usize = 400;
+const KEPT_PREVIEWS: usize = 100;
 
 /// The cache of parsed files.
 #[derive(Default)]
 pub struct Files {
     files: HashMap<Version, Cached>,
+    /// Those of commands that have yet to load them.
+    previews: HashMap<Version, Arc<Elf>>,
 }
 
 /// A file as `stat` knows it, which changes if it is rewritten in place.
@@ -74,6 +77,23 @@ impl Files {
         Ok(modules)
     }
 
+    /// A file that a command is expected to load.
+    pub(super) fn preview(&mut self, path: &Path) -> Result<Arc<Elf>, Error> {
+        let version = Version::of(&fs::metadata(path).map_err(|source| Error::Read { path: path.into(), source })?);
+        if let Some(elf) = self.previews.get(&version) {
+            return Ok(elf.clone());
+        }
+        if self.previews.len() > KEPT_PREVIEWS {
+            self.previews.clear();
+        }
+        let unreadable = |source| Error::Read { path: path.into(), source };
+        let file = open_regular(path).map_err(unreadable)?;
+        let version = Version::of(&file.metadata().map_err(unreadable)?);
+        let elf = Arc::new(Elf::from_file(file, path, Path::new("/"))?);
+        self.previews.insert(version, elf.clone());
+        Ok(elf)
+    }
+
     fn find(&mut self, pid: i32, mapping: &Mapping) -> Result<(Version, Arc<Elf>), Error> {
         let root = PathBuf::from(format!("/proc/{pid}/root"));
         let named = [under(&root, &mapping.path), mapping.path.clone()].into_iter().filter(|_| !mapping.deleted);
@@ -122,7 +142,10 @@ impl Files {
         if version.inode != mapping.inode && mapped_inode(&file) != Some(mapping.inode) {
             return Ok(None);
         }
-        let elf = Arc::new(Elf::from_file(file, &mapping.path, root)?);
+        let elf = match self.previews.remove(&version) {
+            Some(elf) => elf,
+            None => Arc::new(Elf::from_file(file, &mapping.path, root)?),
+        };
         self.files.insert(version, Cached { mapped_as: mapping.inode, elf: elf.clone() });
         Ok(Some((version, elf)))
     }

@@ -176,8 +176,13 @@ fn explain_usdt(description: &Description, searched: &Searched<'_>) -> String {
             suggestion(&near)
         );
     };
+    // A runtime's launcher is bare, and its probes are in a library. Those of the C libraries say nothing.
+    let has_runtime = modules.loaded.iter().any(|module| should_have_probes(module) && !is_bare(&module));
     match modules.loaded.iter().find(|module| module.is_main).filter(is_bare) {
-        Some(main) if near.is_empty() => format!(
+        _ if has_runtime && description.provider.is_empty() => {
+            format!("{} has no such probe; `-l` lists its probes", title(process, modules))
+        }
+        Some(main) if near.is_empty() && !has_runtime => format!(
             "{} has no SDT notes, and none of its libraries has that probe; build it with the probes of `sys/sdt.h` \
              or `rdtrace -h`, or trace its functions with `pid$target`",
             main.path.display()

@@ -5,14 +5,14 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bstr::ByteSlice;
+use hashbrown::HashSet;
 use nix::unistd::{AccessFlags, access};
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
 use super::files::open_regular;
-use super::{Elf, Error, Module, Modules};
+use super::{Error, Files, Module, Modules};
 
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 /// The kernel's limit on scripts whose interpreter is a script.
@@ -46,18 +46,31 @@ impl Modules {
     /// The executable at `path`, or its interpreter if it is a script, and the libraries that it needs, as they would
     /// be at their linked addresses. Nothing is run.
     pub fn of_program(path: &Path) -> Result<Self, Error> {
+        Files::default().program(path)
+    }
+}
+
+impl Files {
+    /// As [`Modules::of_program`]. What is learnt of the files serves the process that then loads them.
+    pub fn program(&mut self, path: &Path) -> Result<Modules, Error> {
+        let mut open = |path: &Path, is_main| {
+            let path = fs::canonicalize(path).map_err(|source| Error::Read { path: path.into(), source })?;
+            Ok::<_, Error>(Module::unloaded(self.preview(&path)?, path, is_main))
+        };
         let program = std::iter::successors(Some(path.into()), |path: &PathBuf| interpreter(path));
         let main = open(&program.take(MOST_INTERPRETERS + 1).last().unwrap_or_default(), true)?;
         let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
         let linker = main.elf.interpreter().and_then(|path| open(path, false).ok());
         let mut loaded: Vec<_> = [main].into_iter().chain(linker).collect();
-        let mut next = 0;
+        // As in the linker, a name is looked up once.
+        let (mut next, mut names) = (0, HashSet::new());
         while let Some(user) = loaded.get(next).cloned() {
             next += 1;
             let mut wanted: Vec<Vec<PathBuf>> = user
                 .elf
                 .dynamic_strings(DT_NEEDED)
                 .iter()
+                .filter(|name| names.insert(name.to_os_string()))
                 .map(|name| candidates(name, &user, &loaded[0], &cache))
                 .collect();
             // Java's launcher always loads the JVM, but by `dlopen`.
@@ -71,13 +84,8 @@ impl Modules {
                 }
             }
         }
-        Ok(Self { loaded, unreadable: Vec::new() })
+        Ok(Modules { loaded, unreadable: Vec::new() })
     }
-}
-
-fn open(path: &Path, is_main: bool) -> Result<Module, Error> {
-    let path = fs::canonicalize(path).map_err(|source| Error::Read { path: path.into(), source })?;
-    Ok(Module::unloaded(Arc::new(Elf::open(&path)?), path, is_main))
 }
 
 /// The program that a script's `#!` line names, seeing through `env`.
@@ -105,9 +113,11 @@ fn candidates(name: &OsStr, user: &Module, main: &Module, cache: &[u8]) -> Vec<P
     };
     let environment = Vec::from_iter(std::env::var_os("LD_LIBRARY_PATH"));
     let lists = [listed(user, DT_RPATH), listed(main, DT_RPATH), environment, listed(user, DT_RUNPATH)].concat();
-    let cached = cache.split(|&byte| byte == 0).map(|path| Path::new(OsStr::from_bytes(path)));
+    let ending = [b"/", name.as_bytes(), b"\0"].concat();
+    let cached = cache.find_iter(&ending).map(|at| &cache[cache[..at].rfind_byte(0).map_or(0, |nul| nul + 1)..=at]);
+    let cached = cached.map(|directory| Path::new(OsStr::from_bytes(directory)).join(name));
     (lists.iter().flat_map(std::env::split_paths).map(|directory| directory.join(name)))
-        .chain(cached.filter(|path| path.is_absolute() && path.file_name() == Some(name)).map(PathBuf::from))
+        .chain(cached.filter(|path| path.is_absolute()))
         .chain(SYSTEM_DIRECTORIES.map(|directory| Path::new(directory).join(name)))
         .collect()
 }

@@ -77,6 +77,7 @@ impl<'a> Delivery<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn parse<'r>(&self, bytes: &'r [u8]) -> Option<(Record<'r>, &'a Clause, &'a ProbeInfo)> {
         let record = Record::parse(bytes)?;
         Some((record, self.clauses.get(record.clause as usize)?, self.probes.get(&record.probe)?))
@@ -120,10 +121,8 @@ impl<'a> Delivery<'a> {
             return message.map_or(Ok(()), |message| self.consumer.message(message));
         }
 
-        let bare = |style| Style { quiet: true, flowindent: false, ..style };
-        let current = |options: &Options| if clause.is_expression { bare(options.style) } else { options.style };
-        let mut style = current(self.options);
         let (cpu, timestamp, strsize) = (record.cpu, record.time, clause.strsize);
+        let mut style = self.style(clause);
         let firing = Firing { probe, clause: clause.id, pid, tid, cpu, timestamp, style: &Style::default(), strsize };
         let (mut data, mut begun) = (record.data, false);
         while !data.is_empty() {
@@ -148,18 +147,31 @@ impl<'a> Delivery<'a> {
                     if !std::mem::replace(&mut begun, true) {
                         self.consumer.begin(&firing)?;
                     }
-                    self.act(&firing, code, values)?;
-                    style = current(self.options);
+                    if let Code::Printf { sink: Sink::Output, format, .. } = code {
+                        let symbols = &self.results.symbols;
+                        self.consumer.action(&firing, Action::Printf(Printf { format, values, symbols }))?;
+                    } else {
+                        self.act(&firing, code, values)?;
+                        style = self.style(clause);
+                    }
                 }
             }
         }
         if begun { self.consumer.end(&Firing { style: &style, ..firing }) } else { Ok(()) }
     }
 
+    #[inline(always)]
+    fn style(&self, clause: &Clause) -> Style {
+        let style = self.options.style;
+        if clause.is_expression { Style { quiet: true, flowindent: false, ..style } } else { style }
+    }
+
     fn number(&self, value: Option<&compile::Value>) -> i64 {
         value.and_then(|&value| self.results.symbols.resolve(value).as_i64()).unwrap_or(0)
     }
 
+    /// Every action but `printf`, which is too common to pay for this frame.
+    #[inline(never)]
     fn act(&mut self, firing: &Firing, code: &Code, values: &[compile::Value]) -> io::Result<()> {
         let number = self.number(values.last());
         if let Code::Printa { format: Some(format), aggregations } = code {
@@ -171,13 +183,11 @@ impl<'a> Delivery<'a> {
         let mut deliver = |action| self.consumer.action(firing, action);
         match (code, value(0)) {
             (Code::Trace(_), Some(value)) => deliver(Action::Trace(value))?,
-            (Code::Printf { sink, format, .. }, _) => {
-                let printf = Printf { format, values, symbols };
-                deliver(match sink {
-                    Sink::Output => Action::Printf(printf),
-                    Sink::System => Action::System(printf),
-                    Sink::Freopen => Action::Freopen(printf),
-                })?;
+            (Code::Printf { sink: Sink::System, format, .. }, _) => {
+                deliver(Action::System(Printf { format, values, symbols }))?;
+            }
+            (Code::Printf { sink: Sink::Freopen, format, .. }, _) => {
+                deliver(Action::Freopen(Printf { format, values, symbols }))?;
             }
             (Code::Printa { format, aggregations: ids }, _) => {
                 let table = &snapshot.join(ids.iter().map(|&id| &aggregations[id as usize]).collect());

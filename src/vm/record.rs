@@ -119,6 +119,7 @@ pub struct FaultRecord {
 #[cfg(not(rdtrace_agent))]
 impl<'a> Record<'a> {
     /// Reads the bytes of one record; `None` if they are not one.
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Option<Record<'a>> {
         let word = |index: usize| bytes.as_chunks().0.get(index).map(|word| u64::from_le_bytes(*word));
         let (first, ids, time) = (word(0)?, word(1)?, word(2)?);

@@ -30,11 +30,15 @@ pub(super) fn append(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
 }
 
 /// Appends `,"name":`.
+#[inline(always)]
 pub(super) fn label(out: &mut Vec<u8>, name: &str) {
-    [",\"", name, "\":"].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+    out.extend_from_slice(b",\"");
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b"\":");
 }
 
 /// Appends `,"name":value`.
+#[inline(always)]
 pub(super) fn member(out: &mut Vec<u8>, name: &str, value: &(impl Serialize + ?Sized)) {
     label(out, name);
     append(out, value);

@@ -35,9 +35,11 @@ impl From<Bucket> for Bounds {
     }
 }
 
-fn open(out: &mut Vec<u8>, kind: &str) {
-    out.extend_from_slice(b"{\"type\":");
-    append(out, kind);
+#[inline(always)]
+fn open(out: &mut Vec<u8>, kind: &'static str) {
+    out.extend_from_slice(b"{\"type\":\"");
+    out.extend_from_slice(kind.as_bytes());
+    out.push(b'"');
 }
 
 fn probe(probe: &ProbeInfo) -> Vec<u8> {

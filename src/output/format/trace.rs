@@ -79,7 +79,8 @@ impl Writer {
         self.name.clear();
         self.name.extend_from_slice(if phase == "i" { &probe.instant } else { &probe.slice }.as_bytes());
         if probe.takes_label && !named.label.is_empty() {
-            self.name.extend(b": ".iter().chain(&named.label));
+            self.name.extend_from_slice(b": ");
+            self.name.extend_from_slice(&named.label);
         }
         member(out, "name", &Lossy(&self.name));
     }
@@ -98,7 +99,7 @@ impl Writer {
         match event {
             Event::Instant(moment) => {
                 self.head("i", moment.timestamp, thread, &moment);
-                member(&mut self.out.buffer, "s", "t");
+                self.out.buffer.extend_from_slice(br#","s":"t""#);
                 self.close(&[("values", &moment)]);
             }
             Event::Nested(start, end) => {
@@ -168,7 +169,9 @@ impl Consumer for Trace {
                 *last = clause;
             }
             last => {
-                let moment = Moment { probe: probe.id, role, timestamp, label: Vec::new(), values: Vec::new() };
+                // Room for most records, so that it does not grow a few bytes at a time.
+                let values = Vec::with_capacity(120);
+                let moment = Moment { probe: probe.id, role, timestamp, label: Vec::new(), values };
                 if let Some((previous, _)) = last.replace((moment, clause)) {
                     track.thread.take(previous, &mut |event| self.writer.event((pid, tid), event));
                 }

@@ -14,6 +14,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
@@ -39,6 +40,8 @@ pub struct Elf {
     segments: Vec<Segment>,
     sdt_notes: OnceLock<Vec<SdtNote>>,
     symbols: OnceLock<symbols::Table>,
+    /// How often a symbol has been looked for without that table.
+    searches: AtomicUsize,
     debug_file: OnceLock<Option<Box<Elf>>>,
     pointers: OnceLock<Vec<(FileAddress, FileAddress)>>,
 }
@@ -120,6 +123,7 @@ impl Elf {
             segments,
             sdt_notes: OnceLock::new(),
             symbols: OnceLock::new(),
+            searches: AtomicUsize::new(0),
             debug_file: OnceLock::new(),
             pointers: OnceLock::new(),
         })

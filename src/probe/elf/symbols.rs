@@ -1,6 +1,7 @@
 //! A file's symbols, from `.symtab`, `.dynsym`, its debug file or Go's own table, and their demangled names.
 
 use std::borrow::Cow;
+use std::sync::atomic::Ordering::Relaxed;
 
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
@@ -8,6 +9,9 @@ use object::read::elf::{SectionHeader, Sym};
 
 use super::Elf;
 use crate::probe::FileAddress;
+
+/// Sorting a file's symbols costs more than this many passes over them, and a one-liner needs only a few names.
+const UNSORTED_SEARCHES: usize = 8;
 
 /// What a symbol names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +56,12 @@ struct Entry {
     global: bool,
 }
 
+impl Entry {
+    fn covers(&self, address: FileAddress) -> bool {
+        self.address <= address && address - self.address < self.size.max(1)
+    }
+}
+
 impl Elf {
     /// Every symbol, in the order of their addresses. One name may come twice.
     pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
@@ -62,9 +72,16 @@ impl Elf {
     pub fn symbol_at(&self, address: FileAddress) -> Option<Symbol<'_>> {
         // Hand-written code nests a few symbols inside others.
         const NESTING: usize = 8;
-        let before = &self.table()[..self.table().partition_point(|entry| entry.address <= address)];
+        let few;
+        let table = if self.symbols.get().is_none() && self.searches.fetch_add(1, Relaxed) < UNSORTED_SEARCHES {
+            few = self.entries_near(address);
+            &few
+        } else {
+            self.table()
+        };
+        let before = &table[..table.partition_point(|entry| entry.address <= address)];
         before.chunk_by(|a, b| a.address == b.address).rev().take(NESTING).find_map(|aliases| {
-            let covering = aliases.iter().filter(|entry| address - entry.address < entry.size.max(1));
+            let covering = aliases.iter().filter(|entry| entry.covers(address));
             covering.map(|entry| self.resolve(entry)).min_by_key(Symbol::preference)
         })
     }
@@ -115,34 +132,44 @@ impl Elf {
         Some((table.symbols(), sections.section(table.string_section()).ok()?.sh_offset(LE)))
     }
 
+    fn for_each_entry(&self, mut each: impl FnMut(Entry)) {
+        let own = self.raw_symbols(elf::SHT_SYMTAB);
+        let debug = if own.is_none() { self.debug_file() } else { None };
+        let tables = [
+            (own, false),
+            (debug.and_then(|debug| debug.raw_symbols(elf::SHT_SYMTAB)), true),
+            (self.raw_symbols(elf::SHT_DYNSYM), false),
+        ];
+        for (table, in_debug_file) in tables {
+            let Some((symbols, strings)) = table else { continue };
+            symbols.iter().filter_map(|symbol| entry(symbol, strings, in_debug_file)).for_each(&mut each);
+        }
+        if !self.has_all_symbols() {
+            for (address, size, name) in self.go_functions().into_iter().flatten() {
+                each(Entry { address, size, name, in_debug_file: false, kind: SymbolKind::Function, global: true });
+            }
+        }
+    }
+
+    fn entries(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        self.for_each_entry(|entry| {
+            if wanted(&entry) {
+                entries.push(entry);
+            }
+        });
+        entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
+        entries
+    }
+
+    /// The stretch of the table from the last entry that covers `address`, up to `address`.
+    fn entries_near(&self, address: FileAddress) -> Vec<Entry> {
+        let Some(last) = self.entries(|entry| entry.covers(address)).pop() else { return Vec::new() };
+        self.entries(|entry| (last.address..=address).contains(&entry.address))
+    }
+
     fn table(&self) -> &[Entry] {
-        let build = || {
-            let own = self.raw_symbols(elf::SHT_SYMTAB);
-            let debug = if own.is_none() { self.debug_file() } else { None };
-            let tables = [
-                (own, false),
-                (debug.and_then(|debug| debug.raw_symbols(elf::SHT_SYMTAB)), true),
-                (self.raw_symbols(elf::SHT_DYNSYM), false),
-            ];
-            let mut entries = Vec::new();
-            for (table, in_debug_file) in tables {
-                let Some((symbols, strings)) = table else { continue };
-                entries.extend(symbols.iter().filter_map(|symbol| entry(symbol, strings, in_debug_file)));
-            }
-            if !self.has_all_symbols() {
-                entries.extend(self.go_functions().into_iter().flatten().map(|(address, size, name)| Entry {
-                    address,
-                    size,
-                    name,
-                    in_debug_file: false,
-                    kind: SymbolKind::Function,
-                    global: true,
-                }));
-            }
-            entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
-            Table(entries)
-        };
-        &self.symbols.get_or_init(build).0
+        &self.symbols.get_or_init(|| Table(self.entries(|_| true))).0
     }
 
     fn resolve(&self, entry: &Entry) -> Symbol<'_> {
@@ -155,6 +182,7 @@ impl Elf {
     }
 }
 
+#[inline]
 fn entry(symbol: &Sym64<LE>, strings: u64, in_debug_file: bool) -> Option<Entry> {
     let kind = match symbol.st_type() {
         elf::STT_FUNC => SymbolKind::Function,

@@ -108,13 +108,19 @@ impl Helper {
         let slot = thread.slot.as_ref().filter(|slot| slot.state.has_records())?;
         let (mut space, present) = (self.spaces.get_mut(&thread.space), now());
         let ids = [slot.pid.load(Relaxed) as i32, slot.tid.load(Relaxed) as i32];
-        let ids = if slot.address.is_some() { [thread.pid, thread.tid] } else { ids };
+        let ids = if slot.address.is_some() { [thread.pid, thread.tid] } else { ids }.map(i32::to_ne_bytes);
         let (mut last, mut announced) = (None, None);
+        let facts_of = |clause| {
+            let may_run = tid.is_none() || self.script.runs_in_targets(clause);
+            (clause, may_run, self.script.acts_on_aggregations(clause))
+        };
+        let mut facts = facts_of(0);
         slot.state.drain_records(|bytes| {
-            let may_run = |record: &Record| tid.is_none() || self.script.runs_in_targets(record.clause);
-            let Some(record) = Record::parse(bytes).filter(may_run) else {
-                return self.collector.lose(Loss::Corrupt, 1);
-            };
+            let Some(record) = Record::parse(bytes) else { return self.collector.lose(Loss::Corrupt, 1) };
+            if facts.0 != record.clause {
+                facts = facts_of(record.clause);
+            }
+            let (_, true, acts_on_aggregations) = facts else { return self.collector.lose(Loss::Corrupt, 1) };
             if announced.replace(record.probe) != Some(record.probe) {
                 let probe = space.as_mut().and_then(|space| space.image.announce(record.probe));
                 probe
@@ -124,15 +130,12 @@ impl Helper {
             }
             let Collector { held, bytes: all, .. } = &mut self.collector;
             let start = all.len();
-            all.extend([ids[0], ids[1], bytes.len() as i32].map(i32::to_ne_bytes).as_flattened());
-            all.extend(bytes);
+            all.extend_from_slice(ids.as_flattened());
+            all.extend_from_slice(&(bytes.len() as i32).to_ne_bytes());
+            all.extend_from_slice(bytes);
             // A record from the future is garbage, or from another time namespace, or only just written.
             let time = if record.time > present + 100 * MILLISECOND { present } else { record.time };
-            held.push(Held {
-                time,
-                bytes: start..all.len(),
-                acts_on_aggregations: self.script.acts_on_aggregations(record.clause),
-            });
+            held.push(Held { time, bytes: start..all.len(), acts_on_aggregations });
             last = Some(time);
         });
         self.collector.expect_records = true;
@@ -165,9 +168,13 @@ impl Helper {
 
         let Collector { held, bytes, .. } = &mut self.collector;
         let in_order = held.is_sorted_by_key(|record| record.time);
-        held.sort_by_key(|record| record.time);
+        if !in_order {
+            held.sort_by_key(|record| record.time);
+        }
         let later = held.split_off(held.partition_point(|record| record.time <= horizon));
-        let (due, all_bytes) = (std::mem::take(held), std::mem::take(bytes));
+        // The next batch is likely to be as large, and growing to that would copy it twice over.
+        let room = (Vec::with_capacity(held.len()), Vec::with_capacity(bytes.len()));
+        let (due, all_bytes) = (std::mem::replace(held, room.0), std::mem::replace(bytes, room.1));
         for record in later {
             let start = bytes.len();
             bytes.extend(&all_bytes[record.bytes]);

@@ -16,7 +16,7 @@ use crate::tracer::launch::Launch;
 use crate::tracer::os::procfs::Stat;
 use crate::tracer::os::{MILLISECOND, now};
 use crate::tracer::script::needs_target;
-use crate::tracer::{Clause, Error, Event, Match};
+use crate::tracer::{Clause, Engine, Error, Event, Match};
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -144,6 +144,9 @@ impl Helper {
     }
 
     fn release_commands(&mut self) {
+        if self.config.engine != Engine::Breakpoint {
+            self.plans.work_ahead();
+        }
         let (descriptions, mut settings) = (&self.script.descriptions, Vec::new());
         for launch in self.launches.iter_mut().filter(|launch| !launch.is_released() && self.phase == Phase::Running) {
             let enables = |(provider, name): (&str, &str)| {
@@ -183,7 +186,8 @@ impl Helper {
         let traced = traced
             .filter_map(|space| Some((space.pid, self.files.borrow_mut().modules(*space.threads.first()?).ok()?)));
         let waiting = self.launches.iter().filter(|launch| !launch.is_released());
-        let waiting = waiting.filter_map(|launch| Some((launch.pid, Modules::of_program(&launch.program).ok()?)));
+        let waiting =
+            waiting.filter_map(|launch| Some((launch.pid, self.files.borrow_mut().program(&launch.program).ok()?)));
         traced.chain(waiting).map(|(pid, modules)| (self.matched_as(pid), modules)).collect()
     }
 
@@ -201,7 +205,10 @@ impl Helper {
                     .filter(|(process, _)| self.processes.get(&process.pid).is_some_and(|process| !process.started))
                 {
                     for module in &modules.loaded {
-                        probes += probe::find(description, *process, module)?.len();
+                        let found = probe::find(description, *process, module)?;
+                        self.plans
+                            .expect(&module.elf, found.iter().flat_map(|probe| &probe.sites).map(|site| site.point));
+                        probes += found.len();
                         settled |= description.names_module(module)
                             || (probes == 0 && has_its_runtime(description, *process, module)?);
                     }

@@ -1,36 +1,12 @@
 //! Working out what the script wants of each module.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use super::{Loaded, Space, Wanted};
-use crate::probe::{self, Caveat, Description, Elf, Error, Files, Name, Point, Probe, Process};
-use crate::tracer::arch::patch::{self, Plan};
+use super::{Loaded, Plans, Space, Wanted};
+use crate::probe::{self, Caveat, Description, Error, Files, Name, Point, Probe, Process};
 use crate::tracer::os::memory::Memory;
 use crate::tracer::script::{Enabling, Hook, Image, Script};
-
-const KEPT_PLANS: usize = 64;
-
-/// Recent plans, since a server's workers and a build's commands keep loading the same files.
-#[derive(Default)]
-pub struct Plans(VecDeque<(Arc<Elf>, Request, Rc<Plan>)>);
-
-/// The points, and whether the program has run.
-type Request = (Vec<Point>, bool);
-
-impl Plans {
-    fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>, has_run: bool) -> Rc<Plan> {
-        let request = (points, has_run);
-        let known = self.0.iter().position(|(file, planned, _)| Arc::ptr_eq(file, elf) && *planned == request);
-        let entry = known.and_then(|index| self.0.remove(index));
-        let entry =
-            entry.unwrap_or_else(|| (elf.clone(), request.clone(), Rc::new(patch::plan(elf, &request.0, has_run))));
-        self.0.truncate(KEPT_PLANS);
-        self.0.push_front(entry);
-        self.0[0].2.clone()
-    }
-}
 
 impl Loaded {
     fn find(&mut self, description: &Description, process: Process) -> Result<Rc<[Probe]>, Error> {

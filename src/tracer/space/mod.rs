@@ -5,6 +5,7 @@
 mod breakpoints;
 mod install;
 mod matching;
+mod plans;
 mod positions;
 mod semaphores;
 mod slots;
@@ -19,7 +20,7 @@ use hashbrown::HashMap;
 
 pub use self::breakpoints::Breakpoint;
 pub use self::install::{Outcome, Shortfall};
-pub use self::matching::Plans;
+pub use self::plans::Plans;
 pub use self::slots::Outfit;
 use super::arch::agent::{IMAGE as AGENT, Zone};
 use super::arch::patch::{Patch, Plan, Trampoline};

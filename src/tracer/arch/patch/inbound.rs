@@ -107,18 +107,14 @@ fn check(code: &Code<'_>, target: FileAddress, source: FileAddress) -> Option<Br
 /// The bytes of a stride that could be the opcode of a branch with a 32-bit displacement: bit `8 * j + i` stands for
 /// byte `j` of word `i`. A JVM has half a million of them, too close together for `memchr` to pay.
 fn opcodes(window: &[u8; WINDOW]) -> u64 {
-    const EACH: u64 = u64::MAX / 0xff;
-    let zero_bytes = |word: u64| !(((word & (EACH * 0x7f)) + EACH * 0x7f) | word) & (EACH * 0x80);
-    let words = window.as_chunks::<8>().0;
-    let mut found = 0;
-    for index in 0..STRIDE / 8 {
-        let word = u64::from_le_bytes(words[index]);
-        let following = word >> 8 | u64::from(words[index + 1][0]) << 56;
-        let call_or_jump = zero_bytes((word | EACH) ^ (EACH * JUMP as u64));
-        let conditional = zero_bytes(word ^ (EACH * ESCAPE as u64) | following & (EACH * 0xf0) ^ (EACH * 0x80));
-        found |= (call_or_jump | conditional) >> (7 - index);
+    // With no branch, this loop is vectorised.
+    let mut marks = [0; STRIDE];
+    for at in 0..STRIDE {
+        let is_conditional = (window[at] == ESCAPE) & (window[at + 1] & 0xf0 == 0x80);
+        marks[at] = u8::from((window[at] | 1 == JUMP) | is_conditional);
     }
-    found
+    let words = marks.as_chunks().0.iter().enumerate();
+    words.fold(0, |found, (index, word)| found | u64::from_le_bytes(*word) << index)
 }
 
 /// The functions being planned, with their padding.
@@ -142,6 +138,7 @@ impl<'a> Interest<'a> {
         Self { functions, granules }
     }
 
+    #[inline(always)]
     fn has(&self, address: FileAddress) -> bool {
         self.granules[(address.0 / Self::GRANULE) as u16 as usize] && {
             let next = self.functions.partition_point(|range| range.end.0.saturating_add(MOST_PADDING) <= address.0);
