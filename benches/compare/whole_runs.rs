@@ -19,6 +19,7 @@ const ROWS: &[Row] = &[
     ("A JVM that allocates, with its GC probes on", collecting_jvm),
     ("A busy program under `profile-99` with `ustack()`", profiled),
     ("A script of 10,000 clauses, compiled", long_script),
+    ("A new clause in the REPL, until it is live in a JVM", new_clause),
     ("rdtrace's own CPU while nothing fires", idle),
 ];
 
@@ -29,13 +30,13 @@ pub fn print(wanted: &dyn Fn(&str) -> bool) {
 
 /// How much longer `traced` takes than `plain`, each run in turn with the other.
 fn slowdown(mut plain: impl FnMut() -> f64, mut traced: impl FnMut() -> f64) -> String {
-    format!(
-        "{:+.1}% in time",
-        median(|| {
-            let [before, during, after] = [plain(), traced(), plain()];
-            100.0 * (2.0 * during / (before + after) - 1.0)
-        })
-    )
+    let mut after = plain();
+    let share = median(|| {
+        let during = traced();
+        let before = std::mem::replace(&mut after, plain());
+        100.0 * (2.0 * during / (before + after) - 1.0)
+    });
+    format!("{share:+.1}% in time")
 }
 
 fn trivial_run() -> String {
@@ -119,7 +120,7 @@ fn keys(count: u64) -> String {
 }
 
 fn pgbench() -> String {
-    const TRANSACTIONS: i64 = 10_000;
+    const TRANSACTIONS: i64 = 3000;
     let postgres = Postgres::start();
     postgres.client("pgbench").args(["-i", "-q"]).run().success();
     let run = || {
@@ -151,11 +152,11 @@ fn under(workload: Workload, count: u64, script: &str, sign: &str) -> String {
 fn collecting_jvm() -> String {
     let script = "hotspot*:::gc-begin, hotspot*:::mem-pool-gc-begin { self->t = timestamp; }
         hotspot*:::gc-end, hotspot*:::mem-pool-gc-end /self->t/ { @[probename] = quantize(timestamp - self->t); }";
-    under(Workload::Java("allocate", "-Xmx256m"), 30_000_000, script, "gc-end")
+    under(Workload::Java("allocate", "-Xmx256m"), 10_000_000, script, "gc-end")
 }
 
 fn profiled() -> String {
-    under(Workload::Native("call", 1), 500_000_000, "profile-99 { @[ustack()] = count(); }", "hot`run")
+    under(Workload::Native("call", 1), 300_000_000, "profile-99 { @[ustack()] = count(); }", "hot`run")
 }
 
 fn long_script() -> String {
@@ -173,8 +174,23 @@ fn long_script() -> String {
     format!("{:.0} ms", median(|| timed(compile)))
 }
 
+fn new_clause() -> String {
+    let jvm = Workload::Java("none", "-Xmx64m").start(1);
+    let mut repl = rdtrace(["-p", &jvm.pid().to_string()]).spawn();
+    // An input has had its whole effect before the next is read.
+    let mut enter = |input: &str| {
+        repl.send(&format!("{input}\n6 * 7"));
+        repl.wait_for("42");
+    };
+    enter("");
+    let mut names = ["gc-begin", "gc-end", "vmops-begin", "thread-start", "class-loaded"].into_iter().cycle();
+    let time = median(|| timed(|| enter(&format!("hotspot:::{} {{ @ = count(); }}", names.next().unwrap()))));
+    repl.finish().success();
+    format!("{time:.0} ms")
+}
+
 fn idle() -> String {
-    const WATCHED: Duration = Duration::from_secs(3);
+    const WATCHED: Duration = Duration::from_secs(1);
     let jvm = Workload::Java("none", "-Xmx64m").start(1);
     let tracer = attach(rdtrace(["-qn", r#"hotspot*:::class-loaded { printf("%s\n", copyinstr(arg0)); }"#]), jvm.pid());
     let used = || {

@@ -55,14 +55,14 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
     }
     let in_go = module.elf.is_go();
     let pattern = FunctionPattern::new(&description.function);
-    let mut symbols = module.elf.symbols().filter(|at| is_function(at, in_go) && pattern.matches(at.name)).peekable();
-    if symbols.peek().is_none() {
+    let symbols = module.elf.select(&description.function, |at| is_function(at, in_go) && pattern.matches(at.name));
+    if symbols.is_empty() {
         return Ok(Vec::new());
     }
     let code = Code::new(&module.elf);
     let name = Glob::new(&description.name);
     let mut probes = Probes { module, process, list: Vec::new(), positions: HashMap::new(), operands: HashMap::new() };
-    for (range, symbol) in functions(&code, symbols) {
+    for (range, symbol) in functions(&code, symbols.into_iter()) {
         let function = demangle(symbol.name);
         let convention = if in_go { code.convention_in_go(symbol.name, range.start) } else { Convention::SystemV };
         let arguments = probes.arguments(convention);

@@ -88,15 +88,16 @@ fn sample(out: &mut dyn Write, name: &str, suffix: &str, labels: &str, value: i1
 }
 
 fn histogram(out: &mut dyn Write, name: &str, labels: &str, distribution: &Distribution) -> io::Result<()> {
-    let mut count = 0;
+    let (mut count, mut lines, start) = (0, String::new(), format!("{name}_bucket{{{labels}le=\""));
+    let (mut bound, mut total) = (itoa::Buffer::new(), itoa::Buffer::new());
     // The buckets left out would read zero, which a sum does not miss. A missing higher one would spoil it.
     for bucket in distribution.all_buckets().skip_while(|bucket| bucket.count == 0 && bucket.high < 0) {
         count += i128::from(bucket.count);
         if bucket.high < i64::MAX {
-            writeln!(out, "{name}_bucket{{{labels}le=\"{}\"}} {count}", bucket.high)?;
+            lines.extend([&start, bound.format(bucket.high), "\"} ", total.format(count), "\n"]);
         }
     }
-    writeln!(out, "{name}_bucket{{{labels}le=\"+Inf\"}} {count}")?;
+    writeln!(out, "{lines}{start}+Inf\"}} {count}")?;
     sample(out, name, "_count", labels, count)
 }
 

@@ -94,7 +94,8 @@ impl Signature {
 
     /// Whether this is the probe `name`, spelt with dashes or with double underscores.
     pub(crate) fn is_named(&self, name: &str) -> bool {
-        self.name == name || name.contains("__") && self.name.split('-').eq(name.split("__"))
+        self.name == name
+            || name.len() > self.name.len() && name.contains("__") && self.name.split('-').eq(name.split("__"))
     }
 
     /// Whether this is the probe `name`, whose provider has a pid.

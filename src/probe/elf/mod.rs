@@ -13,9 +13,10 @@ mod symbols;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Mutex, OnceLock};
 
+use hashbrown::HashMap;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionTable};
@@ -42,6 +43,8 @@ pub struct Elf {
     symbols: OnceLock<symbols::Table>,
     /// How often a symbol has been looked for without that table.
     searches: AtomicUsize,
+    /// Positions in that table, by the pattern that chose them.
+    selections: Mutex<HashMap<String, Vec<usize>>>,
     debug_file: OnceLock<Option<Box<Elf>>>,
     pointers: OnceLock<Vec<(FileAddress, FileAddress)>>,
 }
@@ -124,6 +127,7 @@ impl Elf {
             sdt_notes: OnceLock::new(),
             symbols: OnceLock::new(),
             searches: AtomicUsize::new(0),
+            selections: Mutex::default(),
             debug_file: OnceLock::new(),
             pointers: OnceLock::new(),
         })

@@ -1,6 +1,7 @@
 //! A file's symbols, from `.symtab`, `.dynsym`, its debug file or Go's own table, and their demangled names.
 
 use std::borrow::Cow;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
 use object::LittleEndian as LE;
@@ -10,8 +11,11 @@ use object::read::elf::{SectionHeader, Sym};
 use super::Elf;
 use crate::probe::FileAddress;
 
-/// Sorting a file's symbols costs more than this many passes over them, and a one-liner needs only a few names.
-const UNSORTED_SEARCHES: usize = 8;
+/// Sorting a file's symbols costs about as much as this many passes over them, and a one-liner needs only a few names.
+const UNSORTED_SEARCHES: usize = 10;
+
+/// Hand-written code nests a few symbols inside others.
+const NESTING: usize = 8;
 
 /// What a symbol names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +50,7 @@ impl Symbol<'_> {
 /// The symbols in the order of their addresses. Names stay in the file until they are asked for.
 pub(super) struct Table(Vec<Entry>);
 
+#[derive(Clone)]
 struct Entry {
     address: FileAddress,
     size: u64,
@@ -56,10 +61,8 @@ struct Entry {
     global: bool,
 }
 
-impl Entry {
-    fn covers(&self, address: FileAddress) -> bool {
-        self.address <= address && address - self.address < self.size.max(1)
-    }
+fn sort(entries: &mut [Entry]) {
+    entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
 }
 
 impl Elf {
@@ -68,20 +71,20 @@ impl Elf {
         self.table().iter().map(|entry| self.resolve(entry))
     }
 
+    /// The symbols that are `wanted`, in order. The answer is kept under `key`, as every process that loads the file
+    /// asks again.
+    pub(in crate::probe) fn select(&self, key: &str, wanted: impl Fn(&Symbol<'_>) -> bool) -> Vec<Symbol<'_>> {
+        let (table, mut selections) = (self.table(), self.selections.lock().unwrap_or_else(PoisonError::into_inner));
+        let search = || (0..table.len()).filter(|&index| wanted(&self.resolve(&table[index]))).collect();
+        selections.entry_ref(key).or_insert_with(search).iter().map(|&index| self.resolve(&table[index])).collect()
+    }
+
     /// The symbol that covers `address`, by its best name.
     pub fn symbol_at(&self, address: FileAddress) -> Option<Symbol<'_>> {
-        // Hand-written code nests a few symbols inside others.
-        const NESTING: usize = 8;
-        let few;
-        let table = if self.symbols.get().is_none() && self.searches.fetch_add(1, Relaxed) < UNSORTED_SEARCHES {
-            few = self.entries_near(address);
-            &few
-        } else {
-            self.table()
-        };
+        let table = self.table_near(address);
         let before = &table[..table.partition_point(|entry| entry.address <= address)];
         before.chunk_by(|a, b| a.address == b.address).rev().take(NESTING).find_map(|aliases| {
-            let covering = aliases.iter().filter(|entry| entry.covers(address));
+            let covering = aliases.iter().filter(|entry| address - entry.address < entry.size.max(1));
             covering.map(|entry| self.resolve(entry)).min_by_key(Symbol::preference)
         })
     }
@@ -94,7 +97,8 @@ impl Elf {
 
     /// The last symbol that starts at or before `address`, and the address of the first that starts after it.
     pub fn symbols_around(&self, address: FileAddress) -> (Option<Symbol<'_>>, Option<FileAddress>) {
-        let (before, after) = self.table().split_at(self.table().partition_point(|entry| entry.address <= address));
+        let table = self.table_near(address);
+        let (before, after) = table.split_at(table.partition_point(|entry| entry.address <= address));
         (before.last().map(|entry| self.resolve(entry)), after.first().map(|entry| entry.address))
     }
 
@@ -151,25 +155,39 @@ impl Elf {
         }
     }
 
-    fn entries(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-        let mut entries = Vec::new();
+    /// A part of the table that has the last `NESTING` addresses up to `address`, and the first one after it.
+    fn table_near(&self, address: FileAddress) -> Cow<'_, [Entry]> {
+        if self.symbols.get().is_some() || self.searches.fetch_add(1, Relaxed) >= UNSORTED_SEARCHES {
+            return self.table().into();
+        }
+        let (mut near, mut window, mut most) = (Vec::new(), FileAddress(0)..=FileAddress(u64::MAX), 64);
         self.for_each_entry(|entry| {
-            if wanted(&entry) {
-                entries.push(entry);
+            if !window.contains(&entry.address) {
+                return;
+            }
+            near.push(entry);
+            if near.len() > most {
+                sort(&mut near);
+                let (before, after) = near.split_at(near.partition_point(|entry| entry.address <= address));
+                let lowest = before.chunk_by(|a, b| a.address == b.address).nth_back(NESTING - 1);
+                window = lowest.map_or(*window.start(), |aliases| aliases[0].address)
+                    ..=after.first().map_or(*window.end(), |entry| entry.address);
+                near.retain(|entry| window.contains(&entry.address));
+                most = most.max(2 * near.len());
             }
         });
-        entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
-        entries
-    }
-
-    /// The stretch of the table from the last entry that covers `address`, up to `address`.
-    fn entries_near(&self, address: FileAddress) -> Vec<Entry> {
-        let Some(last) = self.entries(|entry| entry.covers(address)).pop() else { return Vec::new() };
-        self.entries(|entry| (last.address..=address).contains(&entry.address))
+        sort(&mut near);
+        near.into()
     }
 
     fn table(&self) -> &[Entry] {
-        &self.symbols.get_or_init(|| Table(self.entries(|_| true))).0
+        let build = || {
+            let mut entries = Vec::new();
+            self.for_each_entry(|entry| entries.push(entry));
+            sort(&mut entries);
+            Table(entries)
+        };
+        &self.symbols.get_or_init(build).0
     }
 
     fn resolve(&self, entry: &Entry) -> Symbol<'_> {
@@ -221,6 +239,18 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_searches_agree_with_the_sorted_table() {
+        let open = || Elf::open("/proc/self/exe".as_ref()).unwrap();
+        let (sorted, mut random) = (open(), fastrand::Rng::with_seed(1));
+        let addresses: Vec<_> = sorted.symbols().map(|symbol| symbol.address).collect();
+        for _ in 0..10 {
+            let address = addresses[random.usize(..addresses.len())] + random.u64(..40);
+            let answers = |elf: &Elf| format!("{:?} {:?}", elf.symbol_at(address), elf.symbols_around(address));
+            assert_eq!(answers(&open()), answers(&sorted));
+        }
+    }
 
     #[test]
     fn names_lose_their_parameters_and_hashes() {

@@ -7,6 +7,8 @@ use std::os::unix::fs::FileExt;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
+use super::PAGE;
+
 /// Memory as the process itself could reach it, through one of its live threads.
 #[derive(Clone, Copy)]
 pub struct Memory(pub i32);
@@ -68,5 +70,23 @@ impl Text {
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all_at(bytes, address)
+    }
+
+    /// Makes writes in order, in a process whose threads are parked. A run of them within one page takes one call,
+    /// which a signal cannot cut short.
+    pub fn write_many<'a>(&self, writes: impl Iterator<Item = (u64, &'a [u8])>) -> io::Result<()> {
+        let end = |&(address, bytes): &(u64, &[u8])| address + bytes.len() as u64;
+        let page = |write: &(u64, &[u8])| Some(write.0 / PAGE).filter(|page| end(write) <= (page + 1) * PAGE);
+        for run in Vec::from_iter(writes).chunk_by(|a, b| page(a).is_some() && page(a) == page(b)) {
+            if let [(address, bytes)] = run {
+                self.write(*address, bytes)?;
+                continue;
+            }
+            let start = run.iter().map(|write| write.0).fold(u64::MAX, u64::min);
+            let mut all = self.read(start, (run.iter().map(end).fold(start, u64::max) - start) as usize)?;
+            run.iter().for_each(|(at, bytes)| all[(at - start) as usize..][..bytes.len()].copy_from_slice(bytes));
+            self.write(start, &all)?;
+        }
+        Ok(())
     }
 }

@@ -1,10 +1,15 @@
 //! What `/proc` says about processes and threads. Everything here gives nothing for one that has gone.
 
 use std::fs;
+use std::io::Read;
 use std::str::FromStr;
 
 fn read(id: i32, file: &str) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{id}/{file}")).unwrap_or_default()).into_owned()
+    // These files claim to be empty, so `fs::read` would take them in ten small pieces.
+    let mut bytes = Vec::with_capacity(4096);
+    let read =
+        fs::File::open(format!("/proc/{id}/{file}")).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
 }
 
 pub fn threads(pid: i32) -> Vec<i32> {

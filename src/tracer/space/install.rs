@@ -291,19 +291,19 @@ impl Space {
         }
 
         let staying: HashSet<_> = goal.patches.iter().map(Rc::as_ptr).collect();
-        while let Some(place) = loaded.patches.iter().rposition(|installed| !staying.contains(&Rc::as_ptr(installed))) {
-            let trampoline = &loaded.patches[place].1;
-            positions.shift(threads, |pc| trampoline.evacuate(pc))?;
-            trampoline.writes.iter().rev().try_for_each(|write| text.write(write.address.0, &write.original))?;
-            positions.shift(threads, |pc| trampoline.original(pc))?;
-            loaded.patches.swap_remove(place);
-        }
+        let leaving = || loaded.patches.iter().filter(|installed| !staying.contains(&Rc::as_ptr(installed)));
+        leaving().try_for_each(|installed| positions.shift(threads, |pc| installed.1.evacuate(pc)))?;
+        let undone = leaving().flat_map(|installed| &installed.1.writes).rev();
+        text.write_many(undone.map(|write| (write.address.0, &write.original[..])))?;
+        leaving().try_for_each(|installed| positions.shift(threads, |pc| installed.1.original(pc)))?;
+        loaded.patches.retain(|installed| staying.contains(&Rc::as_ptr(installed)));
+
         let present: HashSet<_> = loaded.patches.iter().map(Rc::as_ptr).collect();
-        for installed in goal.patches.into_iter().filter(|installed| !present.contains(&Rc::as_ptr(installed))) {
-            loaded.patches.push(installed.clone());
-            positions.shift(threads, |pc| installed.1.enter(pc))?;
-            installed.1.writes.iter().try_for_each(|write| text.write(write.address.0, &write.patched))?;
-        }
+        loaded.patches.extend(goal.patches.into_iter().filter(|installed| !present.contains(&Rc::as_ptr(installed))));
+        let coming = &loaded.patches[present.len()..];
+        coming.iter().try_for_each(|installed| positions.shift(threads, |pc| installed.1.enter(pc)))?;
+        let writes = coming.iter().flat_map(|installed| &installed.1.writes);
+        text.write_many(writes.map(|write| (write.address.0, &write.patched[..])))?;
 
         for (address, breakpoint) in goal.breakpoints {
             if self.breakpoints.insert(address, breakpoint).is_none() {
