@@ -140,9 +140,20 @@ impl Reader<'_> {
             return None;
         }
         let mut copy = StringCopy::new(address, limit, into);
-        let nul = copy.whole_words((PAGE - address % PAGE) as usize);
-        self.confirm(address).ok()?;
-        nul.or((copy.length >= copy.limit).then_some(copy.limit)).map(|at| at.min(copy.limit))
+        let length = match copy.whole_words((PAGE - address % PAGE) as usize) {
+            Some(at) if at < copy.limit => at,
+            None if copy.length < copy.limit => {
+                core::hint::cold_path();
+                let _ = self.confirm(address);
+                return None;
+            }
+            _ => {
+                // As a branch, this leaves the length of a string that ends in a NUL waiting for nothing else.
+                core::hint::cold_path();
+                copy.limit
+            }
+        };
+        self.confirm(address).ok().map(|()| length)
     }
 
     #[inline(always)]

@@ -267,7 +267,8 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     #[inline(always)]
     fn matching(&self, slot: u32, key: impl Sought) -> Option<&Cells> {
         let start = slot.wrapping_sub(1) as usize;
-        let (header, rest) = self.heap.get(start..start + 1 + key.len() + 4)?.split_first()?;
+        // No key is longer than the mask, which spares a check for overflow.
+        let (header, rest) = self.heap.get(start..start + 1 + (key.len() & u32::MAX as usize) + 4)?.split_first()?;
         let (words, data) = rest.split_last_chunk()?;
         (header.get() == key.header().0 && key.difference(words) == 0).then_some(data)
     }
