@@ -30,7 +30,7 @@ const CALL: Workload = Workload::Native("call", 1);
 const METHODS: Workload = Workload::Java("calls", "-XX:+DTraceMethodProbes");
 
 const fn row(name: &'static str, workload: Workload, d: &'static str, twin: &'static str) -> Row {
-    Row { name, workload, rounds: 20_000_000, d, twin: Some(twin), check: EACH }
+    Row { name, workload, rounds: 10_000_000, d, twin: Some(twin), check: EACH }
 }
 
 const ROWS: &[Row] = &[
@@ -87,7 +87,7 @@ const ROWS: &[Row] = &[
     },
     Row {
         check: Check::Method,
-        rounds: 4_000_000,
+        rounds: 2_000_000,
         ..row(
             "JVM method times, for each call",
             // Without this, HotSpot leaves out some of the returns.
@@ -182,7 +182,7 @@ pub fn print(wanted: &dyn Fn(&str) -> bool) {
     for row in ROWS.iter().filter(|row| wanted(row.name)) {
         let base = untraced(row.workload, row.rounds);
         let (jump, _) = cost(row, Tracer::Rdtrace("auto", row.d), row.rounds, base);
-        let (breakpoint, _) = cost(row, Tracer::Rdtrace("breakpoint", row.d), 20_000, base);
+        let (breakpoint, _) = cost(row, Tracer::Rdtrace("breakpoint", row.d), 5000, base);
         let peer = row.twin.map_or(Some(Tracer::Strace), |twin| has_bpftrace.then_some(Tracer::Bpftrace(twin)));
         let peer = match peer.map(|peer| cost(row, peer, row.rounds.min(200_000), base)) {
             Some((peer, note)) => format!("{peer:.0} ns{note} | {:.1}", peer / jump),

@@ -6,18 +6,18 @@ use std::time::Instant;
 
 use crate::common::*;
 
-const RUNS: usize = 5;
+pub const RUNS: usize = 5;
 
 pub fn median(mut measure: impl FnMut() -> f64) -> f64 {
-    medians(|| [measure()])[0]
+    medians(RUNS, || [measure()])[0]
 }
 
-pub fn medians<const N: usize>(mut measure: impl FnMut() -> [f64; N]) -> [f64; N] {
-    let runs: Vec<_> = (0..RUNS).map(|_| measure()).collect();
+pub fn medians<const N: usize>(count: usize, mut measure: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let runs: Vec<_> = (0..count).map(|_| measure()).collect();
     std::array::from_fn(|index| {
         let mut values: Vec<_> = runs.iter().map(|run| run[index]).collect();
         values.sort_by(f64::total_cmp);
-        values[RUNS / 2]
+        values[count / 2]
     })
 }
 
@@ -111,7 +111,7 @@ pub fn traced(workload: Workload, count: u64, tracer: Tracer) -> (f64, String) {
         Tracer::Bpftrace(script) => {
             // Timers are attached last, and Debian's bpftrace has no `BEGIN`.
             let script =
-                format!(r#"interval:ms:500 {{ printf("attached\n"); }} {}"#, script.replace("FILE", &workload.file()));
+                format!(r#"interval:ms:100 {{ printf("attached\n"); }} {}"#, script.replace("FILE", &workload.file()));
             bpftrace().args(["-e", &script, "-p", &pid])
         }
         Tracer::Strace => command("sh").args(["-c", "exec strace -fc -p $0 2>&1", &pid]),

@@ -13,8 +13,8 @@ const ROWS: &[Row] = &[
     ("Enable and release every probe of a running JVM", whole_jvm),
     ("`-l` with 200 processes running", listing),
     ("A JVM's start-up under the `class-loaded` one-liner", jvm_start),
-    ("A million string keys, gathered, sorted and printed", || keys(1_000_000)),
-    ("Ten million string keys", || keys(10_000_000)),
+    ("A million string keys, gathered, sorted and printed", || keys(1_000_000, RUNS)),
+    ("Ten million string keys (one run)", || keys(10_000_000, 1)),
     ("pgbench (TPC-B) with every query timed", pgbench),
     ("A JVM that allocates, with its GC probes on", collecting_jvm),
     ("A busy program under `profile-99` with `ustack()`", profiled),
@@ -58,7 +58,7 @@ fn trivial_run() -> String {
 }
 
 fn whole_jvm() -> String {
-    let [time, pause] = medians(|| {
+    let [time, pause] = medians(RUNS, || {
         let mut jvm = Workload::Java("pause", "-Xmx64m").start(1);
         let script = [
             "-n",
@@ -93,8 +93,8 @@ fn jvm_start() -> String {
     format!("{} on {:.0} ms", slowdown(plain, traced), plain())
 }
 
-fn keys(count: u64) -> String {
-    let [time, megabytes] = medians(|| {
+fn keys(count: u64, runs: usize) -> String {
+    let [time, megabytes] = medians(runs, || {
         let mut target = Workload::Native("keys", 1).start(count);
         let (output, pid) = (tempfile::NamedTempFile::new().unwrap(), target.pid().to_string());
         let script = r#"BEGIN { printf("attached\n"); } bench*:::key { @[copyinstr(arg0)] = count(); }"#;
