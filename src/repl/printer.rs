@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use hashbrown::HashMap;
 use rdtrace::format::{Output, Tables, Text, printable};
-use rdtrace::{Action, Consumer, Error, Firing, Message, Result, Snapshot, Table, Value};
+use rdtrace::{Action, Consumer, Error, Firing, Measure, Message, Result, Snapshot, Table, Value};
 
 use super::listing;
 use super::screen::Screen;
@@ -59,7 +59,10 @@ fn fingerprint(table: &Table) -> (String, u64) {
     let mut hasher = DefaultHasher::new();
     for row in table.rows() {
         row.keys().for_each(|key| key.to_string().hash(&mut hasher));
-        format!("{:?}", row.measure(0)).hash(&mut hasher);
+        match row.measure(0) {
+            Measure::Number(number) => number.hash(&mut hasher),
+            Measure::Distribution(it) => it.buckets().for_each(|bucket| (bucket.value, bucket.count).hash(&mut hasher)),
+        }
     }
     (table.aggregations().map(|aggregation| &*aggregation.name).collect(), hasher.finish())
 }
