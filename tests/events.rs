@@ -34,7 +34,7 @@ fn system_call_counts_equal_straces() {
 fn a_return_has_the_result_and_errno() {
     let script = r#"syscall::openat:entry /strstr(copyinstr(arg1), "/dev/") != NULL/ { self->path = copyinstr(arg1); }
         syscall::openat:return /self->path != NULL/ { printf("%s %d %d\n", self->path, arg0, errno); self->path = 0; }"#;
-    let out = trace("auto", script, "cat /dev/null /dev/missing 2>&1; true");
+    let out = trace("auto", script, "cat /dev/null /dev/missing; true");
     assert!(out.success().contains("/dev/null 3 0\n/dev/missing -1 2\n"), "{out:?}");
 }
 

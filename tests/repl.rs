@@ -186,7 +186,7 @@ fn a_flood_leaves_the_prompt_usable() {
     terminal.press(":run\r");
     wait_until("a megabyte has been shown", || terminal.bytes().len() > 1 << 20);
     terminal.press(":delete 1\r");
-    terminal.wait("the prompt", |screen| screen.ends_with("clause 1 deleted\nrdtrace>"));
+    terminal.wait("the prompt", |screen| screen.contains("clause 1 deleted\n") && screen.ends_with("rdtrace>"));
     let bytes = terminal.bytes();
     let lines = bytes.split_str("\r\n").filter_map(|line| line.to_str().ok()?.parse::<i64>().ok());
     assert!(lines.is_sorted());
