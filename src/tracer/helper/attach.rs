@@ -75,6 +75,13 @@ impl Helper {
 
     /// Seizes every thread of one process.
     pub(super) fn seize(&mut self, pid: i32, named: Option<i32>, root: i32) -> Result<(), Error> {
+        if Fields::status(pid).get::<String>("x86_Thread_features").is_some_and(|feature| feature == "shstk") {
+            return Err(Error(format!(
+                "cannot attach to {}: it runs with a shadow stack, on which a moved call or return would kill it; start \
+                 it without `glibc.cpu.hwcaps=SHSTK` in GLIBC_TUNABLES",
+                procfs::describe(pid)
+            )));
+        }
         let (mut seen, mut seized, mut refused) = (HashSet::new(), Vec::new(), false);
         let deadline = now() + HANDOVER;
         // A thread that is not seized yet may start another, so the list is read until it holds no new one.
