@@ -1,6 +1,7 @@
 //! Command lines, and where and as whom they run.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -136,6 +137,15 @@ impl Cmd {
         argv.extend(self.argv.iter().cloned());
 
         let mut command = Command::new(&argv[0]);
+        // Run in the background or under `nohup`, the tests inherit these as ignored, and one sent early would be lost.
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         command.args(&argv[1..]).envs(self.environment).stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped());
         if let Some(folder) = self.folder {
             command.current_dir(folder);
