@@ -161,6 +161,12 @@ impl Screen {
                 state.is_handed = true;
                 drop(state);
                 let _ = editor.print(text).and_then(|()| editor.print(NOTHING.into()));
+                // An editor that has left accepts anything at once, so it may hold the text still: ask at its next prompt.
+                let has_left = |state: &mut State| !state.takes_text && !state.is_closing;
+                while has_left(&mut screen.lock()) {
+                    drop(screen.state.1.wait_while(screen.lock(), has_left));
+                    let _ = editor.print(NOTHING.into());
+                }
                 screen.change(|state| state.is_handed = false);
                 thread::sleep(REST);
             }
