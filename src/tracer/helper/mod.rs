@@ -49,7 +49,7 @@ const LINGER: u64 = 50_000;
 const CROWDED: u64 = 500_000;
 /// How long the helper then does not linger.
 const SHY: u64 = 200 * MILLISECOND;
-/// How long the results wait for threads that were slow to stop.
+/// How long the results wait for threads that were slow to stop, and for processes that are dying.
 const STRAGGLERS: u64 = 1000 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -284,7 +284,7 @@ impl Helper {
         spaces.into_iter().for_each(|space| self.release(space));
         self.work_until(|helper| helper.spaces.is_empty());
         let deadline = now() + STRAGGLERS;
-        self.work_until(|helper| helper.abandoned.is_empty() || now() > deadline);
+        self.work_until(|helper| (helper.abandoned.is_empty() && helper.processes.is_empty()) || now() > deadline);
         self.unclaimed.drain().for_each(|(_, (stopped, _))| stopped.detach(0));
         self.collect_everything();
         if self.began {
