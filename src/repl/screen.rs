@@ -133,8 +133,10 @@ impl Screen {
         self.change(|state| state.takes_text = !state.is_closing);
     }
 
+    /// Lets a hand-over finish if it can, so that the answer to this input need not wait for the next prompt.
     pub fn prompt_leaving(&self) {
-        self.change(|state| state.takes_text = false);
+        let waited = self.state.1.wait_timeout_while(self.lock(), PATIENCE / 2, |state| state.is_handed);
+        waited.unwrap_or_else(PoisonError::into_inner).0.takes_text = false;
     }
 
     pub fn prompt_gone(&self) {
