@@ -33,6 +33,9 @@ impl Helper {
             }
         } else {
             thread.restarting = thread.in_syscall.take();
+            // The kernel restarts a call only on its way to a signal or a trap, and the signal that broke this one may
+            // have gone to another thread. Without the trap, the program would see the restart code as its errno.
+            thread.wants_trap |= stop.registers.rax as i64 == -i64::from(libc::EINTR);
             self.settle_syscall(&mut stop);
         }
         self.resume_in_turn(stop.commit());
