@@ -35,6 +35,7 @@ mod session;
 mod stack;
 pub mod tools;
 mod tracer;
+mod unwind;
 mod vm;
 
 pub use lang::tree::{Aggregation, Aggregator, Int, Key, Repr, SymbolStyle};

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::perf_map::PerfMap;
-use super::{Cursor, Detail, Frame, Reader, cfi, go};
 use crate::probe::{Address, Elf, Files, Mapping, Module, demangle, mappings, open_regular};
+use crate::unwind::{Cursor, Detail, Frame, Reader, cfi, go};
 
 /// How long a mapping that is no module is believed not to have been replaced by one.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);

@@ -1,35 +1,19 @@
-//! Stacks and symbols of a running process.
+//! Stacks and symbols of a running process: native frames from `unwind`, with those of a `runtime` among them.
 //!
-//! A walk is given one waiting thread's registers and a way to read memory, while the other threads run on. That
-//! memory is untrusted: every loop is bounded, and a frame that cannot be found with certainty ends the stack with
-//! [`Frame::Unwalkable`].
+//! A frame that cannot be found with certainty is marked with [`Frame::Unwalkable`].
 
 #![forbid(unsafe_code)]
 
-mod cfi;
-pub(crate) mod cursor;
-pub(crate) mod emulate;
-mod frame;
-mod go;
 mod image;
 mod interner;
 mod perf_map;
-pub(crate) mod reader;
 mod walker;
 
-pub(crate) use cursor::{Cursor, Step};
-pub(crate) use emulate::{Exits, follows_call};
-pub use frame::Frame;
-pub(crate) use image::own_id;
 pub use interner::{Interned, Interner};
-pub(crate) use reader::Reader;
-pub use walker::{Detail, Walker};
+pub use walker::Walker;
 
-/// The memory of one process.
-pub trait Memory {
-    /// Fills as much of `buffer` as is readable from `address` on, and returns how much that was.
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
-}
+pub use crate::unwind::{Detail, Frame, Memory};
+use crate::unwind::{Reader, cursor};
 
 /// A thread that waits while its stack is walked.
 #[derive(Clone, Copy)]

@@ -4,27 +4,17 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::image::{Image, Rule};
-use super::{Cursor, Exits, Frame, Interned, Interner, Memory, Reader, Step, Thread, follows_call};
+use super::image::{Image, Rule, own_id};
+use super::{Interned, Interner, Thread};
 use crate::probe::Files;
 use crate::runtime::hotspot::{Jvm, Unloadable};
 use crate::runtime::python::Python;
+use crate::unwind::{Cursor, Detail, Exits, Frame, Memory, Reader, Step, follows_call};
 
 /// No stack is followed further than this.
 const MAX_DEPTH: usize = 1 << 20;
 /// A sound stack changes to another region only for a signal, a coroutine or a runtime's own stack.
 const MAX_SWITCHES: u32 = 64;
-
-/// How much of an address's symbol is wanted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Detail {
-    /// `umod`
-    Module,
-    /// `ufunc` and `usym`
-    Function,
-    /// `uaddr` and `%A`
-    Address,
-}
 
 /// Walks the threads of one process image: make a new one after `exec`. It reads nothing until it is first asked.
 pub struct Walker {
@@ -77,7 +67,7 @@ impl Walker {
         let extents: Vec<Range<u64>> = stack.iter().map(|frame| frame.extent.clone()).collect();
         self.find_runtimes(&reader);
         let mut calls = match &mut self.python {
-            Some(python) => python.calls(thread.tid, &names, &extents, limit, &reader),
+            Some(python) => python.calls(thread.tid, || own_id(thread.tid), &names, &extents, limit, &reader),
             None => Vec::new(),
         };
         let mut frames = Vec::with_capacity(names.len());
@@ -247,9 +237,9 @@ impl Walker {
 
 #[cfg(test)]
 mod tests {
-    use super::super::cursor::{RBP, RIP, RSP};
-    use super::super::reader::Regions;
     use super::*;
+    use crate::unwind::Regions;
+    use crate::unwind::cursor::{RBP, RIP, RSP};
 
     #[test]
     fn a_stack_of_garbage_ends() {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::nmethod::{self, Nmethod};
 use super::tables::{Field, Tables};
-use crate::stack::Reader;
+use crate::unwind::Reader;
 
 const FREE_SEGMENT: u64 = 0xff;
 const MAX_HOPS: usize = 1 << 16;

@@ -7,7 +7,7 @@ use super::tables::Tables;
 use super::{Jvm, Unloadable};
 use crate::probe::{Module, catalogue};
 use crate::runtime::{Script, Setting};
-use crate::stack::Reader;
+use crate::unwind::Reader;
 
 /// Read by the JVM itself, so it works through any wrapper and for an embedded JVM.
 const VARIABLE: &str = "JAVA_TOOL_OPTIONS";

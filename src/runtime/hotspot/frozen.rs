@@ -11,7 +11,7 @@ use super::methods::Methods;
 use super::nmethod::unpack;
 use super::tables::{Field, Tables};
 use super::{Frozen, INTERPRETER, Jvm};
-use crate::stack::Reader;
+use crate::unwind::Reader;
 
 const MAX_CLASSES: usize = 1 << 16;
 const MAX_CHUNKS: usize = 4096;

@@ -7,9 +7,9 @@ use hashbrown::HashMap;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::tables::{Field, Tables};
-use crate::stack::cursor::{R13, RBP, RBX, RSP};
-use crate::stack::emulate::{decode, number};
-use crate::stack::{Cursor, Reader};
+use crate::unwind::cursor::{R13, RBP, RBX, RSP};
+use crate::unwind::emulate::{decode, number};
+use crate::unwind::{Cursor, Reader};
 
 const MAX_CODELETS: usize = 4096;
 const MAX_CODELET: u64 = 256 << 10;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::tables::{Field, Tables};
-use crate::stack::{Frame, Reader};
+use crate::unwind::{Frame, Reader};
 
 /// Redefining a class frees its old methods without a collection.
 const KEPT_FOR: Duration = Duration::from_secs(1);

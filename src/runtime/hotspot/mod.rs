@@ -18,9 +18,9 @@ use std::rc::Rc;
 use iced_x86::{Instruction, Mnemonic};
 
 use crate::probe::Module;
-use crate::stack::cursor::{R13, RSP};
-use crate::stack::emulate::Way;
-use crate::stack::{Cursor, Detail, Exits, Frame, Reader, follows_call};
+use crate::unwind::cursor::{R13, RSP};
+use crate::unwind::emulate::Way;
+use crate::unwind::{Cursor, Detail, Exits, Frame, Reader, follows_call};
 use code_cache::{Blob, CodeCache};
 pub use flags::{advice, environment};
 use frozen::Chunks;

@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::Unloadable;
 use crate::probe::Module;
 use crate::runtime::exported;
-use crate::stack::Reader;
+use crate::unwind::Reader;
 
 const MAX_ENTRIES: u64 = 20_000;
 

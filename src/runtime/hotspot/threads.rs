@@ -4,7 +4,7 @@
 use hashbrown::HashMap;
 
 use super::tables::{Field, Tables};
-use crate::stack::{Cursor, Reader};
+use crate::unwind::{Cursor, Reader};
 
 const MAX_THREADS: u64 = 1 << 17;
 

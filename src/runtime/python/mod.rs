@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 
 use super::{Script, exported};
 use crate::probe::Module;
-use crate::stack::{Frame, Reader, own_id};
+use crate::unwind::{Frame, Reader};
 use layout::{Entries, LAYOUTS, Layout};
 
 const LIBRARY: &str = "libpython";
@@ -83,9 +83,11 @@ impl Python {
     }
 
     /// At least the innermost `limit` Python frames of a thread, whose native frames have these names and extents.
+    /// `own_id` gives the thread's id in its own pid namespace.
     pub fn calls(
         &mut self,
         tid: i32,
+        own_id: impl FnOnce() -> Option<i32>,
         names: &[Frame],
         extents: &[Range<u64>],
         limit: usize,
@@ -109,7 +111,7 @@ impl Python {
             None => self.thread_states(reader).filter_map(on_stack).collect(),
         };
         if found.is_empty() && names.last() == Some(&Frame::Unwalkable) {
-            let id = own_id(tid).map(|id| id as u64);
+            let id = own_id().map(|id| id as u64);
             let state = self.thread_states(reader).find(|&state| reader.pointer(state, self.layout.thread_id) == id);
             found.extend(state.map(|state| (state, self.calls_of(state, reader).take(limit).collect())));
         }
@@ -172,7 +174,7 @@ impl Python {
 mod tests {
     use super::*;
     use crate::probe::Modules;
-    use crate::stack::reader::Regions;
+    use crate::unwind::Regions;
 
     /// The advice for Debian's Python, were its version the given one.
     fn advice_for(minor: u8) -> Vec<String> {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::layout::Layout;
-use crate::stack::{Frame, Reader};
+use crate::unwind::{Frame, Reader};
 
 // The same in every release.
 const TYPE: u64 = 8;

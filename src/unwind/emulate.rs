@@ -216,7 +216,7 @@ impl Path {
 
 #[cfg(test)]
 mod tests {
-    use super::super::reader::Regions;
+    use super::super::Regions;
     use super::*;
 
     const CODE: u64 = 0x1000;

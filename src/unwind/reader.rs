@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
-use super::Memory;
 use crate::probe::{Address, Module};
 
 const PAGE: u64 = 4096;
@@ -14,6 +13,12 @@ const STACK_PAGES: u64 = 3;
 /// How far above the stack pointer an address is taken to be on the stack.
 const STACK_REACH: u64 = 8 << 20;
 const MAX_KEPT: usize = 16 << 20;
+
+/// The memory of one process.
+pub trait Memory {
+    /// Fills as much of `buffer` as is readable from `address` on, and returns how much that was.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
+}
 
 /// Cached reads of memory that is taken not to change.
 pub struct Reader<'a> {
