@@ -270,7 +270,7 @@ fn aggregations_are_exact_across_full_tables() {
                 }
                 (1, _, Some(Value::Stack(key))) => found.entry(key).or_default().1 = delta.data[0] as i64,
                 _ => assert_eq!(
-                    [delta.data[0], delta.data[2], delta.data[3]],
+                    [delta.data[0], delta.data[3], delta.data[4]],
                     [40_000, squares as u64, (squares >> 64) as u64]
                 ),
             }

@@ -7,15 +7,18 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
+use super::moments::Moments;
 use super::{Distribution, Measure};
 use crate::compile;
 use crate::lang::tree::{self, Aggregator};
-use crate::vm::{Data, Delta};
+use crate::vm::Delta;
 
 enum State {
     /// Cleared. It reads as zero, but a later `min` must not see that zero.
     Empty,
-    Scalar(Data),
+    Number(u64),
+    /// Boxed, so that the other functions' keys do not pay for its size.
+    Moments(Box<Moments>),
     /// The position of each used bucket in `Aggregation::buckets`, rising, with its count.
     Buckets(Vec<(u32, i64)>),
 }
@@ -116,13 +119,17 @@ impl Aggregation {
         };
         let count = delta.data[0] as i64;
         match (&mut self.entries[entry as usize].state, position) {
-            (State::Scalar(data), _) => *data = delta.kind.merge(*data, delta.data),
+            (State::Number(number), _) => *number = delta.kind.merge([*number, 0, 0, 0, 0, 0], delta.data)[0],
+            (State::Moments(moments), _) => moments.0 = delta.kind.merge(moments.0, delta.data),
             (State::Buckets(counts), Some(position)) => match counts.binary_search_by_key(&position, |used| used.0) {
                 Ok(at) => counts[at].1 = counts[at].1.wrapping_add(count),
                 Err(at) => counts.insert(at, (position, count)),
             },
             (state, Some(position)) => *state = State::Buckets(vec![(position, count)]),
-            (state, None) => *state = State::Scalar(delta.data),
+            (state, None) if matches!(self.description.function, Aggregator::Avg | Aggregator::Stddev) => {
+                *state = State::Moments(Box::new(Moments(delta.data)));
+            }
+            (state, None) => *state = State::Number(delta.data[0]),
         }
         Some(())
     }
@@ -145,9 +152,9 @@ impl Aggregation {
     }
 
     /// What an entry of `avg` is made of. The sum is divided by `normal`.
-    pub(super) fn count_and_sum(&self, entry: u32) -> (u64, i64) {
-        let State::Scalar(data) = self.entries[entry as usize].state else { return (0, 0) };
-        (data[0], (data[1] as i64).wrapping_div(self.normal))
+    pub(super) fn count_and_sum(&self, entry: u32) -> (u64, i128) {
+        let State::Moments(moments) = &self.entries[entry as usize].state else { return (0, 0) };
+        (moments.count(), moments.sum().wrapping_div(self.normal.into()))
     }
 
     /// The value of an entry, divided by `normal`. No entry reads as zero.
@@ -158,18 +165,11 @@ impl Aggregation {
             let counts = if let Some(State::Buckets(counts)) = state { &counts[..] } else { &[] };
             return Measure::Distribution(Distribution { function, buckets: &self.buckets, counts, normal });
         }
-        let Some(State::Scalar(data)) = state else { return Measure::Number(0) };
-        let mean = || (data[1] as i64).wrapping_div(normal).checked_div(data[0] as i64).unwrap_or(0);
-        Measure::Number(match function {
-            Aggregator::Avg => mean(),
-            Aggregator::Stddev => {
-                // DTrace's arithmetic, which rounds both means down before it subtracts.
-                let squares =
-                    (u128::from(data[3]) << 64 | u128::from(data[2])) / u128::from(normal.unsigned_abs()).pow(2);
-                let mean_square = squares.checked_div(data[0].into()).unwrap_or(0);
-                mean_square.saturating_sub(u128::from(mean().unsigned_abs()).pow(2)).isqrt() as i64
-            }
-            _ => (data[0] as i64).wrapping_div(normal),
+        Measure::Number(match state {
+            Some(State::Number(number)) => (*number as i64).wrapping_div(normal),
+            Some(State::Moments(moments)) if function == Aggregator::Avg => moments.mean().wrapping_div(normal),
+            Some(State::Moments(moments)) => moments.deviation(normal),
+            _ => 0,
         })
     }
 }

@@ -14,6 +14,7 @@ pub(crate) mod escape;
 pub(crate) mod format;
 mod histogram;
 mod message;
+mod moments;
 mod number;
 mod printf;
 mod shell;

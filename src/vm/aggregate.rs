@@ -7,23 +7,24 @@ use super::bytes::Word;
 use super::host::{Host, Need};
 use super::machine::Machine;
 use super::state::{AggregationTable, Loss, ThreadState};
-use super::table::{ATTEMPTS, Cells, Header, Key, Kind, Sought};
+use super::table::{ATTEMPTS, CELLS, Cells, Header, Key, Kind, Sought};
 
 /// What has been gathered under one key, laid out as its [`Kind`] says. Unused words are zero.
-pub type Data = [u64; 4];
+pub type Data = [u64; CELLS];
 
 impl Kind {
     /// The data of a single value.
     #[inline(always)]
     fn sample(self, value: u64) -> Data {
+        let sign = (value as i64 >> 63) as u64;
         match self {
-            Kind::Count => [1, 0, 0, 0],
-            Kind::Avg => [1, value, 0, 0],
+            Kind::Count => [1, 0, 0, 0, 0, 0],
+            Kind::Avg => [1, value, sign, 0, 0, 0],
             Kind::Stddev => {
                 let square = u128::from((value as i64).unsigned_abs()).pow(2);
-                [1, value, square as u64, (square >> 64) as u64]
+                [1, value, sign, square as u64, (square >> 64) as u64, 0]
             }
-            _ => [value, 0, 0, 0],
+            _ => [value, 0, 0, 0, 0, 0],
         }
     }
 
@@ -31,12 +32,15 @@ impl Kind {
     #[inline(always)]
     pub fn merge(self, left: Data, right: Data) -> Data {
         match self {
-            Kind::Min => [(left[0] as i64).min(right[0] as i64) as u64, 0, 0, 0],
-            Kind::Max => [(left[0] as i64).max(right[0] as i64) as u64, 0, 0, 0],
+            Kind::Min => [(left[0] as i64).min(right[0] as i64) as u64, 0, 0, 0, 0, 0],
+            Kind::Max => [(left[0] as i64).max(right[0] as i64) as u64, 0, 0, 0, 0, 0],
             _ => {
-                let (low, carry) = left[2].overflowing_add(right[2]);
-                let high = left[3].wrapping_add(right[3]).wrapping_add(carry.into());
-                [left[0].wrapping_add(right[0]), left[1].wrapping_add(right[1]), low, high]
+                let add = |at: usize, carry| left[at].carrying_add(right[at], carry);
+                let (sum, carry) = add(1, false);
+                let sum_high = add(2, carry).0;
+                let (squares, carry) = add(3, false);
+                let (squares_middle, carry) = add(4, carry);
+                [add(0, false).0, sum, sum_high, squares, squares_middle, add(5, carry).0]
             }
         }
     }
@@ -47,7 +51,7 @@ impl Kind {
         let adds = self as u8 >= Kind::Count as u8;
         if adds {
             let sample = core::hint::select_unpredictable(self == Kind::Count, Kind::Count.sample(value)[0], value);
-            cells[0].set(Kind::Sum.merge([cells[0].get(), 0, 0, 0], [sample, 0, 0, 0])[0]);
+            cells[0].set(cells[0].get().wrapping_add(sample));
         }
         adds
     }
@@ -57,7 +61,7 @@ impl Kind {
 #[inline(never)]
 pub(super) fn update(header: Header, cells: &Cells, value: u64) {
     let kind = header.kind();
-    let merged = kind.merge([cells[0].get(), cells[1].get(), cells[2].get(), cells[3].get()], kind.sample(value));
+    let merged = kind.merge(cells.each_ref().map(Word::get), kind.sample(value));
     cells.iter().zip(merged).take(kind.words()).for_each(|(cell, word)| cell.set(word));
 }
 

@@ -32,7 +32,7 @@ pub struct Deltas {
 }
 
 fn read_data(bytes: &[u8]) -> Data {
-    let mut data = [0; 4];
+    let mut data = Data::default();
     data.iter_mut().zip(bytes.as_chunks().0).for_each(|(word, bytes)| *word = u64::from_le_bytes(*bytes));
     data
 }

@@ -16,6 +16,8 @@ pub const ATTEMPTS: usize = 64;
 pub const PROBES: usize = 512;
 /// No entry takes fewer words, which with one slot for every two words keeps the index half empty.
 const SMALLEST_ENTRY: usize = 4;
+/// The most words that an entry's data takes.
+pub const CELLS: usize = 6;
 /// The heap words that an array's table starts with.
 pub const INITIAL_WORDS: usize = 16 << 10;
 
@@ -29,9 +31,9 @@ numbered! {
         Structure = 1,
         Min = 2,
         Max = 3,
-        /// The count and the sum.
+        /// The count, and the sum in two words, low first. No 2^64 values can overflow it.
         Avg = 4,
-        /// The count, the sum, and the sum of squares in two words, low first.
+        /// As `Avg`, and then the sum of squares in three words.
         Stddev = 5,
         /// One word: how many values there were.
         Count = 6,
@@ -44,8 +46,8 @@ impl Kind {
     #[inline(always)]
     pub(super) fn words(self) -> usize {
         match self {
-            Kind::Avg => 2,
-            Kind::Stddev => 4,
+            Kind::Avg => 3,
+            Kind::Stddev => CELLS,
             _ => 1,
         }
     }
@@ -229,7 +231,7 @@ impl Sought for TextKey<'_> {
 }
 
 /// An entry's data, and whatever follows it if its kind has fewer words.
-pub type Cells = [Word; 4];
+pub type Cells = [Word; CELLS];
 
 /// `SLOTS` is half of `WORDS`, and both are powers of two.
 #[repr(C, align(64))]
@@ -268,7 +270,8 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     fn matching(&self, slot: u32, key: impl Sought) -> Option<&Cells> {
         let start = slot.wrapping_sub(1) as usize;
         // No key is longer than the mask, which spares a check for overflow.
-        let (header, rest) = self.heap.get(start..start + 1 + (key.len() & u32::MAX as usize) + 4)?.split_first()?;
+        let (header, rest) =
+            self.heap.get(start..start + 1 + (key.len() & u32::MAX as usize) + CELLS)?.split_first()?;
         let (words, data) = rest.split_last_chunk()?;
         (header.get() == key.header().0 && key.difference(words) == 0).then_some(data)
     }
@@ -295,7 +298,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     #[inline(always)]
     pub fn allocate(&self, capacity: usize, words: usize, shared: bool) -> Option<usize> {
         // The margin lets any entry's data be viewed as `Cells`.
-        let fits = |used: u64| (used as usize).saturating_add(words + SMALLEST_ENTRY) <= capacity;
+        let fits = |used: u64| (used as usize).saturating_add(words + CELLS) <= capacity;
         let used = self.used.get();
         if fits(used) {
             if !shared {
@@ -314,12 +317,12 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     /// Adds an array's element, as zero. The key comes in parts, so that the caller need not put it on its stack.
     #[inline(never)]
     pub fn insert_zero(&self, capacity: usize, header: Header, words: &[Word], shared: bool) -> Option<&Cells> {
-        self.insert(capacity, Key::new(header, words), &[0; 4], shared)
+        self.insert(capacity, Key::new(header, words), &[0; CELLS], shared)
     }
 
     /// Adds an entry that `find` did not find. If another thread has added it since, gives that one.
     #[inline(always)]
-    pub fn insert(&self, capacity: usize, key: Key, data: &[u64; 4], shared: bool) -> Option<&Cells> {
+    pub fn insert(&self, capacity: usize, key: Key, data: &[u64; CELLS], shared: bool) -> Option<&Cells> {
         let mut entry = None;
         for probe in 0..PROBES {
             let slot = self.slot(capacity, key.hash + probe);
@@ -344,7 +347,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
 
     /// Writes an entry, and gives what its slot is to hold.
     #[inline(always)]
-    fn append(&self, capacity: usize, key: Key, data: &[u64; 4], shared: bool) -> Option<u32> {
+    fn append(&self, capacity: usize, key: Key, data: &[u64; CELLS], shared: bool) -> Option<u32> {
         let start = self.allocate(capacity, key.header.entry_words(), shared)?;
         let (header, rest) = self.heap.get(start..)?.split_first()?;
         let (words, cells) = rest.split_at_checked(key.words.len())?;

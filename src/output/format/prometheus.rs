@@ -126,7 +126,7 @@ fn aggregation(out: &mut dyn Write, snapshot: Snapshot, aggregation: &Aggregatio
         for (entry, row) in (0..).zip(table.rows()) {
             let (count, sum) = aggregation.count_and_sum(entry);
             labels(&mut text, &names, row);
-            sample(out, &name, "_values_sum", &text, sum.into())?;
+            sample(out, &name, "_values_sum", &text, sum)?;
             sample(out, &name, "_values_count", &text, count.into())?;
         }
     }
