@@ -83,6 +83,18 @@ fn a_signal_belongs_to_its_sender() {
 }
 
 #[test]
+fn a_sender_in_a_container_is_not_mistaken_for_the_process_with_its_number_outside() {
+    let script = "proc:::signal-send /args[1]->pr_fname == \"python3\"/ { @[execname, args[2]] = count(); }";
+    let program = "import signal, subprocess; signal.signal(10, lambda *_: None); \
+        subprocess.run(['sh', '-c', 'kill -USR1 $PPID']); \
+        signal.signal(14, lambda *_: None); signal.setitimer(0, 0.001)\n\
+        while signal.getitimer(0)[0]: pass";
+    let container = ["unshare", "--map-current-user", "--pid", "--fork", "/usr/bin/python3", "-Sc", program];
+    let out = rdtrace(["-qn", script, "-c", &command_line(container)]).run();
+    assert_eq!(Vec::from_iter(counts(out.success()).keys()), ["python3 14", "sh 10", "sh 17"]);
+}
+
+#[test]
 fn profile_samples_running_threads_and_leaves_sleeping_ones_alone() {
     let switches = |pid: i32| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();

@@ -69,3 +69,40 @@ fn a_process_whose_first_thread_has_gone_is_traced_to_its_end() {
         assert_eq!(rows(tracer.finish().success()), once(&["outlived"]));
     }
 }
+
+#[test]
+fn a_program_that_takes_the_gs_register_while_traced_keeps_it() {
+    type Steps = fn(&mut dyn FnMut(&str), &mut Process);
+    let trace = |steps: Steps| {
+        let mut target = command(families()).arg("segment").spawn();
+        target.wait_for("ready");
+        let mut tracer = attach(rdtrace(["-qn", TICKS]), target.pid());
+        let mut step = |line: &str| {
+            target.send(line);
+            target.wait_for("ready");
+        };
+        step("");
+        steps(&mut step, &mut tracer);
+        let out = tracer.interrupt();
+        step("");
+        out
+    };
+    trace(|_, _| {}).success();
+    assert_eq!(rows(trace(|step, _| step("thread")).says("gs register").success()), once(&["inherited"]));
+    let out = trace(|step, tracer| {
+        step("fire");
+        tracer.wait_for_stderr("using breakpoints");
+        step("fire");
+    });
+    assert_eq!(rows(out.says("1 missed firing").success()), once(&["fired"]));
+}
+
+#[test]
+fn a_command_that_asks_for_a_shadow_stack_runs_untraced() {
+    let trace = |features: &str| {
+        let shell = format!("GLIBC_TUNABLES=glibc.malloc.perturb=1:glibc.cpu.hwcaps={features} {} ran", families());
+        rdtrace(["-qZn", TICKS, "-c", &command_line(["sh", "-c", &shell])]).run()
+    };
+    assert_eq!(rows(trace("-AVX2,SHSTK").says("shadow stack").success()), []);
+    assert_eq!(rows(trace("-SHSTK").success()), once(&["ran"]));
+}

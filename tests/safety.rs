@@ -94,6 +94,31 @@ fn waits_are_neither_broken_nor_stretched() {
 }
 
 #[test]
+fn a_wait_goes_on_though_another_thread_took_the_signal_that_woke_it() {
+    for engine in ENGINES {
+        let mut target = start("stolen.c", &[]);
+        let (call, waits) = (format!("/proc/{}/syscall", target.pid()), format!("{} ", libc::SYS_rt_sigtimedwait));
+        wait_until("it waits", || fs::read_to_string(&call).unwrap().starts_with(&waits));
+        let tracer = attach(rdtrace(["-qn", "stolen*:::woke { @ = count(); }"]).engine(engine), target.pid());
+        target.send("");
+        target.finish().success();
+        assert_eq!(counts(tracer.finish().success())[""], 1);
+    }
+}
+
+#[test]
+fn release_leaves_one_page_that_could_take_memory() {
+    let target = start("selfcheck.c", &[]);
+    for _ in 0..2 {
+        attach(rdtrace(["-qn", "check*::: { n++; }"]), target.pid()).interrupt().success();
+        let smaps = fs::read_to_string(format!("/proc/{}/smaps", target.pid())).unwrap();
+        let lines = Vec::from_iter(smaps.lines());
+        let shared = lines.windows(2).filter(|pair| pair[0].contains("memfd:rdtrace"));
+        assert_eq!(Vec::from_iter(shared.map(|pair| pair[1].split_whitespace().nth(1).unwrap())), ["4"]);
+    }
+}
+
+#[test]
 fn job_control_works_on_a_target() {
     for engine in ENGINES {
         let mut target = start("selfcheck.c", &[]);

@@ -97,7 +97,9 @@ impl fmt::Display for Message {
                         "dynamic variable drop",
                         "set variables to 0 when done with them, or raise -x dynvarsize (a thread's self-> arrays hold 2 MiB at most)",
                     ),
-                    Loss::Firings => ("missed firing", "a thread had no room to run clauses in"),
+                    Loss::Firings => {
+                        ("missed firing", "a thread had no room to run clauses in, or the program took the gs register")
+                    }
                     Loss::Aggregations => ("aggregation drop", "the tracer could not make room in time"),
                     Loss::CutStrings => ("cut string", "raise -x strsize to see more; later cuts are not reported"),
                     Loss::Speculations => ("failed speculation", "no speculative buffer available; raise -x nspec"),

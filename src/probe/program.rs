@@ -18,15 +18,6 @@ const SYSTEM_DIRECTORIES: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib
 /// The kernel's limit on scripts whose interpreter is a script.
 const MOST_INTERPRETERS: usize = 4;
 
-/// Every process but this one, in order.
-pub fn processes() -> Vec<i32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut pids: Vec<i32> = pids.filter(|&pid| pid != std::process::id() as i32).collect();
-    pids.sort_unstable();
-    pids
-}
-
 /// The file that a shell would run for the command `name`.
 pub fn find_program(name: &OsStr) -> io::Result<PathBuf> {
     let runnable = |path: PathBuf| {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -108,7 +107,7 @@ impl Targets {
                     Err(error) => return Err(error),
                 },
             }
-            descendants(*pid).into_iter().for_each(|pid| _ = survey.add_process(pid));
+            crate::probe::procfs::descendants(*pid, |_| true).into_iter().for_each(|pid| _ = survey.add_process(pid));
         }
         Ok(self.cached.insert((key, Arc::new(survey))).1.clone())
     }
@@ -204,15 +203,4 @@ fn sized(operand: &Operand) -> Argument {
         Operand { signed, size, .. } => format!("{}int{}_t", if *signed { "" } else { "u" }, 8 * u32::from(*size)),
     };
     Argument { name: String::new(), declared: c_type.clone(), c_type }
-}
-
-fn descendants(pid: i32) -> Vec<i32> {
-    let (mut family, mut next) = (vec![pid], 0);
-    while let Some(parent) = family.get(next) {
-        let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-        let children: String = threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
-        family.extend(children.split_whitespace().flat_map(str::parse::<i32>));
-        next += 1;
-    }
-    family.split_off(1)
 }

@@ -4,7 +4,7 @@
 //! no longer where they were.
 
 use std::cell::RefCell;
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::perf_map::PerfMap;
+use crate::probe::procfs::own_id;
 use crate::probe::{Address, Elf, Files, Mapping, Module, demangle, mappings, open_regular};
 use crate::unwind::{Cursor, Detail, Frame, Reader, cfi, go};
 
@@ -231,11 +232,4 @@ fn vdso(mapping: &Mapping, reader: &Reader) -> Option<Module> {
         executable: vec![range],
         is_main: false,
     })
-}
-
-/// The id by which a process or a thread knows itself, in its own pid namespace.
-pub fn own_id(id: i32) -> Option<i32> {
-    let status = fs::read(format!("/proc/{id}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().last()?.parse().ok()
 }

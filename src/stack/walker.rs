@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::image::{Image, Rule, own_id};
+use super::image::{Image, Rule};
 use super::{Interned, Interner, Thread};
 use crate::probe::Files;
+use crate::probe::procfs::own_id;
 use crate::runtime::hotspot::{Jvm, Unloadable};
 use crate::runtime::python::Python;
 use crate::unwind::{Cursor, Detail, Exits, Frame, Memory, Reader, Step, follows_call};

@@ -8,6 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use super::arch::registers::SYSCALL_ARGUMENTS;
 use super::{Clause, ProbeInfo};
 use crate::probe::{self, Description, Kind, Name};
+use crate::runtime;
 use crate::vm::{self, Facts, Linker, Location, Operand, SiteSpec};
 
 /// The first register that the host fills with the arguments of a built-in probe.
@@ -158,10 +159,25 @@ impl Script {
     }
 
     /// Whether a clause that could be on this probe of process `pid` reads the argument of this number.
-    pub fn reads(&self, (provider, name): (&str, &str), pid: i32, argument: u8) -> bool {
+    fn reads(&self, (provider, name): (&str, &str), pid: i32, argument: u8) -> bool {
         let mut on_it =
             self.descriptions.iter().filter(|(description, _)| description.could_match(provider, pid, name));
         on_it.any(|(_, clauses)| self.facts(clauses).arguments & 1 << argument != 0)
+    }
+
+    /// Lends `ask` the script as the runtime of process `pid` sees it, given the probes that it `enables` there.
+    pub fn for_runtime<T>(
+        &self,
+        pid: i32,
+        enables: &dyn Fn((&str, &str)) -> bool,
+        ask: impl FnOnce(&runtime::Script) -> T,
+    ) -> T {
+        ask(&runtime::Script {
+            enables,
+            reads: &|probe, argument| self.reads(probe, pid, argument),
+            jstack: self.anywhere.mixed_stacks,
+            samples: self.has_builtin(|kind| matches!(kind, Kind::Profile(_))),
+        })
     }
 
     pub fn has_builtin(&self, wanted: impl Fn(Kind) -> bool) -> bool {

@@ -14,7 +14,7 @@ use super::arch::registers::{RESTART_UNLESS_HANDLED, Registers};
 use super::arch::waits::Wait;
 use super::os::memory::Memory;
 use super::os::now;
-use super::os::procfs::{Fields, Stat};
+use crate::probe::procfs::{Fields, Stat};
 
 /// The scheduler's clock, in nanoseconds, when the thread last ran.
 fn last_ran(scheduler: &Fields) -> Option<u64> {

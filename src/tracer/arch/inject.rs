@@ -13,9 +13,10 @@ use object::read::elf::ProgramHeader;
 use object::{LittleEndian as LE, pod};
 
 use super::registers::{self, RED_ZONE, Registers};
+use crate::probe::procfs;
+use crate::tracer::os::PAGE;
 use crate::tracer::os::memory::{Memory, Text};
 use crate::tracer::os::ptrace::{self, Cause, Report, Stopped};
-use crate::tracer::os::{PAGE, procfs};
 
 const STUB_SIZE: usize = 80;
 /// Where a call starts: one whose result does not matter, one that makes the descriptor, the one that closes it.

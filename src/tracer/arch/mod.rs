@@ -1,9 +1,11 @@
 //! All that the tracer knows of x86-64.
 
 pub mod agent;
+mod bpf;
 pub mod inject;
 pub mod patch;
 pub mod registers;
 pub mod seccomp;
+pub mod shadow_stack;
 pub mod signal_frames;
 pub mod waits;

@@ -7,20 +7,19 @@ use std::sync::OnceLock;
 use libc::sock_filter;
 
 use super::registers::{CALL_ARGUMENTS, General};
+use crate::probe::procfs::{self, Fields};
 use crate::tracer::os::memory::Memory;
-use crate::tracer::os::procfs::Fields;
 use crate::tracer::os::ptrace::Stopped;
 use crate::tracer::os::{PAGE, fence, fork};
 
 pub const OBJECTION: &str = "its seccomp filter may forbid the jump engine's system calls";
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const NO_DESCRIPTOR: u64 = u64::MAX;
 
 /// How many of [`CALLS`] are injected. The agent makes the others.
-const INJECTED: usize = 11;
+const INJECTED: usize = 12;
 /// Every call that is injected or that the agent makes, with the flags that filters look at and null pointers.
-const CALLS: [(i64, [u64; 6]); 16] = {
+const CALLS: [(i64, [u64; 6]); 17] = {
     use libc::*;
     let (code, data) = ((PROT_READ | PROT_EXEC) as u64, (PROT_READ | PROT_WRITE) as u64);
     let private = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE) as u64;
@@ -30,6 +29,7 @@ const CALLS: [(i64, [u64; 6]); 16] = {
         (SYS_mmap, [0, PAGE, data, private, NO_DESCRIPTOR, 0]),
         (SYS_mmap, [1, PAGE, code, private | MAP_FIXED_NOREPLACE as u64, NO_DESCRIPTOR, 0]),
         (SYS_mmap, [0, PAGE, data, (MAP_SHARED | MAP_FIXED) as u64, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [1, PAGE, PROT_NONE as u64, private | MAP_FIXED as u64, NO_DESCRIPTOR, 0]),
         (SYS_mprotect, [0, 0, code, 0, 0, 0]),
         (SYS_munlock, [0; 6]),
         (SYS_munmap, [0; 6]),
@@ -44,41 +44,6 @@ const CALLS: [(i64, [u64; 6]); 16] = {
     ]
 };
 
-/// Runs a classic BPF filter as the kernel would; `None` for an instruction that is not known here.
-fn run(filter: &[sock_filter], number: i64, arguments: [u64; 6]) -> Option<u32> {
-    use libc::*;
-    let mut data = vec![number as u32, AUDIT_ARCH_X86_64, 0, 0];
-    data.extend(arguments.iter().flat_map(|&argument| [argument as u32, (argument >> 32) as u32]));
-    let (mut a, mut x, mut memory) = (0u32, 0u32, [0u32; BPF_MEMWORDS as usize]);
-    let mut next = 0;
-    loop {
-        let &sock_filter { code, jt, jf, k } = filter.get(next)?;
-        let code = u32::from(code);
-        let operand = if code & BPF_X != 0 { x } else { k };
-        let branch = |taken: bool| usize::from(if taken { jt } else { jf });
-        next += 1;
-        match (code & 7, code & 0xf0) {
-            (BPF_LD, BPF_ABS) => a = *data.get(k as usize / 4)?,
-            (BPF_LD, BPF_IMM) => a = k,
-            (BPF_LD, BPF_MEM) => a = *memory.get(k as usize)?,
-            (BPF_LDX, BPF_IMM) => x = k,
-            (BPF_LDX, BPF_MEM) => x = *memory.get(k as usize)?,
-            (BPF_ST, _) => *memory.get_mut(k as usize)? = a,
-            (BPF_STX, _) => *memory.get_mut(k as usize)? = x,
-            (BPF_ALU, BPF_AND) => a &= operand,
-            (BPF_ALU, BPF_OR) => a |= operand,
-            (BPF_JMP, BPF_JA) => next += k as usize,
-            (BPF_JMP, BPF_JEQ) => next += branch(a == operand),
-            (BPF_JMP, BPF_JGT) => next += branch(a > operand),
-            (BPF_JMP, BPF_JGE) => next += branch(a >= operand),
-            (BPF_JMP, BPF_JSET) => next += branch(a & operand != 0),
-            (BPF_RET, BPF_K) => return Some(k),
-            (BPF_RET, _) => return Some(a),
-            _ => return None,
-        }
-    }
-}
-
 /// `None` if the filters cannot be read.
 fn filters_allow(thread: &Stopped, count: usize, calls: &[(i64, [u64; 6])]) -> Option<bool> {
     let filters: Vec<_> = (0..count).map(|index| thread.seccomp_filter(index).ok()).collect::<Option<_>>()?;
@@ -87,7 +52,7 @@ fn filters_allow(thread: &Stopped, count: usize, calls: &[(i64, [u64; 6])]) -> O
 
 fn allows(filter: &[sock_filter], calls: &[(i64, [u64; 6])]) -> bool {
     calls.iter().all(|&(number, arguments)| {
-        let action = run(filter, number, arguments).map(|result| result & libc::SECCOMP_RET_ACTION_FULL);
+        let action = super::bpf::run(filter, number, arguments).map(|result| result & libc::SECCOMP_RET_ACTION_FULL);
         matches!(action, Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
     })
 }
@@ -146,6 +111,5 @@ fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow:
 }
 
 fn same_container(tid: i32) -> bool {
-    let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
-    namespace(&tid.to_string()) == namespace("self")
+    procfs::namespace(tid, "mnt") == procfs::namespace(std::process::id() as i32, "mnt")
 }

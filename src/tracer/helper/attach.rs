@@ -4,7 +4,8 @@ use hashbrown::HashSet;
 
 use super::{Helper, Process};
 use crate::probe;
-use crate::tracer::os::procfs::{self, Fields, Stat};
+use crate::probe::procfs::{self, Fields, Stat};
+use crate::tracer::arch::shadow_stack;
 use crate::tracer::os::{MILLISECOND, now, pause, ptrace};
 use crate::tracer::slot::Identity;
 use crate::tracer::space::{Space, SpaceId};
@@ -75,12 +76,8 @@ impl Helper {
 
     /// Seizes every thread of one process.
     pub(super) fn seize(&mut self, pid: i32, named: Option<i32>, root: i32) -> Result<(), Error> {
-        if Fields::status(pid).get::<String>("x86_Thread_features").is_some_and(|feature| feature == "shstk") {
-            return Err(Error(format!(
-                "cannot attach to {}: it runs with a shadow stack, on which a moved call or return would kill it; start \
-                 it without `glibc.cpu.hwcaps=SHSTK` in GLIBC_TUNABLES",
-                procfs::describe(pid)
-            )));
+        if shadow_stack::is_on(pid) {
+            return Err(Error(format!("cannot attach to {}: {}", procfs::describe(pid), shadow_stack::OBJECTION)));
         }
         let (mut seen, mut seized, mut refused) = (HashSet::new(), Vec::new(), false);
         let deadline = now() + HANDOVER;
@@ -133,26 +130,20 @@ impl Helper {
         self.name(pid);
 
         // Children that are born from here on are seized by the kernel.
-        let mut family: HashSet<i32> = HashSet::from([pid]);
-        let mut seen = family.clone();
+        let mut seen = HashSet::new();
         loop {
-            let is_child = |&child: &i32| {
-                !seen.contains(&child)
-                    && Stat::of(child).is_some_and(|stat| family.contains(&stat.parent) && !stat.is_dead())
-            };
-            let children: Vec<_> = probe::processes().into_iter().filter(is_child).collect();
-            if children.is_empty() {
+            let wanted = |child| seen.contains(&child) || !(self.is_rdtrace(child) || is_traced_by_us(child));
+            let mut family = procfs::descendants(pid, wanted);
+            family.retain(|&child| seen.insert(child));
+            if family.is_empty() {
                 return Ok(());
             }
-            seen.extend(&children);
-            for child in children {
-                if self.is_rdtrace(child) || is_traced_by_us(child) {
-                    continue;
-                }
-                family.insert(child);
+            for child in family {
                 match self.seize(child, Some(pid), pid) {
                     // One that is exiting has no memory left.
-                    Err(error) if Fields::status(child).get::<u64>("VmSize").is_some() => self.outbox.notice(error.0),
+                    Err(error) if Fields::status(child).get::<u64>("VmSize").is_some() && !is_traced_by_us(child) => {
+                        self.outbox.notice(error.0)
+                    }
                     _ => {}
                 }
             }

@@ -3,9 +3,9 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::Helper;
+use crate::probe::procfs::{self, Fields};
 use crate::probe::{self, Description, Modules, Process};
 use crate::tracer::Error;
-use crate::tracer::os::procfs::{self, Fields};
 use crate::tracer::os::{MILLISECOND, now};
 
 /// A process is looked at again after half its age, as libraries are mostly loaded early, but at least this often.
@@ -59,7 +59,7 @@ impl Helper {
         let is_free = |pid: &i32| {
             !self.is_rdtrace(*pid) && !self.processes.contains_key(pid) && !self.discovery.shunned.contains(pid)
         };
-        probe::processes().into_iter().filter(is_free).collect()
+        procfs::processes().into_iter().filter(is_free).collect()
     }
 
     /// Seizes a process that matches, unless it has gone or turns out to be the child of one that is traced.

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Helper;
 use super::stops::Stop;
+use crate::probe::procfs::Fields;
 use crate::tracer::arch::agent::{IMAGE as AGENT, Recovery, Zone};
 use crate::tracer::arch::inject::{Parked, inject};
 use crate::tracer::arch::seccomp;
-use crate::tracer::os::procfs::Fields;
 use crate::tracer::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
 
 impl Helper {

@@ -134,13 +134,13 @@ impl Helper {
         };
         let globals = self.globals_for(tid, hook);
         // While it runs here, nothing may wait for this thread's firing to end.
-        let outer = std::mem::replace(&mut self.collector.firing, tid);
+        let outer = std::mem::replace(&mut self.firing_for, tid);
         let mut host = Firing { helper: self, tid, slot: &slot, general, extra };
         for site in hook.sites.iter().filter_map(|&offset| linker.site(offset)) {
             vm::fire(&mut host, &slot.state, globals.get(), site);
         }
-        self.collector.firing = outer;
-        self.collector.expect_records |= slot.state.has_records();
+        self.firing_for = outer;
+        self.records.expected |= slot.state.has_records();
     }
 
     /// Fires the probes at a place in a thread's code.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Helper;
-use super::collect::Until;
+use super::grace::Until;
 use crate::agent::layout::GLOBALS;
 use crate::tracer::os::shared::Pages;
 use crate::tracer::script::Hook;
@@ -144,10 +144,8 @@ impl Helper {
     }
 
     pub(super) fn compact_globals(&mut self, tid: Option<i32>, limit: u64) -> bool {
-        let asker = tid
-            .filter(|_| self.collector.firing != tid)
-            .and_then(|tid| self.threads.get(&tid))
-            .map(|thread| thread.space);
+        let asker =
+            tid.filter(|_| self.firing_for != tid).and_then(|tid| self.threads.get(&tid)).map(|thread| thread.space);
         match self.globals.home() {
             // Only the agent at home writes globals, so another's request is forged.
             home if asker.is_some() && asker != home => false,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::Helper;
 use crate::probe;
+use crate::probe::procfs::{self, Stat};
 use crate::tracer::Engine;
-use crate::tracer::os::procfs::{self, Stat};
 use crate::tracer::os::{MILLISECOND, now, ptrace};
 use crate::tracer::space::{Halt, Outcome, Outfit, Purpose, Space, SpaceId};
 use crate::tracer::thread::Thread;

@@ -5,12 +5,20 @@ mod calls;
 mod collect;
 mod commands;
 mod discovery;
+mod enabling;
+mod exec;
 mod family;
 mod faults;
 mod firing;
 mod globals;
+mod grace;
 mod halts;
+mod launches;
 mod notices;
+mod proc_probes;
+mod records;
+mod requests;
+mod sampling;
 mod stops;
 mod syscalls;
 mod timers;
@@ -94,14 +102,16 @@ struct Helper {
     builtins: HashMap<Kind, Rc<Hook>>,
     /// The slot of `BEGIN`, `END` and `tick`.
     own: Thread,
+    /// The thread whose firing the helper is running.
+    firing_for: Option<i32>,
     traces_syscalls: bool,
     /// The descriptions that have yet to match in a command, each with why it has not so far.
     pending: Vec<(probe::Description, String)>,
 
     threads: HashMap<i32, Thread>,
     processes: HashMap<i32, Process>,
-    /// The last processes to end, whose SIGCHLD may be yet to arrive.
-    departed: VecDeque<Identity>,
+    /// The latest first.
+    departed: VecDeque<proc_probes::Departed>,
     spaces: HashMap<SpaceId, Space>,
     last_space: SpaceId,
     halting: Vec<SpaceId>,
@@ -122,6 +132,8 @@ struct Helper {
     /// That of the first process named, kept after it has gone.
     last_walker: Option<Walker>,
     globals: globals::Globals,
+    calls: calls::Calls,
+    records: records::Records,
     collector: collect::Collector,
     timers: timers::Timers,
     discovery: discovery::Discovery,
@@ -165,6 +177,7 @@ impl Helper {
             image: Image::default(),
             builtins: HashMap::new(),
             own: Thread { slot: Some(slot), ..Thread::new(front.pid, front.pid, 0) },
+            firing_for: None,
             front,
             traces_syscalls: false,
             pending: Vec::new(),
@@ -185,6 +198,8 @@ impl Helper {
             interner: Interner::default(),
             last_walker: None,
             globals: globals::Globals::default(),
+            calls: calls::Calls::new(),
+            records: records::Records::default(),
             collector: collect::Collector::default(),
             timers: timers::Timers::default(),
             discovery: discovery::Discovery::default(),

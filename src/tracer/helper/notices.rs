@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Helper;
-use crate::probe::{self, Kind, Modules};
+use crate::probe::procfs;
+use crate::probe::{self, Modules};
 use crate::runtime;
 use crate::tracer::Engine;
 use crate::tracer::os::memory::Memory;
-use crate::tracer::os::procfs;
 use crate::tracer::space::{Shortfall, Space, SpaceId};
 
 impl Helper {
@@ -74,14 +74,9 @@ impl Helper {
         let Some(space) = self.spaces.get(&id).filter(|space| space.wants_advice) else { return };
         let Some(&tid) = space.threads.first() else { return };
         let enabled: hashbrown::HashSet<_> = space.enabled(&self.script).collect();
-        let samples = self.script.has_builtin(|kind| matches!(kind, Kind::Profile(_)));
-        let script = runtime::Script {
-            enables: &|probe| enabled.contains(&probe),
-            reads: &|probe, argument| self.script.reads(probe, space.pid, argument),
-            jstack: self.script.anywhere.mixed_stacks,
-            samples,
-        };
-        let advice = runtime::advice(&space.modules().cloned().collect::<Vec<_>>(), &Memory(tid), &script);
+        let modules: Vec<_> = space.modules().cloned().collect();
+        let advise = |script: &runtime::Script| runtime::advice(&modules, &Memory(tid), script);
+        let advice = self.script.for_runtime(space.pid, &|probe| enabled.contains(&probe), advise);
         let pid = space.pid;
         drop(enabled);
         self.spaces.entry(id).and_modify(|space| space.wants_advice = advice.is_none());

@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Helper;
+use crate::probe::procfs::Fields;
 use crate::probe::{Kind, Proc};
 use crate::tracer::arch::agent::Zone;
 use crate::tracer::arch::inject::Parked;
 use crate::tracer::arch::registers::{self, BREAKPOINT, Registers};
 use crate::tracer::os::memory::Memory;
-use crate::tracer::os::procfs::Fields;
 use crate::tracer::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
 use crate::tracer::space::Purpose;
 
@@ -171,6 +171,7 @@ impl Helper {
             thread.waiting.break_wait(&mut stop.registers);
         }
         let lacks_slot = space.gives_slots() && thread.shared_slot().is_none();
+        let inherits_own_gs = lacks_slot && space.is_own_gs_base(stop.registers.gs_base);
         self.settle_syscall(&mut stop);
         self.take_samples(&stop);
 
@@ -179,8 +180,8 @@ impl Helper {
             thread.acknowledge();
         }
         self.threads.entry(tid).and_modify(|known| known.parked = Some(Parked { thread, group_stop }));
-        if lacks_slot && !self.spaces[&id].has_free_slot() {
-            // Mapping more takes a descriptor for a moment, which no running thread may see.
+        if inherits_own_gs || (lacks_slot && !self.spaces[&id].has_free_slot()) {
+            // Mapping more slots takes a descriptor for a moment, which no running thread may see.
             return self.halt(id, Purpose::Change);
         } else if lacks_slot {
             self.empty_private_slot(tid);

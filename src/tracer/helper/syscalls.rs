@@ -8,9 +8,9 @@ use super::Helper;
 use super::firing::Extra;
 use super::stops::Stop;
 use crate::probe::Kind;
+use crate::probe::procfs::Fields;
 use crate::tracer::arch::agent::Zone;
 use crate::tracer::arch::registers;
-use crate::tracer::os::procfs::Fields;
 use crate::tracer::os::ptrace::signal_bit;
 
 impl Helper {

@@ -1,17 +1,11 @@
 //! What the helper does by the clock: `tick` and `profile` probes, waits whose time is up, and its chores.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use super::firing::Extra;
-use super::stops::Stop;
 use super::{Helper, Phase};
 use crate::probe::Kind;
-use crate::tracer::arch::agent::IMAGE as AGENT;
-use crate::tracer::arch::registers::{self, General, PC};
-use crate::tracer::os::memory::Memory;
-use crate::tracer::os::procfs::{self, Stat};
 use crate::tracer::os::{MILLISECOND, PAGE, now};
+use crate::tracer::space::Purpose;
 
 const CHORES: u64 = 100 * MILLISECOND;
 /// How often records are gathered while they keep coming.
@@ -21,8 +15,6 @@ const CHORES_PER_DRAIN: u64 = 10;
 const OBSERVED_PER_CHORE: usize = 8;
 /// Ticks that are later than this are skipped, as after a suspend.
 const LATEST_TICK: u64 = 1000 * MILLISECOND;
-/// A thread that has used no CPU for this many periods is looked at only once in as many.
-const IDLE_TURNS: u32 = 16;
 
 struct Timer {
     kind: Kind,
@@ -78,7 +70,7 @@ impl Helper {
         if time >= self.timers.next_chores {
             self.timers.next_chores = time + CHORES;
             self.do_chores();
-        } else if self.collector.expect_records && time >= self.timers.last_records + RECORDS {
+        } else if self.records.expected && time >= self.timers.last_records + RECORDS {
             self.timers.last_records = time;
             self.collect_records(false);
         }
@@ -93,7 +85,7 @@ impl Helper {
         for (tid, deadline) in deadlines.collect::<Vec<_>>() {
             if deadline <= time { self.request_trap(tid) } else { next = next.min(deadline) }
         }
-        if self.collector.expect_records || !self.collector.postponed.is_empty() {
+        if self.records.expected || self.calls.are_waiting() {
             next = next.min(time + RECORDS);
         }
         self.timers.probes.iter().map(|timer| timer.next).fold(next, u64::min)
@@ -107,6 +99,12 @@ impl Helper {
             .filter_map(|space| space.span.as_ref())
             .for_each(|span| span.header().epoch.store(epoch, Relaxed));
         self.collect_records(false);
+        for id in Vec::from_iter(self.spaces.keys().copied()) {
+            if self.collect_strays(id) && self.spaces[&id].gives_slots() {
+                // The program has taken the gs register for itself, and the change gives it breakpoints.
+                self.halt(id, Purpose::Change);
+            }
+        }
         if self.timers.chores.is_multiple_of(CHORES_PER_DRAIN) && !self.outbox.is_full() {
             self.collect_aggregations();
             self.collect_losses();
@@ -122,63 +120,6 @@ impl Helper {
         }
         if self.phase == Phase::Running {
             self.search_new();
-        }
-    }
-
-    /// Interrupts the threads that are on a CPU. One that only waits for a CPU looks the same, so each gets as many
-    /// samples as there are periods in the CPU time that it uses.
-    fn request_samples(&mut self, period: u64, turn: u32) {
-        let mut running = Vec::new();
-        for thread in self.threads.values_mut() {
-            let (tid, sampling) = (thread.tid, &mut thread.sampling);
-            let skips_turn = sampling.idle >= IDLE_TURNS && !turn.wrapping_add(tid as u32).is_multiple_of(IDLE_TURNS);
-            if skips_turn || self.processes.get(&thread.pid).is_none_or(|process| !process.started) {
-                continue;
-            }
-            let used = procfs::cpu_time(tid);
-            sampling.idle =
-                if std::mem::replace(&mut sampling.used, used) == used { sampling.idle.saturating_add(1) } else { 0 };
-            let accounted = sampling.accounted.entry(period).or_insert(used);
-            *accounted = used.saturating_sub(period.saturating_mul(2 * u64::from(IDLE_TURNS))).max(*accounted);
-            if used >= *accounted
-                && !sampling.due.contains(&period)
-                && Stat::of(tid).is_some_and(|stat| stat.state == 'R')
-            {
-                sampling.due.push(period);
-                running.push(tid);
-            }
-        }
-        running.into_iter().for_each(|tid| self.request_trap(tid));
-    }
-
-    /// The registers as the program's own code has them; `None` in the middle of a hook.
-    fn program_registers(&self, stop: &Stop) -> Option<General> {
-        let space = &self.spaces[&self.threads[&stop.tid].space];
-        let mut general = registers::general(&stop.registers);
-        if space.is_ours(general[PC]) {
-            match AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid)) {
-                Some((saved, hook)) => (general, general[PC]) = (saved, space.hooks.get(&hook)?.0),
-                None => general[PC] = space.original(general[PC])?,
-            }
-        }
-        Some(general)
-    }
-
-    /// Fires the `profile` probes for which a thread has been interrupted.
-    pub(super) fn take_samples(&mut self, stop: &Stop) {
-        let due =
-            self.threads.get_mut(&stop.tid).map(|thread| std::mem::take(&mut thread.sampling.due)).unwrap_or_default();
-        let Some(general) = due.first().and_then(|_| self.program_registers(stop)) else { return };
-        for period in due {
-            self.threads
-                .entry(stop.tid)
-                .and_modify(|thread| *thread.sampling.accounted.entry(period).or_default() += period);
-            self.fire_builtin(
-                stop.tid,
-                Kind::Profile(Duration::from_nanos(period)),
-                &general,
-                Extra::Given(&[0, general[PC]]),
-            );
         }
     }
 }

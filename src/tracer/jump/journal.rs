@@ -84,6 +84,10 @@ fn copy_address(base: u64, copy: u64) -> u64 {
 }
 
 impl Journal {
+    pub fn has_trampoline_at(&self, pc: u64) -> bool {
+        self.areas.iter().any(|area| pc.wrapping_sub(area.start) < area.size)
+    }
+
     /// The journal in the span at `base`, with the version of the agent there. None has been written in a span whose
     /// maker was killed early.
     pub fn read(text: &Text, base: u64) -> Option<(u64, Journal)> {

@@ -13,12 +13,12 @@ use object::pod::bytes_of_slice;
 use super::Journal;
 use crate::agent::layout::{ANY, CONSTANTS, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS, ONE_SITE, Slot};
 use crate::probe::Mapping;
+use crate::probe::procfs::{self, Fields};
 use crate::tracer::arch::agent::{self, IMAGE as AGENT};
 use crate::tracer::arch::inject::{Injector, MEMFD_PATH};
 use crate::tracer::os::bell::Watch;
 use crate::tracer::os::fence;
 use crate::tracer::os::memory::Text;
-use crate::tracer::os::procfs::{self, Fields};
 use crate::tracer::os::shared::Pages;
 use crate::tracer::slot::SlotRef;
 use crate::vm::GlobalState;
@@ -96,8 +96,7 @@ impl Leftovers {
     /// Whether `pc` is in an agent or a trampoline.
     pub fn runs_at(&self, pc: u64) -> bool {
         self.spans.iter().any(|(base, journal)| {
-            let mut areas = journal.iter().flat_map(|(_, journal)| &journal.areas);
-            pc.wrapping_sub(*base) < CONSTANTS as u64 || areas.any(|area| pc.wrapping_sub(area.start) < area.size)
+            pc.wrapping_sub(*base) < CONSTANTS as u64 || journal.iter().any(|found| found.1.has_trampoline_at(pc))
         })
     }
 }
@@ -214,6 +213,10 @@ impl Span {
         self.region.clone()
     }
 
+    pub fn has_slot_at(&self, address: u64) -> bool {
+        self.slots.iter().any(|range| range.contains(&address))
+    }
+
     /// Maps at least `wanted` more slots.
     pub fn add_slots(&mut self, injector: &mut Injector, wanted: usize) -> io::Result<()> {
         let present =
@@ -268,9 +271,13 @@ impl Span {
         self.free_slots.iter().for_each(SlotRef::clear);
     }
 
-    /// Unmaps the slots and empties the tables. No thread may have a slot any more.
+    /// Unmaps the slots and the globals, and empties the tables. No thread may have a slot any more.
     pub fn unmap(&self, injector: &mut Injector) -> io::Result<()> {
         self.slots.iter().try_for_each(|range| unmap(injector, range))?;
+        // A later `mlockall` would otherwise fill in every page of the globals.
+        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+        let (globals, size) = (self.base + GLOBALS as u64, (SIZE - GLOBALS) as u64);
+        injector.call(libc::SYS_mmap, &[globals, size, libc::PROT_NONE as u64, flags as u64, u64::MAX, 0])?;
         let tables = [self.base + HOOKS as u64, (HEADER - HOOKS) as u64, libc::MADV_DONTNEED as u64];
         injector.call(libc::SYS_madvise, &tables).map(drop)
     }

@@ -8,12 +8,12 @@ use super::journal::{Area, Written};
 use super::placement::{self, Growth};
 use super::span::{Span, map_code};
 use crate::agent::layout::{HOOKS, HookHead, LISTS};
+use crate::probe::procfs::{self, Stat};
 use crate::probe::{self, Address, Module, Point};
 use crate::tracer::arch::agent::IMAGE as AGENT;
 use crate::tracer::arch::inject::Injector;
 use crate::tracer::arch::patch::{DISPLACED_SIZE, Instruction, Patch, Trampoline};
 use crate::tracer::os::memory::Text;
-use crate::tracer::os::procfs::{self, Stat};
 
 const SMALLEST_AREA: u64 = 64 << 10;
 const ALIGNMENT: u64 = 16;

@@ -6,6 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use nix::sys::signal::{SigHandler, Signal};
 use nix::unistd::{ForkResult, fork};
 
+use crate::probe::procfs::{self, Fields};
+
 /// Runs `body` in a new process, which exits with what it returns. Gives the child's pid.
 pub fn child(body: impl FnOnce() -> i32) -> nix::Result<i32> {
     // SAFETY: the caller may have other threads. The C library keeps its allocator usable across a fork, and the
@@ -22,9 +24,7 @@ pub fn child(body: impl FnOnce() -> i32) -> nix::Result<i32> {
 
 /// Closes what an exec would, but for `keep`, so that a forked child holds none of its parent's pipes open.
 pub fn close_private_descriptors(keep: RawFd) {
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let descriptors: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in descriptors.into_iter().filter(|&descriptor| descriptor != keep) {
+    for descriptor in procfs::numbered("/proc/self/fd").into_iter().filter(|&descriptor| descriptor != keep) {
         // SAFETY: the objects that own these descriptors belong to the parent's code, which never runs here again.
         unsafe {
             if libc::fcntl(descriptor, libc::F_GETFD) == libc::FD_CLOEXEC {
@@ -70,6 +70,5 @@ pub fn survives(calls: &[(i64, [u64; 6])]) -> bool {
 
 /// Whether this process has a handler for `signal`, rather than ignoring it or leaving it the default action.
 pub fn is_handled(signal: Signal) -> bool {
-    super::procfs::Fields::status(std::process::id() as i32).mask("SigCgt") & super::ptrace::signal_bit(signal as i32)
-        != 0
+    Fields::status(std::process::id() as i32).mask("SigCgt") & super::ptrace::signal_bit(signal as i32) != 0
 }

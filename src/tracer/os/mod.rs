@@ -4,7 +4,6 @@ pub mod bell;
 pub mod fence;
 pub mod fork;
 pub mod memory;
-pub mod procfs;
 pub mod ptrace;
 pub mod shared;
 

@@ -13,6 +13,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use pete::{Registers, Tracee};
 
+use crate::probe::procfs::{Fields, Stat};
+
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
 
 /// Starts tracing a thread without stopping it.
@@ -106,7 +108,7 @@ pub fn await_thread(tid: i32) -> Option<Report> {
         }
         // SAFETY: both pointers are valid, and no `siginfo` is asked for.
         let timed_out = unsafe { libc::sigtimedwait(child.as_ref(), std::ptr::null_mut(), &patience) } < 0;
-        if timed_out && super::procfs::Stat::of(tid).is_none_or(|stat| stat.is_dead()) {
+        if timed_out && Stat::of(tid).is_none_or(|stat| stat.is_dead()) {
             return None;
         }
     }
@@ -179,6 +181,9 @@ impl Stopped {
         let info = ptrace::getsiginfo(self.pid())?;
         // SAFETY: a plain number, whichever member of the union the kernel filled.
         let sender = unsafe { info.si_pid() };
+        // A timer's or a descriptor's signal has something else there.
+        let was_sent = [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE, libc::SI_MESGQ].contains(&info.si_code);
+        let sender = (was_sent || info.si_signo == libc::SIGCHLD).then_some(sender);
         Ok(SignalInfo { code: info.si_code, sender })
     }
 
@@ -230,7 +235,8 @@ impl Stopped {
 /// The parts of `siginfo_t` that the tracer reads.
 pub struct SignalInfo {
     pub code: c_int,
-    pub sender: i32,
+    /// As the receiver numbers it: 0 if it is outside the receiver's pid namespace.
+    pub sender: Option<i32>,
 }
 
 impl SignalInfo {
@@ -260,7 +266,7 @@ pub fn share_memory(one: i32, other: i32) -> bool {
 
 /// Whether a parked thread is still so, rather than being killed. A failure in one that is killed is no one's concern.
 pub fn is_alive(tid: i32) -> bool {
-    let status = super::procfs::Fields::status(tid);
+    let status = Fields::status(tid);
     let killed = (status.mask("SigPnd") | status.mask("ShdPnd")) & signal_bit(libc::SIGKILL) != 0;
     let exiting = matches!(peek_thread(tid), Some(Report::Stopped(_, Cause::Exiting)));
     status.get::<char>("State").is_some_and(|state| state == 't') && !killed && !exiting

@@ -341,6 +341,9 @@ impl Space {
         patient: bool,
     ) -> io::Result<Outcome> {
         self.has_run = true;
+        if self.gives_slots() {
+            self.check_gs(threads).unwrap_or_else(|error| self.bar(&error));
+        }
         if !self.is_behind() {
             return self.equip(threads, outfit).map(|()| Outcome::Done(Vec::new()));
         }

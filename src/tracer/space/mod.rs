@@ -175,17 +175,15 @@ impl Space {
 
     /// The program's own address for an instruction that a trampoline runs.
     pub fn original(&self, pc: u64) -> Option<u64> {
-        let areas = &self.span.as_ref()?.journal.areas;
-        areas.iter().find(|area| pc.wrapping_sub(area.start) < area.size)?;
+        self.span.as_ref().filter(|span| span.journal.has_trampoline_at(pc))?;
         self.trampolines().find_map(|trampoline| trampoline.original(Address(pc))).map(|address| address.0)
     }
 
     /// Whether `pc` is in code that the helper has written.
     pub fn is_ours(&self, pc: u64) -> bool {
-        self.span.as_ref().is_some_and(|span| {
-            AGENT.extent(span.base).contains(&pc)
-                || span.journal.areas.iter().any(|area| pc.wrapping_sub(area.start) < area.size)
-        })
+        self.span
+            .as_ref()
+            .is_some_and(|span| AGENT.extent(span.base).contains(&pc) || span.journal.has_trampoline_at(pc))
     }
 
     /// Where a thread that slept through a change must go on from.

@@ -3,18 +3,19 @@
 use std::io;
 use std::sync::Arc;
 
+use hashbrown::HashSet;
 use nix::sys::eventfd::EventFd;
 
 use super::Space;
 use super::positions::Positions;
-use crate::probe::{self, Address};
+use crate::probe::procfs;
+use crate::probe::{self, Address, Mapping};
 use crate::tracer::arch::agent::jump_target;
 use crate::tracer::arch::inject::{Injector, MEMFD_PATH, inject};
-use crate::tracer::arch::registers::SYSCALL;
+use crate::tracer::arch::registers::{Registers, SYSCALL};
 use crate::tracer::arch::seccomp;
 use crate::tracer::jump::{Leftovers, Span};
 use crate::tracer::os::memory::Text;
-use crate::tracer::os::procfs;
 use crate::tracer::slot::{Identity, SlotRef};
 use crate::tracer::thread::Thread;
 
@@ -32,12 +33,14 @@ pub fn borrow<T>(
     inject(&mut thread.parked, text, body)
 }
 
-fn set_gs_base(thread: &Thread, address: u64) {
-    // A thread that cannot be reached has been killed.
-    if let Some((parked, Ok(mut registers))) = thread.parked.as_ref().map(|parked| (parked, parked.thread.registers()))
-    {
-        registers.gs_base = address;
-        let _ = parked.thread.set_registers(&registers);
+/// `None` for a thread that is not parked, or has been killed.
+fn registers(thread: &Thread) -> Option<Registers> {
+    thread.parked.as_ref()?.thread.registers().ok()
+}
+
+fn set_gs_base(thread: &Thread, gs_base: u64) {
+    if let Some((parked, registers)) = thread.parked.as_ref().zip(registers(thread)) {
+        let _ = parked.thread.set_registers(&Registers { gs_base, ..registers });
     }
 }
 
@@ -76,18 +79,27 @@ impl Space {
         Ok(())
     }
 
+    /// Whether a thread's gs base points into the program's memory, and not at a slot of this run or an earlier one.
+    pub fn is_own_gs_base(&self, base: u64) -> bool {
+        let holds_it =
+            |mapping: &Mapping| mapping.range.contains(&Address(base)) && mapping.path.as_os_str() != MEMFD_PATH;
+        base != 0
+            && !self.span.as_ref().is_some_and(|span| span.has_slot_at(base))
+            && probe::mappings(self.threads[0]).is_ok_and(|mappings| mappings.iter().any(holds_it))
+    }
+
+    pub(super) fn check_gs(&self, threads: &[&mut Thread]) -> io::Result<()> {
+        let bases = HashSet::<u64>::from_iter(threads.iter().filter_map(|thread| Some(registers(thread)?.gs_base)));
+        if bases.into_iter().any(|base| self.is_own_gs_base(base)) {
+            return Err(io::Error::other("it uses the gs register, which the jump engine needs"));
+        }
+        Ok(())
+    }
+
     /// Maps a span, with no hook in it yet.
     pub(super) fn map_span(&mut self, threads: &mut [&mut Thread]) -> io::Result<()> {
         let mappings = probe::mappings(self.threads[0]).map_err(io::Error::other)?;
-        let bases = threads.iter().filter_map(|thread| Some(thread.parked.as_ref()?.thread.registers().ok()?.gs_base));
-        let is_the_programs = |base: u64| {
-            mappings
-                .iter()
-                .any(|mapping| mapping.range.contains(&Address(base)) && mapping.path.as_os_str() != MEMFD_PATH)
-        };
-        if bases.into_iter().any(is_the_programs) {
-            return Err(io::Error::other("it uses the gs register, which the jump engine needs"));
-        }
+        self.check_gs(threads)?;
         if !threads
             .iter()
             .filter_map(|thread| thread.parked.as_ref())
@@ -146,7 +158,9 @@ impl Space {
         let Some(mut span) = self.span.take() else { return };
         span.disown();
         for thread in threads.iter_mut() {
-            set_gs_base(thread, 0);
+            if registers(thread).is_some_and(|registers| span.has_slot_at(registers.gs_base)) {
+                set_gs_base(thread, 0);
+            }
             span.free_slots.extend(thread.slot.take().filter(|slot: &SlotRef| slot.address.is_some()));
         }
         // A thread that has not stopped may be in a firing still. Its slot then stays, for the next run to unmap.

@@ -2,7 +2,10 @@
 
 use std::fs;
 use std::io::Read;
+use std::path::PathBuf;
 use std::str::FromStr;
+
+use hashbrown::HashMap;
 
 fn read(id: i32, file: &str) -> String {
     // These files claim to be empty, so `fs::read` would take them in ten small pieces.
@@ -12,9 +15,54 @@ fn read(id: i32, file: &str) -> String {
     String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
 }
 
-pub fn threads(pid: i32) -> Vec<i32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+/// The names in a folder that are numbers.
+pub fn numbered(folder: &str) -> Vec<i32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Every process but this one, in order.
+pub fn processes() -> Vec<i32> {
+    let mut pids = numbered("/proc");
+    pids.retain(|&pid| pid != std::process::id() as i32);
+    pids.sort_unstable();
+    pids
+}
+
+pub fn threads(pid: i32) -> Vec<i32> {
+    numbered(&format!("/proc/{pid}/task"))
+}
+
+/// The live descendants of a process, parents first, but for the branches that start at one which is not `wanted`.
+pub fn descendants(pid: i32, wanted: impl Fn(i32) -> bool) -> Vec<i32> {
+    let mut children = HashMap::<i32, Vec<i32>>::new();
+    for (child, stat) in processes().into_iter().filter_map(|child| Some((child, Stat::of(child)?))) {
+        // A process outlives its first thread.
+        if !stat.is_dead() || threads(child).len() > 1 {
+            children.entry(stat.parent).or_default().push(child);
+        }
+    }
+    let (mut family, mut next) = (vec![pid], 0);
+    while let Some(parent) = family.get(next) {
+        family.extend(children.remove(parent).into_iter().flatten().filter(|&child| wanted(child)));
+        next += 1;
+    }
+    family.split_off(1)
+}
+
+/// The id by which a process or a thread knows itself, in its own pid namespace.
+pub fn own_id(id: i32) -> Option<i32> {
+    Fields::status(id).values("NSpid").last()?.parse().ok()
+}
+
+/// Something that is equal for processes in one namespace of this kind.
+pub fn namespace(id: i32, kind: &str) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{id}/ns/{kind}")).ok()
+}
+
+/// A variable of the environment that a program was started with.
+pub fn variable(pid: i32, name: &str) -> Option<String> {
+    read(pid, "environ").split('\0').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }
 
 /// The processes that one thread has made.
@@ -86,7 +134,7 @@ impl Fields {
     }
 }
 
-/// The fields of `/proc/ID/stat` that the tracer reads.
+/// The fields of `/proc/ID/stat` that are of use here.
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
     pub state: char,
