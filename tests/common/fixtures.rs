@@ -101,17 +101,19 @@ pub struct Jdk {
     pub home: PathBuf,
 }
 
-/// JDK 17, which is required, and JDK 25 where it is installed.
+/// One of each version from 17 on that is installed, the oldest first. There is at least one.
 pub fn jdks() -> Vec<Jdk> {
-    let find = |version: u32| {
-        let is_it = |home: &PathBuf| {
-            let release = fs::read_to_string(home.join("release")).unwrap_or_default();
-            release.contains(&format!("JAVA_VERSION=\"{version}")) && home.join("bin/javac").exists()
-        };
-        let home = fs::read_dir("/usr/lib/jvm").ok()?.flatten().map(|entry| entry.path()).find(is_it)?;
-        Some(Jdk { version, home: home.canonicalize().unwrap() })
+    let jdk = |home: PathBuf| {
+        let release = fs::read_to_string(home.join("release")).ok()?;
+        let version = release.split_once("JAVA_VERSION=\"")?.1.split(['.', '"', '-']).next()?.parse().ok()?;
+        (version >= 17 && home.join("bin/javac").exists()).then(|| Jdk { version, home: home.canonicalize().unwrap() })
     };
-    [Some(find(17).expect("JDK 17 is missing: scripts/test installs it")), find(25)].into_iter().flatten().collect()
+    let homes = fs::read_dir("/usr/lib/jvm").into_iter().flatten().flatten();
+    let mut jdks: Vec<_> = homes.filter_map(|entry| jdk(entry.path())).collect();
+    jdks.sort_by_key(|jdk| jdk.version);
+    jdks.dedup_by_key(|jdk| jdk.version);
+    assert!(!jdks.is_empty(), "there is no JDK: scripts/test installs one");
+    jdks
 }
 
 impl Jdk {
