@@ -65,6 +65,15 @@ fn a_bad_string_is_an_error_that_the_program_never_sees() {
     }
 }
 
+#[test]
+fn a_fault_in_a_moved_instruction_is_at_the_programs_own_address_and_fires_nothing_twice() {
+    for engine in ENGINES {
+        let script = "pid$target:a.out:fetch:entry { @ = count(); }";
+        let out = rdtrace(["-qn", script, "-c", &c("safety/faults.c", &[])]).engine(engine).run();
+        assert_eq!(out.success().trim(), "150", "{engine}");
+    }
+}
+
 /// The waits are the subject here, so this test has to let time pass. A restart with the whole timeout, which is the
 /// fault looked for, would add at least half of it.
 #[test]

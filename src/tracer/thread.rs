@@ -25,6 +25,7 @@ pub struct Thread {
     pub restarting: Option<i64>,
     /// The system call whose return is to fire.
     pub in_syscall: Option<i64>,
+    pub retry: Option<Retry>,
     pub sampling: Sampling,
     /// The aggregation table that it was switched away from, and the firing that it was in then.
     pub flipped: Option<(usize, Option<u32>)>,
@@ -34,6 +35,14 @@ pub struct Thread {
     pub stuck_in: Option<u32>,
     /// When it began to wait for room for its records.
     pub throttled_since: Option<u64>,
+}
+
+/// A moved instruction that has faulted, and that the program's handler may return to.
+pub struct Retry {
+    pub original: u64,
+    pub copy: u64,
+    pub sp: u64,
+    pub stops_left: u32,
 }
 
 /// A thread's account with the `profile` probes.
@@ -64,12 +73,17 @@ impl Thread {
             waiting: Waiting::default(),
             restarting: None,
             in_syscall: None,
+            retry: None,
             sampling: Sampling::default(),
             flipped: None,
             firing_since: None,
             stuck_in: None,
             throttled_since: None,
         }
+    }
+
+    pub fn needs_syscall_stops(&self) -> bool {
+        self.leaving || self.waiting.deadline.is_some() || self.retry.is_some()
     }
 
     /// Its slot, if the agent can use it.

@@ -14,6 +14,7 @@ mod globals;
 mod grace;
 mod halts;
 mod launches;
+mod moved;
 mod notices;
 mod proc_probes;
 mod records;

@@ -101,7 +101,7 @@ impl Helper {
         if thread.wants_trap && !thread.leaving {
             ptrace::interrupt(thread.tid);
         }
-        let syscalls = self.traces_syscalls || thread.leaving || thread.waiting.deadline.is_some();
+        let syscalls = self.traces_syscalls || thread.needs_syscall_stops();
         if !syscalls {
             (thread.restarting, thread.in_syscall) = (None, None);
         }
@@ -211,11 +211,7 @@ impl Helper {
                 return self.resume(stop.thread, signal);
             }
             Zone::Threshold(pc) => stop.registers.rip = pc,
-            Zone::Outside if is_fault => {
-                let space = &self.spaces[&self.threads[&stop.tid].space];
-                let own = space.needs_own_fault_addresses().then(|| space.original(stop.registers.rip)).flatten();
-                stop.registers.rip = own.unwrap_or(stop.registers.rip);
-            }
+            Zone::Outside if is_fault => self.show_own_address(&mut stop, signal),
             Zone::Margin | Zone::Outside => {}
         }
         self.settle_syscall(&mut stop);

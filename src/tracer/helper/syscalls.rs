@@ -15,6 +15,7 @@ use crate::tracer::os::ptrace::signal_bit;
 
 impl Helper {
     pub(super) fn on_syscall(&mut self, mut stop: Stop) {
+        self.follow_handler(&mut stop);
         let zone = self.zone(&stop);
         let Some(thread) = self.threads.get_mut(&stop.tid) else { return };
         if zone != Zone::Outside {

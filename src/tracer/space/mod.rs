@@ -173,10 +173,12 @@ impl Space {
         self.modules.iter().flat_map(|loaded| &loaded.patches).map(|patch| &patch.1)
     }
 
-    /// The program's own address for an instruction that a trampoline runs.
+    /// The program's own address for an instruction that has been moved, for a jump or a breakpoint.
     pub fn original(&self, pc: u64) -> Option<u64> {
         self.span.as_ref().filter(|span| span.journal.has_trampoline_at(pc))?;
-        self.trampolines().find_map(|trampoline| trampoline.original(Address(pc))).map(|address| address.0)
+        let displaced = || self.breakpoints.iter().find(|(_, breakpoint)| breakpoint.displaced == Some(pc));
+        let moved = self.trampolines().find_map(|trampoline| trampoline.original(Address(pc)));
+        moved.map(|address| address.0).or_else(|| Some(*displaced()?.0))
     }
 
     /// Whether `pc` is in code that the helper has written.
@@ -191,8 +193,8 @@ impl Space {
         self.trampolines().find_map(|trampoline| trampoline.enter(Address(pc))).map_or(pc, |address| address.0)
     }
 
-    /// Go turns a fault into a panic, which it can do only at an address of its own.
-    pub fn needs_own_fault_addresses(&self) -> bool {
+    /// Go turns a fault into a panic.
+    pub fn never_retries_faults(&self) -> bool {
         self.has_go
     }
 }
