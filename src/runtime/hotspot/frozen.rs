@@ -43,8 +43,11 @@ impl Chunks {
         };
         let field = |class, name| field_offset(class, name, tables, methods, reader);
         let chunk = class("jdk/internal/vm/StackChunk")?;
-        let shift = (tables.value("CompressedOops::_shift", reader)? % 64) as u32;
-        let compression = (tables.value("CompressedOops::_base", reader)?, shift);
+        let part = |name| {
+            let names = [format!("CompressedOops::{name}"), format!("CompressedOops::_narrow_oop.{name}")];
+            names.iter().find_map(|name| tables.value(name, reader))
+        };
+        let compression = (part("_base")?, (part("_shift")? % 64) as u32);
         Some(Chunks {
             handle: tables.field("OopHandle::_obj")?.within(tables.offset("JavaThread::_vthread")?),
             compression: tables.flag("UseCompressedOops", reader)?.then_some(compression),

@@ -16,6 +16,7 @@ pub struct Tables {
     /// The size, and whether the type is a signed integer.
     types: HashMap<String, (u64, bool)>,
     constants: HashMap<String, i64>,
+    library: Module,
 }
 
 /// An integer or a pointer in a structure. A static one is at its offset from address zero.
@@ -27,6 +28,11 @@ pub struct Field {
 }
 
 impl Field {
+    /// A pointer that the tables do not list.
+    pub fn pointer(offset: u64) -> Field {
+        Field { offset, size: 8, signed: false }
+    }
+
     /// The value, extended to 64 bits.
     pub fn of(self, base: u64, reader: &Reader) -> Option<u64> {
         let value = reader.unsigned(base.wrapping_add(self.offset), self.size)?;
@@ -81,6 +87,7 @@ impl Tables {
             fields: rows("Struct", &columns)?.filter_map(field).collect(),
             types: rows("Type", &["TypeName", "Size", "IsIntegerType", "IsUnsigned"])?.filter_map(kind).collect(),
             constants: rows("IntConstant", &["Name", "Value"])?.filter_map(constant).collect(),
+            library: library.clone(),
         })
     }
 
@@ -98,6 +105,11 @@ impl Tables {
     /// The first of `names` that this JVM has: fields move between classes from one release to the next.
     pub fn any_field(&self, names: &[&str]) -> Option<Field> {
         names.iter().find_map(|name| self.field(name))
+    }
+
+    /// A static pointer by its linker's name, if the library has kept its symbols.
+    pub fn unlisted(&self, symbol: &str) -> Option<Field> {
+        Some(Field::pointer(self.library.address(self.library.elf.symbol(symbol)?.address).0))
     }
 
     /// The value of a static field.

@@ -1,12 +1,17 @@
 //! What a Java thread records of its own stack: the places from which a walk can go on after frames that it could
 //! not pass.
 
+use std::iter::successors;
+
 use hashbrown::HashMap;
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::tables::{Field, Tables};
+use crate::unwind::emulate::decode;
 use crate::unwind::{Cursor, Reader};
 
 const MAX_THREADS: u64 = 1 << 17;
+const MAX_EPILOGUE: usize = 64;
 
 pub struct Threads {
     list: Field,
@@ -20,14 +25,19 @@ pub struct Threads {
     anchor_sp: Field,
     anchor_pc: Field,
     anchor_fp: Field,
-    /// Since JDK 21: the innermost continuation's entry on the stack, and the address that it returns to.
-    continuation: Option<(Field, Field)>,
+    /// Since JDK 21: the address that continuations return to, and a thread's innermost entry into one.
+    return_pc: Option<Field>,
+    entry: Option<Field>,
     /// Where in the list to look first, by the megabyte that a stack pointer was in.
     hints: HashMap<u64, u64>,
 }
 
 impl Threads {
     pub fn new(tables: &Tables) -> Option<Threads> {
+        // JDK 21 has virtual threads, but its tables say nothing of their continuations.
+        let unlisted_return_pc = || {
+            tables.offset("JavaThread::_vthread").and_then(|_| tables.unlisted("_ZN17ContinuationEntry10_return_pcE"))
+        };
         Some(Threads {
             list: tables.field("ThreadsSMRSupport::_java_thread_list")?,
             length: tables.field("ThreadsList::_length")?,
@@ -40,7 +50,8 @@ impl Threads {
             anchor_sp: tables.field("JavaFrameAnchor::_last_Java_sp")?,
             anchor_pc: tables.field("JavaFrameAnchor::_last_Java_pc")?,
             anchor_fp: tables.field("JavaFrameAnchor::_last_Java_fp")?,
-            continuation: tables.field("JavaThread::_cont_entry").zip(tables.field("ContinuationEntry::_return_pc")),
+            return_pc: tables.field("ContinuationEntry::_return_pc").or_else(unlisted_return_pc),
+            entry: tables.field("JavaThread::_cont_entry"),
             hints: HashMap::new(),
         })
     }
@@ -73,13 +84,37 @@ impl Threads {
     }
 
     pub fn enters_continuation(&self, pc: u64, reader: &Reader) -> bool {
-        self.continuation.is_some_and(|(_, return_pc)| return_pc.get(reader) == Some(pc))
+        self.return_pc.is_some_and(|return_pc| return_pc.get(reader) == Some(pc))
     }
 
     /// The frame in which a carrier thread mounted the virtual thread that runs at `sp`.
     pub fn continuation_entry(&mut self, sp: u64, reader: &Reader) -> Option<Cursor> {
-        let (entry, return_pc) = self.continuation?;
-        let entry = entry.of(self.owner(sp, reader)?, reader).filter(|&entry| entry >= sp)?;
-        Some(Cursor::new(return_pc.get(reader)?, entry, None))
+        let return_pc = self.return_pc?.get(reader).filter(|&pc| pc != 0)?;
+        self.entry = self.entry.or_else(|| entry_offset(return_pc, reader).map(Field::pointer));
+        let entry = self.entry?.of(self.owner(sp, reader)?, reader).filter(|&entry| entry >= sp)?;
+        Some(Cursor::new(return_pc, entry, None))
+    }
+}
+
+/// The offset of `JavaThread::_cont_entry`. The code that a continuation returns to gives the thread, which is in `r15`,
+/// its former values back, and this one last.
+fn entry_offset(return_pc: u64, reader: &Reader) -> Option<u64> {
+    let code = successors(decode(reader, return_pc), |last| decode(reader, last.next_ip())).take(MAX_EPILOGUE);
+    let restores = |at: &Instruction| at.op0_kind() == OpKind::Memory && at.memory_base() == Register::R15;
+    let last = code.take_while(|at| at.mnemonic() != Mnemonic::Ret).filter(restores).last()?;
+    Some(last.memory_displacement64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::unwind::Regions;
+
+    #[test]
+    fn the_entry_is_the_last_member_that_the_epilogue_restores() {
+        // mov [r15+0x100], rbx; mov rbx, [rsp]; mov [r15+0x200], rbx; ret; mov [r15+0x300], rbx
+        let store = |page| vec![0x49, 0x89, 0x9f, 0, page, 0, 0];
+        let code = [store(1), vec![0x48, 0x8b, 0x1c, 0x24], store(2), vec![0xc3], store(3)].concat();
+        assert_eq!(entry_offset(0x1000, &Reader::new(&Regions(vec![(0x1000, code)]))), Some(0x200));
     }
 }
