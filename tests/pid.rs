@@ -89,6 +89,29 @@ fn an_ifunc_fires_in_the_implementation_that_runs() {
 }
 
 #[test]
+fn an_ifunc_is_followed_through_packed_relocations() {
+    for engine in ENGINES {
+        for flags in [&["-pie"][..], &["-pie", "-Wl,-z,pack-relative-relocs"]] {
+            let script = "pid$target:a.out:step:entry { @[probefunc] = count(); }";
+            assert_eq!(trace(engine, script, &[c("probes/chosen.c", flags)])["step"], 100);
+        }
+    }
+}
+
+#[test]
+fn ifuncs_that_are_the_same_code_are_one_probe_named_after_both() {
+    let program = c("probes/copies.c", &["-fno-builtin"]);
+    for engine in ENGINES {
+        for functions in [&["memcpy", "memmove"][..], &["memmove"], &["mem*"], &["memcpy-or-memmove"]] {
+            let probes: Vec<_> = functions.iter().map(|name| format!("pid$target:libc:{name}:entry")).collect();
+            let script = format!("{} /arg2 == 777/ {{ @[probefunc] = count(); }}", probes.join(","));
+            let out = rdtrace(["-qn", &script, "-c", &program]).engine(engine).run();
+            assert_eq!(rows(out.says("are the same code").success()), [("memcpy-or-memmove".into(), 42)]);
+        }
+    }
+}
+
+#[test]
 fn a_separate_debug_file_names_the_functions_of_its_own_build_only() {
     let folder = scratch();
     let [program, debug] = ["calls", "calls.debug"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());

@@ -93,7 +93,36 @@ fn older_style_objects_link_unchanged() {
         project.assert_shows_every_kind("older");
     }
     let out = rdtrace(["-qn", "kinds*:::nothing { ustack(2); }", "-c", &project.path("older")]).run();
-    assert!(out.success().contains("older`main+"), "{out:?}");
+    assert!(stacks(out.success())[0].frames[0] == "older`main", "{out:?}");
+}
+
+#[test]
+fn an_older_style_probe_is_in_the_function_that_fires_it() {
+    let project = Project::new();
+    project.write("shop.d", "provider shop { probe sold(int); probe lent(int); };");
+    project.write(
+        "shop.c",
+        "void __dtrace_shop___sold(int), __dtrace_shop___lent(int);
+         __attribute__((noipa)) void last(int n) { __dtrace_shop___sold(n); }
+         int main(void) {
+             void (*volatile lent)(int) = __dtrace_shop___lent;
+             __dtrace_shop___sold(1), last(20), __dtrace_shop___sold(300), __dtrace_shop___lent(4), lent(50);
+         }",
+    );
+    for flags in ["-pie -fPIE", "-no-pie -fno-pie", "-pie -fPIE -fno-plt"] {
+        let build = format!("cc -O2 {flags} -c shop.c -o main.o; $DTRACE -G -s shop.d main.o; cc {flags} *.o -o shop");
+        project.sh(&build).success();
+        for engine in ENGINES {
+            let trace = |probe| {
+                let script = format!("{probe} {{ @[probefunc] = sum(arg0); }}");
+                rows(rdtrace(["-qn", &script, "-c", &project.path("shop")]).engine(engine).run().success())
+            };
+            // A call through a pointer can be seen only in the stub.
+            let all = [("last".into(), 20), ("__dtrace_shop___lent".into(), 54), ("main".into(), 301)];
+            assert_eq!(trace("shop*:::"), all, "{flags}");
+            assert_eq!(trace("shop*::last:sold"), [("last".into(), 20)], "{flags}");
+        }
+    }
 }
 
 #[test]

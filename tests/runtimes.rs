@@ -148,13 +148,25 @@ fn a_python_function_is_counted_exactly() {
     }
 }
 
+fn later_python(minor: u32) -> String {
+    c("runtimes/python.c", &["-O0", "-rdynamic", &format!("-DMINOR={minor}")])
+}
+
 #[test]
-fn a_python_that_never_fires_its_function_probes_says_so() {
-    for (version, is_silent) in [("0x030b02f0", false), ("0x030c01f0", true), ("0x030d00f0", true)] {
-        let mut python = command(c("runtimes/python.c", &["-rdynamic", &format!("-DVERSION={version}")])).spawn();
-        python.wait_for("ready");
-        let out = attach(rdtrace(["--tool", "python/calls"]), python.pid()).interrupt();
-        assert_eq!(out.stderr.contains("function-entry will not fire"), is_silent, "{out:?}");
+fn a_python_without_function_probes_is_told_what_to_use() {
+    let out = rdtrace(["--tool", "python/calls", "-c", &later_python(13)]).run();
+    out.exits(1).says("was built without `function-entry`").says("jstack()");
+}
+
+#[test]
+fn later_pythons_are_walked_by_the_offsets_that_they_list() {
+    for engine in ENGINES {
+        let script = "pid$target:libc:getppid:entry { jstack(); }";
+        let run = |minor| rdtrace(["-qn", script, "-c", &later_python(minor)]).engine(engine).run();
+        for minor in [13, 14] {
+            assert_eq!(stacks(run(minor).success())[0].managed(), ["__init__ (shop.py:4)", "make (shop.py:7)"]);
+        }
+        run(99).exits(0).says("jstack() shows only the native frames");
     }
 }
 
@@ -210,5 +222,15 @@ fn postgresql_arguments_have_names_in_old_and_new_backends() {
         server.query("checkpoint");
         let expected = [("buffers".into(), buffers), ("checkpoint".into(), 1), ("select 'old';".into(), 1)];
         assert_eq!(counts(tracer.interrupt().success()), expected.into());
+    }
+}
+
+#[test]
+fn a_script_that_cannot_see_prepared_statements_is_told_so() {
+    let server = Postgres::start();
+    for (probes, is_partial) in [("query-start", true), ("query-start, postgresql:::statement-status", false)] {
+        let tracer = attach(rdtrace(["-qn", &format!("postgresql:::{probes} {{ @ = count(); }}")]), server.pid());
+        let out = tracer.interrupt();
+        assert_eq!(out.stderr.matches("will not fire for prepared statements").count(), is_partial.into(), "{out:?}");
     }
 }

@@ -135,8 +135,14 @@ fn explain_usdt(description: &Description, searched: &Searched<'_>) -> String {
         let name = description.name_glob();
         let title = title(process, modules);
         if let Some((module, note)) = ours.iter().find(|(_, note)| name.matches(&note.name)) {
-            let (function, _) = note.function(&module.elf);
+            let anywhere = Description::new(&description.provider, "", "", &description.name);
+            let found = find(&anywhere, process, module).unwrap_or_default();
+            let function = found.first().map_or("", |probe| &probe.name.function);
             return format!("{title} has that probe as `{}:{}:{function}:{}`", note.provider, module.name, note.name);
+        }
+        let mut declared = ours.first().into_iter().flat_map(|(_, note)| catalogue::signatures(&note.provider));
+        if let Some(probe) = declared.find(|probe| name.matches(&probe.name)) {
+            return format!("{title} was built without `{}`, which is described so: {}", probe.name, probe.about);
         }
         let names = || ours.iter().map(|(_, note)| note.name.as_str());
         let near = nearest(&description.name, names());

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::description::Glob;
+use super::ifunc::{self, Ifuncs};
 use super::x86::{self, Code, Convention};
 use super::{Caveat, Description, Error, FileAddress, Module, Name, Point, Probe, Process, Site};
 use super::{Symbol, SymbolKind, demangle};
@@ -17,8 +18,6 @@ use crate::vm::{Location, Operand};
 
 /// DTrace's own default limit.
 const MOST_PROBES: usize = 250_000;
-/// glibc's resolvers send these to the kernel's vDSO.
-const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
 /// Go's function symbols that nothing calls: its build id, and the frame that marks the end of each stack.
 const GO_MARKERS: [&str; 3] = ["go.buildid", "go:buildid", "runtime.goexit"];
 /// Where a Go program starts. It never returns, and its `ret`s, which follow calls to `abort`, have no room for a jump.
@@ -55,19 +54,23 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
     }
     let in_go = module.elf.is_go();
     let pattern = FunctionPattern::new(&description.function);
-    let symbols = module.elf.select(&description.function, |at| is_function(at, in_go) && pattern.matches(at.name));
+    let is_named = |at: &Symbol<'_>| pattern.matches(at.name) || ifunc::is_part_of(at, &description.function);
+    let symbols = module.elf.select(&description.function, |at| is_function(at, in_go) && is_named(at));
     if symbols.is_empty() {
         return Ok(Vec::new());
     }
     let code = Code::new(&module.elf);
-    let name = Glob::new(&description.name);
+    let (name, ifuncs) = (Glob::new(&description.name), Ifuncs::new(&code));
     let mut probes = Probes { module, process, list: Vec::new(), positions: HashMap::new(), operands: HashMap::new() };
     for (range, symbol) in functions(&code, symbols.into_iter()) {
-        let function = demangle(symbol.name);
+        let (function, caveat) = match symbol.kind {
+            SymbolKind::Indirect => ifuncs.describe(&symbol, range.start),
+            _ => (demangle(symbol.name).into(), None),
+        };
         let convention = if in_go { code.convention_in_go(symbol.name, range.start) } else { Convention::SystemV };
         let arguments = probes.arguments(convention);
         if name.matches("entry") {
-            let caveats = vdso_caveat(&symbol).into_iter().collect();
+            let caveats = Vec::from_iter(caveat.clone());
             probes.add(&function, "entry", code.entry(&range, convention), arguments.clone(), caveats);
         }
         for (offset, point) in offsets(&code, &range, &description.name, &name) {
@@ -76,7 +79,7 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
         if name.matches("return") && !symbol.name.starts_with(GO_START) {
             for exit in code.exits(&range) {
                 let offset = Operand::word(Location::Constant(exit.point.address - range.start));
-                let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(vdso_caveat(&symbol)).collect();
+                let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(caveat.clone()).collect();
                 probes.add(&function, "return", exit.point, [offset, Convention::result()].into(), caveats);
             }
         }
@@ -92,25 +95,21 @@ fn functions<'a>(
     code: &Code<'_>,
     symbols: impl Iterator<Item = Symbol<'a>>,
 ) -> impl Iterator<Item = (Range<FileAddress>, Symbol<'a>)> {
-    let extent = |start: FileAddress| {
-        let size = code.elf.aliases(start).map(|alias| alias.size).max().filter(|&size| size > 0);
-        let end = size.map(|size| start + size).or_else(|| Some(code.bounds(start)?.end))?;
-        (start < end && code.elf.is_code(start)).then_some(start..end)
-    };
     let mut named: BTreeMap<FileAddress, Symbol<'a>> = BTreeMap::new();
     for symbol in symbols {
         let starts = match symbol.kind {
-            SymbolKind::Indirect => extent(symbol.address).map_or(Vec::new(), |range| code.implementations(&range)),
+            SymbolKind::Indirect => code.implementations(symbol.address),
             _ => vec![symbol.address],
         };
         for start in starts {
             let best = named.entry(start).or_insert(symbol);
-            if symbol.preference() < best.preference() {
+            let rank = |symbol: &Symbol<'_>| (symbol.kind != SymbolKind::Indirect, symbol.preference());
+            if rank(&symbol) < rank(best) {
                 *best = symbol;
             }
         }
     }
-    named.into_iter().filter_map(move |(start, symbol)| Some((extent(start)?, symbol)))
+    named.into_iter().filter_map(move |(start, symbol)| Some((code.extent(start)?, symbol)))
 }
 
 /// The instructions whose offsets, in hexadecimal, the name field matches.
@@ -125,13 +124,6 @@ fn offsets(code: &Code<'_>, range: &Range<FileAddress>, field: &str, glob: &Glob
         .map(|address| (address - range.start, Point::reached(address)))
         .filter(|&(offset, _)| spelt.map_or_else(|| glob.matches(&format!("{offset:x}")), |spelt| spelt == offset))
         .collect()
-}
-
-fn vdso_caveat(symbol: &Symbol<'_>) -> Option<Caveat> {
-    let text =
-        "`time` and `gettimeofday` run in the kernel's vDSO, so their pid probes do not fire; probe their callers";
-    let applies = symbol.kind == SymbolKind::Indirect && IN_VDSO.contains(&symbol.name.trim_start_matches('_'));
-    applies.then_some(Caveat { argument: None, fatal: false, text: text.into() })
 }
 
 /// The probes found so far. Overloads, and the implementations of an IFUNC, are sites of one probe.

@@ -1,17 +1,30 @@
 //! The providers that programs define themselves, with `sys/sdt.h` or a provider file.
 //!
-//! As in DTrace, a probe is a name in a function: its sites in one function are one probe.
+//! As in DTrace, a probe is a name in a function: its sites in one function are one probe. An older-style probe is a
+//! call of a stub that holds the note, so its sites are those calls.
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
 
 use hashbrown::HashMap;
+use iced_x86::Instruction;
 
 use super::catalogue::{self, Signature};
 use super::description::Glob;
-use super::elf::SdtNote;
-use super::{Address, Caveat, Description, Error, Module, Name, Point, Probe, Process, Site, x86};
+use super::elf::{SdtNote, SourceFunction};
+use super::{Address, Caveat, Description, Elf, Error, FileAddress, Module, Name, Point, Probe, Process, Site, x86};
 use crate::vm::{Location, Operand};
+
+/// What begins the name of the function that an older-style probe calls.
+pub const STUB: &str = "__dtrace_";
+
+/// Where a note's probe fires.
+struct Place<'a> {
+    function: Cow<'a, SourceFunction>,
+    point: Point,
+    /// The note describes the stack as it will be once the instruction here has called the stub.
+    is_call: bool,
+}
 
 pub(super) fn find(description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
     let (function, name) = (Glob::new(&description.function), description.name_glob());
@@ -19,6 +32,7 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
         let section = module.elf.section(catalogue::SECTION);
         section.map(|section| catalogue::parse(&String::from_utf8_lossy(section.data))).unwrap_or_default()
     });
+    let callers = LazyCell::new(|| stub_callers(&module.elf));
     let mut providers = HashMap::new();
     let mut positions = HashMap::new();
     let mut probes: Vec<Probe> = Vec::new();
@@ -27,24 +41,47 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
         if !*providers.entry(&note.provider).or_insert_with(matches_provider) || !name.matches(&note.name) {
             continue;
         }
-        let (linked, demangled) = note.function(&module.elf);
-        if !function.matches(demangled) && !function.matches(linked) {
-            continue;
+        let holder = note.function(&module.elf);
+        let calls = holder.linked.starts_with(STUB).then(|| callers.get(&holder.start)).flatten();
+        for place in places(&module.elf, note, calls.map_or(&[], Vec::as_slice)) {
+            let SourceFunction { linked, demangled, .. } = &*place.function;
+            if !function.matches(demangled) && !function.matches(linked) {
+                continue;
+            }
+            let position = *positions.entry((&note.provider, demangled.clone(), &note.name)).or_insert_with(|| {
+                let name = Name {
+                    provider: format!("{}{}", note.provider, process.pid),
+                    module: module.name.clone(),
+                    function: demangled.clone(),
+                    name: note.name.clone(),
+                };
+                probes.push(Probe { name, sites: Vec::new(), signature: signature(&own_signatures, note) });
+                probes.len() - 1
+            });
+            let site = site(module, note, &place, &probes[position]);
+            probes[position].sites.push(site);
         }
-        let position = *positions.entry((&note.provider, demangled, &note.name)).or_insert_with(|| {
-            let name = Name {
-                provider: format!("{}{}", note.provider, process.pid),
-                module: module.name.clone(),
-                function: demangled.clone(),
-                name: note.name.clone(),
-            };
-            probes.push(Probe { name, sites: Vec::new(), signature: signature(&own_signatures, note) });
-            probes.len() - 1
-        });
-        let site = site(module, note, &probes[position]);
-        probes[position].sites.push(site);
     }
     Ok(probes)
+}
+
+fn stub_callers(elf: &Elf) -> HashMap<FileAddress, Vec<Instruction>> {
+    let stubs = elf.sdt_notes().iter().map(|note| note.function(elf)).filter(|at| at.linked.starts_with(STUB));
+    let starts: Vec<_> = stubs.filter(|stub| elf.exported(&stub.linked).is_none()).map(|stub| stub.start).collect();
+    x86::Code::new(elf).callers(&starts)
+}
+
+/// The `calls` of the stub that holds `note`, or else the note's own site.
+fn places<'a>(elf: &Elf, note: &'a SdtNote, calls: &[Instruction]) -> Vec<Place<'a>> {
+    if calls.is_empty() {
+        let function = Cow::Borrowed(note.function(elf));
+        return vec![Place { function, point: Point::reached(note.site), is_call: false }];
+    }
+    let place = |call| {
+        let point = x86::passing(call);
+        Place { function: Cow::Owned(SourceFunction::at(elf, point.address)), point, is_call: call.is_call_near() }
+    };
+    calls.iter().map(place).collect()
 }
 
 fn signature(own: &[Signature], note: &SdtNote) -> Option<Cow<'static, Signature>> {
@@ -53,7 +90,7 @@ fn signature(own: &[Signature], note: &SdtNote) -> Option<Cow<'static, Signature
     own.cloned().map(Cow::Owned).or_else(|| built_in().map(Cow::Borrowed))
 }
 
-fn site(module: &Module, note: &SdtNote, probe: &Probe) -> Site {
+fn site(module: &Module, note: &SdtNote, place: &Place, probe: &Probe) -> Site {
     let mut caveats = Vec::new();
     let parsed = x86::parse_operands(&note.operands, &|name| symbol(module, name));
     let operands = parsed.into_iter().enumerate().map(|(index, operand)| {
@@ -63,7 +100,7 @@ fn site(module: &Module, note: &SdtNote, probe: &Probe) -> Site {
             Operand::word(Location::Unreadable)
         })
     });
-    let operands = operands.collect();
+    let operands = operands.map(|operand| if place.is_call { x86::before_call(operand) } else { operand }).collect();
     let companion = probe.signature.as_ref().and_then(|signature| signature.companion.as_ref());
     let companions = companion.into_iter().flat_map(|name| {
         module.elf.sdt_notes().iter().filter(move |other| other.provider == note.provider && other.name == *name)
@@ -72,7 +109,7 @@ fn site(module: &Module, note: &SdtNote, probe: &Probe) -> Site {
         companions.chain([note]).filter_map(|note| Some(module.address(note.semaphore?))).collect();
     semaphores.sort_unstable();
     semaphores.dedup();
-    Site { point: Point::reached(note.site), operands, semaphores, caveats }
+    Site { point: place.point, operands, semaphores, caveats }
 }
 
 fn symbol(module: &Module, name: &str) -> Result<Address, String> {

@@ -15,9 +15,8 @@ use object::{
 
 use super::definition::{Class, Probe};
 use super::{Error, site};
-use crate::probe::catalogue;
+use crate::probe::{STUB as FIRE, catalogue};
 
-const FIRE: &str = "__dtrace_";
 const IS_ENABLED: &str = "__dtraceenabled_";
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];

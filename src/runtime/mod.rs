@@ -1,4 +1,4 @@
-//! What HotSpot and CPython need: their stacks, and the conditions under which their probes fire.
+//! What HotSpot, CPython and PostgreSQL need: their stacks, and the conditions under which their probes fire.
 //!
 //! The tracer knows no runtime by name. It asks for the [`environment`] of a command that it is about to start, and
 //! for [`advice`] on a process in which it has enabled probes.
@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub(crate) mod hotspot;
+mod postgresql;
 pub(crate) mod python;
 
 use std::ffi::OsString;
@@ -48,6 +49,7 @@ pub fn advice(modules: &[Module], memory: &dyn Memory, script: &Script) -> Optio
     let reader = Reader::new(memory);
     let mut advice = hotspot::advice(modules, &reader, script)?;
     advice.extend(python::advice(modules, &reader, script));
+    advice.extend(postgresql::advice(script));
     Some(advice)
 }
 

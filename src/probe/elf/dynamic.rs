@@ -30,8 +30,12 @@ impl Elf {
         let pointers = self.code_pointers();
         match pointers.binary_search_by_key(&address, |&(place, _)| place) {
             Ok(index) => Some(pointers[index].1),
-            Err(_) => Some(FileAddress(u64::from_le_bytes(self.bytes(address, 8).try_into().ok()?))),
+            Err(_) => self.stored_at(address),
         }
+    }
+
+    fn stored_at(&self, address: FileAddress) -> Option<FileAddress> {
+        Some(FileAddress(u64::from_le_bytes(self.bytes(address, 8).try_into().ok()?)))
     }
 
     /// Each place that relocation fills with an address in this file's code, and that address, ordered by place.
@@ -50,9 +54,15 @@ impl Elf {
                     _ => return None,
                 };
                 let target = FileAddress(base.wrapping_add_signed(relocation.r_addend(LE)));
-                self.is_code(target).then(|| (FileAddress(relocation.r_offset(LE)), target))
+                Some((FileAddress(relocation.r_offset(LE)), target))
             };
-            let mut pointers: Vec<_> = relocations.iter().flat_map(|(all, _)| *all).filter_map(resolve).collect();
+            // With `-z pack-relative-relocs`, only the places are listed, and each holds its own addend.
+            let packed = self.section_header(".relr.dyn").and_then(|header| header.relr(LE, &self.contents).ok()?);
+            let packed = packed.into_iter().flatten().map(FileAddress);
+            let mut pointers: Vec<_> = (relocations.iter().flat_map(|(all, _)| *all).filter_map(resolve))
+                .chain(packed.filter_map(|place| Some((place, self.stored_at(place)?))))
+                .filter(|&(_, target)| self.is_code(target))
+                .collect();
             pointers.sort();
             pointers
         })

@@ -23,7 +23,7 @@ use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionT
 
 use super::{Error, FileAddress};
 use contents::Contents;
-pub(super) use sdt::SdtNote;
+pub(super) use sdt::{SdtNote, SourceFunction};
 pub use symbols::{Symbol, SymbolKind, demangle};
 
 type Header = FileHeader64<LE>;

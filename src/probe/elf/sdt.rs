@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use object::LittleEndian as LE;
 use object::elf::NoteType;
 
-use super::{Elf, demangle};
+use super::{Elf, Symbol, demangle};
 use crate::probe::FileAddress;
 
 const NT_STAPSDT: NoteType = NoteType(3);
@@ -23,20 +23,33 @@ pub struct SdtNote {
     pub site: FileAddress,
     pub semaphore: Option<FileAddress>,
     pub operands: String,
-    function: OnceLock<(String, String)>,
+    function: OnceLock<SourceFunction>,
+}
+
+/// The function whose source a piece of code comes from. Its names are empty if no symbol covers the code.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SourceFunction {
+    /// Where the symbol starts.
+    pub start: FileAddress,
+    pub linked: String,
+    pub demangled: String,
+}
+
+impl SourceFunction {
+    pub fn at(elf: &Elf, address: FileAddress) -> Self {
+        let Some(Symbol { name, address: start, .. }) = elf.symbol_at(address) else { return Self::default() };
+        // The compiler's clones and parts of a function, such as `f.part.0`, are still that function's source.
+        let is_clone =
+            |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
+        let name = &name[..name.match_indices('.').find(is_clone).map_or(name.len(), |(at, _)| at)];
+        Self { start, linked: name.into(), demangled: demangle(name).into() }
+    }
 }
 
 impl SdtNote {
-    /// The function that holds the site, as the linker has it and demangled. Empty if no symbol covers the site.
-    pub fn function(&self, elf: &Elf) -> &(String, String) {
-        self.function.get_or_init(|| {
-            let name = elf.symbol_at(self.site).map_or("", |symbol| symbol.name);
-            // The compiler's clones and parts of a function, such as `f.part.0`, are still that function's source.
-            let is_clone =
-                |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
-            let name = &name[..name.match_indices('.').find(is_clone).map_or(name.len(), |(at, _)| at)];
-            (name.into(), demangle(name).into())
-        })
+    /// The function that holds the site.
+    pub fn function(&self, elf: &Elf) -> &SourceFunction {
+        self.function.get_or_init(|| SourceFunction::at(elf, self.site))
     }
 }
 

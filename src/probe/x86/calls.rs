@@ -100,8 +100,7 @@ impl Code<'_> {
                     _ => false,
                 };
                 if leaves {
-                    let when = if flow == FlowControl::ConditionalBranch { When::Taken } else { When::Reached };
-                    exits.push(Exit { point: Point { address, when }, is_tail_call: flow != FlowControl::Return });
+                    exits.push(Exit { point: passing(instruction), is_tail_call: flow != FlowControl::Return });
                 }
             }
         }
@@ -184,11 +183,11 @@ impl Code<'_> {
         self.elf.is_code(address) && (!is_start() || is_cold())
     }
 
-    /// Every function that the IFUNC resolver in `range` can return. The choice depends on the CPU and is made during
+    /// Every function that the IFUNC resolver at `start` can return. The choice depends on the CPU and is made during
     /// relocation, which may be yet to come; those that are not chosen are never called.
-    pub fn implementations(&self, range: &Range<FileAddress>) -> Vec<FileAddress> {
+    pub fn implementations(&self, start: FileAddress) -> Vec<FileAddress> {
         const MOST_HELPERS: usize = 8;
-        let mut resolvers = vec![self.decode(range.clone())];
+        let mut resolvers = Vec::from_iter(self.extent(start).map(|range| self.decode(range)));
         let mut found = Vec::new();
         let mut next = 0;
         while let Some(resolver) = resolvers.get(next).cloned().filter(|_| next < MOST_HELPERS) {
@@ -211,6 +210,20 @@ impl Code<'_> {
         found.dedup();
         found
     }
+}
+
+/// The point at which `transfer` is certain to pass control to its target.
+pub fn passing(transfer: &Instruction) -> Point {
+    let when = if transfer.flow_control() == FlowControl::ConditionalBranch { When::Taken } else { When::Reached };
+    Point { address: FileAddress(transfer.ip()), when }
+}
+
+/// Where an operand of a function's entry is before the call has pushed its return address.
+pub fn before_call(mut operand: Operand) -> Operand {
+    if let Location::Memory { base: Some(RSP), displacement, .. } = &mut operand.location {
+        *displacement = displacement.wrapping_sub(8);
+    }
+    operand
 }
 
 /// The first instruction at `address` that can be replaced: indirect branches must go on landing on an `endbr64`.

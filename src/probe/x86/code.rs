@@ -37,6 +37,11 @@ impl Function {
         self.instructions.binary_search_by_key(&address.0, Instruction::ip).ok()
     }
 
+    /// The instruction that has a byte at `address`, if decoding got that far.
+    pub fn holding(&self, address: FileAddress) -> Option<&Instruction> {
+        self.instructions.get(self.instructions.partition_point(|instruction| instruction.next_ip() <= address.0))
+    }
+
     /// Whether every byte was decoded.
     pub fn is_whole(&self) -> bool {
         self.instructions.last().is_some_and(|last| last.next_ip() == self.range.end.0)
@@ -65,6 +70,13 @@ impl<'a> Code<'a> {
             range.end = if address < end { range.end.min(end) } else { range.end };
         }
         range.contains(&address).then_some(range)
+    }
+
+    /// The code of the function that starts at `start`, by the size of its symbol if that has one.
+    pub fn extent(&self, start: FileAddress) -> Option<Range<FileAddress>> {
+        let size = self.elf.aliases(start).map(|alias| alias.size).max().filter(|&size| size > 0);
+        let end = size.map(|size| start + size).or_else(|| Some(self.bounds(start)?.end))?;
+        (start < end && self.elf.is_code(start)).then_some(start..end)
     }
 
     /// Whether `.eh_frame` or a symbol says that a function starts at `address`.

@@ -93,7 +93,8 @@ impl Code<'_> {
     }
 }
 
-fn mention(instruction: &Instruction) -> Option<FileAddress> {
+/// The address that `instruction` takes or reads from.
+pub(super) fn mention(instruction: &Instruction) -> Option<FileAddress> {
     if instruction.is_ip_rel_memory_operand() {
         return Some(FileAddress(instruction.ip_rel_memory_address()));
     }

@@ -1,12 +1,13 @@
 //! What finding probes needs to know of x86-64: operands, system calls, and the shape of compiled functions.
 
+mod callers;
 mod calls;
 mod code;
 mod frames;
 mod indirect;
 mod operand;
 
-pub use calls::{Convention, after_endbr, cold_owner};
+pub use calls::{Convention, after_endbr, before_call, cold_owner, passing};
 pub use code::{Code, Function, direct_target, ends_flow};
 pub use operand::parse_operands;
 

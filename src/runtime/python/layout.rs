@@ -1,9 +1,16 @@
-//! Where each release of CPython keeps what a stack walk reads. A new release is a new row of [`LAYOUTS`], with the
-//! values that `offsetof` gives for the members named here.
+//! Where each release of CPython keeps what a stack walk reads.
+//!
+//! From 3.13 on, `_PyRuntime` begins with `_Py_DebugOffsets`, a list of offsets for debuggers, which stays right when a
+//! bug-fix release or a build option moves a member. For older releases, the values are those that `offsetof` gives.
+
+use std::ops::RangeInclusive;
+
+use crate::unwind::Reader;
+
+/// The `N` of each 3.N that has a layout.
+pub const RELEASES: RangeInclusive<u64> = 11..=14;
 
 pub struct Layout {
-    /// The `N` of 3.N.
-    pub minor: u64,
     /// `_PyRuntimeState.interpreters.head`
     pub interpreters: u64,
     /// `PyInterpreterState.next`
@@ -52,17 +59,19 @@ pub enum Entries {
     },
     /// A dummy frame among the real ones.
     Shims {
-        /// The pointers that lead from a `PyThreadState` to its `current_frame`.
-        path: &'static [u64],
+        /// `PyThreadState.cframe`, if it is that structure which has the `current_frame`.
+        holder: Option<u64>,
+        /// `current_frame`
+        frame: u64,
         /// `_PyInterpreterFrame.owner`
         owner: u64,
-        /// `FRAME_OWNED_BY_CSTACK`
-        shim: u64,
     },
 }
 
+/// The `owner` of a dummy frame: `FRAME_OWNED_BY_CSTACK`, which 3.14 calls `FRAME_OWNED_BY_INTERPRETER`.
+pub const SHIM: u64 = 3;
+
 const V3_11: Layout = Layout {
-    minor: 11,
     interpreters: 40,
     next_interpreter: 0,
     threads: 16,
@@ -82,10 +91,9 @@ const V3_11: Layout = Layout {
 };
 
 const V3_12: Layout = Layout {
-    minor: 12,
     threads: 72,
     thread_id: 144,
-    entries: Entries::Shims { path: &[56, 0], owner: 70, shim: 3 },
+    entries: Entries::Shims { holder: Some(56), frame: 0, owner: 70 },
     code: 0,
     previous: 8,
     first_line: 68,
@@ -95,15 +103,39 @@ const V3_12: Layout = Layout {
     ..V3_11
 };
 
-const V3_13: Layout = Layout {
-    minor: 13,
-    interpreters: 632,
-    next_interpreter: 7264,
-    threads: 7344,
-    thread_id: 160,
-    entries: Entries::Shims { path: &[72], owner: 70, shim: 3 },
-    instructions: 200,
-    ..V3_12
-};
+impl Layout {
+    /// The layout of CPython 3.`minor`, whose `_PyRuntime` is at `runtime`.
+    pub fn find(minor: u64, runtime: u64, reader: &Reader) -> Option<Layout> {
+        match minor {
+            11 => Some(V3_11),
+            12 => Some(V3_12),
+            13 => Layout::listed(runtime, [19, 28, 34], reader),
+            14 => Layout::listed(runtime, [22, 31, 39], reader),
+            _ => None,
+        }
+    }
 
-pub const LAYOUTS: [Layout; 3] = [V3_11, V3_12, V3_13];
+    /// Reads `_Py_DebugOffsets`, in which `thread_state`, `interpreter_frame` and `code_object` begin at these words.
+    fn listed(list: u64, [thread, frame, code]: [u64; 3], reader: &Reader) -> Option<Layout> {
+        let word = |index: u64| reader.word(list.wrapping_add(index * 8));
+        // A free-threaded build's objects have another header.
+        let is_default_build = word(0)?.to_le_bytes() == *b"xdebugpy" && word(2)? == 0;
+        is_default_build.then_some(Layout {
+            interpreters: word(5)?,
+            next_interpreter: word(8)?,
+            threads: word(9)?,
+            next_thread: word(thread + 2)?,
+            thread_id: word(thread + 6)?,
+            entries: Entries::Shims { holder: None, frame: word(thread + 4)?, owner: word(frame + 5)? },
+            code: word(frame + 2)?,
+            previous: word(frame + 1)?,
+            instruction: word(frame + 3)?,
+            file: word(code + 1)?,
+            name: word(code + 2)?,
+            lines: word(code + 4)?,
+            first_line: word(code + 5)?,
+            instructions: word(code + 9)?,
+            ..V3_12
+        })
+    }
+}

@@ -1,4 +1,4 @@
-//! CPython: Python frames, and the probes that some releases never fire.
+//! CPython: the Python frames of a thread.
 //!
 //! Each call of the interpreter's C function leaves a mark in its own C frame. The marks tell which thread state is
 //! this thread's, and exactly where among the native frames each run of Python frames belongs, without symbols.
@@ -14,7 +14,7 @@ use hashbrown::HashMap;
 use super::{Script, exported};
 use crate::probe::Module;
 use crate::unwind::{Frame, Reader};
-use layout::{Entries, LAYOUTS, Layout};
+use layout::{Entries, Layout, RELEASES, SHIM};
 
 const LIBRARY: &str = "libpython";
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
@@ -23,7 +23,7 @@ const MAX_THREADS: usize = 1 << 16;
 const MAX_FRAMES: usize = 1 << 20;
 
 pub struct Python {
-    layout: &'static Layout,
+    layout: Layout,
     runtime: u64,
     code_type: u64,
     /// The thread state that each thread last had.
@@ -37,49 +37,23 @@ pub struct Call<F = Frame> {
     pub frames: Vec<F>,
 }
 
-/// The `N` of 3.N, which is exported from 3.11 on.
-fn minor_version(modules: &[Module], reader: &Reader) -> Option<u64> {
-    Some(reader.word(exported(modules, LIBRARY, "Py_Version")?.1)? >> 16 & 0xff)
-}
-
-pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Vec<String> {
-    let mut silent = vec!["function-entry", "function-return", "line"];
-    silent.retain(|name| (script.enables)(("python", name)));
-    if (silent.is_empty() && !script.jstack) || exported(modules, LIBRARY, "Py_GetVersion").is_none() {
-        return Vec::new();
-    }
-    let mut advice = Vec::new();
-    if let Some(minor @ (12 | 13)) = minor_version(modules, reader).filter(|_| !silent.is_empty()) {
-        advice.push(format!(
-            "{} will not fire: CPython 3.{minor} never reaches these probes; use CPython 3.11, or sample with \
-             `profile-99 {{ @[jstack()] = count(); }}`",
-            silent.join(", ")
-        ));
-    }
-    if script.jstack && Python::find(modules, reader).is_none() {
-        let (oldest, newest) = (LAYOUTS[0].minor, LAYOUTS[LAYOUTS.len() - 1].minor);
-        advice.push(format!(
+pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<String> {
+    let is_python = || exported(modules, LIBRARY, "Py_GetVersion").is_some();
+    (script.jstack && is_python() && Python::find(modules, reader).is_none()).then(|| {
+        let (oldest, newest) = RELEASES.into_inner();
+        format!(
             "jstack() shows only the native frames of this Python: it reads the default builds of CPython 3.{oldest} \
              to 3.{newest}"
-        ));
-    }
-    advice
+        )
+    })
 }
 
 impl Python {
     pub fn find(modules: &[Module], reader: &Reader) -> Option<Python> {
-        let minor = minor_version(modules, reader)?;
         let address = |symbol| exported(modules, LIBRARY, symbol).map(|(_, address)| address);
-        // Only a free-threaded build has this, and its objects have another header.
-        if address("_Py_MergeZeroLocalRefcount").is_some() {
-            return None;
-        }
-        Some(Python {
-            layout: LAYOUTS.iter().find(|layout| layout.minor == minor)?,
-            runtime: address("_PyRuntime")?,
-            code_type: address("PyCode_Type")?,
-            states: HashMap::new(),
-        })
+        let (minor, runtime) = (reader.word(address("Py_Version")?)? >> 16 & 0xff, address("_PyRuntime")?);
+        let layout = Layout::find(minor, runtime, reader)?;
+        Some(Python { layout, runtime, code_type: address("PyCode_Type")?, states: HashMap::new() })
     }
 
     /// At least the innermost `limit` Python frames of a thread, whose native frames have these names and extents.
@@ -117,16 +91,22 @@ impl Python {
         }
         self.states.extend(found.first().map(|(state, _)| (tid, *state)));
 
-        let name = |frame| objects::frame(frame, self.layout, self.code_type, reader).unwrap_or(Frame::Unwalkable);
+        let name = |frame| objects::frame(frame, &self.layout, self.code_type, reader).unwrap_or(Frame::Unwalkable);
         let named = |call: Call<u64>| Call {
             anchor: call.anchor,
-            frames: call.frames.into_iter().take(limit).map(name).collect(),
+            frames: call
+                .frames
+                .into_iter()
+                .map(name)
+                .filter(|at| !objects::is_constructor_shim(at))
+                .take(limit)
+                .collect(),
         };
         found.into_iter().flat_map(|(_, calls)| calls).map(named).collect()
     }
 
     fn thread_states(&self, reader: &Reader) -> impl Iterator<Item = u64> {
-        let layout = self.layout;
+        let layout = &self.layout;
         let list =
             move |head, first, next| successors(reader.pointer(head, first), move |&at| reader.pointer(at, next));
         (list(self.runtime, layout.interpreters, layout.next_interpreter).take(MAX_INTERPRETERS))
@@ -136,10 +116,12 @@ impl Python {
 
     /// The calls of a thread state, innermost first, with the addresses of their frames.
     fn calls_of(&self, state: u64, reader: &Reader) -> impl Iterator<Item = Call<u64>> {
-        let layout = self.layout;
+        let layout = &self.layout;
         let mut next = match layout.entries {
             Entries::CFrames { first, .. } => reader.pointer(state, first),
-            Entries::Shims { path, .. } => path.iter().try_fold(state, |at, &offset| reader.pointer(at, offset)),
+            Entries::Shims { holder, frame, .. } => {
+                holder.into_iter().chain([frame]).try_fold(state, |at, offset| reader.pointer(at, offset))
+            }
         };
         let mut budget = MAX_FRAMES;
         std::iter::from_fn(move || {
@@ -158,7 +140,7 @@ impl Python {
                         next = reader.pointer(start, link);
                         return Some(Call { anchor: start, frames });
                     }
-                    Entries::Shims { owner, shim, .. } if byte(owner)? == shim => {
+                    Entries::Shims { owner, .. } if byte(owner)? == SHIM => {
                         next = reader.pointer(frame, layout.previous);
                         return Some(Call { anchor: frame, frames });
                     }
@@ -167,33 +149,5 @@ impl Python {
                 frame = reader.pointer(frame, layout.previous)?;
             }
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::probe::Modules;
-    use crate::unwind::Regions;
-
-    /// The advice for Debian's Python, were its version the given one.
-    fn advice_for(minor: u8) -> Vec<String> {
-        let modules = Modules::of_program("/usr/bin/python3".as_ref()).unwrap().loaded;
-        let (_, version) = exported(&modules, LIBRARY, "Py_Version").unwrap();
-        let page = [vec![0; version as usize % 4096], vec![0xf0, 0, minor, 3]].concat();
-        let script = Script {
-            enables: &|(_, name)| ["line", "gc-start"].contains(&name),
-            reads: &|_, _| false,
-            jstack: true,
-            samples: false,
-        };
-        advice(&modules, &Reader::new(&Regions(vec![(version & !4095, page)])), &script)
-    }
-
-    #[test]
-    fn what_a_release_cannot_give_is_said() {
-        assert_eq!(advice_for(11), [""; 0]);
-        assert!(advice_for(12).concat().starts_with("line will not fire: CPython 3.12"));
-        assert!(advice_for(99).concat().starts_with("jstack() shows only the native frames"));
     }
 }

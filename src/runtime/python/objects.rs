@@ -17,7 +17,9 @@ const MAX_NAME: u64 = 4096;
 
 /// Names the interpreter frame at `frame`. `code_type` is the address of `PyCode_Type`.
 pub fn frame(frame: u64, layout: &Layout, code_type: u64, reader: &Reader) -> Option<Frame> {
-    let code = reader.pointer(frame, layout.code).filter(|&code| reader.pointer(code, TYPE) == Some(code_type))?;
+    // From 3.14 on, the low bits of a reference say whether it is counted.
+    let code = reader.pointer(frame, layout.code)? & !7;
+    reader.pointer(code, TYPE).filter(|&kind| kind == code_type)?;
     let table = reader.pointer(code, layout.lines)?;
     let table = reader.bytes(table.wrapping_add(BYTES_DATA), reader.word(table.wrapping_add(LENGTH))?)?;
     let first_line = reader.unsigned(code.wrapping_add(layout.first_line), 4)? as u32;
@@ -28,6 +30,11 @@ pub fn frame(frame: u64, layout: &Layout, code_type: u64, reader: &Reader) -> Op
         file: string(reader.pointer(code, layout.file)?, layout, reader)?,
         line: offset.map_or(first_line, |offset| line(&table, first_line, offset / 2)),
     })
+}
+
+/// Whether `frame` is the one that 3.13 and later put under a constructor, to check its result. It has no source.
+pub fn is_constructor_shim(frame: &Frame) -> bool {
+    matches!(frame, Frame::Python { file, line: 0, .. } if &**file == "__init__")
 }
 
 fn string(object: u64, layout: &Layout, reader: &Reader) -> Option<Arc<str>> {

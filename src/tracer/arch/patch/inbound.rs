@@ -98,8 +98,7 @@ impl<'a> Inbound<'a> {
 /// The branch whose opcode is at `source`, unless decoding proves that there is none.
 fn check(code: &Code<'_>, target: FileAddress, source: FileAddress) -> Option<Branch> {
     let function = code.function_at(source)?;
-    let index = function.instructions.partition_point(|instruction| instruction.next_ip() <= source.0);
-    let Some(instruction) = function.instructions.get(index) else { return Some(Branch { target, relative: None }) };
+    let Some(instruction) = function.holding(source) else { return Some(Branch { target, relative: None }) };
     let is_jump = !instruction.is_call_near();
     (direct_target(instruction) == Some(target)).then(|| Branch { target, relative: is_jump.then_some(function) })
 }
