@@ -91,6 +91,21 @@ fn java_gc_pauses() {
 }
 
 #[test]
+fn java_gc_pauses_are_whole_when_one_collection_leads_to_another() {
+    for jdk in jdks() {
+        for collector in ["-XX:+UseG1GC", "-XX:+UseSerialGC"] {
+            let folder = scratch();
+            let log = folder.path().join("safepoints");
+            let flags = [collector, "-Xmx16m", &format!("-Xlog:safepoint:file={}", log.display())];
+            let out = Work::java(&jdk, &flags, "exhaust").launched(rdtrace(["--tool", "java/gc-pauses"]));
+            let pauses = |text: &str| lines(text, "CollectForAllocation").len();
+            let logged = pauses(&fs::read_to_string(log).unwrap());
+            assert!(logged > 0 && pauses(out.success()) == logged, "{logged} logged, but {out:?}");
+        }
+    }
+}
+
+#[test]
 fn java_safepoints() {
     java(&["java/safepoints"], COLLECTOR, "collect", |out| {
         let [count, total, longest, reach] = numbers(out, "G1CollectFull");
@@ -110,8 +125,8 @@ fn java_jit() {
 fn java_monitor_contention() {
     java(&["java/monitor-contention"], &["-XX:+DTraceMonitorProbes"], "contend", |out| {
         let (stacks, table) = out.split_once("WAITS").unwrap();
-        let [waits, total, longest] = numbers(table, "Work$Gate");
-        assert!(waits == 3 && total > longest && longest > 0, "{out}");
+        let [waits, timed, total, longest] = numbers(table, "Work$Gate");
+        assert!(waits == 3 && timed == 3 && total > longest && longest > 0, "{out}");
         assert!(stacks.contains("Blocked 3 times on a Work$Gate") && stacks.contains("Work$Contender.run"), "{out}");
     });
 }
@@ -123,6 +138,21 @@ fn java_blocked() {
         let [waits, total] = numbers(report, "Blocked");
         assert!(waits == 3 && total > 0, "{out}");
     });
+}
+
+#[test]
+fn java_waits_whose_end_is_not_seen_are_counted() {
+    let once_asleep = "pid$target:libc:pthread_cond_*wait:entry /self->start/ { exit(0); }";
+    for jdk in jdks() {
+        for task in ["deadlock"].into_iter().chain((jdk.version >= 24).then_some("virtual")) {
+            let run = |tool| Work::java(&jdk, &[], task).launched(rdtrace(["--tool", tool, "-n", once_asleep]));
+            let out = run("java/blocked");
+            let report = out.success().split("\n\n").find(|report| report.contains("Work$Contender.run"));
+            assert!(report.is_some_and(|report| report.contains("Blocked 1 times")), "{out:?}");
+            let out = run("java/monitor-contention");
+            assert_eq!(numbers(out.success().split_once("WAITS").unwrap().1, "Work$Gate"), [1, 0, 0, 0]);
+        }
+    }
 }
 
 #[test]
@@ -216,6 +246,16 @@ fn python_call_times() {
 }
 
 #[test]
+fn python_methods_of_one_name_are_told_apart() {
+    for (tool, column) in [("python/calls", 0), ("python/call-times", 2)] {
+        let out = Work::python("namesakes").launched(rdtrace(["--tool", tool]));
+        let mut calls: Vec<_> = lines(out.success(), " weigh (").iter().map(|words| words[column]).collect();
+        calls.sort_unstable();
+        assert_eq!(calls, ["1", "2"], "{out:?}");
+    }
+}
+
+#[test]
 fn python_imports() {
     let expect = |out: &str| {
         let [own, total] = numbers(out, "slow_module");
@@ -232,6 +272,14 @@ fn python_gc() {
     }
 }
 
+fn latencies(out: &str, verb: &str) -> Vec<(String, i64)> {
+    out.split("\n\n").find(|part| part.contains(verb)).map(buckets).unwrap_or_default()
+}
+
+fn statements(out: &str, verb: &str) -> i64 {
+    latencies(out, verb).iter().map(|(_, count)| count).sum()
+}
+
 #[test]
 fn postgresql_query_latency_counts_both_protocols_and_failures() {
     let (server, folder) = (Postgres::start(), scratch());
@@ -245,9 +293,8 @@ fn postgresql_query_latency_counts_both_protocols_and_failures() {
         server.query("show port");
     };
     postgres(&["postgresql/query-latency"], &server, work, |out| {
-        let of = |verb| buckets(out.split("\n\n").find(|part| part.contains(verb)).unwrap_or_else(|| panic!("{out}")));
-        assert_eq!(of("VALUES").iter().map(|(_, count)| count).sum::<i64>(), 60, "{out}");
-        assert!(matches!(&of("DO")[..], [(us, 1)] if us.parse::<i64>().unwrap() >= 32768), "{out}");
+        assert_eq!(statements(out, "VALUES"), 60, "{out}");
+        assert!(matches!(&latencies(out, "DO")[..], [(us, 1)] if us.parse::<i64>().unwrap() >= 32768), "{out}");
     });
 }
 
@@ -261,6 +308,40 @@ fn postgresql_slow_queries() {
         assert!(found.len() == 1 && found[0][5].parse::<i64>().unwrap() >= 150, "{out}");
     });
     postgres(&["postgresql/slow-queries", "100000"], &server, work, |out| assert!(!out.contains("select"), "{out}"));
+}
+
+#[test]
+fn postgresql_statements_that_never_execute_or_never_end_are_seen() {
+    let (server, folder) = (Postgres::start(), scratch());
+    server.query("create table stock (n int)");
+    let mut holder = server.psql().spawn();
+    holder.send("begin; lock stock; select 'held';");
+    holder.wait_for("held");
+    let script = folder.path().join("wait.sql");
+    fs::write(&script, "table stock").unwrap();
+    let backends = || fs::read_to_string(format!("/proc/{0}/task/{0}/children", server.pid())).unwrap();
+    let before = backends();
+    let impatient = |client: Cmd| client.env("PGOPTIONS", "-c lock_timeout=30");
+    let work = || {
+        impatient(server.psql()).args(["-c", "/* shop */ table stock"]).run().says("lock timeout");
+        impatient(server.client("pgbench"))
+            .args(["-n", "-M", "extended", "-f"])
+            .arg(&script)
+            .run()
+            .says("lock timeout");
+        let last = "values (pg_sleep(0.03), pg_terminate_backend(pg_backend_pid()))";
+        server.psql().args(["-c", ";", "-c", last]).run().says("terminating connection");
+        wait_until("the backends have gone", || backends().split_whitespace().all(|pid| before.contains(pid)));
+    };
+    postgres(&["postgresql/slow-queries", "25"], &server, work, |out| {
+        assert_eq!((lines(out, "table stock").len(), lines(out, "pg_terminate_backend").len()), (2, 1), "{out}");
+    });
+    postgres(&["postgresql/query-latency"], &server, work, |out| {
+        assert_eq!((statements(out, "TABLE"), statements(out, "VALUES"), statements(out, "EMPTY")), (2, 1, 1), "{out}");
+    });
+    let twice = "do 'begin for i in 1..2 loop begin lock stock; exception when others then end; end loop; end'";
+    let work = || _ = impatient(server.psql()).args(["-c", twice]).run().success();
+    postgres(&["postgresql/lock-waits"], &server, work, |out| assert_eq!(lines(out, "failed").len(), 2, "{out}"));
 }
 
 #[test]
@@ -315,6 +396,13 @@ fn native_malloc_stacks() {
         assert!(stack.contains("work`allocate") && stack.contains("work`main"), "{out}");
     };
     check(&["native/malloc-stacks"], |_| Work::native("allocate"), expect);
+}
+
+#[test]
+fn native_requests_that_realloc_passes_to_malloc_count_once() {
+    let work = |_| Work::native("reallocate");
+    check(&["native/malloc-sizes"], work, |out| assert_eq!(lines(out, "65536 |@").len(), 1, "{out}"));
+    check(&["native/malloc-stacks"], work, |out| assert_eq!(lines(out, "7000000 bytes").len(), 1, "{out}"));
 }
 
 #[test]

@@ -8,23 +8,26 @@ BEGIN
     printf("%-20s  %-28s %10s\n", "TIME", "OPERATION", "PAUSE_US");
 }
 
-/* The VM thread runs every pause, inside an operation whose name tells the kind. */
-hotspot:::vmops-begin
-{
-    self->operation = args->operation;
-}
-
-/* A young collection that fails goes on to a full one, within the same pause. */
+/* A young collection that fails goes on to a full one, and the application stays stopped from the first to the last. */
 hotspot:::gc-begin
-/self->depth++ == 0/
+/!self->start/
 {
     self->start = timestamp;
 }
 
 hotspot:::gc-end
-/self->depth && --self->depth == 0/
+/self->start/
 {
-    this->us = (timestamp - self->start) / 1000;
-    printf("%-20Y  %-28s %10d\n", walltimestamp, self->operation, this->us);
+    self->end = timestamp;
+}
+
+/* The VM thread runs every pause, inside an operation whose name tells the kind. */
+hotspot:::vmops-end
+/self->end/
+{
+    this->us = (self->end - self->start) / 1000;
+    printf("%-20Y  %-28s %10d\n", walltimestamp, args->operation, this->us);
     @pauses["pause (us)"] = quantize(this->us);
+    self->start = 0;
+    self->end = 0;
 }

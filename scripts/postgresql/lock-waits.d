@@ -14,20 +14,17 @@ inline string lock_mode[int mode] =
     mode == 7 ? "Exclusive" : "AccessExclusive";
 
 self string query;
+self uint64_t start;
+self uint32_t type;
+self int mode;
 
 BEGIN
 {
     printf("%8s %8s  %-13s %-20s %-7s  %s\n", "PID", "MS", "LOCK", "MODE", "OUTCOME", "STATEMENT");
 }
 
-postgresql:::lock-wait-start
-{
-    self->start = timestamp;
-    self->type = args->lock_type;
-    self->mode = args->mode;
-}
-
-/* A wait that ends in a timeout or a deadlock never reaches lock-wait-done. */
+/* A wait that ends in a timeout or a deadlock never reaches lock-wait-done, and a function may catch the error. */
+postgresql:::lock-wait-start,
 postgresql:::lock-wait-done,
 postgresql:::transaction-abort,
 postgresql:::statement-status
@@ -36,6 +33,13 @@ postgresql:::statement-status
     printf("%8d %8d  %-13s %-20s %-7s  %s\n", pid, (timestamp - self->start) / 1000000, lock_kind[self->type],
         lock_mode[self->mode], probename == "lock-wait-done" ? "granted" : "failed", self->query);
     self->start = 0;
+}
+
+postgresql:::lock-wait-start
+{
+    self->start = timestamp;
+    self->type = args->lock_type;
+    self->mode = args->mode;
 }
 
 postgresql:::statement-status

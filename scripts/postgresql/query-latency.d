@@ -8,24 +8,29 @@ self string verb;
 
 /*
  * query-start misses prepared statements and query-done misses failures. statement-status sees them all: it fires
- * for each message of a statement, and with NULL when the backend goes idle.
+ * for each message of a statement, and with NULL when the backend goes idle. A statement that is only prepared is not
+ * counted, but one that fails before it can execute is.
  */
-postgresql:::query-execute-start
+postgresql:::query-start,
+postgresql:::query-execute-start,
+postgresql:::transaction-abort
 /self->start/
 {
-    self->executed = 1;
+    self->counts = 1;
 }
 
-postgresql:::statement-status
-/self->executed/
+/* A backend that is terminated exits without going idle. */
+postgresql:::statement-status,
+proc:::exit
+/self->counts/
 {
     @latency[strjoin(self->verb, " (us)")] = quantize((timestamp - self->start) / 1000);
 }
 
 postgresql:::statement-status
-/self->executed || arg0 == NULL/
+/self->counts || arg0 == NULL/
 {
-    self->executed = 0;
+    self->counts = 0;
     self->start = 0;
 }
 
@@ -33,5 +38,10 @@ postgresql:::statement-status
 /arg0 != NULL/
 {
     self->start = self->start ? self->start : timestamp;
-    self->verb = toupper(strtok(args->query, " \t\r\n(;"));
+    /* Many frameworks put a comment first. */
+    this->text = args->query;
+    this->skip = index(this->text, "/*") == 0 ? index(this->text, "*/") + 2 :
+        index(this->text, "--") == 0 ? index(this->text, "\n") + 1 : 0;
+    this->word = strtok(substr(this->text, this->skip), " \t\r\n(;");
+    self->verb = this->word == NULL ? "EMPTY" : toupper(this->word);
 }

@@ -24,8 +24,11 @@ postgresql:::query-execute-start
     self->executed = 1;
 }
 
-postgresql:::statement-status
-/self->executed && (this->ms = (timestamp - self->start) / 1000000) >= limit_ms/
+/* A statement can wait for a lock, and fail, before it executes. A backend that is terminated never goes idle. */
+postgresql:::statement-status,
+proc:::exit
+/self->start && (self->executed || arg0 == NULL || probename == "exit") &&
+    (this->ms = (timestamp - self->start) / 1000000) >= limit_ms/
 {
     printf("%-20Y %8d %8d  %s\n", walltimestamp, pid, this->ms, self->query);
 }
