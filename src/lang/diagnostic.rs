@@ -72,7 +72,7 @@ impl Diagnostic {
 }
 
 /// The bytes as text that cannot drive a terminal.
-pub(super) fn printable(bytes: &[u8]) -> String {
+fn printable(bytes: &[u8]) -> String {
     let harmless = |c: char| match c {
         '\t' => c,
         '\u{2028}' | '\u{2029}' => ' ',
@@ -95,7 +95,7 @@ fn shortened(message: &str) -> String {
 }
 
 /// "did you mean `x`?", if one of `candidates` is near `wrong`.
-pub(super) fn suggest<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = S>) -> Option<String> {
+pub fn suggest<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = S>) -> Option<String> {
     let allowed = if wrong.len() > 64 { return None } else { wrong.len() / 3 };
     let near = candidates.into_iter().filter(|name| name.as_ref().len().abs_diff(wrong.len()) <= allowed);
     let scored = near.map(|name| (strsim::osa_distance(wrong, name.as_ref()), name.as_ref().to_owned()));

@@ -9,7 +9,6 @@ use super::context::{Context, Settings};
 use super::diagnostic::{Diagnostic, Diagnostics};
 use super::environment::Environment;
 use super::lex::lexeme::{Lexeme, lexemes};
-use super::lex::macros::Macros;
 use super::lex::{self, Kind, Lexer, Token};
 use super::library::PRELUDES;
 use super::limits::{MAX_ERRORS, MAX_SCRIPT_BYTES};
@@ -58,7 +57,7 @@ impl<'a> Scanned<'a> {
     }
 
     fn lexer(&'a self, settings: &'a Settings) -> Lexer<'a> {
-        Lexer::new(self.source.bytes(), &self.code, Macros { settings, used: Default::default() })
+        Lexer::new(self.source.bytes(), &self.code, settings)
     }
 }
 
@@ -81,7 +80,7 @@ impl Environment {
             let settings = context.settings();
             let mut lexer = scanned.lexer(&settings);
             let item = lexer.statements(environment);
-            let syntax_errors = match parse(item, |tokens| grammar.statements(tokens, source)) {
+            let syntax_errors = match item.parse(|tokens| grammar.statements(tokens, source)) {
                 Ok(statements) if !statements.is_empty() && scanned.errors.is_empty() => {
                     environment.used_arguments.extend(lexer.macros.used);
                     let mut checker = Checker::new(environment, source, grammar, context);
@@ -154,7 +153,7 @@ impl Environment {
             && let Some(item) = lexer.next_item(checker.env)
         {
             let redefinition = translator_without_input(&item, checker.env);
-            match parse(item, |tokens| grammar.item(tokens, scanned.source)) {
+            match item.parse(|tokens| grammar.item(tokens, scanned.source)) {
                 Ok(ast::Item::Clause(clause)) => clauses.push(clause),
                 Ok(ast::Item::Declaration(declaration)) => checker.attempt(|it| it.declaration(&declaration)),
                 Ok(ast::Item::Inline { declared, value }) => checker.attempt(|it| it.define_inline(&declared, value)),
@@ -186,13 +185,6 @@ impl Environment {
         self.used_arguments.extend(lexer.macros.used);
         if errors.is_empty() { Ok(program) } else { Err(errors) }
     }
-}
-
-pub(super) fn parse<T>(
-    item: lex::Item,
-    rule: impl FnOnce(Vec<(Token, Span)>) -> Result<T, Diagnostic>,
-) -> Result<T, Vec<Diagnostic>> {
-    if item.errors.is_empty() { rule(item.tokens).map_err(|error| vec![error]) } else { Err(item.errors) }
 }
 
 /// `translator struct s {` reads as a second definition of the structure, which is the better thing to report.

@@ -3,10 +3,8 @@
 use std::ops::Range;
 
 use super::context::Settings;
-use super::driver::parse;
 use super::environment::Environment;
 use super::lex::lexeme::{Lexeme, lexemes};
-use super::lex::macros::Macros;
 use super::lex::{self, Item, Lexer, Token, TypeNames};
 use super::library::{self, functions};
 use super::parse::Grammar;
@@ -39,11 +37,13 @@ pub enum Highlight {
 fn items(text: &str, all: &[(Lexeme, Span)], environment: &Environment) -> Vec<Item> {
     let code: Vec<_> = all.iter().copied().filter(lex::is_code).collect();
     let settings = Settings { defaultargs: true, target: Some(1), ..Settings::default() };
-    let lexer = || Lexer::new(text.as_bytes(), &code, Macros { settings: &settings, used: Default::default() });
+    let lexer = || Lexer::new(text.as_bytes(), &code, &settings);
     // `BEGIN < trace(1);` is a comparison too, but one that nobody would write.
     let opens_block = matches!(code[..], [_, (Lexeme::Symbol("<"), _), .., (Lexeme::Symbol(";"), _)]);
     if !opens_block
-        && parse(lexer().statements(environment), |tokens| Grammar::new().statements(tokens, &Source::new("", text)))
+        && lexer()
+            .statements(environment)
+            .parse(|tokens| Grammar::new().statements(tokens, &Source::new("", text)))
             .is_ok()
     {
         return Vec::new();

@@ -1,6 +1,6 @@
 //! D's front end: text in, a checked [`tree::Program`] or every error out.
 //!
-//! It knows nothing of processes. An [`Environment`] carries declarations from one input to the next, and an input that
+//! It knows nothing of processes, and does no I/O. An [`Environment`] carries declarations from one input to the next, and an input that
 //! fails leaves it as it was.
 
 #![forbid(unsafe_code)]
@@ -18,7 +18,6 @@ mod library;
 mod limits;
 mod parse;
 mod pragma;
-mod preprocess;
 mod source;
 mod standalone;
 #[cfg(test)]
@@ -27,7 +26,7 @@ pub mod tree;
 mod types;
 
 pub use context::{Argument, Context, LastField, Settings};
-pub use diagnostic::{Diagnostic, Diagnostics};
+pub use diagnostic::{Diagnostic, Diagnostics, suggest};
 pub use editing::{Highlight, highlight, is_incomplete};
 pub use environment::Environment;
 pub use limits::MAX_SCRIPT_BYTES;

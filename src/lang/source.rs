@@ -56,7 +56,8 @@ impl Source {
         Source { name: name.into(), bytes: bytes.into(), original: None }
     }
 
-    pub(super) fn preprocessed(&self, bytes: Vec<u8>) -> Source {
+    /// The same script as `cpp` has made it. Errors are still shown on the lines that the user wrote.
+    pub fn preprocessed(&self, bytes: Vec<u8>) -> Source {
         Source { name: self.name.clone(), bytes: bytes.into(), original: Some(self.bytes.clone()) }
     }
 

@@ -2,12 +2,18 @@
 //!
 //! It knows nothing of the terminal. A call that fails changes nothing, so tracing can go on after it.
 
-mod compiling;
+mod adding;
+mod arguments;
+mod clause;
 mod delivery;
+mod draft;
+mod error;
 mod held;
+mod listing;
 mod options;
 mod outline;
 mod prepare;
+mod preprocess;
 mod reports;
 mod running;
 mod saving;
@@ -15,64 +21,21 @@ mod script;
 mod targets;
 
 use std::ffi::{OsStr, OsString};
-use std::io;
 
 use hashbrown::HashMap;
 
-pub use self::compiling::{Added, Clause, Entered};
+pub use self::adding::{Added, Entered};
+pub use self::clause::Clause;
+pub use self::error::{Error, Result};
+pub use self::listing::Listed;
 pub use self::options::Options;
 pub use self::running::Ended;
 pub use self::saving::Saved;
 pub use self::script::Script;
-pub use self::targets::Listed;
 use crate::compile::Compiler;
-use crate::lang::{Diagnostics, Highlight, highlight};
+use crate::lang::{Highlight, highlight};
 use crate::output::Snapshot;
-use crate::tracer::{self, Config, ProbeInfo, Tracer};
-
-/// Why a call failed. `Display` gives the cause and the remedy.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// An option's name or value is wrong.
-    #[error("{0}")]
-    Option(String),
-    /// A script could not be read or preprocessed, or a request makes no sense.
-    #[error("{0}")]
-    Input(String),
-    /// A script has errors, or a description in it matches no probe.
-    #[error("{}", self.render(false).trim_end())]
-    Script {
-        /// The errors, with their places in the script.
-        diagnostics: Diagnostics,
-        /// Whether `errtags` was set.
-        tags: bool,
-    },
-    /// A process could not be started, attached or traced.
-    #[error("{0}")]
-    Tracing(String),
-    /// The [`Consumer`](crate::Consumer) failed.
-    #[error("cannot write the output: {0}")]
-    Output(#[from] io::Error),
-}
-
-impl Error {
-    /// The whole report, ending in a newline and safe to show on a terminal.
-    pub fn render(&self, color: bool) -> String {
-        match self {
-            Error::Script { diagnostics, tags } => diagnostics.render(color, *tags),
-            other => format!("rdtrace: {}\n", crate::output::escape::printable(other.to_string())),
-        }
-    }
-}
-
-impl From<tracer::Error> for Error {
-    fn from(error: tracer::Error) -> Error {
-        Error::Tracing(error.to_string())
-    }
-}
-
-/// What a session's calls give.
-pub type Result<T> = std::result::Result<T, Error>;
+use crate::tracer::{Config, ProbeInfo, Tracer};
 
 /// One run of tracing. Dropping it releases every attached process and ends every spawned one.
 ///
@@ -81,7 +44,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Session {
     tracer: Tracer,
     options: Options,
-    declared: compiling::Declared,
+    declared: draft::Declared,
     compiler: Compiler,
     /// By id. Deleted clauses stay, as their records may still be on the way.
     clauses: Vec<Clause>,

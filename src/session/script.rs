@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use super::preprocess::preprocess;
 use super::{Error, Options, Result};
 use crate::lang::{LastField, MAX_SCRIPT_BYTES, Source};
 
@@ -41,7 +42,7 @@ impl Script {
     /// The text as the parser is to see it: after `cpp`, if the options ask for that.
     pub(crate) fn source(&self, options: &Options) -> Result<Source> {
         if options.cpp {
-            self.source.preprocess(&options.cpp_arguments).map_err(Error::Input)
+            preprocess(&self.source, &options.cpp_arguments).map_err(Error::Input)
         } else {
             Ok(self.source.clone())
         }

@@ -6,10 +6,8 @@ use super::{Checked, Checker, counted, fail, refuse};
 use crate::lang::ast::{self, Ident};
 use crate::lang::context::Argument;
 use crate::lang::diagnostic::{Diagnostic, suggest};
-use crate::lang::driver::parse;
 use crate::lang::lex::Lexer;
 use crate::lang::lex::lexeme::lexemes;
-use crate::lang::lex::macros::Macros;
 use crate::lang::library::constants;
 use crate::lang::limits::MAX_ARGUMENTS;
 use crate::lang::source::{Source, Span};
@@ -116,9 +114,8 @@ impl Checker<'_> {
         let source = Source::new("", written);
         self.env.read_preludes(source.bytes(), self.grammar, self.settings.strsize);
         let code = lexemes(source.bytes());
-        let item = Lexer::new(source.bytes(), &code, Macros { settings: &self.settings, used: Default::default() })
-            .statements(self.env);
-        match parse(item, |tokens| self.grammar.type_name(tokens, &source)).map(|name| self.plain_type(&name)) {
+        let item = Lexer::new(source.bytes(), &code, &self.settings).statements(self.env);
+        match item.parse(|tokens| self.grammar.type_name(tokens, &source)).map(|name| self.plain_type(&name)) {
             Ok(Ok(ty)) if self.types().is_array(ty) => Ok(self.decayed(ty)),
             Ok(Ok(ty)) => Ok(ty),
             // What a pointer points to matters only to a script that follows it, and that needs a definition anyway.

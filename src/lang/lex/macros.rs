@@ -9,7 +9,7 @@ use crate::lang::context::Settings;
 use crate::lang::diagnostic::{Diagnostic, suggest};
 use crate::lang::source::Span;
 
-pub const VARIABLES: [&str; 11] =
+const VARIABLES: [&str; 11] =
     ["egid", "euid", "gid", "pgid", "pid", "ppid", "projid", "sid", "target", "taskid", "uid"];
 
 pub struct Macros<'a> {

@@ -3,81 +3,28 @@
 //! D cannot be cut into tokens without context: a probe description is one token, `/` may end a predicate, `>` may end
 //! a block, and a name is a type if an earlier item made it one. Working by items also confines a syntax error to one.
 
+mod interpret;
+mod item;
 pub mod lexeme;
 mod literal;
-pub mod macros;
+mod macros;
 mod nesting;
+mod token;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
+pub use self::item::{Item, Kind};
 use self::lexeme::{Lexeme, NO_BREAK_SPACE, is_word_byte};
 use self::macros::Macros;
-use self::nesting::Nesting;
+use self::token::declaration_keyword;
+pub use self::token::{QUALIFIERS, RESERVED, STORAGE_CLASSES, TYPE_WORDS, Token, keyword};
 use super::ast::Name;
-use super::diagnostic::Diagnostic;
-use super::limits::MAX_NESTING;
+use super::context::Settings;
 use super::source::Span;
-use super::tree::Int;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Token {
-    /// Punctuation or a keyword.
-    Symbol(&'static str),
-    Name(Name),
-    TypeName(Name),
-    Aggregation(Name),
-    Integer(u64, Int),
-    String(Arc<[u8]>),
-    /// With its macros expanded.
-    Description(Name),
-    /// The `/` after a predicate.
-    PredicateEnd,
-    /// The `>` after a block.
-    BlockEnd,
-}
-
-pub const STORAGE_CLASSES: [&str; 7] = ["auto", "extern", "register", "self", "static", "this", "typedef"];
-pub const QUALIFIERS: [&str; 4] = ["const", "restrict", "userland", "volatile"];
-pub const TYPE_WORDS: [&str; 9] = ["char", "double", "float", "int", "long", "short", "signed", "unsigned", "void"];
-const DECLARATION_WORDS: [&str; 5] = ["enum", "inline", "struct", "translator", "union"];
-const OTHER_WORDS: [&str; 6] = ["else", "if", "offsetof", "sizeof", "stringof", "xlate"];
-/// C's, which D reserves and does not have.
-pub const RESERVED: [&str; 10] =
-    ["break", "case", "continue", "default", "do", "for", "goto", "return", "switch", "while"];
-
-fn declaration_keyword(word: &str) -> Option<&'static str> {
-    let mut words = STORAGE_CLASSES.iter().chain(&QUALIFIERS).chain(&TYPE_WORDS).chain(&DECLARATION_WORDS);
-    words.find(|keyword| **keyword == word).copied()
-}
-
-pub fn keyword(word: &str) -> Option<&'static str> {
-    declaration_keyword(word).or_else(|| OTHER_WORDS.iter().chain(&RESERVED).find(|keyword| **keyword == word).copied())
-}
 
 /// What the lexer asks about a name.
 pub trait TypeNames {
     fn is_type(&self, name: &str) -> bool;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Clause,
-    Declaration,
-    Provider,
-    /// All of the text, as the inside of a block.
-    Statements,
-}
-
-pub struct Item {
-    pub kind: Kind,
-    pub tokens: Vec<(Token, Span)>,
-    /// If there are any, `tokens` is not worth parsing.
-    pub errors: Vec<Diagnostic>,
-    /// The text ended before the item did.
-    pub unfinished: bool,
-    nesting: Nesting,
-    too_deep: bool,
 }
 
 pub struct Lexer<'a> {
@@ -95,8 +42,8 @@ pub fn is_code((lexeme, _): &(Lexeme, Span)) -> bool {
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(text: &'a [u8], lexemes: &'a [(Lexeme, Span)], macros: Macros<'a>) -> Lexer<'a> {
-        Lexer { text, lexemes, macros, shadowed: HashSet::new() }
+    pub fn new(text: &'a [u8], lexemes: &'a [(Lexeme, Span)], settings: &'a Settings) -> Lexer<'a> {
+        Lexer { text, lexemes, macros: Macros { settings, used: Default::default() }, shadowed: HashSet::new() }
     }
 
     pub fn next_item(&mut self, types: &dyn TypeNames) -> Option<Item> {
@@ -234,133 +181,5 @@ impl<'a> Lexer<'a> {
 
     fn take_as(&mut self, token: Token, item: &mut Item) {
         item.tokens.extend(self.lexemes.split_off_first().map(|(_, span)| (token, *span)));
-    }
-
-    fn token(&mut self, item: &mut Item, types: &dyn TypeNames) {
-        let Some(&(lexeme, span)) = self.lexemes.split_off_first() else { return };
-        match self.interpret(lexeme, span, item, types) {
-            Ok(token) => item.push(token, span),
-            Err(error) if item.errors.is_empty() || error.tag == "D_MACRO_UNDEF" => item.errors.push(error),
-            Err(_) => {}
-        }
-    }
-
-    fn interpret(
-        &mut self,
-        lexeme: Lexeme,
-        span: Span,
-        item: &Item,
-        types: &dyn TypeNames,
-    ) -> Result<Token, Diagnostic> {
-        let bytes = &self.text[span.range()];
-        let integer = |(value, int)| Token::Integer(value, int);
-        match lexeme {
-            Lexeme::Symbol(symbol) => Ok(Token::Symbol(symbol)),
-            Lexeme::Word => Ok(self.word(&self.string(span), item, types)),
-            Lexeme::Number => literal::integer(&self.string(span), span).map(integer),
-            Lexeme::Aggregation => Ok(Token::Aggregation(self.string(span)[1..].into())),
-            Lexeme::Quoted if bytes[0] == b'"' => Ok(string(&bytes[1..bytes.len() - 1])),
-            Lexeme::Quoted => literal::character(&bytes[1..bytes.len() - 1], span).map(integer),
-            Lexeme::OpenQuote => {
-                let (tag, what) =
-                    if bytes[0] == b'"' { ("D_STR_NL", "string") } else { ("D_CHR_NL", "character constant") };
-                let remedy = format!("close it with {}, and write a newline as \\n", char::from(bytes[0]));
-                Err(Diagnostic::new(tag, span, format!("the line ends inside a {what}")).remedy(remedy))
-            }
-            Lexeme::Macro => self.macro_token(span, item, types),
-            Lexeme::Stray | Lexeme::Comment | Lexeme::OpenComment | Lexeme::Directive => {
-                let shown = std::str::from_utf8(bytes)
-                    .map_or(bytes.escape_ascii().to_string(), |c| c.escape_debug().to_string());
-                Err(Diagnostic::new("D_SYNTAX", span, format!("`{shown}` has no meaning in D")))
-            }
-        }
-    }
-
-    fn word(&mut self, word: &str, item: &Item, types: &dyn TypeNames) -> Token {
-        let last = item.last();
-        if item.kind == Kind::Provider {
-            // A provider is written for C, where D's own words are ordinary names and its types are unknown to us.
-            match (word, last) {
-                ("provider", _) if item.tokens.is_empty() => return Token::Symbol("provider"),
-                ("probe", Some("{" | ";")) => return Token::Symbol("probe"),
-                (_, Some("provider" | "probe")) | ("self" | "this" | "translator", _) => {
-                    return Token::Name(word.into());
-                }
-                (_, Some("(" | "," | "const" | "volatile")) if keyword(word).is_none() => {
-                    return Token::TypeName(word.into());
-                }
-                _ => {}
-            }
-        }
-        if matches!(last, Some("." | "->")) {
-            return Token::Name(word.into());
-        }
-        if let Some(keyword) = keyword(word) {
-            return Token::Symbol(keyword);
-        }
-        if !types.is_type(word) || self.shadowed.contains(word) {
-            return Token::Name(word.into());
-        }
-        if item.kind != Kind::Declaration && matches!(self.peek(0), Some("=" | "++" | "--")) {
-            self.shadowed.insert(word.into());
-            return Token::Name(word.into());
-        }
-        Token::TypeName(word.into())
-    }
-
-    /// `$$x` is a string. `$x` is an integer or a name if it looks like one, and otherwise a string too.
-    fn macro_token(&mut self, span: Span, item: &Item, types: &dyn TypeNames) -> Result<Token, Diagnostic> {
-        let written = self.string(span);
-        let value = self.macros.value(&written, span)?;
-        if written.starts_with("$$") {
-            return Ok(string(value.as_bytes()));
-        }
-        match literal::integer(value.strip_prefix(['-', '+']).unwrap_or(&value), span) {
-            Ok((number, int)) if value.starts_with('-') => {
-                return Ok(Token::Integer(int.wrap(number.wrapping_neg()), int));
-            }
-            Ok((number, int)) => return Ok(Token::Integer(number, int)),
-            Err(error) if error.tag == "D_INT_OFLOW" => return Err(Diagnostic { tag: "D_MACRO_OFLOW", ..error }),
-            Err(_) => {}
-        }
-        let is_name = value.starts_with(|c: char| !c.is_ascii_digit()) && value.bytes().all(is_word_byte);
-        if is_name && written != "$0" {
-            return Ok(self.word(&value, item, types));
-        }
-        Ok(string(value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(&value).as_bytes()))
-    }
-}
-
-fn string(escaped: &[u8]) -> Token {
-    Token::String(literal::unescape(escaped, b'"').into())
-}
-
-impl Item {
-    fn new(kind: Kind) -> Item {
-        Item {
-            kind,
-            tokens: Vec::new(),
-            errors: Vec::new(),
-            unfinished: false,
-            nesting: Nesting::default(),
-            too_deep: false,
-        }
-    }
-
-    fn last(&self) -> Option<&'static str> {
-        match self.tokens.last() {
-            Some((Token::Symbol(symbol), _)) => Some(symbol),
-            _ => None,
-        }
-    }
-
-    fn push(&mut self, token: Token, span: Span) {
-        self.tokens.push((token, span));
-        let commas_separate = self.kind == Kind::Declaration && self.tokens[0].0 != Token::Symbol("inline");
-        if !self.too_deep && !self.nesting.admit(self.last(), commas_separate) {
-            self.too_deep = true;
-            let message = format!("more than {MAX_NESTING} brackets and operators are nested here");
-            self.errors.push(Diagnostic::new("D_LIMIT", span, message).remedy("split it into several statements"));
-        }
     }
 }

@@ -189,14 +189,3 @@ fn highlighting_tells_descriptions_from_expressions() {
     assert_eq!(coloured("pid$target::f*:entry { @[tid] = sum((int)x); \"ope"), expected);
     assert_eq!(coloured("pid-1"), [("pid", Highlight::Builtin), ("1", Highlight::Number)]);
 }
-
-#[test]
-fn the_preprocessor_keeps_the_users_lines() {
-    let script = "#!/usr/bin/env rdtrace -Cs\n#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <signal.h>\n\
-        #include <sys/socket.h>\n#include <netinet/in.h>\n#include <sys/stat.h>\n#define TWICE(x) ((x) + (x))\n\
-        BEGIN { trace(TWICE(sizeof (struct sockaddr_in6))  +  missing); }\n";
-    let source = Source::new("user.d", script).preprocess(&[]).unwrap();
-    let report = Environment::default().check(&source, &mut Settings::default()).unwrap_err().to_string();
-    assert!(report.contains("user.d:10:55") && report.contains("10 │ BEGIN { trace(TWICE("), "{report}");
-    assert!(Source::new("user.d", "\n#if\n").preprocess(&[]).unwrap_err().contains("user.d:2"));
-}

@@ -1,0 +1,65 @@
+//! What the checker is told of the probes that a description matches.
+
+use std::borrow::Cow;
+
+use super::listing::signature;
+use super::targets::Targets;
+use crate::lang;
+use crate::probe::Description;
+use crate::probe::catalogue::{self, Argument, Signature};
+
+impl Targets {
+    /// The arguments that all probes of a description share. A probe that is not loaded yet is known by its provider.
+    pub fn arguments(
+        &mut self,
+        description: &Description,
+        declared: &[Signature],
+    ) -> Result<Vec<lang::Argument>, String> {
+        let survey = self.survey(std::slice::from_ref(description)).unwrap_or_default();
+        let found = survey.list(description).map_err(|error| error.to_string())?;
+        let mut signatures: Vec<_> = found.iter().map(|probe| signature(probe, declared)).collect();
+        if signatures.is_empty() {
+            let known = declared
+                .iter()
+                .chain(catalogue::providers().flat_map(|provider| -> &[_] { catalogue::signatures(provider) }));
+            signatures.extend(known.filter(|it| description.matches_signature(it)).cloned().map(Cow::Owned));
+        }
+        let typed: Vec<_> = signatures.iter().map(|signature| typed(signature)).collect();
+        let Some((first, others)) = typed.split_first() else {
+            return Err(format!("`{description}` matches no known probe: {}", survey.explain(description)));
+        };
+        let shared = |(index, argument): (usize, &lang::Argument)| {
+            let twins = || others.iter().map(|other| other.get(index));
+            let name = argument.name.clone().filter(|_| twins().flatten().all(|twin| twin.name == argument.name));
+            let is_alike =
+                |twin: &lang::Argument| lang::Argument { name: argument.name.clone(), ..twin.clone() } == *argument;
+            twins().all(|twin| twin.is_some_and(is_alike)).then(|| lang::Argument { name, ..argument.clone() })
+        };
+        let arguments: Vec<_> = first.iter().enumerate().map_while(shared).collect();
+        if arguments.is_empty() && signatures.iter().any(|signature| !signature.args.is_empty()) {
+            return Err(format!("the probes of `{description}` differ in their arguments; give each its own clause"));
+        }
+        Ok(arguments)
+    }
+}
+
+/// The `args[]` of one probe.
+fn typed(signature: &Signature) -> Vec<lang::Argument> {
+    let plain = |index: usize, shown: &Argument| lang::Argument {
+        name: Some(shown.name.clone()).filter(|name| !name.is_empty()),
+        index: index as u8,
+        c_type: if shown.is_string() { "string".into() } else { shown.c_type.clone() },
+        translated: None,
+    };
+    let translated = |(index, to): &(usize, Argument)| match &signature.args[*index] {
+        from if from.c_type == to.c_type || from.is_string() && to.is_string() => plain(*index, to),
+        // A translator is found by the names of its types.
+        from => {
+            lang::Argument { c_type: from.declared.clone(), translated: Some(to.declared.clone()), ..plain(*index, to) }
+        }
+    };
+    match &signature.translated[..] {
+        [] => signature.args.iter().enumerate().map(|(index, argument)| plain(index, argument)).collect(),
+        list => list.iter().map(translated).collect(),
+    }
+}

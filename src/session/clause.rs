@@ -1,0 +1,72 @@
+//! The clauses that a session holds.
+
+use super::{Error, Result, Session};
+use crate::compile::{self, Layout};
+use crate::lang::tree::{self, Description};
+use crate::lang::{Source, Span};
+use crate::vm;
+
+/// A clause of a script that was added.
+#[derive(Debug)]
+pub struct Clause {
+    /// Counts from 0 through the session. Clauses on one probe run in this order.
+    pub id: u32,
+    /// How many probes it matched when it was added.
+    pub probes: usize,
+    /// If a description had no probe when it was added: why, and what would match.
+    pub hint: Option<String>,
+    /// Whether it stands for an expression, whose value is shown bare.
+    pub(super) is_expression: bool,
+    pub(super) layout: Layout,
+    pub(super) strsize: u32,
+    pub(super) code: vm::Clause,
+    pub(super) descriptions: Vec<Description>,
+    pub(super) source: Source,
+    pub(super) span: Span,
+    pub(super) is_deleted: bool,
+}
+
+impl Clause {
+    /// The clause as it was written.
+    pub fn text(&self) -> String {
+        self.source.text(self.span).into()
+    }
+
+    /// Its bytecode, one instruction to a line.
+    pub fn bytecode(&self) -> String {
+        self.code.to_string()
+    }
+
+    /// Whether it can print anything before tracing ends.
+    pub fn prints_while_tracing(&self) -> bool {
+        let prints = |recorded: &compile::Recorded| !matches!(recorded.action, tree::Action::Exit(_));
+        self.layout.actions.iter().any(prints)
+            && self.descriptions.iter().any(|it| !["END", "ERROR"].contains(&&*it.name))
+    }
+
+    pub(super) fn location(&self) -> String {
+        self.source.location(self.span)
+    }
+}
+
+impl Session {
+    /// The clauses that are enabled.
+    pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
+        self.clauses.iter().filter(|clause| !clause.is_deleted)
+    }
+
+    /// Disables a clause. What it has gathered stays.
+    pub fn delete(&mut self, id: u32) -> Result<()> {
+        self.delete_all(&[id])
+    }
+
+    /// Disables several clauses at one moment.
+    pub fn delete_all(&mut self, ids: &[u32]) -> Result<()> {
+        if let Some(id) = ids.iter().find(|&&id| self.clauses.get(id as usize).is_none_or(|clause| clause.is_deleted)) {
+            return Err(Error::Input(format!("there is no clause {id}")));
+        }
+        self.tracer.disable(ids)?;
+        ids.iter().for_each(|&id| self.clauses[id as usize].is_deleted = true);
+        Ok(())
+    }
+}
