@@ -71,6 +71,19 @@ fn printa_joins_sorts_and_normalizes() {
 }
 
 #[test]
+fn what_a_script_depends_on_must_be_there() {
+    let folder = scratch();
+    fs::write(folder.path().join("io.d"), "#pragma D depends_on provider io\ninline int N = `kernel;").unwrap();
+    fs::write(folder.path().join("mine.d"), "#pragma D depends_on provider speak\ninline int N = 7;").unwrap();
+    let script = |name| format!("#pragma D depends_on provider {name}\nBEGIN {{ trace(N); exit(0); }}");
+    let run = |name| traced(&script(name), &[]).arg("-L").arg(folder.path()).run();
+    for name in ["syscall", "proc", "pid", "profile", "hotspot", "speak"] {
+        assert_eq!(run(name).success(), "7\n");
+    }
+    run("sched").exits(1).says("requires the provider `sched`");
+}
+
+#[test]
 fn a_cleared_minimum_starts_afresh() {
     let script =
         r#"BEGIN { @ = min(5); clear(@); printa("cleared %@d\n", @); } END { @ = min(7); printa("%@d\n", @); }"#;
@@ -118,7 +131,7 @@ fn histograms_in_each_style() {
         "#]],
     );
     check(
-        &["-xaggpack", "-xagghist"],
+        &["-xaggpack", "-xagghist", "-xencoding=ascii"],
         body,
         expect![[r#"
             results
@@ -149,9 +162,35 @@ fn histograms_in_each_style() {
                  < 0 :▄ █ : >= 4     | 3
 
                           key  ------------- Distribution ------------- count
-                          one |@@@@@@@@@@@@@                            1
-                        three |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@   3
+                          one |████████████▋                            1
+                        three |██████████████████████████████████████   3
         "#]],
+    );
+}
+
+#[test]
+fn only_some_functions_are_packed_or_drawn() {
+    let body = r#"
+        @q["down"] = quantize(8, -3); @q["down"] = quantize(16); @q["cleared"] = quantize(8, 0);
+        @ll = llquantize(5, 10, 0, 1, 10); @m["most"] = max(3); @ = count();"#;
+    check(
+        &["-xaggpack", "-xagghist"],
+        body,
+        expect![[r#"
+                      key  min .-------. max  | count
+                     down    0 :    V▃ : 32   | -2
+                  cleared    0 :       : 32   | 0
+
+                   value  ------------- Distribution ------------- count
+                       4 |                                         0
+                       5 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
+                       6 |                                         0
+
+          most                                                              3
+
+                   value  ------------- Distribution ------------- count
+         |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
+    "#]],
     );
 }
 
@@ -159,30 +198,42 @@ fn histograms_in_each_style() {
 fn memory_is_dumped_and_printed_by_type() {
     let body = r#"
         enum mood { CALM, CROSS };
-        struct pet { char name[8]; int legs:4; enum mood mood; short scores[2]; struct { char *owner; } home; } pet;
-        BEGIN { bcopy("Rex", pet.name, 4); pet.legs = 4; pet.mood = CROSS; pet.scores[1] = 16; print(pet); }
+        struct pet { char name[8]; int legs:4; enum mood mood; short scores[2]; struct { char *owner; } home;
+            double weight; char tag[2]; struct paw { char toes; } paws[2]; int grid[2][2]; } pet;
+        BEGIN { bcopy("Rex", pet.name, 4); pet.legs = 4; pet.mood = CROSS; pet.scores[1] = 16; pet.tag[0] = 1; print(pet); }
         BEGIN { copy = alloca(20); bcopy(pet.name, copy, 8); tracemem(copy, 20); tracemem(copy, 20, 3); }"#;
     check(
         &[],
         body,
         expect![[r#"
-        struct pet {
-            char [8] name = "Rex"
-            int legs :4 = 0x4
-            enum mood mood = CROSS
-            short [2] scores = [ 0, 0x10 ]
-            struct {...} home = {
-                char * owner = 0
+            struct pet {
+                char [8] name = [ "Rex" ]
+                int legs :4 = 0x4
+                enum mood mood = CROSS
+                short [2] scores = [ 0, 0x10 ]
+                struct {...} home = {
+                    char *owner = 0
+                }
+                double weight = +0.0000000e+00
+                char [2] tag = [ '\001', '\0' ]
+                struct paw [2] paws = [
+                    struct paw {
+                        char toes = '\0'
+                    },
+                    struct paw {
+                        char toes = '\0'
+                    }
+                ]
+                int [2][2] grid = [ [ 0, 0 ], [ 0, 0 ] ]
             }
-        }
 
-                     0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef
-                 0: 52 65 78 00 00 00 00 00 00 00 00 00 00 00 00 00  Rex.............
-                10: 00 00 00 00                                      ....
+                         0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef
+                     0: 52 65 78 00 00 00 00 00 00 00 00 00 00 00 00 00  Rex.............
+                    10: 00 00 00 00                                      ....
 
-                     0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef
-                 0: 52 65 78                                         Rex
-    "#]],
+                         0  1  2  3  4  5  6  7  8  9  a  b  c  d  e  f  0123456789abcdef
+                     0: 52 65 78                                         Rex
+        "#]],
     );
 }
 
@@ -214,7 +265,7 @@ fn flowindent_follows_entry_and_return() {
         let out = rdtrace(["-Fn", script, "-c", &command_line([&c("speak.c", &[]), "a"])]).engine(engine).run();
         let lines: Vec<&str> = out.success().lines().filter_map(|line| Some(line.get(4..)?.trim_end())).collect();
         let expected =
-            ["FUNCTION", " -> main", "   -> say", "    | say:word", "   <- say", "  | say:say-return", " <- main"];
+            ["FUNCTION", " -> main", "   -> say", "    | say:word", "    | say:say-return", "   <- say", " <- main"];
         assert_eq!(lines, expected);
     }
 }

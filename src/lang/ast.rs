@@ -87,6 +87,14 @@ pub enum Specifier {
     /// `struct` or `union`
     Record(&'static str, Option<Ident>, Option<Vec<Declaration>>),
     Enum(Option<Ident>, Option<Vec<(Ident, Option<Expr>)>>),
+    /// Those just after a definition belong to the type, and the others to what is declared.
+    Attribute(Attribute),
+}
+
+#[derive(Clone, Debug)]
+pub enum Attribute {
+    Packed,
+    Aligned(Expr),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -94,6 +102,7 @@ pub struct Declarator {
     pub name: Option<Ident>,
     /// In the order in which they apply to the specifiers' type.
     pub derivations: Vec<Derivation>,
+    pub attributes: Vec<Attribute>,
 }
 
 #[derive(Clone, Debug)]

@@ -13,6 +13,11 @@ pub trait Context {
     /// The typed arguments that all probes matching `description` share, or why there are none. Asked only for a
     /// clause that uses `args`.
     fn arguments(&mut self, description: &Description) -> Result<Vec<Argument>, String>;
+
+    /// For `#pragma D depends_on provider`.
+    fn has_provider(&mut self, name: &str) -> bool {
+        name == "dtrace"
+    }
 }
 
 /// The options that bear on checking.
@@ -40,8 +45,12 @@ pub struct Settings {
     pub library: bool,
     /// `-x pspec`: `int*x` is a probe description and not a declaration.
     pub pspec: bool,
-    /// `-x scratchsize`, if it was set.
-    pub scratchsize: Option<u64>,
+    /// Room for `alloca` and `copyin` in one clause.
+    pub scratchsize: u32,
+    /// The frames of a `ustack()` that gives no count, if the option is set.
+    pub ustackframes: Option<u32>,
+    /// The same for `jstack()`.
+    pub jstackframes: Option<u32>,
 }
 
 impl Default for Settings {
@@ -58,7 +67,9 @@ impl Default for Settings {
             script_file: false,
             library: false,
             pspec: false,
-            scratchsize: None,
+            scratchsize: crate::vm::ALLOCA_BYTES as u32,
+            ustackframes: None,
+            jstackframes: None,
         }
     }
 }

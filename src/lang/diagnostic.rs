@@ -61,10 +61,13 @@ impl Diagnostic {
 
         // ariadne's own heading has no place for the tag where DTrace puts it.
         let picture = drawn.lines().skip(1).map(|line| line.to_str_lossy().trim_end().to_owned() + "\n");
-        // It also makes room for the line's number, and then writes 1 there.
+        // It is given only the one line, which it numbers 1 in a margin of that width.
         let number = line.number.max(1).to_string();
-        let picture =
-            picture.collect::<String>().replacen(&format!("{:>1$} │", 1, number.len()), &format!("{number} │"), 1);
+        let widen = |(index, text): (usize, String)| match index {
+            2 => text.replacen("1 │", &format!("{number} │"), 1),
+            _ => if text.contains("──╯") && !text.contains('│') { "─" } else { " " }.repeat(number.len() - 1) + &text,
+        };
+        let picture: String = picture.enumerate().map(widen).collect();
         let heading = if color { "\x1b[1;31merror\x1b[0m" } else { "error" };
         let tag = if tags { format!("[{}] ", self.tag) } else { String::new() };
         format!("{heading}: {tag}{}\n{picture}", shortened(&self.message))

@@ -13,7 +13,7 @@ use super::lex::{self, Kind, Lexer, Token};
 use super::library::PRELUDES;
 use super::limits::{MAX_ERRORS, MAX_SCRIPT_BYTES};
 use super::parse::Grammar;
-use super::pragma::{self, Annotation};
+use super::pragma::{self, Pragmas};
 use super::source::{Source, Span};
 use super::tree::{Program, Scope};
 
@@ -22,15 +22,15 @@ struct Scanned<'a> {
     source: &'a Source,
     code: Vec<(Lexeme, Span)>,
     comments: Vec<Span>,
-    annotations: Vec<Annotation>,
+    pragmas: Pragmas,
     errors: Vec<Diagnostic>,
     has_pragma: bool,
 }
 
 impl<'a> Scanned<'a> {
     fn new(source: &'a Source, context: &mut dyn Context) -> Scanned<'a> {
-        let (code, comments, annotations, errors) = Default::default();
-        let mut it = Scanned { source, code, comments, annotations, errors, has_pragma: false };
+        let (code, comments, pragmas, errors) = Default::default();
+        let mut it = Scanned { source, code, comments, pragmas, errors, has_pragma: false };
         if source.bytes().len() > MAX_SCRIPT_BYTES {
             let message = format!("the script is larger than the limit of {} MB", MAX_SCRIPT_BYTES >> 20);
             it.errors.push(Diagnostic::new("D_LIMIT", Span::default(), message).remedy("is this the right file?"));
@@ -44,10 +44,7 @@ impl<'a> Scanned<'a> {
                 Lexeme::OpenComment => it
                     .errors
                     .push(Diagnostic::new("D_SYNTAX", span, "this comment has no end").remedy("close it with `*/`")),
-                Lexeme::Directive => match pragma::obey(source, span, context) {
-                    Ok(annotation) => it.annotations.extend(annotation),
-                    Err(error) => it.errors.push(error),
-                },
+                Lexeme::Directive => it.errors.extend(pragma::obey(source, span, context, &mut it.pragmas).err()),
                 _ => {}
             }
             it.has_pragma |= lexeme == Lexeme::Directive;
@@ -152,6 +149,7 @@ impl Environment {
         while checker.errors.len() < MAX_ERRORS
             && let Some(item) = lexer.next_item(checker.env)
         {
+            checker.pack = item.tokens.first().and_then(|(_, span)| scanned.pragmas.pack_at(span.start));
             let redefinition = translator_without_input(&item, checker.env);
             match item.parse(|tokens| grammar.item(tokens, scanned.source)) {
                 Ok(ast::Item::Clause(clause)) => clauses.push(clause),
@@ -177,8 +175,8 @@ impl Environment {
         let mut errors = checker.errors;
         let is_declared =
             |name: &str| self.externals.contains(name) || self.symbol(Scope::Global, &name.into()).is_some();
-        let unused = scanned.annotations.iter().filter(|annotation| !is_declared(&annotation.name));
-        errors.extend(unused.map(|Annotation { name, span }| {
+        let unused = scanned.pragmas.annotated.iter().filter(|(name, _)| !is_declared(name));
+        errors.extend(unused.map(|(name, span)| {
             Diagnostic::new("D_PRAGMA_UNUSED", *span, format!("the pragma is about `{name}`, which is not declared"))
         }));
         errors.extend(scanned.errors.iter().cloned());

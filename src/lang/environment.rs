@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ast::{self, Name};
 use super::lex::TypeNames;
 use super::library::{self, constants, functions, kernel};
-use super::tree::{Aggregation, AggregationId, Scope, Variable};
+use super::tree::{Aggregation, AggregationId, Int, Scope, Variable};
 use super::types::{Type, Types};
 
 /// Clone it to undo an input that fails at a later stage.
@@ -38,7 +38,7 @@ pub(super) struct NamedType {
 #[derive(Clone, Debug)]
 pub(super) enum Symbol {
     Variable { variable: Arc<Variable>, ty: Type, keys: Vec<Type> },
-    Enumerator(i32),
+    Enumerator(i64, Int),
     Inline(Arc<Inline>),
 }
 

@@ -13,14 +13,43 @@ const CLASSES: [&str; 6] = ["Unknown", "CPU", "Platform", "Group", "ISA", "Commo
 const PREPROCESSOR: [&str; 10] =
     ["define", "elif", "else", "endif", "if", "ifdef", "ifndef", "include", "undef", "warning"];
 
-/// A pragma about a name, which the source must declare.
-pub struct Annotation {
-    pub name: String,
-    pub span: Span,
+/// What control lines leave for the passes that follow.
+#[derive(Default)]
+pub struct Pragmas {
+    /// The names that pragmas are about, which the source must declare.
+    pub annotated: Vec<(String, Span)>,
+    /// From each of these offsets on, the most that a member is aligned to.
+    packs: Vec<(u32, Option<u32>)>,
+    pushed: Vec<Option<u32>>,
+}
+
+impl Pragmas {
+    /// The `#pragma pack` in force at an offset.
+    pub fn pack_at(&self, offset: u32) -> Option<u32> {
+        self.packs[..self.packs.partition_point(|(start, _)| *start < offset)].last()?.1
+    }
+
+    /// `None` if the text after `pack` is malformed.
+    fn pack(&mut self, text: &str, offset: u32) -> Option<()> {
+        let now = self.pack_at(offset);
+        let size = |text: &str| text.parse().ok().filter(|size: &u32| size.is_power_of_two() && *size <= 16);
+        let next = match text.strip_prefix('(')?.strip_suffix(')')?.split(',').collect::<Vec<_>>()[..] {
+            [""] => None,
+            ["pop"] => self.pushed.pop().flatten(),
+            ["push", ref bytes @ ..] if bytes.len() <= 1 => {
+                self.pushed.push(now);
+                bytes.first().map_or(Some(now), |bytes| size(bytes).map(Some))?
+            }
+            [bytes] => Some(size(bytes)?),
+            _ => return None,
+        };
+        self.packs.push((offset, next));
+        Some(())
+    }
 }
 
 /// Obeys one control line.
-pub fn obey(source: &Source, span: Span, context: &mut dyn Context) -> Result<Option<Annotation>, Diagnostic> {
+pub fn obey(source: &Source, span: Span, context: &mut dyn Context, pragmas: &mut Pragmas) -> Result<(), Diagnostic> {
     let error = |tag: Tag, message: &str| Diagnostic::new(tag, span, message);
     let before = &source.bytes()[..span.start as usize];
     if !before.iter().rev().take_while(|byte| **byte != b'\n').all(u8::is_ascii_whitespace) {
@@ -33,7 +62,6 @@ pub fn obey(source: &Source, span: Span, context: &mut dyn Context) -> Result<Op
     let words: Vec<&str> = line.split_ascii_whitespace().collect();
     let malformed =
         |form: &str| error("D_PRAGMA_MALFORM", "malformed pragma").remedy(format!("write `#pragma D {form}`"));
-    let annotation = |name: &str| Ok(Some(Annotation { name: name.into(), span }));
     match words[..] {
         ["pragma", "D", "option", option] => {
             let (name, value) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
@@ -51,7 +79,7 @@ pub fn obey(source: &Source, span: Span, context: &mut dyn Context) -> Result<Op
             let remedy = "the parts are provider, module, function, name and args";
             return Err(error("D_PRAGMA_INVAL", &format!("a provider has no part `{part}`")).remedy(remedy));
         }
-        ["pragma", "D", "attributes", _, name] => return annotation(name),
+        ["pragma", "D", "attributes", _, name] => pragmas.annotated.push((name.into(), span)),
         ["pragma", "D", "attributes", ..] => return Err(malformed("attributes ATTRIBUTES NAME")),
         ["pragma", "D", "binding", version, name] if version.starts_with('"') => {
             if !version.trim_matches('"').split('.').all(|part| part.parse::<u16>().is_ok()) {
@@ -59,14 +87,22 @@ pub fn obey(source: &Source, span: Span, context: &mut dyn Context) -> Result<Op
                     error("D_PRAGMA_INVAL", &format!("{version} is not a version")).remedy("write one like \"1.6\"")
                 );
             }
-            return annotation(name);
+            pragmas.annotated.push((name.into(), span));
         }
         ["pragma", "D", "binding", ..] => return Err(malformed("binding \"VERSION\" NAME")),
         ["pragma", "D", "depends_on", "library", _] if !context.settings().library => {
             let remedy = "remove the line: every library in a -L folder is read before the script";
             return Err(error("D_PRAGMA_DEPEND", "only a library may depend on a library").remedy(remedy));
         }
-        ["pragma", "D", "depends_on", "library" | "provider" | "module", _] => {}
+        ["pragma", "D", "depends_on", "provider", name] if !context.has_provider(name) => {
+            let remedy = "`rdtrace -l` lists the providers; -Z allows one that comes later";
+            return Err(error("D_PRAGMA_DEPEND", &format!("the script requires the provider `{name}`")).remedy(remedy));
+        }
+        ["pragma", "D", "depends_on", "module", name] => {
+            let message = format!("the script requires the kernel module `{name}`");
+            return Err(error("D_PRAGMA_DEPEND", &message).remedy("rdtrace sees only user programs"));
+        }
+        ["pragma", "D", "depends_on", "library" | "provider", _] => {}
         ["pragma", "D", "depends_on", class, _] => {
             let remedy = "the classes are library, module and provider";
             return Err(error("D_PRAGMA_INVAL", &format!("nothing can depend on a `{class}`")).remedy(remedy));
@@ -81,6 +117,11 @@ pub fn obey(source: &Source, span: Span, context: &mut dyn Context) -> Result<Op
                 .unwrap_or_else(|| format!("for an option, write `#pragma D option {unknown}`"));
             return Err(error("D_PRAGMA_INVAL", &format!("D has no pragma `{unknown}`")).remedy(help));
         }
+        ["pragma", first, ..] if first.split('(').next() == Some("pack") => {
+            let remedy = "write `pack(N)`, `pack()`, `pack(push, N)` or `pack(pop)`, where N is 1, 2, 4, 8 or 16";
+            let obeyed = pragmas.pack(&words[1..].concat()["pack".len()..], span.start);
+            obeyed.ok_or_else(|| error("D_PRAGMA_MALFORM", "malformed pragma").remedy(remedy))?;
+        }
         [] | ["pragma" | "ident", ..] => {}
         ["line", number, ..] | [number, ..] if number.parse::<u32>().is_ok() => {}
         ["line", ..] => return Err(malformed("line NUMBER")),
@@ -93,7 +134,7 @@ pub fn obey(source: &Source, span: Span, context: &mut dyn Context) -> Result<Op
             return Err(error("D_PRAGCTL_INVAL", &format!("`#{directive}` is not a control line of D")).remedy(remedy));
         }
     }
-    Ok(None)
+    Ok(())
 }
 
 fn without_comments(line: &[u8]) -> String {

@@ -1,6 +1,6 @@
 //! Spells a type so that it can be read where none of its declarations are known, as in a probe's signature.
 //!
-//! Records are written out in full, with unnamed bit-fields for every gap, so each member keeps its offset.
+//! Records are written out in full and packed, with unnamed bit-fields for every gap, so each member keeps its offset.
 
 use super::types::{Def, Member, Type, Types};
 
@@ -37,7 +37,7 @@ impl Speller<'_> {
             Def::Array(element, n) => return self.declaration(*element, &format!("{declarator}[{n}]"), pointers),
             _ if ty == Type::STRING => return Some(format!("char {declarator}[{}]", self.types.size(ty))),
             Def::Record(_, Some(members)) => self.record(members, self.types.size(ty), pointers)?,
-            Def::Enum(..) => "int".into(),
+            Def::Enum(.., int) => self.types.name(Type::of(*int)),
             Def::Foreign(_) => "long".into(),
             Def::Simple(..) | Def::Record(_, None) => self.types.name(ty),
         };
@@ -68,12 +68,15 @@ impl Speller<'_> {
                 end = 0;
             }
             layer += &self.gap(end, start)?;
-            layer += &self.declaration(member.ty, &member.name, pointers)?;
+            // An enumeration's bit-field may have no sign.
+            let ty = member.bits.and(self.types.bit_field(member.ty)).map_or(member.ty, Type::of);
+            layer += &self.declaration(ty, &member.name, pointers)?;
             layer += &member.bits.map_or("; ".into(), |(_, width)| format!(" : {width}; "));
             end = start + member.bits.map_or(8 * u64::from(self.types.size(member.ty)), |(_, width)| width.into());
         }
         layers.push(layer + &self.gap(end, 8 * u64::from(size))?);
-        let layers: Vec<_> = layers.iter().map(|layer| format!("struct {{ {layer}}}")).collect();
+        let layers: Vec<_> =
+            layers.iter().map(|layer| format!("struct __attribute__((packed)) {{ {layer}}}")).collect();
         Some(if let [only] = &layers[..] { only.clone() } else { format!("union {{ {}; }}", layers.join("; ")) })
     }
 
@@ -118,9 +121,10 @@ mod tests {
     fn every_member_keeps_its_place() {
         let record = "struct s { char c; union { int i; char b[3]; }; int : 5; int f : 3; struct s *next; };";
         let once = spelt(record, "struct s *");
+        let short = once.replace("__attribute__((packed)) ", "");
         let layers =
             "union { struct { char c; long : 24; int i; }; struct { long : 32; char b[3]; long : 8; long : 5; ";
-        assert!(once.starts_with(layers) && once.contains("struct s *next"), "{once}");
+        assert!(short.starts_with(layers) && once.contains("struct s *next"), "{once}");
         assert_eq!(spelt("", &once), once);
     }
 

@@ -21,7 +21,8 @@ pub enum Def {
     Array(Type, u32),
     /// A structure or union, with its members once it is complete.
     Record(Name, Option<Arc<[Member]>>),
-    Enum(Name, Arc<[(String, i64)]>),
+    /// With its values, and the integer that holds them.
+    Enum(Name, Arc<[(String, i64)]>, Int),
     /// A name in a provider file that only the C compiler knows.
     Foreign(Name),
 }
@@ -158,11 +159,18 @@ impl Types {
     /// A new type: an enumeration, a foreign name, or a record that is not complete yet.
     pub fn declare(&mut self, def: Def) -> Type {
         let size = match def {
-            Def::Enum(..) => 4,
+            Def::Enum(.., int) => int.bytes.into(),
             Def::Foreign(_) => 8,
             _ => 0,
         };
         self.add(Entry { def, size, align: size.max(1), depth: 0 })
+    }
+
+    /// A type like `ty` but for its alignment.
+    pub fn aligned(&mut self, ty: Type, align: u32) -> Type {
+        // Floating types are known by their ids, and an incomplete record is yet to change.
+        let is_same = align == self.align(ty) || self.size(ty) == 0 || ty.is_float() || ty == Type::STRING;
+        if is_same { ty } else { self.add(Entry { align, ..self.entry(ty).clone() }) }
     }
 
     pub fn complete(&mut self, record: Type, members: Vec<Member>, size: u32, align: u32) {
@@ -192,7 +200,7 @@ impl Types {
         match self.def(ty) {
             Def::Simple(_, repr) => *repr,
             Def::Pointer(_) => Repr::Int(Int::U64),
-            Def::Enum(..) => Repr::Int(Int::I32),
+            Def::Enum(.., int) => Repr::Int(*int),
             Def::Foreign(_) => Repr::Int(Int::I64),
             Def::Array(..) | Def::Record(..) => Repr::Bytes(self.size(ty)),
         }
@@ -203,6 +211,14 @@ impl Types {
         match self.repr(ty) {
             Repr::Int(int) if !ty.is_float() && !self.is_pointer(ty) => Some(int),
             _ => None,
+        }
+    }
+
+    /// How a bit-field of this type is read. As in GCC, an enumeration with no negative value has no sign there.
+    pub fn bit_field(&self, ty: Type) -> Option<Int> {
+        match self.def(ty) {
+            Def::Enum(_, values, int) => Some(Int { signed: values.iter().any(|(_, value)| *value < 0), ..*int }),
+            _ => self.integer(ty),
         }
     }
 
@@ -253,7 +269,7 @@ impl Types {
         let base: &str = loop {
             (ty, declarator) = match self.def(ty) {
                 Def::Simple(name, _) => break name,
-                Def::Record(name, _) | Def::Enum(name, _) | Def::Foreign(name) => break name,
+                Def::Record(name, _) | Def::Enum(name, ..) | Def::Foreign(name) => break name,
                 Def::Pointer(target) if self.is_array(*target) => (*target, format!("(*{declarator})")),
                 Def::Pointer(target) => (*target, format!("*{declarator}")),
                 Def::Array(element, 0) => (*element, format!("{declarator}[]")),
@@ -271,7 +287,7 @@ impl Types {
             Def::Pointer(_) => ShapeKind::Pointer,
             Def::Array(Type::CHAR, _) | Def::Simple(_, Repr::String) => ShapeKind::Text,
             Def::Array(element, length) => ShapeKind::Array { element: self.shape(element), length },
-            Def::Enum(_, values) => ShapeKind::Enum(values.to_vec()),
+            Def::Enum(_, values, _) => ShapeKind::Enum(values.to_vec()),
             Def::Record(_, members) => {
                 let field = |Member { name, ty, offset, bits }: &Member| Field {
                     name: name.to_string(),

@@ -67,6 +67,29 @@ pub struct Firing<'a> {
     pub(crate) style: &'a Style,
     /// The bytes that a string has in this clause, with its NUL.
     pub(crate) strsize: u32,
+    /// Whether a later clause has a record of the same firing. It is looked for only under `flowindent`.
+    pub(crate) goes_on: bool,
+}
+
+impl Firing<'_> {
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { probe: self.probe.id, timestamp: self.timestamp, clause: self.clause }
+    }
+}
+
+/// Tells the records of one thread apart.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mark {
+    pub probe: u32,
+    pub timestamp: u64,
+    pub clause: u32,
+}
+
+impl Mark {
+    /// Whether `next` is a later clause's record of the same firing.
+    pub fn goes_on_with(self, next: Mark) -> bool {
+        (self.probe, self.timestamp) == (next.probe, next.timestamp) && self.clause < next.clause
+    }
 }
 
 /// What a clause asked to be shown or done.
@@ -123,6 +146,13 @@ pub(crate) struct Style {
     pub quiet: bool,
     pub rawbytes: bool,
     pub stackindent: Option<usize>,
-    /// `encoding`; unset, it is UTF-8 on a terminal.
+    /// `encoding`, if it is set.
     pub utf8: Option<bool>,
+}
+
+impl Style {
+    /// Whether tables and packed distributions are drawn with block characters.
+    pub fn has_blocks(&self) -> bool {
+        self.utf8 != Some(false)
+    }
 }

@@ -19,19 +19,23 @@ pub(super) fn is_text(bytes: &[u8]) -> bool {
     is_plain(bytes) || str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_printable))
 }
 
+/// `\xNN` for each byte.
+pub(super) fn in_hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect()
+}
+
 /// Appends `bytes`, with `\xNN` for invalid UTF-8 and for every control character but newline and tab.
 pub(crate) fn for_terminal(out: &mut Vec<u8>, bytes: &[u8]) {
     if is_plain(bytes) {
         return out.extend_from_slice(bytes);
     }
-    let in_hex = |out: &mut Vec<u8>, bytes: &[u8]| bytes.iter().for_each(|byte| _ = write!(out, "\\x{byte:02x}"));
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {
             let mut buffer = [0; 4];
             let encoded = character.encode_utf8(&mut buffer).as_bytes();
-            if is_control(character) { in_hex(out, encoded) } else { out.extend_from_slice(encoded) }
+            if is_control(character) { out.extend(in_hex(encoded).bytes()) } else { out.extend_from_slice(encoded) }
         }
-        in_hex(out, chunk.invalid());
+        out.extend(in_hex(chunk.invalid()).bytes());
     }
 }
 

@@ -9,6 +9,20 @@ use crate::lang::tree::Aggregator;
 
 const WIDTH: usize = 40;
 
+/// A bar that is so many eighths of a column long.
+pub(super) fn blocks(eighths: usize) -> String {
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
+/// The heights of one column, rising.
+pub(super) fn levels(utf8: bool) -> [char; 8] {
+    if utf8 {
+        ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
+    } else {
+        ['_', '_', 'x', 'x', 'x', 'x', 'X', 'X']
+    }
+}
+
 /// What the bars of one chart are measured against.
 #[derive(Default)]
 pub(super) struct Scale {
@@ -37,7 +51,12 @@ impl Scale {
     }
 
     /// The bar of `count` on its side of the axis, and then the `shown` number.
-    pub fn bar(&self, out: &mut Vec<u8>, count: i64, shown: i64) {
+    pub fn bar(&self, out: &mut Vec<u8>, count: i64, shown: i64, style: &Style) {
+        if style.utf8 == Some(true) && !self.negatives {
+            let eighths = (u128::from(count.unsigned_abs()) * 95 * 8 * WIDTH as u128).checked_div(self.total);
+            let _ = write!(out, "|{:WIDTH$} {shown:<9}", blocks(eighths.unwrap_or(0) as usize));
+            return;
+        }
         let left = match (self.negatives, self.positives) {
             (false, _) => 0,
             (true, true) => WIDTH / 2,
@@ -52,7 +71,9 @@ impl Scale {
     }
 }
 
-pub(super) fn heading(out: &mut Vec<u8>, title: &str, width: usize) {
+/// `keys_width` is 0 unless the bars stand beside keys.
+pub(super) fn heading(out: &mut Vec<u8>, keys_width: usize) {
+    let (title, width) = if keys_width > 0 { ("key", keys_width) } else { ("value", 16) };
     let _ = writeln!(out, "\n{title:>width$}  ------------- Distribution ------------- count    ");
 }
 
@@ -87,12 +108,12 @@ fn label(distribution: &Distribution, position: usize, first_shown: usize) -> St
 }
 
 pub(super) fn write(out: &mut Vec<u8>, distribution: &Distribution, style: &Style) {
-    heading(out, "value", 16);
+    heading(out, 0);
     let (scale, shown) = (scale(distribution, style), shown(distribution));
     for position in shown.clone() {
         let count = distribution.raw_count(position);
         let _ = write!(out, "{:>16} ", label(distribution, position, *shown.start()));
-        scale.bar(out, count, count.wrapping_div(distribution.normal));
+        scale.bar(out, count, count.wrapping_div(distribution.normal), style);
         out.push(b'\n');
     }
 }
@@ -105,14 +126,14 @@ pub(super) struct Packing {
 }
 
 impl Packing {
-    /// `None` if there are no rows.
+    /// `None` if there are no rows, or they are of `llquantize`, which is not packed.
     pub fn new<'a>(rows: impl Iterator<Item = Distribution<'a>>) -> Option<Packing> {
         let mut rows = rows.peekable();
-        let first = *rows.peek()?;
+        let first = *rows.peek().filter(|row| !matches!(row.function, Aggregator::Llquantize { .. }))?;
         let last = first.buckets.len() - 1;
         let is_linear = matches!(first.function, Aggregator::Lquantize { .. });
-        let spans = rows.filter_map(|row| row.span()).map(RangeInclusive::into_inner);
-        let (low, high) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((last / 2, last / 2));
+        let spans = rows.map(|row| row.span().map_or((last / 2, last / 2), RangeInclusive::into_inner));
+        let (low, high) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
         let low = if low == last / 2 { low } else { low.saturating_sub(1) };
         let (low, high) = if is_linear { (0, last) } else { (low, (high + 1).min(last)) };
         let labels = [low, high].map(|position| label(&first, position, low));
@@ -126,19 +147,15 @@ impl Packing {
         let _ = writeln!(out, "\n{title:>keys_width$} {:>low$} .{rule}. {:<high$} | count", "min", "max");
     }
 
-    pub fn write(&self, out: &mut Vec<u8>, distribution: &Distribution, style: &Style, utf8: bool) {
+    pub fn write(&self, out: &mut Vec<u8>, distribution: &Distribution, style: &Style) {
         let ([low, high], scale) = (self.widths, scale(distribution, style));
-        let _ = write!(out, " {:>low$} :", self.labels[0]);
-        let levels = if utf8 {
-            ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
-        } else {
-            ['_', '_', 'x', 'x', 'x', 'x', 'X', 'X']
-        };
+        let _ = write!(out, "{:>1$} :", self.labels[0], low + 1);
+        let (rising, falling) = (levels(style.has_blocks()), ['v', 'v', 'v', 'v', 'V', 'V']);
         for position in self.positions.clone() {
             let level = match distribution.raw_count(position) {
                 0 => ' ',
-                ..0 => '-',
-                count => levels[scale.share(count, levels.len() - 1)],
+                count @ ..0 => falling[scale.share(count, falling.len() - 1)],
+                count => rising[scale.share(count, rising.len() - 1)],
             };
             let _ = write!(out, "{level}");
         }

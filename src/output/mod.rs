@@ -11,6 +11,7 @@ mod destination;
 mod distribution;
 mod dump;
 pub(crate) mod escape;
+mod flow;
 pub(crate) mod format;
 mod histogram;
 mod message;
@@ -24,8 +25,8 @@ mod text;
 mod value;
 
 pub(crate) use aggregation::Aggregation;
-pub(crate) use consumer::Style;
 pub use consumer::{Action, Consumer, Firing, Printa};
+pub(crate) use consumer::{Mark, Style};
 pub use destination::{Output, say};
 pub use distribution::{Bucket, Distribution};
 pub use dump::Object;

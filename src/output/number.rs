@@ -74,7 +74,7 @@ impl Spec<'_> {
         let Conversion { letter, length, alternate, .. } = *self.conversion;
         match length {
             Length::Char => value.size = 1,
-            Length::Short => value.size = value.size.min(2),
+            Length::Short => value.size = 2,
             Length::Long | Length::LongLong => value.size = 8,
             Length::Natural | Length::Wide => {}
         }

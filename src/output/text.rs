@@ -4,23 +4,16 @@ use std::io::{self, Write};
 
 use hashbrown::HashMap;
 
+use super::flow::Flow;
 use super::histogram::{self, Packing, Scale};
 use super::number::{decimal, pad, repeat};
 use super::printf::{self, before_nul};
 use super::{Action, Consumer, Firing, Measure, Message, Output, Printa, Snapshot, Style, Table, Value, dump, escape};
-use crate::lang::tree::Repr;
+use crate::lang::tree::{Aggregator, Repr};
 
 const STACK_INDENT: usize = 14;
 /// The width of a string key under `aggpack` and `agghist`.
 const PACKED_WIDTH: usize = 16;
-
-/// Where a thread stands under `flowindent`.
-#[derive(Default)]
-struct Flow {
-    depth: usize,
-    /// The probe and the time of its last record, and that record's clause.
-    last: ((u32, u64), u32),
-}
 
 /// The default format. Messages go to standard error.
 pub struct Text {
@@ -52,15 +45,16 @@ impl Text {
         let raw = || table.rows().filter(|_| aggregation.is_some()).map(|row| row.divided(0, 1));
         let distribution = |measure| if let Measure::Distribution(it) = measure { Some(it) } else { None };
         let packing = style.aggpack.then(|| Packing::new(raw().filter_map(distribution))).flatten();
-        let has_bars = style.agghist && keys_width > 0 && matches!(raw().next(), Some(Measure::Number(_)));
+        let is_drawn =
+            |function| matches!(function, Aggregator::Count | Aggregator::Sum | Aggregator::Avg | Aggregator::Stddev);
+        let has_bars = style.agghist && aggregation.is_some_and(|it| is_drawn(it.function)) && table.rows().len() > 0;
         let bars = has_bars.then(|| Scale::new(raw().map(|measure| measure.total()), style.aggzoom));
         if let Some(packing) = &packing {
             packing.heading(&mut self.out.buffer, keys_width);
         } else if has_bars {
-            histogram::heading(&mut self.out.buffer, "key", keys_width);
+            histogram::heading(&mut self.out.buffer, keys_width);
         }
 
-        let utf8 = style.utf8.unwrap_or(self.out.is_terminal());
         for row in table.rows() {
             row.keys().for_each(|key| self.key(key, style, has_bars || packing.is_some()));
             let out = &mut self.out.buffer;
@@ -68,10 +62,10 @@ impl Text {
                 match (measure, &bars, &packing) {
                     (Measure::Number(number), Some(bars), _) => {
                         out.push(b' ');
-                        bars.bar(out, row.divided(0, 1).total(), number);
+                        bars.bar(out, row.divided(0, 1).total(), number, style);
                     }
                     (Measure::Number(number), ..) => column(out, number, 16),
-                    (Measure::Distribution(it), _, Some(packing)) => packing.write(out, &it, style, utf8),
+                    (Measure::Distribution(it), _, Some(packing)) => packing.write(out, &it, style),
                     (Measure::Distribution(it), ..) => histogram::write(out, &it, style),
                 }
             }
@@ -147,26 +141,6 @@ impl Text {
             Value::Float(_) | Value::Stack(_) | Value::Symbol(_) => self.key(value, firing.style, false),
         }
     }
-
-    /// The indentation and the arrow. Only a firing's first record moves in or out.
-    fn flow(&mut self, firing: &Firing) -> (usize, Option<&'static str>) {
-        let flow = self.flows.entry(firing.tid).or_default();
-        let moment = (firing.probe.id, firing.timestamp);
-        let (last_moment, last_clause) = std::mem::replace(&mut flow.last, (moment, firing.clause));
-        let is_syscall = firing.probe.provider == "syscall";
-        match firing.probe.name.rsplit('-').next() {
-            _ if last_moment == moment && last_clause < firing.clause => (flow.depth, None),
-            Some("entry") => {
-                flow.depth += 2;
-                (flow.depth - 2, Some(if is_syscall { " => " } else { " -> " }))
-            }
-            Some("return") => {
-                flow.depth = flow.depth.saturating_sub(2);
-                (flow.depth, Some(if is_syscall { " <= " } else { " <- " }))
-            }
-            _ => (flow.depth, None),
-        }
-    }
 }
 
 fn key_width(size: u8) -> usize {
@@ -191,7 +165,8 @@ impl Consumer for Text {
                 false => writeln!(self.out, "CPU     ID {:>32}", "FUNCTION:NAME")?,
             }
         }
-        let (depth, arrow) = if flowindent { self.flow(firing) } else { (0, None) };
+        let (depth, arrow) =
+            if flowindent { self.flows.entry(firing.tid).or_default().next(firing) } else { (0, None) };
         let out = &mut self.out.buffer;
         decimal(out, firing.cpu, 3);
         if !flowindent {

@@ -1,4 +1,4 @@
-//! What the checker is told of the probes that a description matches.
+//! What the checker is told of the providers, and of the arguments of the probes that a description matches.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,21 @@ use crate::lang;
 use crate::probe::Description;
 use crate::probe::catalogue::{self, Argument, Signature};
 
+/// The probes that a provider file or the catalogue describes, whether or not any process has them.
+fn known(declared: &[Signature]) -> impl Iterator<Item = &Signature> {
+    declared.iter().chain(catalogue::providers().flat_map(|provider| -> &[_] { catalogue::signatures(provider) }))
+}
+
 impl Targets {
+    /// Whether a process has the provider, or it is one that a process could bring.
+    pub fn has_provider(&mut self, name: &str, declared: &[Signature]) -> bool {
+        let description = Description::new(name, "", "", "");
+        name == "pid" || name == "profile" || known(declared).any(|it| description.matches_signature(it)) || {
+            let survey = self.survey(std::slice::from_ref(&description)).unwrap_or_default();
+            survey.list(&description).is_ok_and(|found| !found.is_empty())
+        }
+    }
+
     /// The arguments that all probes of a description share. A probe that is not loaded yet is known by its provider.
     pub fn arguments(
         &mut self,
@@ -19,10 +33,7 @@ impl Targets {
         let found = survey.list(description).map_err(|error| error.to_string())?;
         let mut signatures: Vec<_> = found.iter().map(|probe| signature(probe, declared)).collect();
         if signatures.is_empty() {
-            let known = declared
-                .iter()
-                .chain(catalogue::providers().flat_map(|provider| -> &[_] { catalogue::signatures(provider) }));
-            signatures.extend(known.filter(|it| description.matches_signature(it)).cloned().map(Cow::Owned));
+            signatures.extend(known(declared).filter(|it| description.matches_signature(it)).cloned().map(Cow::Owned));
         }
         let typed: Vec<_> = signatures.iter().map(|signature| typed(signature)).collect();
         let Some((first, others)) = typed.split_first() else {

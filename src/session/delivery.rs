@@ -15,7 +15,7 @@ use crate::compile;
 use crate::lang::format::Format;
 use crate::lang::tree::{Action as Code, Sink};
 use crate::output::{Action, Aggregation, Consumer, Fault, Firing, Object, Printa, Printf, Snapshot, Style};
-use crate::output::{Symbols, Value};
+use crate::output::{Mark, Symbols, Value};
 use crate::tracer::{Loss, ProbeInfo, Tracer};
 use crate::vm::{Deltas, Record};
 
@@ -35,6 +35,22 @@ impl Results {
     pub fn snapshot<'a>(&'a self, style: &'a Style) -> Snapshot<'a> {
         Snapshot { aggregations: &self.aggregations, symbols: &self.symbols, style }
     }
+}
+
+/// Where a record comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Thread { goes_on: bool },
+    Speculation,
+}
+
+/// Whether `next` is a later clause's output for the same firing.
+fn goes_on((_, tid, bytes): Raw, (_, next_tid, next): Raw) -> bool {
+    let mark = |bytes| {
+        let record = Record::parse(bytes).filter(|record| record.fault.is_none())?;
+        Some(Mark { probe: record.probe, timestamp: record.time, clause: record.clause })
+    };
+    tid == next_tid && mark(bytes).zip(mark(next)).is_some_and(|(mark, next)| mark.goes_on_with(next))
 }
 
 /// A session's parts, borrowed to deliver one event.
@@ -67,10 +83,11 @@ impl<'a> Delivery<'a> {
     }
 
     pub fn records<'r>(&mut self, records: impl Iterator<Item = Raw<'r>>) -> io::Result<()> {
-        let mut values = Vec::new();
-        for raw in records {
+        let (mut values, mut records) = (Vec::new(), records.peekable());
+        while let Some(raw) = records.next() {
+            let goes_on = self.options.style.flowindent && records.peek().is_some_and(|&next| goes_on(raw, next));
             match self.options.bufpolicy {
-                Policy::Switch => self.record(raw, &mut values, false)?,
+                Policy::Switch => self.record(raw, &mut values, Source::Thread { goes_on })?,
                 Policy::Ring | Policy::Fill => self.keep(raw)?,
             }
         }
@@ -86,7 +103,7 @@ impl<'a> Delivery<'a> {
     /// Keeps a record for the end. An error is not kept waiting, and there is always room for `END`.
     fn keep(&mut self, raw: Raw) -> io::Result<()> {
         let Some((record, clause, probe)) = self.parse(raw.2).filter(|parsed| parsed.0.fault.is_none()) else {
-            return self.record(raw, &mut Vec::new(), false);
+            return self.record(raw, &mut Vec::new(), Source::Thread { goes_on: false });
         };
         let (results, charge, limit) = (&mut *self.results, charge(&clause.layout, record.data), self.options.bufsize);
         if probe.provider == "dtrace" && probe.name == "END" {
@@ -111,7 +128,8 @@ impl<'a> Delivery<'a> {
         self.consumer.finish(self.results.snapshot(&self.options.style))
     }
 
-    fn record<'r>(&mut self, raw: Raw<'r>, values: &mut Vec<compile::Value<'r>>, committed: bool) -> io::Result<()> {
+    fn record<'r>(&mut self, raw: Raw<'r>, values: &mut Vec<compile::Value<'r>>, source: Source) -> io::Result<()> {
+        let (committed, goes_on) = (source == Source::Speculation, source == Source::Thread { goes_on: true });
         let (pid, tid, bytes) = raw;
         let Some((record, clause, probe)) = self.parse(bytes) else { return self.lose(Loss::Corrupt, 1) };
         if let Some(fault) = record.fault {
@@ -123,7 +141,8 @@ impl<'a> Delivery<'a> {
 
         let (cpu, timestamp, strsize) = (record.cpu, record.time, clause.strsize);
         let mut style = self.style(clause);
-        let firing = Firing { probe, clause: clause.id, pid, tid, cpu, timestamp, style: &Style::default(), strsize };
+        let firing =
+            Firing { probe, clause: clause.id, pid, tid, cpu, timestamp, style: &Style::default(), strsize, goes_on };
         let (mut data, mut begun) = (record.data, false);
         while !data.is_empty() {
             let Some(code) = clause.layout.read(&mut data, values) else {
@@ -139,7 +158,7 @@ impl<'a> Delivery<'a> {
                 Code::Commit(_) | Code::Discard(_) => {
                     let held = self.results.speculations.remove(&self.number(values.first())).unwrap_or_default();
                     if matches!(code, Code::Commit(_)) && !committed {
-                        held.records().try_for_each(|raw| self.record(raw, &mut Vec::new(), true))?;
+                        held.records().try_for_each(|raw| self.record(raw, &mut Vec::new(), Source::Speculation))?;
                     }
                 }
                 _ => {

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use super::targets::{Targets, to_probe};
-use super::{Clause, Error, Options, Result, Script, Session, prepare};
+use super::{Clause, Error, Options, Result, Script, Session};
 use crate::compile::{self, Compiler};
 use crate::lang::tree::{self, Description, Program};
 use crate::lang::{self, Context, Diagnostic, Diagnostics, Environment, Settings, Source};
@@ -69,12 +69,18 @@ impl Context for Surroundings<'_> {
             script_file: self.script.is_file,
             library: self.is_library,
             pspec: options.pspec,
-            scratchsize: options.scratchsize.map(u64::from),
+            scratchsize: options.scratchsize.unwrap_or(Settings::default().scratchsize),
+            ustackframes: options.ustackframes,
+            jstackframes: options.jstackframes,
         }
     }
 
     fn arguments(&mut self, description: &Description) -> std::result::Result<Vec<lang::Argument>, String> {
         self.targets.arguments(&to_probe(description), self.signatures)
+    }
+
+    fn has_provider(&mut self, name: &str) -> bool {
+        self.options.zdefs && !self.is_library || self.targets.has_provider(name, self.signatures)
     }
 }
 
@@ -137,7 +143,15 @@ impl Session {
                 folder.read_dir().map_err(unreadable)?.flatten().map(|file| file.path()).collect();
             files.sort();
             for file in files.iter().filter(|file| file.extension().is_some_and(|end| end == "d")) {
-                let mut program = self.parse(&mut draft, &Script::read(file)?, true, Environment::check)?;
+                let mut program = match self.parse(&mut draft, &Script::read(file)?, true, Environment::check) {
+                    // As in DTrace, a library for something that is not here is left out.
+                    Err(Error::Script { diagnostics, .. })
+                        if diagnostics.tags().any(|tag| tag == "D_PRAGMA_DEPEND") =>
+                    {
+                        continue;
+                    }
+                    other => other?,
+                };
                 // A folder of provider files may hold scripts too.
                 program.clauses.clear();
                 self.generate(&mut draft, program)?;
@@ -173,7 +187,6 @@ impl Session {
             nspec: draft.options.nspec.unwrap_or(defaults.nspec),
         };
         for mut clause in program.clauses {
-            prepare::clause(&mut clause, &draft.options);
             for description in &mut clause.descriptions {
                 if let Some(id) = description.id.take() {
                     let probe = self.probes()?.into_iter().find(|listed| listed.probe.id == id);

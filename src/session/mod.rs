@@ -12,7 +12,6 @@ mod held;
 mod listing;
 mod options;
 mod outline;
-mod prepare;
 mod preprocess;
 mod reports;
 mod running;

@@ -8,12 +8,20 @@ use bstr::ByteSlice;
 
 use crate::lang::{MAX_SCRIPT_BYTES, Source};
 
-/// DTrace's own macros. Without `__GNUC__`, system headers keep to the C that D can read, and a script is free to call
-/// a variable `linux` or `unix`.
-const PREDEFINED: [&str; 10] = [
+/// DTrace's own macros, and a script is free to call a variable `linux` or `unix`.
+///
+/// For a GCC this old, system headers keep to the C that D can read. For none at all, they would drop `packed` too.
+const PREDEFINED: &[&str] = &[
     "-xc",
     "-std=gnu99",
     "-U__GNUC__",
+    "-D__GNUC__=1",
+    "-D__STDC_NO_VLA__=1",
+    "-D__asm__(name)=",
+    "-D__extension__=",
+    "-D__signed__=signed",
+    "-D__inline=",
+    "-D__inline__=",
     "-Ulinux",
     "-Uunix",
     "-D__SVR4=1",

@@ -11,6 +11,7 @@ BEGIN
 	/* An int that was not declared keeps all 64 bits too. */
 	total = 0;
 	total += nanoseconds;
+	total = total + 1;
 	printf("%d\n", total + 0L);
 	/* The sum of two bytes is computed as in C, and as in DTrace its type is still a byte. */
 	byte = (uint8_t)200;

@@ -19,6 +19,18 @@ fn variable_in(target: &ast::Expr) -> Option<(Scope, &Name, &[ast::Expr])> {
     }
 }
 
+/// Whether an `int` may owe its size to a product, whose overflow is cut when it is stored, as in DTrace. Otherwise it
+/// comes from a variable that holds 64 bits, as in `total = total + 1`.
+fn has_product(expr: &Expr) -> bool {
+    match &expr.kind {
+        ExprKind::Load(_) | ExprKind::Convert(_) => false,
+        ExprKind::Constant(value) => Int::I32.wrap(*value) != *value,
+        ExprKind::Binary(BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Divide, a, b)
+        | ExprKind::Conditional(_, a, b) => has_product(a) || has_product(b),
+        _ => true,
+    }
+}
+
 impl Checker<'_> {
     /// Checks the value that goes to `target`. If that fails, later uses of a new name are not worth reporting.
     fn assigned(&mut self, target: &ast::Expr, value: &ast::Expr) -> Checked<Value> {
@@ -106,7 +118,10 @@ impl Checker<'_> {
             }
             (place, _) if is_array => self.copy_text(place, ty, value.expr),
             (place, _) if clears => fold::store(place, value.expr, repr),
-            (place, _) if value.ty == Type::LONG || value.ty == Type::ULONG => {
+            (place, _)
+                if matches!(value.ty, Type::LONG | Type::ULONG)
+                    || value.ty == Type::INT && !has_product(&value.expr) =>
+            {
                 fold::store(place, fold::convert(value.expr, repr), repr)
             }
             (place, _) => fold::store(place, fold::convert(self.convert(value, ty), repr), repr),

@@ -124,7 +124,10 @@ impl Checker<'_> {
         let (kind, ty) = match function.does {
             Does::Action(_) => return Ok(Value::placeholder(Form::Misplaced(function), Type::VOID, span)),
             Does::Aggregate(_) => return Ok(Value::placeholder(Form::Misplaced(function), Type::AGGREGATION, span)),
-            Does::Stack { mixed } => (ExprKind::Stack { mixed, frames: self.frames(function, &values)? }, Type::STACK),
+            Does::Stack { mixed } => {
+                let default = if mixed { self.settings.jstackframes } else { self.settings.ustackframes };
+                (ExprKind::Stack { mixed, frames: self.frames(function, &values)?.or(default) }, Type::STACK)
+            }
             Does::Symbol(ty) => (ExprKind::Symbol(Box::new(self.passed(function, values).remove(0))), ty),
             Does::Subroutine(Subroutine::InetNtoa6, ty) if values.len() == 2 => {
                 (self.inet_ntoa6(function, values).kind, ty)
@@ -176,12 +179,12 @@ impl Checker<'_> {
     }
 
     fn within_scratch(&self, subroutine: Subroutine, values: &[Value]) -> Checked<()> {
-        if let (Subroutine::Alloca | Subroutine::Copyin, Some(size), Some(limit)) =
+        if let (Subroutine::Alloca | Subroutine::Copyin, Some(size), limit) =
             (subroutine, values.last(), self.settings.scratchsize)
             && let Some(bytes) = self.constant(size).filter(|bytes| *bytes > limit.into())
         {
             let message = format!("{bytes} bytes do not fit in a `scratchsize` of {limit}");
-            return refuse("D_ALLOCA_SIZE", size.span, message, "ask for less, or raise the option");
+            return refuse("D_ALLOCA_SIZE", size.span, message, "ask for less; the option goes up to 128k");
         }
         Ok(())
     }

@@ -44,7 +44,11 @@ impl Checker<'_> {
             };
             unscoped(&name.name, name.span)?;
             match class {
-                Some("typedef") => self.define_typedef(name, declared)?,
+                Some("typedef") => {
+                    let aligned = self.declared_attributes(&declaration.specifiers, declarator)?.aligned;
+                    let ty = aligned.map_or(declared.ty, |align| self.env.types.aligned(declared.ty, align));
+                    self.define_typedef(name, Declared { ty, ..declared })?
+                }
                 Some("self") => self.declare_variable(Scope::Thread, name, declared)?,
                 Some("this") => self.declare_variable(Scope::Clause, name, declared)?,
                 None if declared.ty != Type::FUNCTION => self.declare_variable(Scope::Global, name, declared)?,
@@ -99,7 +103,7 @@ impl Checker<'_> {
                 format!("a variable of type `{}`", self.types().name(*ty))
             }
             Some(Symbol::Variable { ty, .. }) => format!("an associative array of `{}`", self.types().name(*ty)),
-            Some(Symbol::Enumerator(_)) => "an enumerator".into(),
+            Some(Symbol::Enumerator(..)) => "an enumerator".into(),
             Some(Symbol::Inline(_)) => "an inline".into(),
             None if scope == Scope::Global && library::is_reserved(name) => "built into D".into(),
 

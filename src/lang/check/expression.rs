@@ -34,7 +34,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn extract(&self, holder: Value, shift: u8, width: u8) -> Value {
-        let declared = self.types().integer(holder.ty).unwrap_or(Int::U64);
+        let declared = self.types().bit_field(holder.ty).unwrap_or(Int::U64);
         let raised = fold::with_constant(BinaryOp::ShiftLeft, holder.expr, (64 - shift - width).into());
         let count = fold::constant((64 - width).into(), Int::I32);
         let lowered = fold::binary(BinaryOp::ShiftRight, raised, count, Int { bytes: 8, ..declared });
@@ -124,7 +124,7 @@ impl Checker<'_> {
                 Ok(Value::new(fold::load(Place::Variable(variable.clone()), variable.repr), *ty, span)
                     .with(Form::Object))
             }
-            Some(Symbol::Enumerator(value)) => Ok(Value::integer(*value as u64, Int::I32, span)),
+            Some(Symbol::Enumerator(value, int)) => Ok(Value::integer(*value as u64, *int, span)),
             Some(Symbol::Inline(inline)) if inline.parameters.is_empty() => {
                 self.expand_inline(&inline.clone(), Vec::new(), span)
             }

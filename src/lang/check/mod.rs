@@ -7,9 +7,11 @@ mod action;
 mod aggregate;
 mod arguments;
 mod assign;
+mod attributes;
 mod call;
 mod clause;
 mod declare;
+mod enumeration;
 mod expand;
 mod expression;
 mod fold;
@@ -41,6 +43,8 @@ const CONSEQUENCE: Tag = "";
 pub struct Checker<'a> {
     pub env: &'a mut Environment,
     pub errors: Vec<Diagnostic>,
+    /// The `#pragma pack` in force.
+    pub pack: Option<u32>,
     source: &'a Source,
     grammar: &'a Grammar,
     context: &'a mut dyn Context,
@@ -58,6 +62,8 @@ pub struct Checker<'a> {
     bindings: Vec<(Name, Value)>,
     /// How deep the expression being checked is, counting through expansions.
     depth: u32,
+    /// How many structures are being defined.
+    open_records: u32,
     expanding: bool,
     /// An unknown name will be tried again, so searching for a suggestion would be wasted.
     tentative: bool,
@@ -77,6 +83,7 @@ impl<'a> Checker<'a> {
             settings: context.settings(),
             env,
             errors: Vec::new(),
+            pack: None,
             source,
             grammar,
             context,
@@ -86,6 +93,7 @@ impl<'a> Checker<'a> {
             temporaries: (0, 0),
             bindings: Vec::new(),
             depth: 0,
+            open_records: 0,
             expanding: false,
             tentative: false,
             expanded: 0,

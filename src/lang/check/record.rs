@@ -1,20 +1,22 @@
-//! Structures, unions and enumerations, laid out as the System V ABI says.
+//! Structures and unions, laid out as the System V ABI says, and when they are packed as GCC does.
 
 use std::collections::HashSet;
 
+use super::attributes::Attributes;
 use super::declare::unscoped;
 use super::specify::Declared;
 use super::{Checked, Checker, fail, refuse};
 use crate::lang::ast::{self, Declaration, Ident, Name, Specifier};
-use crate::lang::environment::{NamedType, Symbol};
+use crate::lang::environment::NamedType;
 use crate::lang::limits::MAX_TYPE_BYTES;
 use crate::lang::source::Span;
-use crate::lang::tree::Scope;
+use crate::lang::tree::Int;
 use crate::lang::types::{Def, Member, Type};
 
 #[derive(Default)]
 struct Layout {
     is_union: bool,
+    packed: bool,
     members: Vec<Member>,
     names: HashSet<Name>,
     /// In bits.
@@ -23,14 +25,15 @@ struct Layout {
 }
 
 impl Layout {
-    /// Finds room for an object, or for `width` bits of one. Gives the object's offset and the first of the bits.
-    fn place(&mut self, size: u32, align: u32, width: Option<u8>) -> (u64, u8) {
-        let (start, unit) = (if self.is_union { 0 } else { self.end }, 8 * u64::from(align));
-        let bits = width.map_or(8 * u64::from(size), u64::from);
-        let shares = width.is_some_and(|width| width > 0) && start % unit + bits <= unit;
-        let start = if shares { start } else { start.next_multiple_of(unit) };
+    /// Finds room for `bits` at a multiple of `align` bytes, and gives the first of them.
+    fn place(&mut self, bits: u64, align: Option<u32>) -> u64 {
+        let start = self.next().next_multiple_of(align.map_or(1, |align| 8 * u64::from(align)));
         self.end = self.end.max(start + bits);
-        (start / unit * u64::from(align), (start % unit) as u8)
+        start
+    }
+
+    fn next(&self) -> u64 {
+        if self.is_union { 0 } else { self.end }
     }
 
     fn add(&mut self, member: Member, span: Span) -> Checked<()> {
@@ -45,13 +48,13 @@ impl Layout {
 
 impl Checker<'_> {
     /// The full name for a tag, and the type that it has so far. A definition takes the place of a predefined one.
-    fn tagged(&self, keyword: &str, tag: Option<&Ident>, defines: bool) -> (Name, Option<Type>) {
+    pub(super) fn tagged(&self, keyword: &str, tag: Option<&Ident>, defines: bool) -> (Name, Option<Type>) {
         let name: Name = format!("{keyword} {}", tag.map_or("{...}", |tag| &tag.name)).into();
         let known = self.env.tags.get(&name).filter(|known| tag.is_some() && !(defines && known.predefined));
         (name, known.map(|known| known.ty))
     }
 
-    fn add_tag(&mut self, name: Name, def: Def) -> Type {
+    pub(super) fn add_tag(&mut self, name: Name, def: Def) -> Type {
         let ty = self.env.types.declare(def);
         self.env.tags.insert(name, NamedType { ty, predefined: false });
         ty
@@ -62,13 +65,15 @@ impl Checker<'_> {
         keyword: &str,
         tag: Option<&Ident>,
         lines: Option<&[Declaration]>,
+        Attributes { packed, aligned }: Attributes,
         span: Span,
     ) -> Checked<Type> {
         let (name, known) = self.tagged(keyword, tag, lines.is_some());
         let ty = known.unwrap_or_else(|| self.add_tag(name.clone(), Def::Record(name.clone(), None)));
         let Some(lines) = lines else { return Ok(ty) };
         unscoped(&name, span)?;
-        let mut layout = Layout { is_union: keyword == "union", align: 1, ..Layout::default() };
+        let mut layout =
+            Layout { is_union: keyword == "union", packed, align: aligned.unwrap_or(1), ..Layout::default() };
         for line in lines {
             self.members(line, &mut layout)?;
             if layout.end / 8 > MAX_TYPE_BYTES {
@@ -102,15 +107,17 @@ impl Checker<'_> {
             }
             self.must_have_size(ty, span)?;
             let width = width.as_ref().map(|width| self.bit_width(width, ty, declarator.name.is_some())).transpose()?;
-            let (offset, shift) = layout.place(self.types().size(ty), self.types().align(ty), width);
+            let attributes = self.declared_attributes(&line.specifiers, declarator)?;
+            let (start, align) = self.find_room(layout, ty, width, attributes);
+            let (ty, offset, bits) = match width {
+                Some(width @ 1..) => self.holder(ty, start, width, span)?,
+                _ => (ty, start / 8, None),
+            };
             let offset = offset.min(MAX_TYPE_BYTES) as u32;
             let is_anonymous =
                 line.specifiers.list.iter().any(|specifier| matches!(specifier, Specifier::Record(_, None, _)));
             match &declarator.name {
-                Some(name) => layout.add(
-                    Member { name: name.name.clone(), ty, offset, bits: width.map(|width| (shift, width)) },
-                    span,
-                )?,
+                Some(name) => layout.add(Member { name: name.name.clone(), ty, offset, bits }, span)?,
                 None if width.is_some() => continue,
                 None if is_anonymous => {
                     for inner in self.types().members(ty) {
@@ -119,9 +126,38 @@ impl Checker<'_> {
                 }
                 None => return fail("D_DECL_MNAME", span, "a member must have a name"),
             }
-            layout.align = layout.align.max(self.types().align(ty));
+            layout.align = layout.align.max(align);
         }
         Ok(())
+    }
+
+    /// Gives a member's first bit, and the alignment that it asks of the whole.
+    fn find_room(&self, layout: &mut Layout, ty: Type, width: Option<u8>, attributes: Attributes) -> (u64, u32) {
+        let (natural, packed) = (self.types().align(ty), layout.packed || attributes.packed);
+        let capped = |align: u32| align.min(self.pack.unwrap_or(align));
+        let least = if packed && (width.is_none() || self.pack.is_none()) { 1 } else { natural };
+        let align = capped(attributes.aligned.unwrap_or(1).max(least));
+        let Some(width) = width.map(u64::from) else {
+            return (layout.place(8 * u64::from(self.types().size(ty)), Some(align)), align);
+        };
+        let start = layout.place(0, attributes.aligned.map(capped));
+        let unit = 8 * u64::from(natural);
+        let moves_on = width == 0 || !packed && self.pack.is_none() && start % unit + width > unit;
+        (layout.place(width, moves_on.then_some(natural)), align)
+    }
+
+    /// The integer that is read for a bit-field, its offset, and the field's place in it. A packed field may lie across
+    /// two integers of its own type.
+    fn holder(&self, ty: Type, start: u64, width: u8, span: Span) -> Checked<(Type, u64, Option<(u8, u8)>)> {
+        let own = self.types().bit_field(ty).unwrap_or(Int::U64);
+        let (bytes, shift) = (u64::from(own.bytes), (start % (8 * u64::from(own.bytes))) as u8);
+        if shift + width <= 8 * own.bytes {
+            return Ok((ty, start / 8 / bytes * bytes, Some((shift, width))));
+        }
+        match (shift % 8 + width).div_ceil(8).next_power_of_two() {
+            bytes @ ..=8 => Ok((Type::of(Int { bytes, ..own }), start / 8, Some((shift % 8, width)))),
+            _ => refuse("D_DECL_BFSIZE", span, "the bit-field spans more than 8 bytes", "split it in two"),
+        }
     }
 
     fn bit_width(&mut self, width: &ast::Expr, ty: Type, is_named: bool) -> Checked<u8> {
@@ -140,49 +176,5 @@ impl Checker<'_> {
             ),
             Some(_) => Ok(bits as u8),
         }
-    }
-
-    pub(super) fn enumeration(
-        &mut self,
-        tag: Option<&Ident>,
-        enumerators: Option<&[(Ident, Option<ast::Expr>)]>,
-    ) -> Checked<Type> {
-        let (name, known) = self.tagged("enum", tag, enumerators.is_some());
-        let Some(enumerators) = enumerators else {
-            return Ok(known.unwrap_or_else(|| self.add_tag(name.clone(), Def::Enum(name, [].into()))));
-        };
-        if let Some(tag) = tag.filter(|_| {
-            known.is_some_and(|ty| matches!(self.types().def(ty), Def::Enum(_, values) if !values.is_empty()))
-        }) {
-            return fail("D_DECL_TYPERED", tag.span, format!("`{name}` is defined again"));
-        }
-        let mut values: Vec<(String, i64)> = Vec::new();
-        for (ident, written) in enumerators {
-            let value = match written {
-                None => values.last().map_or(0, |(_, last)| i128::from(*last) + 1),
-                Some(written) => {
-                    let value = self.value(written)?;
-                    let not_constant =
-                        || fail("D_DECL_ENCONST", written.span, "an enumerator's value must be an integer constant");
-                    self.constant(&value).map_or_else(not_constant, Ok)?
-                }
-            };
-            let Ok(value) = i32::try_from(value) else {
-                return fail(
-                    "D_DECL_ENOFLOW",
-                    ident.span,
-                    format!("`{}` is {value}, which does not fit in an `int`", ident.name),
-                );
-            };
-            if let Err(mut error) = self.must_be_new(Scope::Global, ident) {
-                if values.iter().any(|(earlier, _)| **earlier == *ident.name) {
-                    error.tag = "D_UNKNOWN";
-                }
-                return Err(error);
-            }
-            self.env.symbols.insert((Scope::Global, ident.name.clone()), Symbol::Enumerator(value));
-            values.push((ident.name.to_string(), value.into()));
-        }
-        Ok(self.add_tag(name.clone(), Def::Enum(name, values.into())))
     }
 }

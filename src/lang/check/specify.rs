@@ -22,6 +22,7 @@ impl Checker<'_> {
         let (mut class, mut base, mut modifiers) = (None, None, Vec::new());
         for specifier in &specifiers.list {
             let ty = match specifier {
+                Specifier::Attribute(_) => continue,
                 Specifier::Word(word) if QUALIFIERS.contains(word) => continue,
                 Specifier::Word(word) if STORAGE_CLASSES.contains(word) => match class.replace(*word) {
                     Some(first) => {
@@ -47,9 +48,17 @@ impl Checker<'_> {
                 Specifier::Word(_) => Type::INT,
                 Specifier::Named(name) => self.typedef(name)?,
                 Specifier::Record(keyword, tag, members) => {
-                    self.deeper(|it| it.record(keyword, tag.as_ref(), members.as_deref(), span))?
+                    let attributes = self.type_attributes(specifiers)?;
+                    self.open_records += 1;
+                    let record =
+                        self.deeper(|it| it.record(keyword, tag.as_ref(), members.as_deref(), attributes, span));
+                    self.open_records -= 1;
+                    record?
                 }
-                Specifier::Enum(tag, enumerators) => self.enumeration(tag.as_ref(), enumerators.as_deref())?,
+                Specifier::Enum(tag, enumerators) => {
+                    let packed = self.type_attributes(specifiers)?.packed;
+                    self.enumeration(tag.as_ref(), enumerators.as_deref(), packed)?
+                }
             };
             base = Some(ty);
         }
@@ -146,7 +155,10 @@ impl Checker<'_> {
                 written.span,
                 format!("the array is larger than the limit of {} GB", MAX_TYPE_BYTES >> 30),
             ),
-            Some(length @ 1..) => Ok(self.env.types.array_of(element, length as u32)),
+            // Headers end a structure with `[0]`, which means `[]`.
+            Some(length) if length >= (self.open_records == 0).into() => {
+                Ok(self.env.types.array_of(element, length as u32))
+            }
             _ => {
                 let remedy = "for an associative array, give the types of its keys";
                 refuse("D_DECL_ARRSUB", written.span, "the length of an array must be a positive constant", remedy)

@@ -1,12 +1,22 @@
 //! What a lexeme means where it stands: a constant's value, a macro's, or whether a word is a keyword, a type or a name.
 
 use super::lexeme::{Lexeme, is_word_byte};
-use super::{Item, Kind, Lexer, Token, TypeNames, keyword, literal};
+use super::{Item, Kind, Lexer, Token, TypeNames, attribute, keyword, literal};
 use crate::lang::diagnostic::Diagnostic;
 use crate::lang::source::Span;
 
 impl Lexer<'_> {
     pub(super) fn token(&mut self, item: &mut Item, types: &dyn TypeNames) {
+        match self.lexemes {
+            [(Lexeme::Word, span), rest @ ..] if self.text[span.range()] == *attribute::KEYWORD.as_bytes() => {
+                self.lexemes = rest;
+                self.attributes(item, types);
+            }
+            _ => self.plain_token(item, types),
+        }
+    }
+
+    pub(super) fn plain_token(&mut self, item: &mut Item, types: &dyn TypeNames) {
         let Some(&(lexeme, span)) = self.lexemes.split_off_first() else { return };
         match self.interpret(lexeme, span, item, types) {
             Ok(token) => item.push(token, span),

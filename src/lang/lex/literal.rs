@@ -42,6 +42,7 @@ pub fn character(inside: &[u8], span: Span) -> Result<(u64, Int), Diagnostic> {
     match bytes.len() {
         0 => Err(Diagnostic::new("D_CHR_NULL", span, "the character constant is empty").remedy(remedy)),
         9.. => Err(Diagnostic::new("D_CHR_OFLOW", span, "the character constant is too long").remedy(remedy)),
+        1 => Ok((bytes[0] as i8 as u64, Int::I32)),
         length => {
             let int = if length <= 4 { Int::I32 } else { Int::I64 };
             Ok((int.wrap(bytes.iter().fold(0, |value, byte| value << 8 | u64::from(*byte))), int))

@@ -3,6 +3,7 @@
 //! D cannot be cut into tokens without context: a probe description is one token, `/` may end a predicate, `>` may end
 //! a block, and a name is a type if an earlier item made it one. Working by items also confines a syntax error to one.
 
+mod attribute;
 mod interpret;
 mod item;
 pub mod lexeme;
@@ -71,6 +72,9 @@ impl<'a> Lexer<'a> {
         let word = self.string(self.description_at(first));
         if word == "provider" && matches!(self.lexemes.get(1), Some((Lexeme::Word, _))) {
             return Kind::Provider;
+        }
+        if word == attribute::KEYWORD {
+            return Kind::Declaration;
         }
         // `int*x` could be either; DTrace takes it for a declaration unless `pspec` is set.
         let may_declare = !self.macros.settings.pspec && !word.contains(':');

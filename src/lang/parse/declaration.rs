@@ -4,7 +4,7 @@ use chumsky::prelude::*;
 
 use super::{Rule, any_of, between, ident, symbol};
 use crate::lang::ast::{
-    Declaration, Declarator, Derivation, Expr, Ident, Parameter, Parameters, Specifier, Specifiers,
+    Attribute, Declaration, Declarator, Derivation, Expr, Ident, Parameter, Parameters, Specifier, Specifiers,
 };
 use crate::lang::lex::{QUALIFIERS, STORAGE_CLASSES, TYPE_WORDS, Token};
 
@@ -31,7 +31,7 @@ impl Types {
             let specifiers = specifiers.boxed();
             let declarator = declarator(expr, &parameters(&parameter(expr, &specifiers)), true);
             let width = any_of(&[":"]).ignore_then(expr.clone()).or_not();
-            specifier_list(expr, declaration(&specifiers, declarator.then(width).boxed()))
+            specifier_list(expr, declaration(expr, &specifiers, declarator.then(width).boxed()))
         })
         .boxed();
         let parameter = parameter(expr, &specifiers);
@@ -39,7 +39,7 @@ impl Types {
         let named = declarator(expr, &parameters, true).map(|declarator| (declarator, None)).boxed();
         let type_name = typed(&specifiers, declarator(expr, &parameters, false));
         Types {
-            declaration: declaration(&specifiers, named),
+            declaration: declaration(expr, &specifiers, named),
             type_name: type_start().rewind().ignore_then(type_name).boxed(),
             parameter,
             parameters,
@@ -47,7 +47,19 @@ impl Types {
     }
 }
 
-fn declaration(specifiers: &Rule<Specifiers>, declarator: Rule<(Declarator, Option<Expr>)>) -> Rule<Declaration> {
+fn attribute(expr: &Rule<Expr>) -> Rule<Attribute> {
+    let aligned = any_of(&["aligned"]).ignore_then(between("(", expr.clone(), ")"));
+    any_of(&["packed"]).to(Attribute::Packed).or(aligned.map(Attribute::Aligned)).boxed()
+}
+
+fn declaration(
+    expr: &Rule<Expr>,
+    specifiers: &Rule<Specifiers>,
+    declarator: Rule<(Declarator, Option<Expr>)>,
+) -> Rule<Declaration> {
+    let declarator = (declarator.then(attribute(expr).repeated().collect()))
+        .map(|((declarator, width), attributes)| (Declarator { attributes, ..declarator }, width))
+        .boxed();
     (specifiers.clone().then(declarator.separated_by(symbol(",")).at_least(1).collect()))
         .then_ignore(symbol(";"))
         .map(|(specifiers, declarators)| Declaration { specifiers, declarators })
@@ -61,22 +73,29 @@ fn specifier_list(expr: &Rule<Expr>, member: Rule<Declaration>) -> Rule<Specifie
         let named = ident().map(Some).then(body.clone().map(Some).or(any_of(&["{"]).not().to(None)));
         named.or(body.map(|body| (None, Some(body)))).boxed()
     }
-    let record = (any_of(&["struct", "union"]).then(tagged(member.repeated().at_least(1).collect().boxed())))
-        .map(|(keyword, (tag, members))| Specifier::Record(keyword, tag, members));
+    let many = |rule: Rule<Specifier>| rule.repeated().collect::<Vec<_>>().boxed();
+    let attribute = attribute(expr).map(Specifier::Attribute).boxed();
+    // An attribute before the tag means what it would after the body.
+    let leading = many(attribute.clone());
+    let members = member.repeated().at_least(1).collect().boxed();
+    let record = (any_of(&["struct", "union"]).then(leading.clone()).then(tagged(members)))
+        .map(|((keyword, leading), (tag, members))| [vec![Specifier::Record(keyword, tag, members)], leading]);
     let enumerator = ident().then(symbol("=").ignore_then(expr.clone()).or_not());
     let enumerators = enumerator.separated_by(symbol(",")).at_least(1).allow_trailing().collect().boxed();
-    let enumeration = any_of(&["enum"]).ignore_then(tagged(enumerators)).map(|(tag, list)| Specifier::Enum(tag, list));
+    let enumeration = (any_of(&["enum"]).ignore_then(leading).then(tagged(enumerators)))
+        .map(|(leading, (tag, list))| [vec![Specifier::Enum(tag, list)], leading]);
 
-    let modifier = any_of(&STORAGE_CLASSES).or(any_of(&QUALIFIERS)).map(Specifier::Word).boxed();
-    let basic = choice((any_of(&TYPE_WORDS).map(Specifier::Word), record, enumeration)).boxed();
+    let modifier = any_of(&STORAGE_CLASSES).or(any_of(&QUALIFIERS)).map(Specifier::Word).or(attribute).boxed();
+    let single = any_of(&TYPE_WORDS).map(Specifier::Word).or(modifier.clone()).map(|it| [vec![it], Vec::new()]);
+    let basic = choice((single.boxed(), record.boxed(), enumeration.boxed())).repeated().collect::<Vec<_>>();
     let named = select! { Token::TypeName(name) = extra => Specifier::Named(Ident { name, span: extra.span() }) };
-    let many = |rule: Rule<Specifier>| rule.repeated().collect::<Vec<_>>().boxed();
     // Once there is a type, a typedef's name is the name being declared.
     let rest = choice((
         named.then(many(modifier.clone())).map(|(first, rest)| [vec![first], rest].concat()),
-        many(basic.or(modifier.clone()).boxed()),
+        basic.map(|parts| parts.into_iter().flatten().flatten().collect()),
     ));
-    (type_start().or(modifier.clone().ignored()).rewind().ignore_then(many(modifier)).then(rest))
+    let start = type_start().or(any_of(&STORAGE_CLASSES).or(any_of(&["packed", "aligned"])).ignored());
+    (start.rewind().ignore_then(many(modifier)).then(rest))
         .map_with(|(mut list, rest), extra| {
             list.extend(rest);
             Specifiers { list, span: extra.span() }
@@ -123,11 +142,11 @@ fn declarator(expr: &Rule<Expr>, parameters: &Rule<Parameters>, may_have_name: b
         };
         let inner_follows = select! { Token::Symbol("*" | "(") | Token::Name(_) => () }.rewind();
         let nested = any_of(&["("]).then(inner_follows).ignore_then(declarator).then_ignore(symbol(")"));
-        let core = name.map(|name| Declarator { name: Some(name), derivations: Vec::new() }).or(nested);
+        let core = name.map(|name| Declarator { name: Some(name), ..Declarator::default() }).or(nested);
         pointers.then(core.or_not()).then(suffix.repeated().collect::<Vec<_>>()).map(|((pointers, core), suffixes)| {
             let core: Declarator = core.unwrap_or_default();
             let outer = std::iter::repeat_n(Derivation::Pointer, pointers).chain(suffixes.into_iter().rev());
-            Declarator { name: core.name, derivations: outer.chain(core.derivations).collect() }
+            Declarator { derivations: outer.chain(core.derivations).collect(), ..core }
         })
     })
     .boxed()

@@ -98,3 +98,16 @@ fn each_item_reports_its_syntax_error() {
     "#]]
     .assert_eq(&check(script).unwrap_err().render(false, false));
 }
+
+#[test]
+fn the_margin_has_the_lines_number() {
+    expect![[r#"
+        error: `x` has not been declared or assigned
+             ╭─[ script:151:9 ]
+             │
+         151 │ BEGIN { x; }
+             │         ┬
+             │         ╰── an assignment to it must come earlier in the script
+        ─────╯"#]]
+    .assert_eq(&check(&format!("{}BEGIN {{ x; }}", "\n".repeat(150))).unwrap_err().to_string());
+}

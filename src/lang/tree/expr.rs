@@ -59,7 +59,7 @@ pub enum ExprKind {
     Convert(Box<Expr>),
     /// Arguments have the reprs that [`Subroutine`] lists; optional ones may be missing from the end.
     Call(Subroutine, Vec<Expr>),
-    /// `ustack` or, if `mixed`, `jstack`. With no `frames`, the option's default applies.
+    /// `ustack` or, if `mixed`, `jstack`. With no `frames`, the tracer's default applies.
     Stack {
         mixed: bool,
         frames: Option<u32>,

@@ -11,6 +11,7 @@ pub struct Int {
 
 impl Int {
     pub(crate) const I32: Int = Int { bytes: 4, signed: true };
+    pub(crate) const U32: Int = Int { bytes: 4, signed: false };
     pub(crate) const I64: Int = Int { bytes: 8, signed: true };
     pub(crate) const U64: Int = Int { bytes: 8, signed: false };
 

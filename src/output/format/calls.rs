@@ -7,7 +7,8 @@ use std::io;
 
 use hashbrown::HashMap;
 
-use super::spelling::{self, in_hex};
+use super::spelling;
+use crate::output::escape::in_hex;
 use crate::output::{Table, Value};
 use crate::stack::Frame;
 
@@ -89,8 +90,7 @@ fn name(value: Value) -> String {
     .collect();
     risky.dedup();
     for at in risky.into_iter().rev() {
-        let mut spelt = String::new();
-        in_hex(&mut spelt, name.remove(at).to_string().as_bytes());
+        let spelt = in_hex(name.remove(at).to_string().as_bytes());
         name.insert_str(at, &spelt);
     }
     name

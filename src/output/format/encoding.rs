@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::ser::Formatter;
 
-use super::spelling::in_hex;
-use crate::output::escape::is_control;
+use crate::output::escape::{in_hex, is_control};
 use crate::output::{Action, Value};
 
 /// JSON lets through some characters that a terminal obeys. This escapes them too.
@@ -55,7 +54,7 @@ impl Serialize for Lossy<'_> {
         let mut text = String::new();
         for chunk in self.0.utf8_chunks() {
             text.push_str(chunk.valid());
-            in_hex(&mut text, chunk.invalid());
+            text.push_str(&in_hex(chunk.invalid()));
         }
         serializer.serialize_str(&text)
     }

@@ -57,7 +57,11 @@ impl Format {
         !matches!(self, Format::Text | Format::Table)
     }
 
-    /// The script must have passed [`Outline::check`].
+    /// What writes this format to `out`.
+    ///
+    /// # Panics
+    ///
+    /// For `Folded` and `Flamegraph`, if the script has not passed [`Outline::check`].
     pub fn consumer(self, out: Output, outline: &Outline) -> Box<dyn Consumer> {
         match self {
             Format::Text => Box::new(Text::new(out)),

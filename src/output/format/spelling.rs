@@ -1,10 +1,8 @@
 //! How the formats spell keys and the names of aggregations.
 
-use std::fmt::Write;
-
 use crate::lang::tree::{Aggregation, Aggregator};
 use crate::output::Value;
-use crate::output::escape::is_control;
+use crate::output::escape::{in_hex, is_control};
 use crate::tracer::Loss;
 
 /// Appends text that is safe on a terminal, on one line and in XML.
@@ -24,16 +22,12 @@ pub(super) fn escape(out: &mut String, bytes: &[u8], is_special: impl Fn(char) -
             if is_unsafe || is_special(character) {
                 out.push_str(&text[copied..at]);
                 copied = at + character.len_utf8();
-                in_hex(out, &text.as_bytes()[at..copied]);
+                out.push_str(&in_hex(&text.as_bytes()[at..copied]));
             }
         }
         out.push_str(&text[copied..]);
-        in_hex(out, chunk.invalid());
+        out.push_str(&in_hex(chunk.invalid()));
     }
-}
-
-pub(super) fn in_hex(out: &mut String, bytes: &[u8]) {
-    bytes.iter().for_each(|byte| _ = write!(out, "\\x{byte:02x}"));
 }
 
 /// Appends a value through [`escape`]. A stack is its frames from the root, with `;` between them.

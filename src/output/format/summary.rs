@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use super::grid::Kind;
 use super::spelling::{self, adds_up, call};
 use crate::lang::tree::Repr;
+use crate::output::histogram::{blocks, levels};
 use crate::output::{Bucket, Distribution, Measure, Row, Table, Value};
 
 const PERCENTILES: [(&str, i128); 4] = [("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
@@ -125,10 +126,7 @@ fn share(part: i128, whole: i128) -> String {
 
 fn bar(part: i128, whole: i128, utf8: bool) -> String {
     let eighths = (part.max(0) * 8 * PICTURE_WIDTH as i128).checked_div(whole.max(0)).unwrap_or(0) as usize;
-    match utf8 {
-        true => "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8],
-        false => "@".repeat(eighths / 8),
-    }
+    if utf8 { blocks(eighths) } else { "@".repeat(eighths / 8) }
 }
 
 /// A bound on the least value that `percent` of the values do not exceed.
@@ -154,8 +152,8 @@ fn shape(distribution: &Distribution, span: &RangeInclusive<usize>, utf8: bool) 
     let mut heights = vec![0; length.div_ceil(step)];
     distribution.used().for_each(|(at, count)| heights[(at - span.start()) / step] += i128::from(count.max(0)));
     let tallest = heights.iter().copied().fold(1, i128::max);
-    let levels: Vec<char> = if utf8 { " ▁▂▃▄▅▆▇█" } else { " __xxxxXX" }.chars().collect();
-    heights.iter().map(|height| levels[((height * 8 + tallest - 1) / tallest) as usize]).collect()
+    let level = |height: &i128| if *height == 0 { ' ' } else { levels(utf8)[((height * 8 - 1) / tallest) as usize] };
+    heights.iter().map(level).collect()
 }
 
 #[cfg(test)]

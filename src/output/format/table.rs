@@ -31,7 +31,7 @@ impl Tables {
 
     /// Writes a table under its title.
     pub fn draw(out: &mut dyn Write, table: &Table, look: Look) -> io::Result<()> {
-        let utf8 = table.style().utf8 != Some(false);
+        let utf8 = table.style().has_blocks();
         table.aggregations().try_for_each(|aggregation| writeln!(out, "{}", spelling::statement(aggregation)))?;
         let summary = Summary::new(table, "\n  ", utf8);
         let grid = Grid { columns: summary.columns.clone(), look, utf8, cuts: false };

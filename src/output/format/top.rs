@@ -90,7 +90,7 @@ fn table(
     rate: impl Fn(u32) -> Option<f64>,
     look: Look,
 ) {
-    let (description, utf8) = (&aggregation.description, snapshot.style.utf8 != Some(false));
+    let (description, utf8) = (&aggregation.description, snapshot.style.has_blocks());
     let mut title = spelling::statement(description);
     if entries.len() < aggregation.len() as usize {
         title += &format!("  ({} of {} keys)", entries.len(), grouped(aggregation.len().into()));

@@ -10,7 +10,7 @@ use nix::time::ClockId;
 use super::aside::Aside;
 use super::encoding::{self, Lossy, member};
 use super::slices::{Event, Moment, Role, Thread};
-use crate::output::{Action, Consumer, Firing, Message, Output, Snapshot, Value};
+use crate::output::{Action, Consumer, Firing, Mark, Message, Output, Snapshot, Value};
 use crate::tracer::ProbeInfo;
 
 /// The last words of the names of probes that open a slice, and of those that close it.
@@ -32,8 +32,8 @@ struct Probe {
 #[derive(Default)]
 struct Track {
     thread: Thread,
-    /// The last firing, to which later clauses may still add, and its last clause.
-    last: Option<(Moment, u32)>,
+    /// The last firing, to which later clauses may still add, and its last record.
+    last: Option<(Moment, Mark)>,
 }
 
 /// Writes events.
@@ -160,19 +160,17 @@ fn describe(
 
 impl Consumer for Trace {
     fn begin(&mut self, firing: &Firing) -> io::Result<()> {
-        let &Firing { probe, timestamp, clause, pid, tid, .. } = firing;
+        let &Firing { probe, timestamp, pid, tid, .. } = firing;
         let role = self.writer.probes.entry(probe.id).or_insert_with(|| describe(probe, &mut self.pairs)).role;
         let track = self.tracks.entry((pid, tid)).or_default();
         self.latest = Some(timestamp);
         match &mut track.last {
-            Some((moment, last)) if (moment.probe, moment.timestamp) == (probe.id, timestamp) && *last < clause => {
-                *last = clause;
-            }
+            Some((_, last)) if last.goes_on_with(firing.mark()) => *last = firing.mark(),
             last => {
                 // Room for most records, so that it does not grow a few bytes at a time.
                 let values = Vec::with_capacity(120);
                 let moment = Moment { probe: probe.id, role, timestamp, label: Vec::new(), values };
-                if let Some((previous, _)) = last.replace((moment, clause)) {
+                if let Some((previous, _)) = last.replace((moment, firing.mark())) {
                     track.thread.take(previous, &mut |event| self.writer.event((pid, tid), event));
                 }
             }

@@ -1,6 +1,6 @@
 //! The forms that an option's value can take, and how each is read.
 
-use self::Kind::{Choice, Flag, Ignored, Number, Rate, Text, Version};
+use self::Kind::{Choice, Flag, Ignored, Number, Rate, Refused, Text, Version};
 use super::Options;
 
 /// The newest version of D that scripts may ask for.
@@ -21,6 +21,8 @@ pub(super) enum Kind {
     Version,
     /// Takes any value or none, and means nothing here.
     Ignored,
+    /// Ignoring it would give other results than DTrace does. With the remedy.
+    Refused(&'static str),
 }
 
 impl Kind {
@@ -48,7 +50,7 @@ impl Kind {
                 );
                 known.then_some(()).ok_or(format!("a version of D from 1.0 to {}.{}", VERSION[0], VERSION[1]))?;
             }
-            Ignored => {}
+            Ignored | Refused(_) => {}
         }
         Ok(())
     }

@@ -72,6 +72,9 @@ impl Options {
             let remedy = suggest(name, Self::names()).unwrap_or("docs/command-line.md lists them".into());
             return Err(Error::Option(format!("there is no option `{name}`; {remedy}")));
         };
+        if let Kind::Refused(remedy) = kind {
+            return Err(Error::Option(format!("rdtrace does not have the option `{name}`; {remedy}")));
+        }
         kind.apply(self, value).map_err(|expected| {
             let given = value.map(|value| format!(", not `{value}`")).unwrap_or_default();
             Error::Option(format!("option `{name}` takes {expected}{given}"))

@@ -1,7 +1,7 @@
 //! Every option, in one table that serves `-x`, `#pragma D option` and `setopt`.
 
 use super::Policy;
-use super::kind::Kind::{Choice, Flag, Ignored, Number, Rate, Text, Version};
+use super::kind::Kind::{Choice, Flag, Ignored, Number, Rate, Refused, Text, Version};
 use super::kind::{ANY, Kind};
 use crate::tracer::Engine;
 use crate::vm;
@@ -50,7 +50,7 @@ pub(super) const FIXED: &[(&str, Kind)] = &[
     ("cppargs", Text(|it, words| it.cpp_arguments.extend(words.split_whitespace().map(String::from)))),
     ("cpphdrs", Flag(|it, on| it.cpp_arguments.extend(on.then(|| "-H".into())))),
     ("cpppath", Ignored),
-    ("cpu", IGNORED_NUMBER),
+    ("cpu", Refused("use a predicate such as `/cpu == 0/`")),
     ("ctfpath", Ignored),
     ("ctypes", Ignored),
     ("debug", Ignored),
