@@ -74,6 +74,17 @@ fn a_fault_in_a_moved_instruction_is_at_the_programs_own_address_and_fires_nothi
     }
 }
 
+#[test]
+fn a_thread_that_is_cancelled_in_a_moved_system_call_runs_its_destructors() {
+    // An empty name is every instruction. Newer C libraries make all these calls in one place.
+    let script =
+        "pid$target:libc:read:, pid$target:libc:poll:, pid$target:libc:pause:, pid$target:libc:*syscall_cancel*:";
+    for engine in ["auto", "breakpoint"] {
+        let out = rdtrace(["-qZn", script, "-c", &cxx("safety/cancel.cpp", &[])]).engine(engine).run();
+        assert_eq!(counts(out.success())["destroyed"], 3, "{engine}");
+    }
+}
+
 /// The waits are the subject here, so this test has to let time pass. A restart with the whole timeout, which is the
 /// fault looked for, would add at least half of it.
 #[test]

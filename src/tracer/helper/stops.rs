@@ -216,6 +216,9 @@ impl Helper {
         }
         self.settle_syscall(&mut stop);
         self.note_signal(&stop, signal);
+        if signal == super::moved::CANCEL {
+            self.show_own_call(&mut stop);
+        }
         if self.builtins.contains_key(&Kind::Proc(Proc::SignalSend)) {
             self.fire_signal_send(&stop, signal);
         }
