@@ -22,6 +22,7 @@ use crate::unwind::{Cursor, Detail, Frame, Reader, cfi, go};
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 /// Enough of a file's start to hold its program headers and its build id.
 const HEADERS: u64 = 1024;
+const VDSO: &str = "[vdso]";
 const JIT: &str = "[jit]";
 
 pub enum Rule {
@@ -39,6 +40,7 @@ pub struct Image {
     /// The same modules, to be lent out.
     pub shared: Rc<[Module]>,
     mappings: Vec<Mapping>,
+    /// When the mappings were read, unless the modules have changed since.
     scanned: Option<Instant>,
     /// Counts walks, so that each check of the process is made once in each.
     walk: u64,
@@ -89,17 +91,33 @@ impl Image {
     }
 
     /// Reads the mappings again, once in a walk. Of a process that has gone, the last ones are kept.
-    pub fn scan(&mut self, reader: &Reader) {
+    fn scan(&mut self, reader: &Reader) {
         if std::mem::replace(&mut self.scanned_in, self.walk) == self.walk {
             return;
         }
         let read = |id| Some((self.files.borrow_mut().modules(id).ok()?.loaded, mappings(id).ok()?));
         let found = [self.pid, self.tid].into_iter().filter_map(read).find(|(_, mappings)| !mappings.is_empty());
         let Some((mut modules, mappings)) = found else { return };
-        if let Some(mapping) = mappings.iter().find(|mapping| mapping.path == Path::new("[vdso]")) {
+        if let Some(mapping) = mappings.iter().find(|mapping| mapping.path == Path::new(VDSO)) {
             let known = self.shared.iter().find(|module| module.executable == [mapping.range.clone()]);
             modules.extend(known.cloned().or_else(|| vdso(mapping, reader)));
         }
+        self.replace_modules(modules, reader);
+        self.mappings = mappings;
+        self.scanned = Some(Instant::now());
+    }
+
+    /// Takes modules that have just been found, which spares reading the mappings at each `dlopen`.
+    pub fn adopt(&mut self, modules: impl Iterator<Item = Module>, reader: &Reader) {
+        if self.mappings.is_empty() {
+            return self.scan(reader);
+        }
+        let vdso = self.shared.iter().find(|module| module.name == VDSO).cloned();
+        self.replace_modules(modules.chain(vdso).collect(), reader);
+        self.scanned = None;
+    }
+
+    fn replace_modules(&mut self, modules: Vec<Module>, reader: &Reader) {
         let mut old = std::mem::take(&mut self.modules);
         for module in modules {
             let kept = old.iter().position(|loaded| loaded.module.same(&module)).map(|index| old.swap_remove(index));
@@ -112,8 +130,6 @@ impl Image {
         self.generation += old.len() as u64;
         self.modules.sort_by_key(|loaded| loaded.extent.start);
         self.shared = self.modules.iter().map(|loaded| loaded.module.clone()).collect();
-        self.mappings = mappings;
-        self.scanned = Some(Instant::now());
     }
 
     fn index_of(&self, address: u64) -> Option<usize> {
@@ -152,6 +168,9 @@ impl Image {
 
     pub fn is_code(&mut self, address: u64, reader: &Reader) -> bool {
         self.module_at(address, reader);
+        if self.scanned.is_none() {
+            self.scan(reader);
+        }
         self.mapping_at(address).is_some_and(|mapping| mapping.executable)
     }
 
@@ -215,13 +234,13 @@ impl Loaded {
     }
 
     fn read_headers(&self, reader: &Reader) -> Option<Vec<u8>> {
-        let stays = self.module.is_main || ["libc.so.6", "ld-linux-x86-64.so.2", "[vdso]"].contains(&&*self.name);
+        let stays = self.module.is_main || ["libc.so.6", "ld-linux-x86-64.so.2", VDSO].contains(&&*self.name);
         if stays { None } else { reader.bytes(self.extent.start, HEADERS) }
     }
 }
 
 fn vdso(mapping: &Mapping, reader: &Reader) -> Option<Module> {
-    let (name, range) = ("[vdso]", mapping.range.clone());
+    let (name, range) = (VDSO, mapping.range.clone());
     let elf = Elf::from_bytes(name, reader.bytes(range.start.0, range.end - range.start)?).ok()?;
     let bias = range.start.0.wrapping_sub(elf.segments().first()?.address.0);
     Some(Module {

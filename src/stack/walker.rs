@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use super::image::{Image, Rule};
 use super::{Interned, Interner, Thread};
-use crate::probe::Files;
 use crate::probe::procfs::own_id;
+use crate::probe::{Files, Module};
 use crate::runtime::hotspot::{Jvm, Unloadable};
 use crate::runtime::python::Python;
 use crate::unwind::{Cursor, Detail, Exits, Frame, Memory, Reader, Step, follows_call};
@@ -48,9 +48,9 @@ impl Walker {
     }
 
     /// Notes the modules as they are now, so that [`Walker::symbol`] still answers when the process has gone.
-    pub fn modules_changed(&mut self, memory: &dyn Memory) {
+    pub fn modules_changed(&mut self, modules: impl Iterator<Item = Module>, memory: &dyn Memory) {
         self.image.begin_walk(None);
-        self.image.scan(&Reader::new(memory));
+        self.image.adopt(modules, &Reader::new(memory));
     }
 
     /// `ustack(limit)`: one frame for each that the machine has.

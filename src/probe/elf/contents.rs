@@ -14,7 +14,7 @@ use memmap2::{MmapOptions, MmapRaw};
 const PAGE: usize = 4096;
 /// A sparse file can claim any size at no cost to its owner.
 const MAX_FILE: u64 = 64 << 30;
-const MAX_READ: u64 = 1 << 30;
+pub const MAX_READ: u64 = 1 << 30;
 
 pub(super) enum Contents {
     File { file: File, copy: MmapRaw, loaded: Mutex<Vec<bool>> },
@@ -38,10 +38,17 @@ impl Contents {
         }
     }
 
+    /// Whether the file has `size` bytes at `offset`.
+    pub fn has(&self, offset: u64, size: u64) -> bool {
+        offset.checked_add(size).is_some_and(|end| end <= self.length())
+    }
+
     /// `size` bytes at `offset`, if the file is that long.
     pub fn get(&self, offset: u64, size: u64) -> Option<&[u8]> {
-        let end = offset.checked_add(size).filter(|&end| end <= self.length() && size <= MAX_READ)? as usize;
-        let start = offset as usize;
+        if !self.has(offset, size) || size > MAX_READ {
+            return None;
+        }
+        let (start, end) = (offset as usize, (offset + size) as usize);
         let (file, copy, loaded) = match self {
             Self::File { file, copy, loaded } => (file, copy, loaded),
             Self::Memory(bytes) => return Some(&bytes[start..end]),

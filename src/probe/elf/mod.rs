@@ -13,7 +13,6 @@ mod symbols;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Mutex, OnceLock};
 
 use hashbrown::HashMap;
@@ -40,10 +39,8 @@ pub struct Elf {
     header: Header,
     segments: Vec<Segment>,
     sdt_notes: OnceLock<Vec<SdtNote>>,
-    symbols: OnceLock<symbols::Table>,
-    /// How often a symbol has been looked for without that table.
-    searches: AtomicUsize,
-    /// Positions in that table, by the pattern that chose them.
+    symbols: symbols::Tables,
+    /// Positions in the whole table of symbols, by the pattern that chose them.
     selections: Mutex<HashMap<String, Vec<usize>>>,
     debug_file: OnceLock<Option<Box<Elf>>>,
     pointers: OnceLock<Vec<(FileAddress, FileAddress)>>,
@@ -125,8 +122,7 @@ impl Elf {
             header,
             segments,
             sdt_notes: OnceLock::new(),
-            symbols: OnceLock::new(),
-            searches: AtomicUsize::new(0),
+            symbols: symbols::Tables::default(),
             selections: Mutex::default(),
             debug_file: OnceLock::new(),
             pointers: OnceLock::new(),
@@ -162,8 +158,7 @@ impl Elf {
     pub fn scan_code(&self, overlap: usize, mut visit: impl FnMut(FileAddress, &[u8])) {
         const BLOCK: usize = 128 << 10;
         let mut buffer = vec![0; BLOCK + overlap];
-        let in_file =
-            |segment: &&Segment| self.contents.get(segment.offset.saturating_add(segment.file_size), 0).is_some();
+        let in_file = |segment: &&Segment| self.contents.has(segment.offset, segment.file_size);
         for segment in self.segments.iter().filter(|segment| segment.executable).filter(in_file) {
             for skip in (0..segment.file_size).step_by(BLOCK) {
                 let rest = (segment.file_size - skip) as usize;

@@ -1,18 +1,21 @@
 //! A file's symbols, from `.symtab`, `.dynsym`, its debug file or Go's own table, and their demangled names.
 
 use std::borrow::Cow;
-use std::sync::PoisonError;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
+use std::sync::{OnceLock, PoisonError};
 
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 use object::read::elf::{SectionHeader, Sym};
 
 use super::Elf;
+use super::contents::MAX_READ;
 use crate::probe::FileAddress;
 
-/// Sorting a file's symbols costs about as much as this many passes over them, and a one-liner needs only a few names.
-const UNSORTED_SEARCHES: usize = 10;
+/// A one-liner needs only the symbols around a few sites. Sorting all of a JVM's costs more than this many passes.
+const EXCERPTS: usize = 6;
+/// How far an excerpt reaches on each side of the address that it was made for.
+const REACH: u64 = 32 << 10;
 
 /// Hand-written code nests a few symbols inside others.
 const NESTING: usize = 8;
@@ -47,10 +50,14 @@ impl Symbol<'_> {
     }
 }
 
-/// The symbols in the order of their addresses. Names stay in the file until they are asked for.
-pub(super) struct Table(Vec<Entry>);
+/// The symbols in the order of their addresses, as far as they have been read. Names stay in the file.
+#[derive(Default)]
+pub(super) struct Tables {
+    whole: OnceLock<Vec<Entry>>,
+    /// Each has every symbol in its range.
+    excerpts: [OnceLock<(Range<u64>, Vec<Entry>)>; EXCERPTS],
+}
 
-#[derive(Clone)]
 struct Entry {
     address: FileAddress,
     size: u64,
@@ -59,10 +66,6 @@ struct Entry {
     in_debug_file: bool,
     kind: SymbolKind,
     global: bool,
-}
-
-fn sort(entries: &mut [Entry]) {
-    entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
 }
 
 impl Elf {
@@ -123,71 +126,80 @@ impl Elf {
         self.section_header(".symtab").is_some() || self.debug_file().is_some()
     }
 
-    /// The value of every symbol in the file itself, labels included, in no order.
-    pub fn labels(&self) -> impl Iterator<Item = FileAddress> {
-        let tables = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().filter_map(|kind| self.raw_symbols(kind));
-        tables.flat_map(|(symbols, _)| symbols).map(|symbol| FileAddress(symbol.st_value(LE)))
+    /// Shows `visit` the value of every symbol in the file itself, labels included, in no order.
+    pub fn labels(&self, mut visit: impl FnMut(FileAddress)) {
+        for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
+            self.scan_symbols(kind, |symbol, _| visit(FileAddress(symbol.st_value(LE))));
+        }
     }
 
-    /// A symbol table and the offset of its strings.
-    fn raw_symbols(&self, kind: elf::SectionType) -> Option<(&[Sym64<LE>], u64)> {
+    /// Shows `visit` each symbol of a table, with the offset of the table's strings. Nothing is kept, as fresh memory
+    /// costs more than reading a table again.
+    fn scan_symbols(&self, kind: elf::SectionType, mut visit: impl FnMut(&Sym64<LE>, u64)) {
         let sections = self.sections();
-        let table = sections.symbols(LE, &self.contents, kind).ok()?;
-        Some((table.symbols(), sections.section(table.string_section()).ok()?.sh_offset(LE)))
+        let Some(header) = sections.iter().find(|header| header.sh_type(LE) == kind) else { return };
+        let Ok(strings) = sections.section(header.link(LE)).map(|strings| strings.sh_offset(LE)) else { return };
+        let (offset, size) = (header.sh_offset(LE), header.sh_size(LE));
+        if !self.contents.has(offset, size) || size > MAX_READ {
+            return;
+        }
+        let (mut buffer, count) = (vec![Sym64::default(); 1024], size as usize / size_of::<Sym64<LE>>());
+        for first in (0..count).step_by(buffer.len()) {
+            let length = buffer.len().min(count - first);
+            let block = &mut buffer[..length];
+            self.contents.read(offset + (first * size_of::<Sym64<LE>>()) as u64, object::bytes_of_slice_mut(block));
+            block.iter().for_each(|symbol| visit(symbol, strings));
+        }
     }
 
-    fn for_each_entry(&self, mut each: impl FnMut(Entry)) {
-        let own = self.raw_symbols(elf::SHT_SYMTAB);
-        let debug = if own.is_none() { self.debug_file() } else { None };
-        let tables = [
-            (own, false),
-            (debug.and_then(|debug| debug.raw_symbols(elf::SHT_SYMTAB)), true),
-            (self.raw_symbols(elf::SHT_DYNSYM), false),
-        ];
-        for (table, in_debug_file) in tables {
-            let Some((symbols, strings)) = table else { continue };
-            symbols.iter().filter_map(|symbol| entry(symbol, strings, in_debug_file)).for_each(&mut each);
+    /// The symbols whose addresses are in `range`, in order.
+    fn entries(&self, range: &Range<u64>) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        let debug = self.section_header(".symtab").is_none().then(|| self.debug_file()).flatten();
+        let tables = [(debug.unwrap_or(self), elf::SHT_SYMTAB, debug.is_some()), (self, elf::SHT_DYNSYM, false)];
+        for (file, kind, in_debug_file) in tables {
+            file.scan_symbols(kind, |symbol, strings| {
+                if symbol.st_value(LE).wrapping_sub(range.start) < range.end - range.start {
+                    entries.extend(entry(symbol, strings, in_debug_file));
+                }
+            });
         }
         if !self.has_all_symbols() {
-            for (address, size, name) in self.go_functions().into_iter().flatten() {
-                each(Entry { address, size, name, in_debug_file: false, kind: SymbolKind::Function, global: true });
+            let functions = self.go_functions().into_iter().flatten();
+            for (address, size, name) in functions.filter(|(address, ..)| range.contains(&address.0)) {
+                let kind = SymbolKind::Function;
+                entries.push(Entry { address, size, name, in_debug_file: false, kind, global: true });
             }
         }
+        entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
+        entries
     }
 
     /// A part of the table that has the last `NESTING` addresses up to `address`, and the first one after it.
-    fn table_near(&self, address: FileAddress) -> Cow<'_, [Entry]> {
-        if self.symbols.get().is_some() || self.searches.fetch_add(1, Relaxed) >= UNSORTED_SEARCHES {
-            return self.table().into();
+    fn table_near(&self, address: FileAddress) -> &[Entry] {
+        let read = || {
+            let range = address.0.saturating_sub(REACH)..address.0.saturating_add(REACH);
+            (range.clone(), self.entries(&range))
+        };
+        let suffices = |entries: &[Entry]| {
+            let (before, after) = entries.split_at(entries.partition_point(|entry| entry.address <= address));
+            !after.is_empty() && before.chunk_by(|a, b| a.address == b.address).nth_back(NESTING - 1).is_some()
+        };
+        let excerpts = self.symbols.excerpts.iter().take_while(|_| self.symbols.whole.get().is_none());
+        for (range, entries) in excerpts.map(|excerpt| excerpt.get_or_init(read)) {
+            if suffices(entries) {
+                return entries;
+            }
+            // Another excerpt would be little better than one that is centred so near.
+            if address.0.abs_diff(range.start.midpoint(range.end)) < REACH / 2 {
+                break;
+            }
         }
-        let (mut near, mut window, mut most) = (Vec::new(), FileAddress(0)..=FileAddress(u64::MAX), 64);
-        self.for_each_entry(|entry| {
-            if !window.contains(&entry.address) {
-                return;
-            }
-            near.push(entry);
-            if near.len() > most {
-                sort(&mut near);
-                let (before, after) = near.split_at(near.partition_point(|entry| entry.address <= address));
-                let lowest = before.chunk_by(|a, b| a.address == b.address).nth_back(NESTING - 1);
-                window = lowest.map_or(*window.start(), |aliases| aliases[0].address)
-                    ..=after.first().map_or(*window.end(), |entry| entry.address);
-                near.retain(|entry| window.contains(&entry.address));
-                most = most.max(2 * near.len());
-            }
-        });
-        sort(&mut near);
-        near.into()
+        self.table()
     }
 
     fn table(&self) -> &[Entry] {
-        let build = || {
-            let mut entries = Vec::new();
-            self.for_each_entry(|entry| entries.push(entry));
-            sort(&mut entries);
-            Table(entries)
-        };
-        &self.symbols.get_or_init(build).0
+        self.symbols.whole.get_or_init(|| self.entries(&(0..u64::MAX)))
     }
 
     fn resolve(&self, entry: &Entry) -> Symbol<'_> {

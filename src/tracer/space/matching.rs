@@ -100,7 +100,7 @@ impl Space {
             self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&probe::Address(address)));
         }
         if changed || !before.is_empty() {
-            self.walker.modules_changed(&Memory(tid));
+            self.walker.modules_changed(self.modules.iter().map(|loaded| loaded.module.clone()), &Memory(tid));
         }
         Ok(modules.unreadable)
     }

@@ -1,9 +1,11 @@
 //! Finds the ways into a function from the rest of its file, without decoding the file.
 //!
 //! Every byte that could start a direct jump or call is taken for one. The few of these guesses that land in a function
-//! of interest are then checked by decoding the function that they come from.
+//! of interest are then checked by decoding the function that they come from. Where those functions lie
+//! close together, one byte of a displacement rules out most guesses, which is tested for many at once.
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -16,9 +18,12 @@ const JUMP: u8 = 0xe9;
 /// The first byte of a conditional jump with a 32-bit displacement, whose second is `0x80` to `0x8f`.
 const ESCAPE: u8 = 0x0f;
 const SHORT_REACH: u64 = 130;
-const STRIDE: usize = 64;
-/// A stride, and the rest of a branch that starts at its last byte.
-const WINDOW: usize = STRIDE + 8;
+/// The longest of those branches.
+const LONGEST: usize = 6;
+/// How much code is searched with one [`Band`]: a page, of which each block of code is a multiple.
+const RUN: usize = 4096;
+/// Each cluster costs a pass over the code.
+const MOST_CLUSTERS: usize = 3;
 
 /// What may lead into the functions of interest. Each list is in the order of its targets.
 pub(super) struct Inbound<'a> {
@@ -41,26 +46,24 @@ impl<'a> Inbound<'a> {
     /// `functions` are in order and do not overlap.
     pub fn scan(elf: &'a Elf, functions: &'a [Range<FileAddress>]) -> Self {
         let interest = Interest::new(functions);
-        let mut guesses = Vec::new();
-        elf.scan_code(WINDOW - STRIDE, |start, block| {
-            for offset in (0..block.len() - (WINDOW - STRIDE)).step_by(STRIDE) {
-                let window = block[offset..].first_chunk().expect("blocks are whole strides and an overlap");
-                let mut opcodes = opcodes(window);
-                while opcodes != 0 {
-                    let bit = opcodes.trailing_zeros() as usize;
-                    opcodes &= opcodes - 1;
-                    let at = bit % 8 * 8 + bit / 8;
-                    let end = at + 5 + usize::from(window[at] == ESCAPE);
-                    let displacement = [window[end - 4], window[end - 3], window[end - 2], window[end - 1]];
-                    let target = start + ((offset + end) as u64).wrapping_add(i32::from_le_bytes(displacement) as u64);
-                    if interest.has(target) {
-                        guesses.push((target, start + (offset + at) as u64));
-                    }
+        let (clusters, mut guesses) = (clusters(functions), Vec::new());
+        elf.scan_code(LONGEST, |start, block| {
+            for (code, offset) in block.array_windows().step_by(RUN).zip((0..).step_by(RUN)) {
+                for cluster in &clusters {
+                    search(start + offset, code, cluster, |target, source| {
+                        if cluster.contains(&target.0) && interest.has(target) {
+                            guesses.push((target, source));
+                        }
+                    });
                 }
             }
         });
         guesses.sort_unstable();
-        Self { elf, guesses, labels: interest.among(elf.labels()), interest, pointers: OnceCell::new() }
+        guesses.dedup();
+        let mut labels = Vec::new();
+        elf.labels(|label| labels.extend(interest.has(label).then_some(label)));
+        labels.sort_unstable();
+        Self { elf, guesses, labels, interest, pointers: OnceCell::new() }
     }
 
     /// The addresses in `range` that have a symbol.
@@ -70,7 +73,12 @@ impl<'a> Inbound<'a> {
 
     /// The addresses in `range` that relocated data points at.
     pub fn pointers(&self, range: &Range<FileAddress>) -> &[FileAddress] {
-        let all = || self.interest.among(self.elf.code_pointers().iter().map(|&(_, target)| target));
+        let all = || {
+            let targets = self.elf.code_pointers().iter().map(|&(_, target)| target);
+            let mut kept: Vec<_> = targets.filter(|&target| self.interest.has(target)).collect();
+            kept.sort_unstable();
+            kept
+        };
         within(self.pointers.get_or_init(all), range, |&address| address)
     }
 
@@ -103,17 +111,69 @@ fn check(code: &Code<'_>, target: FileAddress, source: FileAddress) -> Option<Br
     (direct_target(instruction) == Some(target)).then(|| Branch { target, relative: is_jump.then_some(function) })
 }
 
-/// The bytes of a stride that could be the opcode of a branch with a 32-bit displacement: bit `8 * j + i` stands for
-/// byte `j` of word `i`. A JVM has half a million of them, too close together for `memchr` to pay.
-fn opcodes(window: &[u8; WINDOW]) -> u64 {
-    // With no branch, this loop is vectorised.
-    let mut marks = [0; STRIDE];
-    for at in 0..STRIDE {
-        let is_conditional = (window[at] == ESCAPE) & (window[at + 1] & 0xf0 == 0x80);
-        marks[at] = u8::from((window[at] | 1 == JUMP) | is_conditional);
+/// A few ranges that cover `functions` and their padding, and leave out the widest gaps between them.
+fn clusters(functions: &[Range<FileAddress>]) -> Vec<Range<u64>> {
+    /// To search across a smaller gap costs less than another pass.
+    const WIDE: u64 = 2 << 20;
+    let gap = |next: usize| functions[next].start - functions[next - 1].end;
+    let mut cuts: Vec<_> = (1..functions.len()).filter(|&next| gap(next) > WIDE).collect();
+    cuts.sort_unstable_by_key(|&next| Reverse(gap(next)));
+    cuts.truncate(MOST_CLUSTERS - 1);
+    cuts.extend([0, functions.len()]);
+    cuts.sort_unstable();
+    let groups = cuts.windows(2).map(|cut| &functions[cut[0]..cut[1]]);
+    groups.filter_map(|group| Some(padded(group.first()?).start..padded(group.last()?).end)).collect()
+}
+
+fn padded(function: &Range<FileAddress>) -> Range<u64> {
+    function.start.0.saturating_sub(MOST_PADDING)..function.end.0.saturating_add(MOST_PADDING)
+}
+
+/// The values that the third byte of a displacement has, in any branch from one run of code to one cluster.
+struct Band {
+    first: u8,
+    /// How many values follow the first, wrapping round.
+    more: u8,
+}
+
+impl Band {
+    fn new(run: FileAddress, cluster: &Range<u64>) -> Band {
+        let least = cluster.start.wrapping_sub((run + (RUN + LONGEST) as u64).0);
+        let spread = (cluster.end - cluster.start).saturating_add((RUN + LONGEST) as u64 + (least & 0xffff));
+        Band { first: (least >> 16) as u8, more: u8::try_from(spread >> 16).unwrap_or(u8::MAX) }
     }
-    let words = marks.as_chunks().0.iter().enumerate();
-    words.fold(0, |found, (index, word)| found | u64::from_le_bytes(*word) << index)
+}
+
+/// Gives `found` the target and the source of everything in a run that looks like a branch into `cluster`, and of some
+/// that lead elsewhere.
+fn search(
+    start: FileAddress,
+    code: &[u8; RUN + LONGEST],
+    cluster: &Range<u64>,
+    mut found: impl FnMut(FileAddress, FileAddress),
+) {
+    let band = Band::new(start, cluster);
+    let in_band = |third: u8| third.wrapping_sub(band.first) <= band.more;
+    let mut marks = [0; RUN];
+    // With no branch of its own, this loop is vectorised.
+    for at in 0..RUN {
+        let is_conditional = (code[at] == ESCAPE) & (code[at + 1] & 0xf0 == 0x80);
+        marks[at] = u8::from((code[at] | 1 == JUMP) & in_band(code[at + 3]) | is_conditional & in_band(code[at + 4]));
+    }
+    // A JVM has half a million branches, which can be too close together for `memchr` to pay.
+    for (stride, offset) in marks.as_chunks::<64>().0.iter().zip((0..).step_by(64)) {
+        // Bit `8 * j + i` stands for byte `j` of word `i`.
+        let words = stride.as_chunks().0.iter().enumerate();
+        let mut bits = words.fold(0, |bits, (index, word)| bits | u64::from_le_bytes(*word) << index);
+        while bits != 0 {
+            let bit = bits.trailing_zeros() as usize;
+            bits &= bits - 1;
+            let at = offset + bit % 8 * 8 + bit / 8;
+            let end = at + 5 + usize::from(code[at] == ESCAPE);
+            let displacement = i32::from_le_bytes([code[end - 4], code[end - 3], code[end - 2], code[end - 1]]);
+            found(start + end as u64 + displacement as u64, start + at as u64);
+        }
+    }
 }
 
 /// The functions being planned, with their padding.
@@ -128,8 +188,7 @@ impl<'a> Interest<'a> {
 
     fn new(functions: &'a [Range<FileAddress>]) -> Self {
         let mut granules = Box::new([false; 1 << 16]);
-        for range in functions {
-            let (start, end) = (range.start.0.saturating_sub(MOST_PADDING), range.end.0.saturating_add(MOST_PADDING));
+        for Range { start, end } in functions.iter().map(padded) {
             for granule in (start / Self::GRANULE..=end / Self::GRANULE).take(granules.len()) {
                 granules[usize::from(granule as u16)] = true;
             }
@@ -140,15 +199,9 @@ impl<'a> Interest<'a> {
     #[inline(always)]
     fn has(&self, address: FileAddress) -> bool {
         self.granules[(address.0 / Self::GRANULE) as u16 as usize] && {
-            let next = self.functions.partition_point(|range| range.end.0.saturating_add(MOST_PADDING) <= address.0);
-            self.functions.get(next).is_some_and(|range| range.start.0.saturating_sub(MOST_PADDING) <= address.0)
+            let next = self.functions.partition_point(|range| padded(range).end <= address.0);
+            self.functions.get(next).is_some_and(|range| padded(range).start <= address.0)
         }
-    }
-
-    fn among(&self, addresses: impl Iterator<Item = FileAddress>) -> Vec<FileAddress> {
-        let mut kept: Vec<_> = addresses.filter(|&address| self.has(address)).collect();
-        kept.sort_unstable();
-        kept
     }
 }
 
@@ -162,14 +215,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn opcodes_are_found_at_every_byte() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..200 {
-            let window =
-                [(); WINDOW].map(|()| random.choice([0xe8, 0xe9, 0xea, 0x0f, 0x8f, 0x80, 0x90, 0, 0xff]).unwrap());
-            let is_branch = |at: &usize| matches!(window[*at..], [0xe8 | 0xe9, ..] | [0x0f, 0x80..=0x8f, ..]);
-            let expected: u64 = (0..STRIDE).filter(is_branch).map(|at| 1 << (at % 8 * 8 + at / 8)).sum();
-            assert_eq!(opcodes(&window), expected);
+    fn the_bands_lose_no_branch() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..1000 {
+            let mut end = FileAddress(0);
+            let mut function = |_| {
+                let [gap, size] = [26, 18].map(|bits| random.u32(1..bits)).map(|bits| random.u64(1..1 << bits));
+                let start = end + gap;
+                end = start + size;
+                start..end
+            };
+            let functions: Vec<_> = (0..7).map(&mut function).collect();
+            let functions = &functions[..random.usize(1..=7)];
+            let (run, aim) = (FileAddress(random.u64(..1 << 26)), padded(random.choice(functions).unwrap()));
+            let target = FileAddress(random.choice([aim.start, aim.end - 1]).unwrap());
+            let anywhere = random.usize(..RUN);
+            let at = random.choice([0, anywhere, RUN - 1]).unwrap();
+            let opcode = random.choice([&[JUMP][..], &[JUMP - 1], &[ESCAPE, 0x80], &[ESCAPE, 0x8f]]).unwrap();
+            let source = run + at as u64;
+            let branch = [opcode, &((target - (source + opcode.len() as u64 + 4)) as u32).to_le_bytes()].concat();
+            let (mut code, mut found) = ([0; RUN + LONGEST], Vec::new());
+            code[at..][..branch.len()].copy_from_slice(&branch);
+            for cluster in clusters(functions).iter().filter(|cluster| cluster.contains(&target.0)) {
+                search(run, &code, cluster, |target, source| found.push((target, source)));
+            }
+            assert!(found.contains(&(target, source)), "{functions:?} {source} {target}");
         }
     }
 }
