@@ -106,3 +106,13 @@ fn a_command_that_asks_for_a_shadow_stack_runs_untraced() {
     assert_eq!(rows(trace("-AVX2,SHSTK").says("shadow stack").success()), []);
     assert_eq!(rows(trace("-SHSTK").success()), once(&["ran"]));
 }
+
+#[test]
+fn a_program_that_forbids_itself_the_time_stamp_counter_can_be_timed() {
+    // The first firing that uses globals is run by the helper.
+    let script = r#"BEGIN { began = timestamp; } pid$target:libc:prctl:entry { n++; } families*:::tick { fired = timestamp; }
+        END /began < fired && fired < timestamp/ { @["timed"] = count(); }"#;
+    for engine in ENGINES {
+        assert_eq!(launch(engine, script, "clockless"), once(&["timed"]));
+    }
+}

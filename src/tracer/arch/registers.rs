@@ -84,6 +84,24 @@ pub fn rseq_abort(rseq: u64, pc: u64, memory: Memory) -> Option<u64> {
     (pc.wrapping_sub(start) < length).then_some(abort)
 }
 
+/// Does an `rdtsc` or `rdtscp` for a thread that has forbidden itself those. Returns whether it stood at one.
+pub fn read_counter(registers: &mut Registers, memory: Memory) -> bool {
+    match memory.bytes(registers.rip) {
+        Some([0x0f, 0x31, _]) => registers.rip += 2,
+        Some([0x0f, 0x01, 0xf9]) => (registers.rip, registers.rcx) = (registers.rip + 3, 0),
+        _ => return false,
+    }
+    // SAFETY: reads a counter.
+    let counter = unsafe { std::arch::x86_64::_rdtsc() };
+    (registers.rdx, registers.rax) = (counter >> 32, counter & u64::from(u32::MAX));
+    true
+}
+
+/// Whether the thread is one of the kernel's `io_uring` workers, which never run in user space.
+pub fn is_kernel_worker(registers: &Registers) -> bool {
+    registers.rip == 0 && registers.rsp == 0
+}
+
 pub fn zeroed() -> Registers {
     // SAFETY: the structure is made of integers.
     unsafe { std::mem::zeroed() }

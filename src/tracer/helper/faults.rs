@@ -9,7 +9,8 @@ use super::stops::Stop;
 use crate::probe::procfs::Fields;
 use crate::tracer::arch::agent::{IMAGE as AGENT, Recovery, Zone};
 use crate::tracer::arch::inject::{Parked, inject};
-use crate::tracer::arch::seccomp;
+use crate::tracer::arch::{registers, seccomp};
+use crate::tracer::os::memory::Memory;
 use crate::tracer::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
 
 impl Helper {
@@ -28,6 +29,7 @@ impl Helper {
         match AGENT.recover(span.base, &mut stop.registers) {
             Some(Recovery::Load) => slot.faulted.store(1, SeqCst),
             Some(Recovery::Stray) => _ = span.header().strays.fetch_add(1, SeqCst),
+            None if registers::read_counter(&mut stop.registers, Memory(stop.tid)) => {}
             None => {
                 // The thread's stack has run out, as it was about to anyway. Its handler may never come back.
                 slot.sequence.fetch_add((zone == Zone::Firing).into(), SeqCst);

@@ -112,7 +112,10 @@ impl Loaded {
 impl Space {
     /// Gives up jumps in this space, for `reason`.
     pub fn bar(&mut self, reason: &io::Error) {
-        self.barred.get_or_insert_with(|| reason.to_string());
+        self.barred.get_or_insert_with(|| match reason.raw_os_error() {
+            Some(_) => format!("the jump engine's memory cannot be mapped into it: {reason}"),
+            None => reason.to_string(),
+        });
         self.modules.iter_mut().for_each(|loaded| loaded.current &= loaded.patches.is_empty());
     }
 

@@ -12,7 +12,7 @@ use crate::probe::procfs;
 use crate::probe::{self, Address, Mapping};
 use crate::tracer::arch::agent::jump_target;
 use crate::tracer::arch::inject::{Injector, MEMFD_PATH, inject};
-use crate::tracer::arch::registers::{Registers, SYSCALL};
+use crate::tracer::arch::registers::{Registers, SYSCALL, is_kernel_worker};
 use crate::tracer::arch::seccomp;
 use crate::tracer::jump::{Leftovers, Span};
 use crate::tracer::os::memory::Text;
@@ -25,7 +25,8 @@ pub fn borrow<T>(
     text: &Text,
     body: impl FnOnce(&mut Injector) -> io::Result<T>,
 ) -> io::Result<T> {
-    let mut parked = threads.iter_mut().filter(|thread| thread.parked.is_some()).peekable();
+    let can_run = |thread: &Thread| registers(thread).is_some_and(|registers| !is_kernel_worker(&registers));
+    let mut parked = threads.iter_mut().filter(|thread| can_run(thread)).peekable();
     parked.peek().ok_or_else(|| io::Error::other("none of its threads could be stopped"))?;
     let allowed =
         parked.find(|thread| thread.parked.as_ref().is_some_and(|parked| seccomp::allows_agent(&parked.thread)));
