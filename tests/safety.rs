@@ -85,6 +85,15 @@ fn a_thread_that_is_cancelled_in_a_moved_system_call_runs_its_destructors() {
     }
 }
 
+#[test]
+fn a_push_under_a_breakpoint_works_on_a_stack_that_must_grow_or_is_private() {
+    for (engine, private) in ENGINES.into_iter().flat_map(|engine| [(engine, ""), (engine, "private")]) {
+        let target = format!("{} {private}", c("safety/deep.c", &[]));
+        let out = rdtrace(["-n", "pid$target:a.out:down:entry { @ = count(); }", "-c", &target]).engine(engine);
+        assert_eq!(counts(out.unprivileged().run().says("has exited").success())[""], 10_000);
+    }
+}
+
 /// The waits are the subject here, so this test has to let time pass. A restart with the whole timeout, which is the
 /// fault looked for, would add at least half of it.
 #[test]

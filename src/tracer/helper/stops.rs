@@ -8,7 +8,6 @@ use crate::probe::{Kind, Proc};
 use crate::tracer::arch::agent::Zone;
 use crate::tracer::arch::inject::Parked;
 use crate::tracer::arch::registers::{self, BREAKPOINT, Registers};
-use crate::tracer::os::memory::Memory;
 use crate::tracer::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
 use crate::tracer::space::Purpose;
 
@@ -239,7 +238,7 @@ impl Helper {
                 super::firing::Extra::Vectors(&stop.thread),
             );
         }
-        if !breakpoint.pass(&mut stop.registers, Memory(tid)) {
+        if !breakpoint.pass(&mut stop.registers, &self.spaces[&id].text) {
             return self.resume(stop.commit(), libc::SIGSEGV);
         }
         if let Some(entry) = breakpoint.loops_to.filter(|&entry| entry == stop.registers.rip) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::probe::{Address, FileAddress, Module, When};
 use crate::tracer::arch::patch::{Instruction, Stack};
 use crate::tracer::arch::registers::Registers;
-use crate::tracer::os::memory::Memory;
+use crate::tracer::os::memory::Text;
 use crate::tracer::script::Hook;
 
 #[derive(Clone)]
@@ -19,13 +19,14 @@ pub struct Breakpoint {
     pub loops_to: Option<u64>,
 }
 
-impl Stack for Memory {
+/// Only a debugger's way to a stack makes it grow, or still works once its process is not dumpable.
+impl Stack for &Text {
     fn read(&mut self, address: Address) -> Option<u64> {
-        self.word(address.0)
+        Some(u64::from_ne_bytes(Text::read(self, address.0, 8).ok()?.try_into().ok()?))
     }
 
     fn write(&mut self, address: Address, value: u64) -> bool {
-        Memory::write(*self, address.0, &value.to_ne_bytes())
+        Text::write(self, address.0, &value.to_ne_bytes()).is_ok()
     }
 }
 
@@ -63,10 +64,10 @@ impl Breakpoint {
     }
 
     /// Takes a thread past the instruction. Returns false if the instruction faults, with the thread still before it.
-    pub fn pass(&self, registers: &mut Registers, mut memory: Memory) -> bool {
+    pub fn pass(&self, registers: &mut Registers, mut stack: &Text) -> bool {
         match self.displaced {
             Some(address) => registers.rip = address,
-            None => return self.instruction.emulate(registers, &mut memory),
+            None => return self.instruction.emulate(registers, &mut stack),
         }
         true
     }

@@ -380,7 +380,7 @@ impl Space {
             self.rewrite(index, goal, threads, &mut positions)?;
             let loaded = &mut self.modules[index];
             // The linker may be halfway through mapping the module. Its hook follows when it has finished.
-            loaded.current = loaded.set_semaphores(raisable, Memory(self.threads[0]));
+            loaded.current = loaded.set_semaphores(raisable, &self.text);
         }
         self.write_journal(&BTreeMap::new())?;
         Ok(Outcome::Done(shortfalls))

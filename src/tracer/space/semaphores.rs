@@ -4,10 +4,12 @@
 use super::Loaded;
 use crate::probe::Address;
 use crate::tracer::jump::Change;
-use crate::tracer::os::memory::Memory;
+use crate::tracer::os::memory::{Memory, Text};
 
-fn add(memory: Memory, Address(address): Address, change: impl Fn(u16) -> u16) {
-    memory.bytes(address).map(|bytes| memory.write(address, &change(u16::from_ne_bytes(bytes)).to_ne_bytes()));
+fn add(text: &Text, Address(address): Address, change: impl Fn(u16) -> u16) {
+    if let Ok(&[low, high]) = text.read(address, 2).as_deref() {
+        let _ = text.write(address, &change(u16::from_le_bytes([low, high])).to_le_bytes());
+    }
 }
 
 /// The undo log's entry for a semaphore that was raised from `before`.
@@ -31,10 +33,10 @@ impl Loaded {
     }
 
     /// Raises `raisable` and lowers those no longer wanted. Returns whether all that are wanted are now raised.
-    pub(super) fn set_semaphores(&mut self, raisable: Vec<(Address, u16)>, memory: Memory) -> bool {
+    pub(super) fn set_semaphores(&mut self, raisable: Vec<(Address, u16)>, text: &Text) -> bool {
         let lowered = self.raised.extract_if(.., |address, _| !self.wanted.semaphores.contains(address));
-        lowered.for_each(|(address, _)| add(memory, address, |count| count.saturating_sub(1)));
-        raisable.iter().for_each(|&(address, _)| add(memory, address, |count| count.wrapping_add(1)));
+        lowered.for_each(|(address, _)| add(text, address, |count| count.saturating_sub(1)));
+        raisable.iter().for_each(|&(address, _)| add(text, address, |count| count.wrapping_add(1)));
         self.raised.extend(raisable);
         self.unraised().next().is_none()
     }

@@ -10,7 +10,7 @@ use crate::probe::Address;
 pub const DISPLACED_SIZE: usize = 64;
 const LONGEST: usize = 15;
 
-/// The stack of a stopped thread. An access fails where the thread's own would fault.
+/// The stack of a stopped thread.
 pub trait Stack {
     fn read(&mut self, address: Address) -> Option<u64>;
     fn write(&mut self, address: Address, value: u64) -> bool;
