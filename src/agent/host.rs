@@ -1,64 +1,74 @@
 //! A firing inside the target: finding the hook's sites, and serving the VM while it runs them.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::fence;
 
+use crate::clock;
 use crate::layout::*;
 use crate::reader::Reader;
-use crate::vm::{self, Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Resident, Site};
+use crate::vm::{self, Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Resident, Site, Start};
 use crate::x86::{self, Frame, slot, span};
 
 #[inline(always)]
 pub fn header() -> &'static Header {
     // SAFETY: the tracer maps the header before any trampoline, and never unmaps it.
-    unsafe { &*span::<HEADER>().cast() }
+    unsafe { &*span(HEADER).cast() }
 }
 
 #[inline(always)]
 pub fn constants() -> &'static Constants {
     // SAFETY: part of the span, and written only while no thread is in a firing.
-    unsafe { &*span::<CONSTANTS>().cast() }
+    unsafe { &*span(CONSTANTS).cast() }
 }
 
+/// Runs a hook that has one site, and needs neither a fence nor the tracer.
+///
 /// # Safety
-/// Only for the entry, with the index of a hook in the frame and the slot of the running thread.
-pub unsafe extern "C" fn fire(frame: &mut Frame, slot: &Slot) {
-    let head = frame.head();
-    if head.traits & header().divert.load(Relaxed) != 0 {
+/// Only for the entry, with the slot of the running thread and the head of the frame's hook.
+#[inline(never)]
+pub unsafe extern "C" fn fire(frame: &mut Frame, slot: &Slot, head: &HookHead) {
+    // SAFETY: the tracer alone writes the heads and the image, between firings.
+    let start = unsafe { Start::from_addresses(head.site, head.first) };
+    vm::fire(frame, &slot.state, start);
+}
+
+/// Runs any hook.
+///
+/// # Safety
+/// As for `fire`, with the frame whole.
+pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &HookHead) {
+    if header().divert.load(Relaxed) & FENCED != 0 {
+        // Orders the store of the sequence before the loads of what the tracer changes once it has seen the thread idle.
+        fence(SeqCst);
+    }
+    if head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) != 0 {
         frame.divert();
     } else if head.traits & ONE_SITE != 0 {
-        vm::fire(frame, &slot.state, site(head.sites));
+        // SAFETY: the caller's.
+        unsafe { fire(frame, slot, head) };
     } else {
-        fire_each(frame, slot);
+        // SAFETY: as for the heads.
+        let sites = unsafe {
+            let count = span(LISTS).add(head.list as usize).cast::<u32>();
+            core::slice::from_raw_parts(count.add(1), *count as usize)
+        };
+        sites.iter().for_each(|&offset| fire_site(frame, slot, offset));
     }
 }
 
-#[cold]
+/// Out of line, so that handlers are only ever jumped to.
 #[inline(never)]
-fn fire_each(frame: &mut Frame, slot: &Slot) {
-    /// Out of line, so that handlers are only ever jumped to.
-    #[inline(never)]
-    fn fire_one(frame: &mut Frame, slot: &Slot, offset: u32) {
-        vm::fire(frame, &slot.state, site(offset));
-    }
-    // SAFETY: as for `Frame::head`.
-    let sites = unsafe {
-        let count = span::<LISTS>().add(frame.head().sites as usize).cast::<u32>();
-        core::slice::from_raw_parts(count.add(1), *count as usize)
-    };
-    sites.iter().for_each(|&offset| fire_one(frame, slot, offset));
-}
-
-#[inline(always)]
-fn site(offset: u32) -> Site<'static> {
-    // SAFETY: the offset is a hook's. The tracer alone writes that and the image, between firings.
-    unsafe { Site::from_address(span::<IMAGE>().add(offset as usize)) }
+fn fire_site(frame: &mut Frame, slot: &Slot, offset: u32) {
+    // SAFETY: the offset is a hook's.
+    let site = unsafe { Site::from_address(span(IMAGE).add(offset as usize)) };
+    vm::fire(frame, &slot.state, site.into());
 }
 
 impl Frame {
     #[inline(always)]
     fn head(&self) -> &'static HookHead {
         // SAFETY: the tracer alone writes these read-only tables, while no thread is in a firing.
-        unsafe { &*span::<HOOKS>().cast::<HookHead>().add(self.hook as usize) }
+        unsafe { &*span(HOOKS).cast::<HookHead>().add(self.hook as usize) }
     }
 
     /// Calls the tracer, showing it the first `registers` registers.
@@ -72,9 +82,9 @@ impl Frame {
     #[cold]
     #[inline(never)]
     fn divert(&mut self) {
-        let HookHead { traits, sites, .. } = *self.head();
+        let HookHead { traits, list, .. } = *self.head();
         let is_sandboxing = traits & SANDBOX != 0 && SANDBOX_CALLS.contains(&(self.register(5) as u32));
-        let fires = sites != 0 && header().closed.load(Relaxed) == 0;
+        let fires = (list != 0 || traits & ONE_SITE != 0) && header().closed.load(Relaxed) == 0;
         if fires || is_sandboxing || traits & LOADER != 0 {
             // Only the thread itself can read these two exactly.
             let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
@@ -83,24 +93,11 @@ impl Frame {
     }
 }
 
-#[inline(never)]
-fn clock(id: u64) -> u64 {
-    let mut time = [0u64; 2];
-    // SAFETY: either way this is `clock_gettime`, which writes two words. The vDSO is built without vector registers.
-    unsafe {
-        match core::mem::transmute::<u64, Option<extern "C" fn(u64, *mut u64)>>(constants().clock) {
-            Some(clock_gettime) => clock_gettime(id, time.as_mut_ptr()),
-            None => _ = x86::syscall(x86::SYS_CLOCK_GETTIME, [id, time.as_mut_ptr() as u64, 0, 0]),
-        }
-    }
-    time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
-}
-
 impl Resident for Frame {
     #[inline(always)]
     fn globals() -> &'static GlobalState {
         // SAFETY: the tracer maps the globals before it lets any hook use them.
-        unsafe { &*span::<GLOBALS>().cast() }
+        unsafe { &*span(GLOBALS).cast() }
     }
 }
 
@@ -131,7 +128,7 @@ impl Host for Frame {
 
     #[inline(always)]
     fn try_load(&mut self, address: u64, _: u8) -> Option<u64> {
-        Reader(slot()).try_load(address)
+        self.try_scan(address, 0, |_, _| true)
     }
 
     #[inline(always)]
@@ -140,11 +137,31 @@ impl Host for Frame {
     }
 
     #[inline(always)]
+    fn try_scan(&mut self, address: u64, count: usize, accept: impl Fn(usize, u64) -> bool) -> Option<u64> {
+        Reader(slot()).try_scan(address, count, accept)
+    }
+
+    #[inline(always)]
+    fn logarithm(word: u64) -> u32 {
+        x86::logarithm(word)
+    }
+
+    #[inline(always)]
+    fn estimate_time(&mut self) -> u64 {
+        slot().clock.renew()
+    }
+
+    #[inline(always)]
+    fn try_estimate_time(&mut self) -> Option<u64> {
+        slot().clock.try_estimate()
+    }
+
+    #[inline(always)]
     fn builtin(&mut self, which: Builtin) -> u64 {
         match which {
-            Builtin::Walltimestamp => clock(0),
-            Builtin::Timestamp => clock(1),
-            Builtin::Vtimestamp => clock(3),
+            Builtin::Walltimestamp => clock::read(clock::REALTIME),
+            Builtin::Timestamp => slot().clock.exact(),
+            Builtin::Vtimestamp => clock::read(clock::THREAD_CPU_TIME),
             Builtin::Pid => slot().pid.load(Relaxed).into(),
             Builtin::Tid => slot().tid.load(Relaxed).into(),
             Builtin::Errno => slot().errno.load(Relaxed).into(),

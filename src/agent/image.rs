@@ -10,6 +10,7 @@
 #[path = "../vm/mod.rs"]
 mod vm;
 
+mod clock;
 mod host;
 mod layout;
 mod mailbox;

@@ -30,6 +30,8 @@ pub struct Constants {
     pub clock: u64,
     /// How many times a thread looks for an answer before it sleeps.
     pub spins: u64,
+    /// 1 if the kernel tells the time by the time-stamp counter, and so has found it alike on every CPU.
+    pub counter_is_clock: u64,
 }
 
 /// What a hook runs.
@@ -37,9 +39,12 @@ pub struct Constants {
 pub struct HookHead {
     /// The address of the instruction that the hook stands before.
     pub pc: u64,
+    /// With `ONE_SITE`, the addresses of that site and of its first instruction.
+    pub site: u64,
+    pub first: u64,
     pub traits: u32,
-    /// With `ONE_SITE`, that site's offset in `IMAGE`; otherwise that of a list in `LISTS`, or 0 for no site.
-    pub sites: u32,
+    /// Without `ONE_SITE`, the offset of its sites in `LISTS`.
+    pub list: u32,
 }
 
 /// Every hook has this trait.
@@ -48,10 +53,16 @@ pub const ANY: u32 = 1;
 pub const USES_GLOBALS: u32 = 2;
 /// The dynamic linker passes it whenever its list of libraries changes.
 pub const LOADER: u32 = 4;
-/// It has exactly one site.
-pub const ONE_SITE: u32 = 16;
 /// It begins `prctl` or `syscall`, and concerns the tracer if their first argument is one of [`SANDBOX_CALLS`].
 pub const SANDBOX: u32 = 8;
+/// It has exactly one site.
+pub const ONE_SITE: u32 = 16;
+/// Every hook has this trait too.
+pub const FENCED: u32 = 32;
+/// It may read a register that is not in [`ALWAYS_SAVED`], or must run on its slot's stack.
+pub const WHOLE_FRAME: u32 = 64;
+/// A bit for each register that every firing saves, by DWARF number: those that a call may change, and `rbp`.
+pub const ALWAYS_SAVED: u16 = 0b1111_0111_0111;
 /// `PR_SET_SECCOMP`, `SYS_prctl` and `SYS_seccomp`.
 pub const SANDBOX_CALLS: [u32; 3] = [22, 157, 317];
 
@@ -63,7 +74,8 @@ pub const OWNER_MASK: u32 = 0x3fff_ffff;
 pub struct Header {
     /// A robust futex that the tracer holds. Without an owner, nothing fires.
     pub owner: AtomicU32,
-    /// A hook with any of these traits is left to the tracer.
+    /// A hook with any of these traits is left to the tracer, but for three. `FENCED` is here if firings must begin with
+    /// a fence, and `ONE_SITE` and `WHOLE_FRAME` always are, so that one comparison tells the firings that need no care.
     pub divert: AtomicU32,
     /// Not zero before `BEGIN` and after `exit()`.
     pub closed: AtomicU32,
@@ -71,9 +83,7 @@ pub struct Header {
     pub stalled: AtomicU32,
     /// From 1 to 4095. Changing it makes threads prove their pages again.
     pub epoch: AtomicU64,
-    /// Not zero if the tracer can make the process's threads fence, so that a firing need not.
-    pub unfenced: AtomicU64,
-    _own_cache_line: [AtomicU64; 4],
+    _own_cache_line: [AtomicU64; 5],
     /// Counts calls to the tracer.
     pub bell: AtomicU32,
     /// Not zero while the tracer watches the bell, so that it need not be woken.
@@ -107,6 +117,7 @@ pub struct Slot {
     pub handlers: [AtomicU64; 2],
     /// The epoch in the low 12 bits, and above them how many pages were proved in it.
     pub proofs: AtomicU64,
+    pub clock: Clock,
     pub mailbox: Mailbox,
     pub execname: [AtomicU8; 16],
     pub psargs: [AtomicU8; 80],
@@ -130,6 +141,18 @@ impl Slot {
         let bytes = self.name_cells(which).iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
         bytes.zip(into).map(|(byte, to)| *to = byte).count()
     }
+}
+
+/// What a thread estimates the time from.
+#[repr(C)]
+pub struct Clock {
+    /// A true reading, and the time-stamp counter just after it.
+    pub time: AtomicU64,
+    pub count: AtomicU64,
+    /// The nanoseconds in a stretch of counts, or 0 if that is not known.
+    pub rate: AtomicU64,
+    /// The last time that the thread was told.
+    pub latest: AtomicU64,
 }
 
 // States of a mailbox.

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::host::header;
 use crate::layout::{PROVED_PAGES, Slot};
-use crate::x86::{SYS_RT_SIGACTION, SYS_RT_SIGPROCMASK, guarded_load, syscall};
+use crate::x86::{SYS_RT_SIGACTION, SYS_RT_SIGPROCMASK, guarded_load, guarded_word, syscall};
 
 const PAGE: u64 = 4096;
 const EINVAL: i64 = 22;
@@ -126,11 +126,16 @@ impl Reader<'_> {
         self.confirm(address).map(|()| word)
     }
 
-    /// `load`, from well within a page that has been proved.
+    /// As `Host::try_scan`, for words that all lie in one page that has been proved.
     #[inline(always)]
-    pub fn try_load(self, address: u64) -> Option<u64> {
-        let word = (address % PAGE <= PAGE - 8 && self.is_proved(address)).then(|| guarded_load(address))?;
-        self.confirm(address).ok().map(|()| word)
+    pub fn try_scan(self, address: u64, count: usize, accept: impl Fn(usize, u64) -> bool) -> Option<u64> {
+        // Only the first page's cell is looked in, and it never holds the proof of the next.
+        let end = address.wrapping_add(8 * count as u64 + 7);
+        if count >= PAGE as usize / 8 || self.cell(address).load(Relaxed) != Self::proof(end) {
+            return None;
+        }
+        let last = (0..count).all(|index| accept(index, guarded_word(address, index))).then(|| guarded_word(address, count));
+        self.confirm(address).ok().and(last)
     }
 
     /// `read_string`, for a string whose words all lie in one page that has been proved.

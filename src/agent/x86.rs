@@ -6,17 +6,17 @@
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
-use crate::layout::{GUARDED_LOAD, HEADER, Header, OWNER_MASK, SLOT_MAGIC, Slot};
+use crate::layout::*;
 
 pub const SYS_RT_SIGACTION: u64 = 13;
 pub const SYS_RT_SIGPROCMASK: u64 = 14;
 pub const SYS_FUTEX: u64 = 202;
 pub const SYS_CLOCK_GETTIME: u64 = 228;
 
-/// What the entry leaves on the stack.
+/// What the entry leaves on the stack, above a word for the flags.
 #[repr(C)]
 pub struct Frame {
-    /// By DWARF number.
+    /// By DWARF number. Without `WHOLE_FRAME`, only those of `ALWAYS_SAVED` mean anything.
     pub registers: [u64; 16],
     return_address: u64,
     pub hook: u32,
@@ -24,46 +24,53 @@ pub struct Frame {
 
 // A trampoline has stepped over the red zone, pushed its hook's index and called here.
 global_asm!(
+    // Rust code preserves these, so they are put in the frame only if they may be read there.
+    ".macro complete_frame",
+    "   mov [rbp + 32], rbx; mov [rbp + 104], r12; mov [rbp + 112], r13; mov [rbp + 120], r14; mov [rbp + 128], r15",
+    "   lea r8, [rbp + 136 + 16 + 128]",
+    "   mov [rbp + 64], r8",
+    ".endm",
+    ".p2align 6",
     ".globl rdtrace_enter",
     "rdtrace_enter:",
-    "   push r15; push r14; push r13; push r12; push r11; push r10; push r9; push r8",
-    "   lea r8, [rsp + 64 + 16 + 128]",
-    "   push r8; push rbp; push rdi; push rsi; push rbx; push rcx; push rdx; push rax",
+    "   lea rsp, [rsp - 136]",
+    "   mov [rsp + 8], rax; mov [rsp + 16], rdx; mov [rsp + 24], rcx; mov [rsp + 40], rsi; mov [rsp + 48], rdi",
+    "   mov [rsp + 56], rbp; mov [rsp + 72], r8; mov [rsp + 80], r9; mov [rsp + 88], r10; mov [rsp + 96], r11",
     // Saved with lahf and seto: pushfq and popfq cost 3 ns more per firing.
     "   lahf",
     "   seto al",
-    "   mov ebx, eax",
+    "   mov [rsp], eax",
+    "   mov rbp, rsp",
     "rdtrace_gate:",
     "   test dword ptr [rip + __ehdr_start + {owner}], {owner_mask}",
     "   jz rdtrace_leave",
     "   cmp dword ptr gs:[{magic}], {magic_value}",
     "   jne rdtrace_stray",
-    "   mov r12d, dword ptr gs:[{sequence}]",
-    "   or r12d, 1",
-    "   mov dword ptr gs:[{sequence}], r12d",
+    "   or dword ptr gs:[{sequence}], 1",
     "rdtrace_entered:",
-    "   cmp dword ptr [rip + __ehdr_start + {unfenced}], 0",
-    "   je 6f",
-    "5: mov rsi, qword ptr gs:[{address}]",
-    "   mov rdi, rsp",
-    "   mov rbp, rsp",
-    "   cmp qword ptr [rsi + {stack_top}], 0",
-    "   jne 3f",
-    "2: and rsp, -16",
-    "   call {fire}",
-    "   mov rsp, rbp",
-    "   inc r12d",
-    "   mov dword ptr gs:[{sequence}], r12d",
+    "   lea rdi, [rbp + 8]",
+    "   mov rsi, qword ptr gs:[{address}]",
+    "   imul eax, [rbp + 8 + {hook}], {head_size}",
+    "   lea rdx, [rip + __ehdr_start + {hooks}]",
+    "   add rdx, rax",
+    "   mov eax, [rip + __ehdr_start + {divert}]",
+    "   and eax, [rdx + {traits}]",
+    "   and rsp, -16",
+    "   cmp eax, {one_site}",
+    "   jne 5f",
+    "2: call {fire}",
+    "3: mov rsp, rbp",
+    "   inc dword ptr gs:[{sequence}]",
     "rdtrace_check:",
     "   cmp qword ptr gs:[{deferred}], 0",
     "   jne 4f",
     "rdtrace_leave:",
-    "   mov eax, ebx",
+    "   mov eax, [rsp]",
     "   add al, 127",
     "   sahf",
-    "   pop rax; pop rdx; pop rcx; pop rbx; pop rsi; pop rdi; pop rbp",
-    "   mov r8, [rsp + 8]; mov r9, [rsp + 16]; mov r10, [rsp + 24]; mov r11, [rsp + 32]; mov r12, [rsp + 40]",
-    "   lea rsp, [rsp + 72]",
+    "   mov rax, [rsp + 8]; mov rdx, [rsp + 16]; mov rcx, [rsp + 24]; mov rsi, [rsp + 40]; mov rdi, [rsp + 48]",
+    "   mov rbp, [rsp + 56]; mov r8, [rsp + 72]; mov r9, [rsp + 80]; mov r10, [rsp + 88]; mov r11, [rsp + 96]",
+    "   lea rsp, [rsp + 136]",
     "   ret",
     "rdtrace_stray:",
     "   lock inc qword ptr [rip + __ehdr_start + {strays}]",
@@ -72,6 +79,8 @@ global_asm!(
     "4: xor eax, eax",
     "   xchg qword ptr gs:[{deferred}], rax",
     "rdtrace_taken:",
+    // The tracer may take a sample at the system call.
+    "   complete_frame",
     "   push rax",
     "   mov eax, {sigprocmask}",
     "   mov edi, 1", // SIG_UNBLOCK
@@ -83,15 +92,24 @@ global_asm!(
     "   pop rax",
     "   jmp rdtrace_leave",
     "rdtrace_end:",
-    "3: mov rsp, qword ptr gs:[{stack_top}]",
-    "   jmp 2b",
-    // Orders the store of the sequence before the loads of what the tracer may change once it has seen the thread idle.
-    "6: lock or dword ptr [rsp - 8], 0",
-    "   jmp 5b",
-    unfenced = const HEADER + offset_of!(Header, unfenced),
+    "5: complete_frame",
+    "   mov r8, [rsi + {stack_top}]",
+    "   test r8, r8",
+    "   cmovnz rsp, r8",
+    "   cmp eax, {one_site} | {whole_frame}",
+    "   je 2b",
+    "   call {fire_with_care}",
+    "   jmp 3b",
     owner = const HEADER + offset_of!(Header, owner),
+    divert = const HEADER + offset_of!(Header, divert),
     strays = const HEADER + offset_of!(Header, strays),
     owner_mask = const OWNER_MASK,
+    hooks = const HOOKS,
+    hook = const offset_of!(Frame, hook),
+    head_size = const size_of::<HookHead>(),
+    traits = const offset_of!(HookHead, traits),
+    one_site = const ONE_SITE,
+    whole_frame = const WHOLE_FRAME,
     magic = const offset_of!(Slot, magic),
     magic_value = const SLOT_MAGIC,
     sequence = const offset_of!(Slot, sequence),
@@ -100,6 +118,7 @@ global_asm!(
     deferred = const offset_of!(Slot, deferred),
     sigprocmask = const SYS_RT_SIGPROCMASK,
     fire = sym crate::host::fire,
+    fire_with_care = sym crate::host::fire_with_care,
 );
 
 // Byte loops, as the direction flag is the target's. The VM keeps them off its hot paths.
@@ -145,15 +164,13 @@ global_asm!(
     "3: ret",
 );
 
-/// The address `OFFSET` bytes into the span.
+/// The address `offset` bytes into the span.
 #[inline(always)]
-pub fn span<const OFFSET: usize>() -> *const u8 {
-    let address;
+pub fn span(offset: usize) -> *const u8 {
+    let base: *const u8;
     // SAFETY: computes an address and nothing else.
-    unsafe {
-        asm!("lea {}, [rip + __ehdr_start + {}]", out(reg) address, const OFFSET, options(pure, nomem, nostack, preserves_flags));
-    }
-    address
+    unsafe { asm!("lea {}, [rip + __ehdr_start]", out(reg) base, options(pure, nomem, nostack, preserves_flags)) };
+    base.wrapping_add(offset)
 }
 
 /// The slot of the running thread.
@@ -183,15 +200,28 @@ pub unsafe fn syscall(number: u64, [a, b, c, d]: [u64; 4]) -> i64 {
     result
 }
 
-/// Loads a word of the target's. If that faults, the tracer makes it zero and sets the slot's `faulted`.
+/// Loads the word at `index` of an array of the target's. If that faults, the tracer makes it zero and sets the slot's
+/// `faulted`.
 #[inline(always)]
-pub fn guarded_load(address: u64) -> u64 {
+pub fn guarded_word(array: u64, index: usize) -> u64 {
     let word;
     // SAFETY: reads only, and the tracer recovers from a fault.
     unsafe {
-        asm!(".byte {}", "mov rax, [{}]", const GUARDED_LOAD, in(reg) address, lateout("rax") word, options(nostack, preserves_flags));
+        asm!(".byte {}", "mov rax, [{} + 8 * {}]", const GUARDED_LOAD, in(reg) array, in(reg) index, lateout("rax") word, options(nostack, preserves_flags));
     }
     word
+}
+
+#[inline(always)]
+pub fn guarded_load(address: u64) -> u64 {
+    guarded_word(address, 0)
+}
+
+/// The time-stamp counter. In a thread that has forbidden itself this, the tracer reads it instead.
+#[inline(always)]
+pub fn counter() -> u64 {
+    // SAFETY: changes nothing, and the tracer recovers from a fault.
+    unsafe { core::arch::x86_64::_rdtsc() }
 }
 
 /// The low half of `xmm<index>`, which is still the program's, since the agent uses no vector register.
@@ -211,6 +241,19 @@ pub fn vector_register(index: u8) -> u64 {
         };
     }
     read!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+}
+
+/// `ilog2` of a word that is not zero. `bsr` takes AMD's processors four times as long as `lzcnt`.
+#[inline(always)]
+pub fn logarithm(word: u64) -> u32 {
+    let count = |word: u64| {
+        let count: u32;
+        // SAFETY: computes a number and nothing else.
+        unsafe { asm!("lzcnt {:r}, {}", lateout(reg) count, in(reg) word, options(pure, nomem, nostack)) };
+        count
+    };
+    // A processor without `lzcnt` takes it for `bsr`, and this is right for both.
+    count(word) ^ count(1)
 }
 
 /// The CPU's number, which Linux keeps in the limit of a segment for the vDSO's `getcpu`.

@@ -11,11 +11,19 @@ const NO_LIMIT: u64 = i64::MAX as u64;
 const MOST_PARTS: usize = 8;
 
 /// The number of the argument that `expr` is, if it is all 64 bits of one.
-fn whole_argument(expr: &Expr) -> Option<u8> {
+pub(super) fn whole_argument(expr: &Expr) -> Option<u8> {
     match &expr.kind {
         _ if !matches!(expr.repr, Repr::Int(Int { bytes: 8, .. })) => None,
         ExprKind::Argument(number) => Some(*number),
         ExprKind::Convert(inner) => whole_argument(inner),
+        _ => None,
+    }
+}
+
+/// The number of the argument whose whole string `expr` is.
+pub(super) fn argument_string(expr: &Expr) -> Option<u8> {
+    match &expr.kind {
+        ExprKind::Call(Subroutine::Copyinstr, arguments) if arguments.len() == 1 => whole_argument(&arguments[0]),
         _ => None,
     }
 }
@@ -118,7 +126,6 @@ impl Generator<'_> {
             Subroutine::Rindex => (Op::Rindex, first, second, or(2, NO_LIMIT)),
             Subroutine::Speculation => (Op::Speculation, none, Operand::constant(self.options.nspec.into()), none),
             Subroutine::Strchr => (Op::Strchr, first, second, none),
-
             Subroutine::Strlen => (Op::Strlen, first, none, none),
             Subroutine::Strrchr => (Op::Strrchr, first, second, none),
             Subroutine::Strstr => (Op::Strstr, first, second, none),

@@ -1,9 +1,10 @@
 //! Clauses, statements, aggregations and actions.
 
-use crate::lang::tree::{Action, AggregationId, Aggregator, Clause, Expr, Int, Repr, Statement};
+use crate::lang::tree::{Action, AggregationId, Aggregator, Clause, Expr, ExprKind, Int, Repr, Statement};
 use crate::vm::{self, Header, Kind, Op, Request};
 
 use super::assembler::{Label, Operand};
+use super::calls::{argument_string, whole_argument};
 use super::layout::{Recorded, histogram};
 use super::{Generator, Result, TooLarge};
 
@@ -16,6 +17,10 @@ fn acts_on_aggregation(action: &Action) -> bool {
             | Action::Normalize { .. }
             | Action::Denormalize(_)
     )
+}
+
+fn is_plain(value: &Expr) -> bool {
+    matches!(value.kind, ExprKind::Constant(_)) || whole_argument(value).is_some()
 }
 
 impl Generator<'_> {
@@ -71,7 +76,11 @@ impl Generator<'_> {
         value: Option<&Expr>,
         increment: Option<&Expr>,
     ) -> Result {
-        let (function, keys) = (self.aggregations[id as usize].function, self.keys(keys)?);
+        // Such a key is read after the values, so they must be unable to change it.
+        let are_plain = value.into_iter().chain(increment).all(is_plain);
+        let argument = if let ([key], true) = (keys, are_plain) { argument_string(key) } else { None };
+        let (function, count) = (self.aggregations[id as usize].function, keys.len());
+        let keys = self.keys(if argument.is_some() { &[] } else { keys })?;
         let mark = self.code.top;
         let (mut value, mut bucket) = (value.map_or(Ok(0), |value| self.register(value))?, 0);
         if let Some(histogram) = histogram(function) {
@@ -88,14 +97,15 @@ impl Generator<'_> {
             _ if increment.is_some() => Kind::Sum,
             _ => Kind::Count,
         };
-        let op = match (keys.count, keys.texts) {
+        let op = match (count, keys.texts) {
+            _ if argument.is_some() => Op::AggregateByArgument,
             (0, _) => Op::AggregateUnkeyed,
             (1, 0) => Op::AggregateByInteger,
             (1, _) => Op::AggregateByText,
             _ => Op::Aggregate,
         };
-        let last = Operand { register: bucket, constant: Header::new(id, kind, keys.count, 0).0 };
-        self.code.emit(op, value, keys.first, last, keys.texts);
+        let last = Operand { register: bucket, constant: Header::new(id, kind, count, 0).0 };
+        self.code.emit(op, value, keys.first, last, argument.map_or(keys.texts, u32::from));
         Ok(())
     }
 

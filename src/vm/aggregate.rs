@@ -47,10 +47,10 @@ impl Kind {
 
     /// Takes in a value, if this is one of the two kinds that most firings use, where that is one addition.
     #[inline(always)]
-    pub(super) fn add(self, cells: &Cells, value: u64) -> bool {
+    pub(super) fn add(self, cells: &Cells, value: impl Fn() -> u64) -> bool {
         let adds = self as u8 >= Kind::Count as u8;
         if adds {
-            let sample = core::hint::select_unpredictable(self == Kind::Count, Kind::Count.sample(value)[0], value);
+            let sample = if self == Kind::Count { Kind::Count.sample(0)[0] } else { value() };
             cells[0].set(cells[0].get().wrapping_add(sample));
         }
         adds
@@ -68,7 +68,13 @@ pub(super) fn update(header: Header, cells: &Cells, value: u64) {
 impl ThreadState {
     #[inline(always)]
     fn active_table(&self) -> &AggregationTable {
-        &self.aggregations[self.selector.get() as usize % 2]
+        self.table(self.selector.get())
+    }
+
+    #[inline(always)]
+    pub(super) fn table(&self, selector: u64) -> &AggregationTable {
+        // Indexing would take a multiplication, and leave the table's address in two registers.
+        core::hint::select_unpredictable(selector.is_multiple_of(2), &self.aggregations[0], &self.aggregations[1])
     }
 
     /// Out of line, so that its frame is gone while the thread waits for room.
@@ -78,18 +84,18 @@ impl ThreadState {
         self.active_table().insert(AggregationTable::WHOLE, Key::new(header, words), &sample, false).is_some()
     }
 
-    /// The data of an aggregation's key, if it is in the first slot that it could be in.
+    /// The data of an aggregation's key, as `Table::look_up` finds it.
     #[inline(always)]
-    pub(super) fn find_at_home(&self, key: impl Sought) -> Option<&Cells> {
-        self.active_table().find_at_home(AggregationTable::WHOLE, key)
+    pub(super) fn gathered<const THOROUGH: bool>(&self, key: impl Sought) -> Option<&Cells> {
+        self.active_table().look_up::<THOROUGH>(AggregationTable::WHOLE, key)
     }
 }
 
 impl<H: Host> Machine<'_, H> {
     #[inline(always)]
     pub(super) fn aggregate(&mut self, key: Key, value: u64) {
-        match self.thread.active_table().find(AggregationTable::WHOLE, key) {
-            Some(cells) if key.header.kind().add(cells, value) => {}
+        match self.thread.active_table().look_up::<true>(AggregationTable::WHOLE, key) {
+            Some(cells) if key.header.kind().add(cells, || value) => {}
             Some(cells) => update(key.header, cells, value),
             None => self.aggregate_new(key.header, key.words, value),
         }
@@ -112,9 +118,13 @@ impl<H: Host> Machine<'_, H> {
 
 /// The bucket of `quantize`: 0 for zero, and otherwise the value's length in bits, with its sign.
 #[inline(always)]
-pub fn quantize(value: i64) -> i32 {
-    let bits = (64 - value.unsigned_abs().leading_zeros()).min(63) as i32;
-    if value < 0 { -bits } else { bits }
+pub fn quantize<H: Host>(value: i64) -> i32 {
+    let bits = |size: i64| H::logarithm((size as u64) << 1 | 1) as i32;
+    if value >= 0 {
+        return bits(value);
+    }
+    core::hint::cold_path();
+    -bits(value.saturating_neg())
 }
 
 /// The bucket of `lquantize`: -1 below the range, and `levels` above it.

@@ -12,8 +12,8 @@ use super::host::{FaultKind, Host, Need};
 use super::machine::{Abandoned, Machine};
 use super::memory::Region;
 use super::record::{put_integer, put_text};
-use super::state::Loss;
-use super::table::{ATTEMPTS, Hasher, Header, Key, Kind, Table};
+use super::state::{Loss, ThreadState};
+use super::table::{ATTEMPTS, Hasher, Header, IntegerKey, Key, Kind, Table};
 
 /// From the low end: 32 bits of offset in the heap and 31 of size, both in words, and whether the element is set. A
 /// freed element keeps its words for the next value.
@@ -48,7 +48,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     /// The integer or the [`Blob`] under a key.
     #[inline(always)]
     fn value(&self, key: Key) -> u64 {
-        self.find(self.capacity(), key).map_or(0, |cells| cells[0].0.load(Acquire))
+        self.look_up::<true>(self.capacity(), key).map_or(0, |cells| cells[0].0.load(Acquire))
     }
 
     #[inline(always)]
@@ -80,6 +80,25 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     }
 }
 
+impl ThreadState {
+    /// For the commonest kind of array, one of a thread's integers with one integer key: the element, if it has an
+    /// entry. Gives up on any other kind and, unless it is `THOROUGH`, on an entry that is not in its first slot.
+    #[inline(always)]
+    pub(super) fn plain_element<const THOROUGH: bool>(
+        &self,
+        instruction: &Instruction,
+        key: u64,
+    ) -> Option<Option<&Word>> {
+        let (header, table) = (Header(instruction.imm), &self.arrays);
+        // A full table keeps count of the elements that are freed.
+        if !header.is(Kind::Sum, 1) || instruction.x != 0 || instruction.c != 0 || table.refusals.get() != 0 {
+            return None;
+        }
+        let cells = table.look_up::<THOROUGH>(table.capacity(), IntegerKey(header, key));
+        (THOROUGH || cells.is_some()).then(|| cells.map(|cells| &cells[0]))
+    }
+}
+
 impl<'a, H: Host> Machine<'a, H> {
     /// The key that `Field::Keys` describes. Integers alone serve as they lie in their registers.
     #[inline(always)]
@@ -106,26 +125,8 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(Key { header: header.with_key_words(words.len()), words, hash: hasher.finish() })
     }
 
-    /// The key of an integer in a `self->` array with one integer key. Such arrays are the commonest, so they get a
-    /// copy of the code in which all this is known.
-    #[inline(always)]
-    fn plain_key(&self, instruction: &Instruction) -> Option<Key<'a>> {
-        let header = Header(instruction.imm);
-        let is_plain =
-            header.key_words() == 1 && header.kind() == Kind::Sum && instruction.x == 0 && instruction.c == 0;
-        is_plain.then(|| Key::new(header, core::slice::from_ref(self.thread.register(instruction.b))))
-    }
-
-    #[inline(always)]
-    pub(super) fn load_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
-        match self.plain_key(instruction) {
-            Some(key) => Ok(self.thread.arrays.value(key)),
-            None => self.load_any_element(instruction),
-        }
-    }
-
     #[inline(never)]
-    fn load_any_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
+    pub(super) fn load_element(&mut self, instruction: &Instruction) -> Result<u64, Abandoned> {
         let key = self.key(Header(instruction.imm), instruction.b, instruction.x)?;
         if instruction.c == 0 {
             self.load_from(&self.thread.arrays, key)
@@ -159,18 +160,8 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     /// Runs `StoreElement`, `AddElement` or `OpenElement`.
-    #[inline(always)]
-    pub(super) fn change_element(&mut self, op: Op, instruction: &Instruction) -> Result<(), Abandoned> {
-        if let Some(key) = self.plain_key(instruction).filter(|_| op != Op::OpenElement)
-            && self.change(op, &self.thread.arrays, Region::ThreadArrays, key, instruction)?.is_some()
-        {
-            return Ok(());
-        }
-        self.change_any_element(instruction)
-    }
-
     #[inline(never)]
-    fn change_any_element(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
+    pub(super) fn change_element(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
         let (key, global) = (self.key(Header(instruction.imm), instruction.b, instruction.x)?, instruction.c != 0);
         let op = instruction.op;
         for _ in 0..ATTEMPTS {
@@ -213,7 +204,7 @@ impl<'a, H: Host> Machine<'a, H> {
     ) -> Result<Option<()>, Abandoned> {
         let (register, shared) = (self.thread.register(instruction.a), region == Region::GlobalArrays);
         let (operand, capacity, size) = (register.get(), table.capacity(), key.header.detail() as u32 as usize);
-        let found = table.find(capacity, key);
+        let found = table.look_up::<true>(capacity, key);
         if op == Op::StoreElement && operand == 0 {
             if let Some([value, ..]) = found {
                 value.set(if key.header.kind() == Kind::Sum { 0 } else { value.get() & !Blob::PRESENT });

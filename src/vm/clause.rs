@@ -47,6 +47,8 @@ pub struct Facts {
     pub thread_variables: bool,
     /// A bit for each argument that it reads.
     pub arguments: u16,
+    /// Whether it reads a string at an address.
+    pub reads_strings: bool,
     /// Whether it reads `uregs[]`.
     pub registers: bool,
     /// A bit for each `Builtin` that it reads, by number. A record also reads the time and the CPU.
@@ -136,6 +138,7 @@ impl Clause {
                 (suits && usize::from(b) + keys <= 256, "the keys do not suit the operation")
             }
             Field::Scope => (c <= 1, "there is no such scope"),
+            Field::Aggregation => (Header(imm).key_words() == 1, "the keys do not suit the operation"),
             Field::A | Field::B | Field::C | Field::V | Field::Immediate | Field::Capacity => return None,
         };
         (!valid).then_some(reason)
@@ -148,6 +151,8 @@ impl Clause {
             let element = op.operands().contains(&Field::Scope);
             let global_element = element && c == 1;
             facts.global_arrays |= global_element;
+            facts.reads_strings |= matches!(op, Op::ReadString | Op::ArgumentString | Op::AggregateByArgument);
+            facts.arguments |= u16::from(op.operands().contains(&Field::Argument)) << (x % 16);
             facts.thread_variables |= op.operands().contains(&Field::Variable) || element && !global_element;
             match op {
                 Op::LoadGlobal | Op::LoadGlobalString | Op::Speculate => facts.reads_globals = true,
@@ -158,13 +163,14 @@ impl Clause {
                 Op::AddGlobal | Op::AddElement | Op::OpenElement | Op::Speculation | Op::EndSpeculation => {
                     (facts.reads_globals, facts.writes_globals) = (true, true);
                 }
-                Op::Argument | Op::ArgumentString => facts.arguments |= 1 << (x % 16),
                 Op::Register => facts.registers = true,
                 Op::Timestamp => facts.builtins |= 1,
                 Op::Builtin => facts.builtins |= 1 << (x % 16),
-                Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger | Op::AggregateByText => {
-                    facts.aggregates = true
-                }
+                Op::Aggregate
+                | Op::AggregateUnkeyed
+                | Op::AggregateByInteger
+                | Op::AggregateByText
+                | Op::AggregateByArgument => facts.aggregates = true,
                 Op::Emit => (facts.records, facts.acts_on_aggregations) = (true, facts.acts_on_aggregations || x != 0),
                 Op::Exit => facts.exits = true,
                 _ => {}

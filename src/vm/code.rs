@@ -40,7 +40,6 @@ macro_rules! operations {
         pub(super) use for_each_op;
 
         impl Op {
-            #[cfg(any(test, fuzzing, rdtrace_agent))]
             pub const ALL: &[Op] = &[$(Op::$name),*];
 
             #[cfg(not(rdtrace_agent))]
@@ -63,7 +62,6 @@ pub(super) enum Field {
     C,
     /// Register `x`, read.
     X,
-
     /// `c + imm`.
     V,
     /// `x`, a plain number.
@@ -90,6 +88,8 @@ pub(super) enum Field {
     Constant,
     /// `imm` is a `Header` that counts the keys. They start at register `b`, and `x` has a bit set for each `Text`.
     Keys,
+    /// `imm` is the `Header` of an aggregation whose key is one string.
+    Aggregation,
     /// `c` is 1 for a global array, and 0 for the thread's.
     Scope,
 }
@@ -122,6 +122,8 @@ operations! {
     ShiftRightSigned(Out, B, V),
 
     Argument(Out, Argument),
+    /// What the linker makes of an `Argument` that lies in general register `x` of the firing thread.
+    ArgumentRegister(Out, Number, Width),
     /// The probe's provider, module, function or name, 0 to 3, cut to `imm` bytes.
     ProbeName(Out, Number, Immediate),
     String(Out, Constant),
@@ -137,11 +139,17 @@ operations! {
     AggregateByInteger(A, Keys, C),
     /// `Aggregate`, where the key is one `Text`.
     AggregateByText(A, Keys, C),
-    /// `Argument`, then `ReadString`.
-    ArgumentString(Out, Argument, V),
+    /// `Aggregate`, where the key is the string that an argument points to.
+    AggregateByArgument(A, Aggregation, Argument, C),
     Timestamp(Out),
     /// Gives the bucket of `b`.
     Quantize(Out, B),
+    /// Gives an integer, a string, or the address of a copy of a structure, as the header's kind says.
+    LoadElement(Out, Keys, Scope),
+    /// Stores an integer or a string. Zero frees an element of any kind.
+    StoreElement(A, Keys, Scope),
+    /// Adds `a` atomically, and leaves the old value in `a`.
+    AddElement(Out, Keys, Scope),
 
     // Those above are quick.
     Divide(Out, B, V),
@@ -166,12 +174,6 @@ operations! {
     /// Gives the address of the characters of the string variable at address `v`, which stops being null.
     OpenString(Out, V),
 
-    /// Gives an integer, a string, or the address of a copy of a structure, as the header's kind says.
-    LoadElement(Out, Keys, Scope),
-    /// Stores an integer or a string. Zero frees an element of any kind.
-    StoreElement(A, Keys, Scope),
-    /// Adds `a` atomically, and leaves the old value in `a`.
-    AddElement(Out, Keys, Scope),
     /// Creates a string or structure element if it is missing, and gives its address.
     OpenElement(Out, Keys, Scope),
 
@@ -188,6 +190,8 @@ operations! {
     Snapshot(Out, B, V),
     /// Gives the string of at most `v` bytes at address `b`.
     ReadString(Out, B, V),
+    /// `Argument`, then `ReadString`.
+    ArgumentString(Out, Argument, V),
     /// Gives an address at which the string can be read with its NUL.
     StringAddress(Out, B),
     /// Gives -1, 0 or 1. Null comes before every string.

@@ -41,6 +41,7 @@ impl Clause {
                 let (header, keys) = (Header(imm), (0..Header(imm).key_words()).map(key).collect::<Vec<_>>());
                 format!("#{}[{}] {:?}", header.id(), keys.join(", "), header.kind())
             }
+            Field::Aggregation => format!("#{} {:?}", Header(imm).id(), Header(imm).kind()),
             Field::Scope => if c == 0 { "thread" } else { "global" }.to_owned(),
         }
     }

@@ -34,7 +34,32 @@ pub trait Host {
         self.read_string(address, limit, into).ok()
     }
 
+    /// Gives the word after the `count` words at `address`, if `accept` takes each of those with its index. It may give
+    /// up.
+    #[inline]
+    fn try_scan(&mut self, _address: u64, _count: usize, _accept: impl Fn(usize, u64) -> bool) -> Option<u64> {
+        None
+    }
+
+    /// `ilog2` of a word that is not zero.
+    #[inline]
+    fn logarithm(word: u64) -> u32 {
+        word.checked_ilog2().unwrap_or(0)
+    }
+
     fn builtin(&mut self, which: Builtin) -> u64;
+
+    /// `Builtin::Timestamp`, which may be out by a fraction of a microsecond but never goes back in one thread.
+    #[inline]
+    fn estimate_time(&mut self) -> u64 {
+        self.builtin(Builtin::Timestamp)
+    }
+
+    /// `estimate_time`, which may give up wherever that would take long.
+    #[inline]
+    fn try_estimate_time(&mut self) -> Option<u64> {
+        None
+    }
 
     /// Copies as much of a name as fits, without a NUL, and gives the length copied.
     fn name(&mut self, which: Name, into: &mut [u8]) -> usize;

@@ -19,13 +19,26 @@ pub struct ClauseHeader {
     pub scratchsize: u32,
 }
 
+/// An instruction in an image. A jump to its clause's `End` has 0 for its target.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Linked {
+    pub instruction: Instruction,
+    /// Its clause's, which would otherwise take four loads to reach.
+    pub strsize: u32,
+    /// As `sequences::handler` gives it.
+    pub handler: u16,
+    /// The hash of an aggregation that has no key, for bucket 0.
+    pub home: u16,
+}
+
 /// Precedes a site's sources: one for every argument up to the last that its clauses read.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct SiteHeader {
     /// Its own offset.
     pub offset: u32,
-    /// How far before this header the first clause's instructions lie.
+    /// The offset of the instruction at which the agent starts: its only clause's first, or one that runs each clause.
     pub first: u32,
     /// The offset of a list of the offsets of each clause's instructions, last clause first.
     pub clauses: u32,
@@ -35,13 +48,14 @@ pub struct SiteHeader {
     pub error: u32,
     pub probe: u32,
     /// How many sources there are.
-    pub sources: u64,
+    pub sources: u32,
+    /// A bit for each general register that its clauses may read, or show to the tracer.
+    pub registers: u16,
+    /// 1 if its clauses neither record nor use globals, so that no other thread's time is compared with theirs.
+    pub keeps_time_private: u16,
     /// The provider, module, function and name, each a `Text`.
     pub names: [u64; 4],
 }
-
-/// Stands for a missing base or index register.
-pub const NO_REGISTER: u8 = u8::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -67,13 +81,15 @@ pub struct Source {
     pub kind: SourceKind,
     pub base: u8,
     pub index: u8,
+    /// 0 for an address without an index.
     pub scale: u8,
     pub size: u8,
     /// 1 for a `float`, which is widened to a `double`.
     pub single: u8,
     /// If it is a string without a NUL, the argument that is its length; otherwise no argument's number.
     pub length: u8,
-    pub padding: u8,
+    /// 1, or 0 for an address without a base.
+    pub has_base: u8,
     /// The bits of its size.
     pub mask: u64,
     /// The highest of those if it is signed, and otherwise 0.
@@ -116,6 +132,11 @@ impl<'a> Site<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn keeps_time_private(self) -> bool {
+        self.header().keeps_time_private != 0
+    }
+
+    #[inline(always)]
     pub(super) fn name(self, field: u32) -> Text {
         Text(self.header().names[field as usize % 4])
     }
@@ -148,8 +169,52 @@ impl<'a> Site<'a> {
     /// Its first clause.
     #[inline(always)]
     pub(super) fn start(self) -> (Cursor<'a>, Counter<'a>) {
-        let first = self.header.wrapping_byte_sub(self.header().first as usize);
-        (Cursor { site: self, later: self.header().later }, Counter::new(first.cast()))
+        let cursor = Cursor { site: self, later: self.header().later };
+        (cursor, Counter::new(cursor.code()))
+    }
+
+    /// As `SiteHeader::first`.
+    #[inline(always)]
+    pub fn first_offset(self) -> u32 {
+        self.header().first
+    }
+
+    /// As `SiteHeader::registers`.
+    pub fn registers(self) -> u16 {
+        self.header().registers
+    }
+
+    /// The clause in which `counter` stands.
+    #[cfg(rdtrace_agent)]
+    #[inline(always)]
+    pub(super) fn clause_of(self, counter: Counter) -> Cursor<'a> {
+        let mut cursor = self.start().0;
+        while cursor.later != 0 && cursor.place(counter) >= cursor.clause().instructions as usize {
+            cursor.later -= 1;
+        }
+        cursor
+    }
+}
+
+/// A site, and the instruction at which the agent starts there.
+#[cfg(rdtrace_agent)]
+pub struct Start<'a>(pub(super) Site<'a>, pub(super) Counter<'a>);
+
+#[cfg(rdtrace_agent)]
+impl Start<'_> {
+    /// # Safety
+    /// `site` is as for `Site::from_address`, and `first` is that site's `first_offset` in the same copy.
+    #[inline(always)]
+    pub unsafe fn from_addresses(site: u64, first: u64) -> Self {
+        // SAFETY: the caller's.
+        Start(unsafe { Site::from_address(site as _) }, Counter::new(first as _))
+    }
+}
+
+#[cfg(rdtrace_agent)]
+impl<'a> From<Site<'a>> for Start<'a> {
+    fn from(site: Site<'a>) -> Self {
+        Start(site, Counter::new(site.at(site.first_offset())))
     }
 }
 
@@ -168,7 +233,7 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    fn code(self) -> *const Instruction {
+    fn code(self) -> *const Linked {
         // SAFETY: `later` starts at the list's last index, and only falls.
         self.site.at(unsafe { *self.site.at::<u32>(self.site.header().clauses).add(self.later as usize) })
     }
@@ -186,10 +251,15 @@ impl<'a> Cursor<'a> {
         Some(Counter::new(self.code()))
     }
 
+    #[inline(always)]
+    fn place(self, counter: Counter) -> usize {
+        counter.0.addr().wrapping_sub(self.code().addr()) / size_of::<Linked>()
+    }
+
     /// The numbers of the statement and the instruction at which `counter` stands in this clause.
     pub fn locate(self, counter: Counter) -> (u32, u32) {
         let count = self.clause().instructions as usize;
-        let offset = counter.0.addr().wrapping_sub(self.code().addr()) / size_of::<Instruction>();
+        let offset = self.place(counter);
         // SAFETY: one statement number for each instruction follows the instructions.
         let statements = unsafe { core::slice::from_raw_parts(self.code().add(count).cast::<u32>(), count) };
         (statements.get(offset).copied().unwrap_or(0), offset as u32)
@@ -198,16 +268,21 @@ impl<'a> Cursor<'a> {
 
 /// The instruction being run.
 #[derive(Clone, Copy)]
-pub struct Counter<'a>(*const Instruction, PhantomData<&'a Instruction>);
+pub struct Counter<'a>(*const Linked, PhantomData<&'a Linked>);
 
 impl<'a> Counter<'a> {
     #[inline(always)]
-    fn new(instruction: *const Instruction) -> Self {
+    fn new(instruction: *const Linked) -> Self {
         Counter(instruction, PhantomData)
     }
 
     #[inline(always)]
     pub fn instruction(self) -> &'a Instruction {
+        &self.linked().instruction
+    }
+
+    #[inline(always)]
+    pub fn linked(self) -> &'a Linked {
         // SAFETY: a counter starts at a clause's first instruction, and `skip` keeps it within the clause.
         unsafe { &*self.0 }
     }

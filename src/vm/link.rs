@@ -1,17 +1,23 @@
 //! Builds the image that firings run.
 //!
 //! The image only grows, so a tracer copies just its new end to a target, and a firing under way is never disturbed.
-//! Clauses, lists of clauses and names are each stored once, however many sites use them.
+//! Names and lists of clauses are stored once, however many sites use them. So is a clause, and once more for each way
+//! in which sites keep the arguments that it reads in registers.
 
 use hashbrown::HashMap;
 
-use super::clause::{ARGUMENTS, Clause, LAST_REGISTER, VerifyError};
-use super::code::{Instruction, Op, Text};
-use super::image::{ClauseHeader, NO_REGISTER, Site, SiteHeader, Source, SourceKind};
+use super::clause::{ARGUMENTS, Clause, Facts, LAST_REGISTER, VerifyError};
+use super::code::{Field, Instruction, Op, Text};
+use super::image::{ClauseHeader, Linked, Site, SiteHeader, Source, SourceKind};
 use super::memory::Region;
+use super::sequences;
+use super::table::{Header, hash};
 
 /// The id that DTrace gives `dtrace:::ERROR`.
 const ERROR_PROBE: u32 = 3;
+const END: Instruction = Instruction { op: Op::End, a: 0, b: 0, c: 0, x: 0, imm: 0 };
+/// Past this size of image, clauses are no longer copied for the sake of a site's registers.
+const COPYING_LIMIT: u32 = 8 << 20;
 
 /// Where a site keeps an argument, and its type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,9 +75,10 @@ impl Operand {
             _ => unreadable,
         };
         let shift = 64 - 8 * self.size.clamp(1, 8);
-        let (base, index) = (base.unwrap_or(NO_REGISTER), index.unwrap_or(NO_REGISTER));
+        let scale = if matches!(self.location, Location::Memory { index: None, .. }) { 0 } else { scale };
+        let (has_base, base, index) = (base.is_some().into(), base.unwrap_or(0), index.unwrap_or(0));
         let (size, mask, sign) = (self.size, u64::MAX >> shift, u64::from(self.signed) << 63 >> shift);
-        Source { kind, base, index, scale, size, single: single.into(), length: u8::MAX, padding: 0, mask, sign, value }
+        Source { kind, base, index, scale, size, single: single.into(), length: u8::MAX, has_base, mask, sign, value }
     }
 }
 
@@ -91,15 +98,47 @@ pub struct SiteSpec<'a> {
     pub error_clauses: &'a [&'a Clause],
 }
 
+/// For each argument that lies in a general register: its number, and the two parts of a `Field::Width`.
+type Registers = [Option<(u8, u8, u64)>; ARGUMENTS as usize];
+
 /// A list of clauses in the image.
 #[derive(Clone, Copy)]
 struct List {
     offset: u32,
     first: u32,
     later: u32,
-    /// One more than the highest argument that they read.
-    arguments: usize,
+    /// A bit for each argument that they read.
+    arguments: u16,
     reads_strings: bool,
+    /// Every bit if they, or the `ERROR` clauses, may read any register.
+    registers: u16,
+    keeps_time_private: bool,
+}
+
+impl List {
+    /// One more than the highest argument that its clauses read.
+    fn argument_count(self) -> usize {
+        (u16::BITS - self.arguments.leading_zeros()) as usize
+    }
+}
+
+fn registers(sources: &[Source]) -> Registers {
+    std::array::from_fn(|number| {
+        let source = sources.get(number).filter(|source| source.kind == SourceKind::Register)?;
+        Some((source.base, 64 - 8 * source.size, if source.sign == 0 { source.mask } else { u64::MAX }))
+    })
+}
+
+/// Those of `registers` that have a bit in `arguments`.
+fn only(arguments: u16, registers: Registers) -> Registers {
+    std::array::from_fn(|number| registers[number].filter(|_| arguments >> number & 1 != 0))
+}
+
+/// A clause in the image.
+#[derive(Clone, Copy)]
+struct Entry {
+    offset: u32,
+    facts: Facts,
 }
 
 /// The image of one target, or of the tracer itself.
@@ -107,9 +146,9 @@ struct List {
 pub struct Linker {
     image: Vec<u64>,
     sites: Vec<u32>,
-    clauses: HashMap<u32, u32>,
+    clauses: HashMap<(u32, Registers), Entry>,
     /// By the ids of the clauses, and of the `ERROR` clauses whose variables the list also prepares.
-    lists: HashMap<(Vec<u32>, Vec<u32>), List>,
+    lists: HashMap<(Vec<u32>, Vec<u32>, Registers), List>,
     error_sites: HashMap<u32, u32>,
     names: HashMap<String, Text>,
 }
@@ -133,11 +172,11 @@ trait Plain: Copy {}
 impl Plain for u8 {}
 impl Plain for u32 {}
 impl Plain for u64 {}
-impl Plain for Instruction {}
+impl Plain for Linked {}
 impl Plain for ClauseHeader {}
 impl Plain for SiteHeader {}
 impl Plain for Source {}
-const _: () = assert!(size_of::<Instruction>() == 16 && size_of::<SiteHeader>() == 64 && size_of::<Source>() == 32);
+const _: () = assert!(size_of::<Linked>() == 24 && size_of::<SiteHeader>() == 64 && size_of::<Source>() == 32);
 
 fn bytes_of<T: Plain>(values: &[T]) -> &[u8] {
     // SAFETY: no `Plain` type has padding.
@@ -160,13 +199,18 @@ impl Linker {
     /// Appends a site, with whatever it needs that is not there yet, and gives its offset.
     pub fn add_site(&mut self, spec: &SiteSpec) -> Result<u32, VerifyError> {
         let error = self.error_site(spec.error_clauses)?;
-        let list = self.list(spec.clauses, Some(spec.error_clauses))?;
+        let list = self.list(spec.clauses, Some(spec.error_clauses), Registers::default())?;
         let known = |argument: u8| usize::from(argument) < spec.operands.len().min(ARGUMENTS as usize);
         let lengths = spec.lengths.iter().filter(|pair| list.reads_strings && known(pair.0) && known(pair.1));
-        let count = lengths.clone().map(|pair| usize::from(pair.0.max(pair.1)) + 1).fold(list.arguments, usize::max);
+        let count =
+            lengths.clone().map(|pair| usize::from(pair.0.max(pair.1)) + 1).fold(list.argument_count(), usize::max);
         let operand = |number| spec.operands.get(number).copied().unwrap_or(Operand::word(Location::Constant(0)));
         let mut sources: Vec<_> = (0..count).map(|number| operand(number).source(number)).collect();
         lengths.for_each(|&(pointer, length)| sources[usize::from(pointer)].length = length);
+        let list = match self.end() < COPYING_LIMIT {
+            true => self.list(spec.clauses, Some(spec.error_clauses), only(list.arguments, registers(&sources)))?,
+            false => list,
+        };
         let offset = self.append_site(spec.probe, spec.names, list, error, &sources);
         self.sites.push(offset);
         Ok(offset)
@@ -176,12 +220,12 @@ impl Linker {
         if clauses.is_empty() {
             return Ok(0);
         }
-        let list = self.list(clauses, None)?;
+        let list = self.list(clauses, None, Registers::default())?;
         if let Some(&offset) = self.error_sites.get(&list.offset) {
             return Ok(offset);
         }
         let source = |number| Source { kind: SourceKind::Error, ..Operand::word(Location::Constant(number)).source(0) };
-        let sources: Vec<_> = (0..list.arguments as u64).map(source).collect();
+        let sources: Vec<_> = (0..list.argument_count() as u64).map(source).collect();
         let offset = self.append_site(ERROR_PROBE, ["dtrace", "", "", "ERROR"], list, 0, &sources);
         self.error_sites.insert(list.offset, offset);
         Ok(offset)
@@ -190,15 +234,18 @@ impl Linker {
     fn append_site(&mut self, probe: u32, names: [&str; 4], list: List, error: u32, sources: &[Source]) -> u32 {
         let names = names.map(|name| self.name(name).0);
         let (offset, clauses, later) = (self.end(), list.offset, list.later);
-        let first = offset - list.first;
+        let read = |source: &Source| 1 << (source.base % 16) | 1 << (source.index % 16);
+        let registers = sources.iter().map(read).fold(list.registers, |all, some| all | some);
         self.append(&[SiteHeader {
             offset,
-            first,
+            first: list.first,
+            registers,
             clauses,
             later,
             error,
             probe,
-            sources: sources.len() as u64,
+            sources: sources.len() as u32,
+            keeps_time_private: list.keeps_time_private.into(),
             names,
         }]);
         self.append(sources);
@@ -206,60 +253,91 @@ impl Linker {
     }
 
     /// `handlers` are the `ERROR` clauses of a list that starts a firing.
-    fn list(&mut self, clauses: &[&Clause], handlers: Option<&[&Clause]>) -> Result<List, VerifyError> {
+    fn list(
+        &mut self,
+        clauses: &[&Clause],
+        handlers: Option<&[&Clause]>,
+        registers: Registers,
+    ) -> Result<List, VerifyError> {
         let ids = |clauses: &[&Clause]| clauses.iter().map(|clause| clause.id).collect::<Vec<_>>();
-        let key = (ids(clauses), handlers.map_or(vec![u32::MAX], ids));
+        let key = (ids(clauses), handlers.map_or(vec![u32::MAX], ids), registers);
         if let Some(&list) = self.lists.get(&key) {
             return Ok(list);
         }
-        let mut entries = clauses.iter().map(|clause| self.clause(clause)).collect::<Result<Vec<_>, _>>()?;
+        let mut entries = clauses.iter().map(|clause| self.clause(clause, registers)).collect::<Result<Vec<_>, _>>()?;
         let zeroed = handlers.into_iter().flat_map(|handlers| clauses.iter().chain(handlers));
         let prologue = prologue(zeroed.copied());
         if entries.is_empty() || prologue.code.len() > 1 {
-            entries.insert(0, self.append_clause(&prologue));
+            entries.insert(0, self.append_clause(&prologue, registers));
         }
         // The image, and not a second clause that reuses an id, says what will run.
-        let code = || entries.iter().flat_map(|&entry| self.linked_code(entry));
-        let either = |op: u8, plain: Op| op == plain as u8 || op == Op::ArgumentString as u8;
-        let arguments = code().filter(|&(op, _)| either(op, Op::Argument)).map(|(_, x)| x as usize + 1).max();
-        let reads_strings = code().any(|(op, _)| either(op, Op::ReadString));
-        let (first, later) = (entries[0], entries.len() as u32 - 1);
-        entries.reverse();
-        let offset = self.append(&entries);
-        let list = List { offset, first, later, arguments: arguments.unwrap_or(0), reads_strings };
+        let facts = || entries.iter().map(|entry| entry.facts);
+        let shares_time = |facts: Facts| facts.records || facts.reads_globals || facts.writes_globals;
+        let handled = handlers
+            .into_iter()
+            .flatten()
+            .map(|clause| self.clause(clause, Registers::default()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let with_errors = || facts().chain(handled.iter().map(|entry| entry.facts));
+        let list = List {
+            offset: self.append(&Vec::from_iter(entries.iter().rev().map(|entry| entry.offset))),
+            first: match entries[..] {
+                [only] => only.offset,
+                _ => self.append(&[Linked {
+                    instruction: END,
+                    strsize: 0,
+                    handler: sequences::EACH_CLAUSE as u16,
+                    home: 0,
+                }]),
+            },
+            later: entries.len() as u32 - 1,
+            arguments: facts().fold(0, |all, facts| all | facts.arguments),
+            reads_strings: facts().any(|facts| facts.reads_strings),
+            keeps_time_private: !with_errors().any(shares_time),
+            registers: if with_errors().any(|facts| facts.registers || facts.stacks) { u16::MAX } else { 0 },
+        };
         self.lists.insert(key, list);
         Ok(list)
     }
 
-    /// The operation and the `x` of each instruction of a linked clause.
-    fn linked_code(&self, entry: u32) -> impl Iterator<Item = (u8, u32)> {
-        let (before, code) = self.image.split_at(entry as usize / 8);
-        let instructions = (before[before.len() - 2] >> 32) as usize;
-        code.iter().step_by(2).take(instructions).map(|&word| (word as u8, (word >> 32) as u32))
-    }
-
-    fn clause(&mut self, clause: &Clause) -> Result<u32, VerifyError> {
-        if let Some(&offset) = self.clauses.get(&clause.id) {
-            return Ok(offset);
+    fn clause(&mut self, clause: &Clause, registers: Registers) -> Result<Entry, VerifyError> {
+        let key = (clause.id, only(clause.facts().arguments, registers));
+        if let Some(&entry) = self.clauses.get(&key) {
+            return Ok(entry);
         }
         clause.verify()?;
-        let offset = self.append_clause(clause);
-        self.clauses.insert(clause.id, offset);
-        Ok(offset)
+        let entry = self.append_clause(clause, registers);
+        self.clauses.insert(key, entry);
+        Ok(entry)
     }
 
-    fn append_clause(&mut self, clause: &Clause) -> u32 {
+    fn append_clause(&mut self, clause: &Clause, registers: Registers) -> Entry {
         let constants = self.append(&clause.constants);
-        let relocate = |instruction: &Instruction| match instruction.op {
-            Op::String => Instruction { imm: instruction.imm + u64::from(constants), ..*instruction },
-            _ => *instruction,
+        let resolve = |(at, &instruction): (usize, &Instruction)| match instruction {
+            Instruction { op: Op::String, imm, .. } => Instruction { imm: imm + u64::from(constants), ..instruction },
+            Instruction { op: Op::Argument, x, .. } => registers[x as usize].map_or(instruction, |(number, c, imm)| {
+                Instruction { op: Op::ArgumentRegister, c, x: number.into(), imm, ..instruction }
+            }),
+            Instruction { op, x, .. }
+                if op.operands().contains(&Field::Target) && clause.code[at + x as usize].op == Op::End =>
+            {
+                Instruction { x: 0, ..instruction }
+            }
+            _ => instruction,
         };
-        let code: Vec<_> = clause.code.iter().map(relocate).collect();
+        let code: Vec<_> = clause.code.iter().enumerate().map(resolve).collect();
         let Clause { id, strsize, scratchsize, .. } = *clause;
+        let link = |at: usize| Linked {
+            instruction: code[at],
+            strsize,
+            handler: sequences::handler(&code[at..]).into(),
+            home: hash(Header(code[at].imm), std::iter::empty()) as u16,
+        };
+        let code: Vec<_> = (0..code.len()).map(link).collect();
         self.append(&[ClauseHeader { id, instructions: code.len() as u32, strsize, scratchsize }]);
         let offset = self.append(&code);
         self.append(&clause.statements);
-        offset
+        Entry { offset, facts: clause.facts() }
     }
 
     fn name(&mut self, name: &str) -> Text {
@@ -301,6 +379,6 @@ fn prologue<'a>(clauses: impl Iterator<Item = &'a Clause>) -> Clause {
             code.push(instruction(Op::Clear, 0, 1, 0, (end - start).into()));
         }
     }
-    code.push(instruction(Op::End, 0, 0, 0, 0));
+    code.push(END);
     Clause { statements: vec![0; code.len()], code, ..Clause::default() }
 }

@@ -4,8 +4,10 @@ use super::aggregate::{llquantize, lquantize};
 use super::code::{Instruction, Op};
 use super::host::{Fault, FaultKind, Host, Request};
 use super::image::{Counter, Cursor, Source, SourceKind};
-use super::quick::{Step, bucket_header, step};
+use super::quick::{Known, Step, step};
+use super::record::put_text;
 use super::state::{GlobalState, ThreadState};
+use super::table::{Header, Key};
 
 /// The clause has faulted, and the fault is in `ThreadState::error`.
 pub struct Abandoned;
@@ -42,8 +44,9 @@ pub struct Machine<'a, H> {
 /// Runs the clauses enabled at `site`.
 #[cfg(not(rdtrace_agent))]
 pub fn fire<H: Host>(host: &mut H, thread: &ThreadState, globals: &GlobalState, site: super::image::Site) {
-    let (cursor, mut counter) = thread.begin(site);
-    let mut machine = Machine::new(host, thread, globals, cursor, 0);
+    thread.begin();
+    let (cursor, mut counter) = site.start();
+    let mut machine = Machine::new(host, thread, globals, cursor);
     while let Some(next) = machine.run(counter.instruction().op, thread, counter) {
         counter = next;
     }
@@ -67,25 +70,24 @@ fn widen(single: u32) -> u64 {
 impl<'a, H: Host> Machine<'a, H> {
     /// For the rest of a firing in which only quick operations have run.
     #[inline(always)]
-    pub fn new(
-        host: &'a mut H,
-        thread: &'a ThreadState,
-        globals: &'a GlobalState,
-        cursor: Cursor<'a>,
-        temporaries: u32,
-    ) -> Self {
-        let (clause, firing) = (ClauseRoom { temporaries, alloca: 0 }, Firing::default());
+    pub fn new(host: &'a mut H, thread: &'a ThreadState, globals: &'a GlobalState, cursor: Cursor<'a>) -> Self {
+        let (clause, firing) = (ClauseRoom { temporaries: 0, alloca: 0 }, Firing::default());
         Machine { host, thread, globals, cursor, clause, firing, interrupted: None }
     }
 
     /// Runs the instruction at `counter`, which is an `op`, and gives the next; `None` at the end of the firing.
     #[inline(always)]
     pub fn run(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
-        match step::<true>(op, self.host, thread, self.globals, self.cursor, counter, &mut self.clause.temporaries) {
-            Step::Next(next) => Some(next),
-            Step::End => self.next_clause(),
-            Step::Declined => self.execute(op, thread, counter),
+        let (site, temporaries) = (self.cursor.site(), self.clause.temporaries);
+        match step::<true, H>(Known::only(op), self.host, thread, self.globals, site, counter, temporaries) {
+            Step::Next => {}
+            Step::Result(value) => thread.register(counter.instruction().a).set(value),
+            Step::Jump(next) => return Some(next),
+            Step::End => return self.next_clause(),
+            Step::Declined => return self.execute(op, thread, counter),
         }
+        // SAFETY: `End` does not come this far.
+        Some(unsafe { counter.skip(1) })
     }
 
     /// As `run`, for an instruction that `step` has declined.
@@ -108,7 +110,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::LoadVariableString => give(self.load_variable_string(instruction)),
             Op::StoreVariableString => self.store_string(thread.memory(), instruction),
             Op::LoadElement => self.load_element(instruction).map(out),
-            Op::StoreElement | Op::AddElement | Op::OpenElement => self.change_element(op, instruction),
+            Op::StoreElement | Op::AddElement | Op::OpenElement => self.change_element(instruction),
             Op::ReadString => self.read_string(b(), v()).map(out),
             // SAFETY: as for `Argument`.
             Op::ArgumentString => self.argument_string(unsafe { counter.source(self.cursor.site()) }, v()).map(out),
@@ -116,6 +118,10 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Strjoin => self.strjoin(instruction.b, instruction.x).map(out),
             Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger | Op::AggregateByText => {
                 self.aggregate_by_keys(instruction)
+            }
+            // SAFETY: as for `Argument`.
+            Op::AggregateByArgument => {
+                self.aggregate_by_argument(instruction, unsafe { counter.source(self.cursor.site()) })
             }
             Op::Lquantize => give(lquantize(b() as i64, instruction.imm) as u64),
             Op::Llquantize => give(llquantize(b() as i64, instruction.imm) as u64),
@@ -136,9 +142,27 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(never)]
     fn aggregate_by_keys(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
-        let key = self.key(bucket_header(self.thread, instruction), instruction.b, instruction.x)?;
+        let key = self.key(self.bucket_header(instruction), instruction.b, instruction.x)?;
         self.aggregate(key, self.thread.register(instruction.a).get());
         Ok(())
+    }
+
+    #[inline(never)]
+    fn aggregate_by_argument(&mut self, instruction: &Instruction, source: &Source) -> Result<(), Abandoned> {
+        let (text, space) = (self.argument_string(source, u64::MAX)?, &self.thread.key);
+        let rest = put_text(space, self.text(text)?, drop);
+        let Some(words) = rest.and_then(|rest| space.get(..space.len() - rest.len())) else {
+            return self.fail(FaultKind::NoScratch, 0);
+        };
+        let key = Key::new(self.bucket_header(instruction).with_key_words(words.len()), words);
+        self.aggregate(key, self.thread.register(instruction.a).get());
+        Ok(())
+    }
+
+    /// The header of the entry that an aggregating instruction adds to.
+    #[inline(always)]
+    fn bucket_header(&self, instruction: &Instruction) -> Header {
+        Header(instruction.imm).with_detail(self.thread.register(instruction.c).get())
     }
 
     #[inline(always)]

@@ -57,14 +57,6 @@ fn string_variable<'a>(memory: Buffer<'a>, instruction: &Instruction) -> Option<
     }
 }
 
-/// Takes the first `len` spare bytes, and the NUL after them.
-#[inline(always)]
-pub(super) fn keep(temporaries: &mut u32, len: usize) -> Text {
-    let text = Text::new(VARIABLE_BYTES + *temporaries as usize, len);
-    *temporaries += (len as u32 + 8) & !7;
-    text
-}
-
 /// How much of a string to read. One byte more than fits tells a string that is cut from one that just fits.
 #[inline(always)]
 pub(super) fn string_limit(strsize: usize, limit: u64) -> usize {
@@ -104,9 +96,12 @@ impl<'a, H: Host> Machine<'a, H> {
         spare.map_or_else(|| self.fail(FaultKind::NoScratch, len as u64), Ok)
     }
 
+    /// Takes the first `len` spare bytes, and the NUL after them.
     #[inline(always)]
     pub(super) fn keep(&mut self, len: usize) -> Text {
-        keep(&mut self.clause.temporaries, len)
+        let text = Text::new(VARIABLE_BYTES + self.clause.temporaries as usize, len);
+        self.clause.temporaries += (len as u32 + 8) & !7;
+        text
     }
 
     /// Copies bytes that may change, or move, before they are used.

@@ -10,6 +10,7 @@ mod aggregate;
 mod arrays;
 mod bytes;
 mod code;
+mod hints;
 mod host;
 mod image;
 mod json;
@@ -18,6 +19,7 @@ mod memory;
 mod network;
 mod quick;
 mod record;
+mod sequences;
 mod state;
 mod strings;
 mod subroutines;
@@ -27,7 +29,7 @@ mod threaded;
 
 pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request};
 #[cfg(rdtrace_agent)]
-pub use image::Site;
+pub use image::{Site, Start};
 #[cfg(not(rdtrace_agent))]
 pub use machine::fire;
 pub use state::{GlobalState, ThreadState};

@@ -4,20 +4,40 @@
 //! tracer, declines before it has changed anything that a script can see, and the machine runs it instead.
 
 use super::aggregate::{quantize, update};
-use super::bytes::Bytes;
-use super::code::{Instruction, Op, Text};
+use super::bytes::{Bytes, Word};
+use super::code::{Op, Text};
 use super::host::{Builtin, Host};
-use super::image::{Counter, Cursor, NO_REGISTER, Site, Source, SourceKind};
-use super::memory::{keep, string_limit};
+use super::image::{Counter, Site, Source, SourceKind};
+use super::memory::string_limit;
 use super::state::{GlobalState, ThreadState};
-use super::table::{Header, Key, Sought, TextKey};
+use super::table::{Header, IntegerKey, Key, Kind, TextKey};
 
 pub enum Step<'a> {
-    Next(Counter<'a>),
+    /// On to the next instruction.
+    Next,
+    /// The same, with a value that the caller is to put in register `a`.
+    Result(u64),
+    Jump(Counter<'a>),
     /// The clause is over.
     End,
     /// The instruction needs the machine, and nothing has been done.
     Declined,
+}
+
+/// What need not be read from an instruction or its registers.
+#[derive(Clone, Copy)]
+pub struct Known {
+    pub op: Op,
+    /// The values of registers `a`, `b` and `c`.
+    pub inputs: [Option<u64>; 3],
+    pub kind: Option<Kind>,
+}
+
+impl Known {
+    #[inline(always)]
+    pub fn only(op: Op) -> Known {
+        Known { op, inputs: [None; 3], kind: None }
+    }
 }
 
 /// Cuts a value to a width and extends it, as `Field::Width` describes.
@@ -26,26 +46,30 @@ fn extend(value: u64, shift: u8, mask: u64) -> u64 {
     (value as i64).wrapping_shl(shift.into()).wrapping_shr(shift.into()) as u64 & mask
 }
 
-/// The header of the entry that an aggregating instruction adds to.
-#[inline(always)]
-pub fn bucket_header(thread: &ThreadState, instruction: &Instruction) -> Header {
-    Header(instruction.imm).with_detail(thread.register(instruction.c).get())
-}
-
 impl ThreadState {
-    /// Starts a firing, at the first clause of `site`.
+    /// Starts a firing.
     #[inline(always)]
-    pub(super) fn begin<'a>(&self, site: Site<'a>) -> (Cursor<'a>, Counter<'a>) {
+    pub(super) fn begin(&self) {
         self.time.set(0);
-        site.start()
+    }
+
+    /// The firing's time. Unless it is `THOROUGH`, it gives up if it would have to read the true clock.
+    #[inline(always)]
+    fn try_timestamp<const THOROUGH: bool>(&self, host: &mut impl Host, site: Site) -> Option<u64> {
+        let time = match self.time.get() {
+            0 if site.keeps_time_private() => {
+                host.try_estimate_time().or_else(|| THOROUGH.then(|| host.estimate_time()))?
+            }
+            0 => THOROUGH.then(|| host.builtin(Builtin::Timestamp))?,
+            time => time,
+        };
+        self.time.set(time);
+        Some(time)
     }
 
     #[inline(always)]
-    pub(super) fn timestamp(&self, host: &mut impl Host) -> u64 {
-        if self.time.get() == 0 {
-            self.time.set(host.builtin(Builtin::Timestamp));
-        }
-        self.time.get()
+    pub(super) fn timestamp(&self, host: &mut impl Host, site: Site) -> u64 {
+        self.try_timestamp::<true>(host, site).unwrap_or(0)
     }
 }
 
@@ -58,19 +82,14 @@ impl Source {
     /// Where an argument in memory lies.
     #[inline(always)]
     pub(super) fn address(&self, mut register: impl FnMut(u8) -> u64) -> u64 {
-        let mut register = |number| if number == NO_REGISTER { 0 } else { register(number) };
-        register(self.index).wrapping_mul(self.scale.into()).wrapping_add(register(self.base)).wrapping_add(self.value)
-    }
-
-    #[inline(always)]
-    fn in_register(&self, host: &mut impl Host) -> Option<u64> {
-        (self.kind == SourceKind::Register).then(|| self.sized(host.register(self.base % 16)))
+        let mut times = |number, factor: u8| register(number).wrapping_mul(factor.into());
+        times(self.index, self.scale).wrapping_add(times(self.base, self.has_base)).wrapping_add(self.value)
     }
 
     #[inline(always)]
     fn try_read(&self, host: &mut impl Host) -> Option<u64> {
-        if let Some(value) = self.in_register(host) {
-            return Some(value);
+        if self.kind == SourceKind::Register {
+            return Some(self.sized(host.register(self.base % 16)));
         }
         if self.kind == SourceKind::Memory {
             let address = self.address(|number| host.register(number % 16));
@@ -80,59 +99,54 @@ impl Source {
     }
 }
 
-/// `Machine::argument_string`, for a string that is not cut.
+/// Copies a string that is not cut to the spare bytes after the `temporaries` in use.
 #[inline(always)]
-fn argument_string<'a>(
+fn read_string<'a>(
     host: &mut impl Host,
     thread: &'a ThreadState,
-    cursor: Cursor,
-    source: &Source,
-    mut limit: u64,
-    temporaries: &mut u32,
-) -> Option<(Text, Bytes<'a>)> {
-    if let Some(length) = cursor.site().length_of(source) {
-        limit = limit.min(length.try_read(host)?);
-    }
-    let strsize = cursor.clause().strsize as usize;
-    let (address, limit) = (source.try_read(host)?, string_limit(strsize, limit));
-    let spare = thread.spare(*temporaries, limit + 8)?;
+    address: u64,
+    limit: u64,
+    strsize: usize,
+    temporaries: u32,
+) -> Option<Bytes<'a>> {
+    let limit = string_limit(strsize, limit);
+    let spare = thread.spare(temporaries, limit + 8)?;
     let len = spare.lend(|into| host.try_read_string(address, limit, into))?;
-    (len <= strsize).then(|| (keep(temporaries, len), spare.bytes().take(len)))
+    (len <= strsize).then(|| spare.bytes().take(len))
 }
 
-/// Runs an aggregating instruction, if its key is where it is first looked for.
+/// Runs the instruction at `counter`, in one of the clauses of `site`. Unless it is `THOROUGH`, it takes only the
+/// commonest case of each operation, which needs fewer registers.
 #[inline(always)]
-fn aggregate<const THOROUGH: bool>(thread: &ThreadState, instruction: &Instruction, key: impl Sought) -> Option<()> {
-    let cells = thread.find_at_home(key)?;
-    let (header, value) = (Header(instruction.imm), thread.register(instruction.a).get());
-    if header.kind().add(cells, value) { Some(()) } else { THOROUGH.then(|| update(header, cells, value)) }
-}
-
-/// Runs the instruction at `counter`, which is an `op` in the clause at `cursor`. Unless it is `THOROUGH`, it takes
-/// only the commonest case of each operation, which needs fewer registers.
-#[inline(always)]
-pub fn step<'a, const THOROUGH: bool>(
-    op: Op,
-    host: &mut impl Host,
+pub fn step<'a, const THOROUGH: bool, H: Host>(
+    known: Known,
+    host: &mut H,
     thread: &ThreadState,
     globals: &GlobalState,
-    cursor: Cursor<'a>,
+    site: Site<'a>,
     counter: Counter<'a>,
-    temporaries: &mut u32,
+    temporaries: u32,
 ) -> Step<'a> {
-    let (instruction, site) = (counter.instruction(), cursor.site());
-    let b = || thread.register(instruction.b).get();
-    let v = || thread.register(instruction.c).get().wrapping_add(instruction.imm);
-    let out = |value: u64| thread.register(instruction.a).set(value);
+    let instruction = counter.instruction();
+    let a = || known.inputs[0].unwrap_or_else(|| thread.register(instruction.a).get());
+    let b = || known.inputs[1].unwrap_or_else(|| thread.register(instruction.b).get());
+    let c = || known.inputs[2].unwrap_or_else(|| thread.register(instruction.c).get());
+    let v = || c().wrapping_add(instruction.imm);
+    let out = Step::Result;
     let sized = |value: u64| extend(value, instruction.c, instruction.imm);
-    let header = || bucket_header(thread, instruction);
+    let header = || Header(instruction.imm).with_detail(c());
+    // SAFETY: only the operations that name an argument call this.
+    let source = || unsafe { counter.source(site) };
     // Where a clause often ends, looking for that is cheaper than dispatching on it.
-    let perhaps_last = |next: Counter<'a>| if next.instruction().op == Op::End { Step::End } else { Step::Next(next) };
+    // SAFETY: `End` does not call this.
+    let done = |()| if unsafe { counter.skip(1) }.instruction().op == Op::End { Step::End } else { Step::Next };
     macro_rules! jump_if {
         ($condition:expr) => {
-            if $condition {
+            match $condition {
+                false => Step::Next,
+                true if instruction.x == 0 => Step::End,
                 // SAFETY: this is a jump, and `x` is its target.
-                return perhaps_last(unsafe { counter.skip(instruction.x) });
+                true => Step::Jump(unsafe { counter.skip(instruction.x) }),
             }
         };
     }
@@ -146,27 +160,16 @@ pub fn step<'a, const THOROUGH: bool>(
         }};
     }
     macro_rules! aggregate {
-        ($key:expr) => {{
-            or_decline!(aggregate::<THOROUGH>(thread, instruction, $key));
-            // SAFETY: this is not `End`.
-            return perhaps_last(unsafe { counter.skip(1) });
+        ($cells:expr) => {{
+            let (cells, header) = (or_decline!($cells), Header(instruction.imm));
+            if !known.kind.unwrap_or(header.kind()).add(cells, a) {
+                or_decline!(THOROUGH.then(|| update(header, cells, a())));
+            }
+            done(())
         }};
     }
-    // A result often goes straight into an aggregation, which need then not wait to read it back from its register.
-    macro_rules! then_aggregate {
-        ($op:ident, $field:ident, |$user:ident| $key:expr) => {
-            // SAFETY: this is not `End`.
-            let next = unsafe { counter.skip(1) };
-            let $user = next.instruction();
-            if $user.op == Op::$op && $user.$field == instruction.a && aggregate::<false>(thread, $user, $key).is_some()
-            {
-                // SAFETY: nor is that.
-                return perhaps_last(unsafe { next.skip(1) });
-            }
-        };
-    }
-    match op {
-        Op::End => return Step::End,
+    match known.op {
+        Op::End => Step::End,
         Op::Jump => jump_if!(true),
         Op::JumpEqual => jump_if!(b() == v()),
         Op::JumpNotEqual => jump_if!(b() != v()),
@@ -191,38 +194,55 @@ pub fn step<'a, const THOROUGH: bool>(
         Op::ShiftRight => out(b().wrapping_shr(v() as u32)),
         Op::ShiftRightSigned => out((b() as i64).wrapping_shr(v() as u32) as u64),
 
-        Op::Argument => {
-            // SAFETY: this is an `Argument`, in one of the site's clauses.
-            let source = unsafe { counter.source(site) };
-            out(or_decline!(if THOROUGH { source.try_read(host) } else { source.in_register(host) }));
+        Op::Argument => out(or_decline!(source().try_read(host))),
+        Op::ArgumentRegister => {
+            let word = host.register(instruction.x as u8 % 16);
+            if instruction.c == 0 {
+                return out(word);
+            }
+            core::hint::cold_path();
+            out(sized(word))
         }
         Op::String => out(instruction.imm),
         Op::ProbeName if site.name(instruction.x).size() as u64 <= instruction.imm => out(site.name(instruction.x).0),
+        Op::Timestamp => out(or_decline!(thread.try_timestamp::<THOROUGH>(host, site))),
+        Op::Quantize => out(quantize::<H>(b() as i64) as u64),
 
         Op::LoadVariable => out(sized(thread.variable(instruction.x).get())),
-        Op::StoreVariable => thread.variable(instruction.x).set(v()),
+        Op::StoreVariable => done(thread.variable(instruction.x).set(v())),
         Op::LoadGlobal => out(sized(globals.variable(instruction.x).get())),
-        Op::StoreGlobal => globals.variable(instruction.x).set(v()),
+        Op::StoreGlobal => done(globals.variable(instruction.x).set(v())),
         Op::AddGlobal => out(globals.variable(instruction.x).fetch_add(v())),
 
-        Op::AggregateUnkeyed => aggregate!(Key::new(header(), &[])),
-        Op::AggregateByInteger => aggregate!(Key::new(header(), core::slice::from_ref(thread.register(instruction.b)))),
-        Op::AggregateByText => aggregate!(TextKey::new(header(), or_decline!(thread.text(site, Text(b()))))),
-        Op::ArgumentString => {
-            // SAFETY: as for `Argument`.
-            let source = unsafe { counter.source(site) };
-            let (text, bytes) = or_decline!(argument_string(host, thread, cursor, source, v(), temporaries));
-            out(text.0);
-            then_aggregate!(AggregateByText, b, |user| TextKey::new(bucket_header(thread, user), bytes));
+        Op::LoadElement => out(or_decline!(thread.plain_element::<THOROUGH>(instruction, b())).map_or(0, Word::get)),
+        Op::StoreElement => match or_decline!(thread.plain_element::<THOROUGH>(instruction, b())) {
+            Some(element) => done(element.set(a())),
+            None => done(or_decline!((a() == 0).then_some(()))),
+        },
+        Op::AddElement => {
+            let element = or_decline!(thread.plain_element::<THOROUGH>(instruction, b()).flatten());
+            let old = element.get();
+            element.set(old.wrapping_add(a()));
+            out(old)
         }
-        Op::Timestamp => out(thread.timestamp(host)),
-        Op::Quantize => {
-            let bucket = quantize(b() as i64) as u64;
-            out(bucket);
-            then_aggregate!(AggregateUnkeyed, c, |user| Key::new(Header(user.imm).with_detail(bucket), &[]));
+
+        Op::AggregateUnkeyed => {
+            aggregate!(thread.gathered::<THOROUGH>(Key::none(Header(instruction.imm), counter.linked().home, c())))
         }
-        _ => return Step::Declined,
+        Op::AggregateByInteger => aggregate!(thread.gathered::<THOROUGH>(IntegerKey(header(), b()))),
+        Op::AggregateByText => {
+            aggregate!(thread.gathered::<THOROUGH>(TextKey(header(), or_decline!(thread.text(site, Text(b()))))))
+        }
+        Op::AggregateByArgument => {
+            let limit = or_decline!(site.length_of(source()).map_or(Some(u64::MAX), |length| length.try_read(host)));
+            let (address, strsize) = (or_decline!(source().try_read(host)), counter.linked().strsize);
+            aggregate!(if THOROUGH {
+                let string = or_decline!(read_string(host, thread, address, limit, strsize as usize, temporaries));
+                thread.gathered_with_hint(address, TextKey(header(), string))
+            } else {
+                thread.recall(host, header(), address, limit, strsize)
+            })
+        }
+        _ => Step::Declined,
     }
-    // SAFETY: `End` does not come this far.
-    Step::Next(unsafe { counter.skip(1) })
 }

@@ -74,7 +74,7 @@ impl<'a, H: Host> Machine<'a, H> {
         let cpu = u64::from(self.host.builtin(Builtin::Cpu) as u16);
         thread.record[0].set(flags | cpu << 32 | words as u64);
         thread.record[1].set(u64::from(self.cursor.clause().id) << 32 | u64::from(self.cursor.site().probe()));
-        thread.record[2].set(thread.timestamp(self.host));
+        thread.record[2].set(thread.timestamp(self.host, self.cursor.site()));
         for _ in 0..ATTEMPTS {
             let head = thread.head.get();
             if head.wrapping_sub(thread.tail.0.load(Acquire)) <= RING_WORDS.saturating_sub(words) as u64 {

@@ -2,6 +2,7 @@
 //! when it is needed.
 
 use super::bytes::{Buffer, Word};
+use super::hints::Hints;
 use super::table::Table;
 
 const KIB: usize = 1 << 10;
@@ -44,7 +45,7 @@ pub(super) enum Loss {
 /// One thread's part. Firings never nest on it.
 #[repr(C, align(64))]
 pub struct ThreadState {
-    /// The low bit selects the aggregation table in use. Only the tracer changes it.
+    /// The low bit selects the aggregation table in use, and the others count drains. Only the tracer changes it.
     pub(super) selector: Word,
     /// How many words the VM has put in the ring.
     pub(super) head: Word,
@@ -60,6 +61,7 @@ pub struct ThreadState {
     /// The `Text` in which `strtok` goes on.
     pub(super) strtok: Word,
     pub(super) random: Word,
+    pub(super) hints: Hints,
     pub(super) key: [Word; padded(KEY_BYTES)],
     /// Variables, then temporaries.
     pub(super) memory: [Word; padded(VARIABLE_BYTES + TEMPORARY_BYTES)],

@@ -79,7 +79,7 @@ impl<'a, H: Host> Machine<'a, H> {
     fn rand(&mut self) -> u64 {
         let mut state = self.thread.random.get();
         if state == 0 {
-            state = self.thread.timestamp(self.host) ^ self.host.builtin(Builtin::Tid) << 40;
+            state = self.thread.timestamp(self.host, self.cursor.site()) ^ self.host.builtin(Builtin::Tid) << 40;
         }
         state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         self.thread.random.set(state);

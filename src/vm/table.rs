@@ -83,6 +83,12 @@ impl Header {
         Kind::from_number(self.0 >> 16 & 7).unwrap_or(Kind::Count)
     }
 
+    /// Whether it has this kind and this many words of key.
+    #[inline(always)]
+    pub(super) fn is(self, kind: Kind, key_words: u16) -> bool {
+        self.0 % (1 << 19) == (kind as u64) << 16 | u64::from(key_words)
+    }
+
     #[inline(always)]
     pub(super) fn detail(self) -> i32 {
         (self.0 as i64 >> 40) as i32
@@ -107,33 +113,27 @@ impl Header {
 }
 
 /// The hash of a key, taken in word by word. It leaves out the length, which is not known until the end.
-///
-/// No word's multiplication waits for another's, so a long key costs little more time than a short one.
 #[derive(Clone, Copy)]
-pub struct Hasher {
-    salt: u64,
-    sum: u64,
-}
+pub struct Hasher(u64);
 
 impl Hasher {
     const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
     #[inline(always)]
     pub fn new(header: Header) -> Hasher {
-        let salt = (header.0 >> 16).wrapping_mul(Hasher::MIX);
-        Hasher { salt, sum: salt }
+        Hasher(header.0 | 0xffff)
     }
 
     #[inline(always)]
     pub fn add(&mut self, word: u64) {
-        let product = u128::from(word ^ self.salt) * u128::from(Hasher::MIX);
-        self.sum = self.sum.rotate_left(23).wrapping_add(product as u64 ^ (product >> 64) as u64);
+        let product = u128::from(self.0 ^ word) * u128::from(Hasher::MIX);
+        self.0 = product as u64 ^ (product >> 64) as u64;
     }
 
     /// 24 bits, which is enough for the largest index.
     #[inline(always)]
     pub fn finish(self) -> usize {
-        (self.sum.wrapping_mul(Hasher::MIX) >> 40) as usize
+        (self.0.wrapping_mul(Hasher::MIX) >> 40) as usize
     }
 }
 
@@ -157,18 +157,22 @@ impl<'a> Key<'a> {
     pub fn new(header: Header, words: &'a [Word]) -> Self {
         Key { header, words, hash: hash(header, words.iter().map(Word::get)) }
     }
+
+    /// For an aggregation without a key. `home` is the hash of `header`, which has no bucket yet: that only adds to it.
+    #[inline(always)]
+    pub fn none(header: Header, home: u16, bucket: u64) -> Self {
+        let hash = Hasher(Header(0).with_detail(bucket).0).finish() + usize::from(home);
+        Key { header: header.with_detail(bucket), words: &[], hash }
+    }
 }
+
+/// A key that is one integer.
+#[derive(Clone, Copy)]
+pub struct IntegerKey(pub Header, pub u64);
 
 /// A key that is one string, read where it lies and not laid out by `put_text` first.
 #[derive(Clone, Copy)]
-pub struct TextKey<'a>(Header, Bytes<'a>);
-
-impl<'a> TextKey<'a> {
-    #[inline(always)]
-    pub fn new(header: Header, text: Bytes<'a>) -> Self {
-        TextKey(header, text)
-    }
-}
+pub struct TextKey<'a>(pub Header, pub Bytes<'a>);
 
 /// A key, in any form that can be looked for.
 pub trait Sought: Copy {
@@ -201,6 +205,28 @@ impl Sought for Key<'_> {
     #[inline(always)]
     fn difference(self, words: &[Word]) -> u64 {
         words.iter().zip(self.words).fold(0, |so_far, (a, b)| so_far | a.get() ^ b.get())
+    }
+}
+
+impl Sought for IntegerKey {
+    #[inline(always)]
+    fn header(self) -> Header {
+        self.0
+    }
+
+    #[inline(always)]
+    fn len(self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn hash(self) -> usize {
+        hash(self.0, [self.1].into_iter())
+    }
+
+    #[inline(always)]
+    fn difference(self, words: &[Word]) -> u64 {
+        words.first().map_or(1, |word| word.get() ^ self.1)
     }
 }
 
@@ -276,22 +302,26 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
         (header.get() == key.header().0 && key.difference(words) == 0).then_some(data)
     }
 
-    /// Looks in the first slot only.
+    /// Unless it is `THOROUGH`, looks in the first slot only.
     #[inline(always)]
-    pub fn find_at_home(&self, capacity: usize, key: impl Sought) -> Option<&Cells> {
-        self.matching(self.slot(capacity, key.hash()).load(Acquire), key)
+    pub fn look_up<const THOROUGH: bool>(&self, capacity: usize, key: impl Sought) -> Option<&Cells> {
+        match THOROUGH {
+            true => self.probe(capacity, key).map(|(_, cells)| cells),
+            false => self.matching(self.slot(capacity, key.hash()).load(Acquire), key),
+        }
     }
 
+    /// The offset of a key's entry, and its data.
     #[inline(always)]
-    pub fn find(&self, capacity: usize, key: Key) -> Option<&Cells> {
-        let home = Some(self.slot(capacity, key.hash).load(Acquire)).filter(|&slot| slot != 0)?;
-        self.matching(home, key).or_else(|| self.search(capacity, key.header, key.words, key.hash))
-    }
-
-    #[inline(never)]
-    fn search(&self, capacity: usize, header: Header, words: &[Word], hash: usize) -> Option<&Cells> {
-        let run = (0..PROBES).map(|probe| self.slot(capacity, hash + probe).load(Acquire));
-        run.take_while(|&slot| slot != 0).find_map(|slot| self.matching(slot, Key { header, words, hash }))
+    pub fn probe(&self, capacity: usize, key: impl Sought) -> Option<(usize, &Cells)> {
+        let home = key.hash();
+        for slot in home..home + PROBES {
+            let entry = Some(self.slot(capacity, slot).load(Acquire)).filter(|&entry| entry != 0)?;
+            if let Some(cells) = self.matching(entry, key) {
+                return Some((entry as usize - 1, cells));
+            }
+        }
+        None
     }
 
     /// Takes words from the heap, and gives their offset. `shared` says that other threads may be doing the same.
@@ -320,7 +350,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
         self.insert(capacity, Key::new(header, words), &[0; CELLS], shared)
     }
 
-    /// Adds an entry that `find` did not find. If another thread has added it since, gives that one.
+    /// Adds an entry that `look_up` did not find. If another thread has added it since, gives that one.
     #[inline(always)]
     pub fn insert(&self, capacity: usize, key: Key, data: &[u64; CELLS], shared: bool) -> Option<&Cells> {
         let mut entry = None;

@@ -177,7 +177,7 @@ fn each_value_falls_in_the_bucket_that_is_labelled_for_it() {
         let labels = buckets.iter().flat_map(|&(_, label)| [label - 1, label, label + 1]);
         for value in labels.chain((0..2000).map(|_| random.i64(..) >> random.u32(..64))).chain([i64::MIN, i64::MAX]) {
             let bucket = match histogram {
-                Histogram::Quantize => quantize(value),
+                Histogram::Quantize => quantize::<TestHost>(value),
                 Histogram::Lquantize { .. } => lquantize(value, parameters),
                 Histogram::Llquantize { .. } => llquantize(value, parameters),
             };

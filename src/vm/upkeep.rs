@@ -104,6 +104,7 @@ impl ThreadState {
         }
         table.heap[..used].iter().for_each(|word| word.set(0));
         table.used.0.store(0, Release);
+        self.selector.0.fetch_add(2, SeqCst);
     }
 
     pub fn has_records(&self) -> bool {

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use iced_x86::{Decoder, DecoderOptions};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 use super::registers::{General, PC, Registers};
@@ -102,7 +102,10 @@ impl Image {
     }
 
     /// Makes a thread that has faulted in the agent go on without the signal, if the agent is prepared for that fault.
-    pub fn recover(&self, base: u64, registers: &mut Registers) -> Option<Recovery> {
+    pub fn recover(&self, base: u64, registers: &mut Registers, memory: Memory) -> Option<Recovery> {
+        if read_counter(registers, memory).is_some() {
+            return Some(Recovery::Counter);
+        }
         let offset = registers.rip.wrapping_sub(base);
         if (self.gate..self.entered).contains(&offset) {
             registers.rip = base + self.leave;
@@ -119,7 +122,8 @@ impl Image {
         if registers.rip != base + self.unblocked {
             return None;
         }
-        let frame = memory.words(registers.rsp + 8, PC + 2);
+        // The signals and the flags lie below the frame.
+        let frame = memory.words(registers.rsp + 16, PC + 2);
         Some((*frame.first_chunk()?, *frame.get(PC + 1)? as u32))
     }
 }
@@ -130,6 +134,19 @@ pub enum Recovery {
     Load,
     /// The program has changed its gs base. The firing is skipped.
     Stray,
+    /// The thread has forbidden itself the time-stamp counter with `PR_SET_TSC`, so it has been read for it.
+    Counter,
+}
+
+/// Carries out the instruction at which a thread stands, in the agent or the vDSO, if it reads the time-stamp counter.
+fn read_counter(registers: &mut Registers, memory: Memory) -> Option<()> {
+    let instruction = Decoder::new(64, &memory.bytes::<3>(registers.rip)?, DecoderOptions::NONE).decode();
+    matches!(instruction.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp).then(|| {
+        // SAFETY: reads a register.
+        let count = unsafe { std::arch::x86_64::_rdtsc() };
+        (registers.rdx, registers.rax) = (count >> 32, u64::from(count as u32));
+        registers.rip += instruction.len() as u64;
+    })
 }
 
 /// Where the vDSO's `clock_gettime` lies within it. Every 64-bit process has the same vDSO.
@@ -142,6 +159,12 @@ pub fn clock_offset() -> Option<u64> {
     Some(file.dynamic_symbols().find(|symbol| symbol.name() == Ok("__vdso_clock_gettime"))?.address())
 }
 
+/// Whether the kernel tells the time by the time-stamp counter.
+pub fn counter_is_clock() -> bool {
+    let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    source.is_ok_and(|name| name == b"tsc\n")
+}
+
 /// Where a `jmp rel32` at `address` leads.
 pub fn jump_target(address: u64, code: &[u8]) -> Option<u64> {
     let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
@@ -150,7 +173,7 @@ pub fn jump_target(address: u64, code: &[u8]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+    use iced_x86::{InstructionInfoFactory, OpAccess, OpKind, Register};
     use object::ObjectSection;
 
     use super::*;
@@ -184,14 +207,15 @@ mod tests {
             let symbols = file.symbols().filter(|symbol| symbol.name().unwrap().contains(part));
             symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect()
         };
-        let (operations, clock) = (
-            ["3run", "14run_", "7decline"].map(|name| named(&format!("8threaded{name}"))).concat(),
-            named("4host5clock"),
-        );
-        assert!(operations.len() > 30);
+        let operations = ["3run", "14run_", "7decline"].map(|name| named(&format!("8threaded{name}"))).concat();
+        let callers = ["5clock4read", "11each_clause"].map(named).concat();
+        assert!(operations.len() > 30 && callers.len() == 2);
         for instruction in instructions() {
             let (at, target) = (instruction.ip(), instruction.near_branch_target());
-            assert!(!instruction.is_call_near_indirect() || clock[0].contains(&at), "at {at:#x}");
+            assert!(
+                !instruction.is_call_near_indirect() || callers.iter().any(|code| code.contains(&at)),
+                "at {at:#x}"
+            );
             assert!(!instruction.is_call_near() || operations.iter().all(|code| code.start != target), "at {at:#x}");
         }
     }

@@ -87,13 +87,11 @@ impl Helper {
     /// Tells a space's agent which hooks it may run by itself.
     pub(super) fn set_gates(&mut self, id: crate::tracer::space::SpaceId) {
         use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS};
-        let Some(header) = self.spaces.get(&id).and_then(|space| space.span.as_ref()).map(|span| span.header()) else {
-            return;
-        };
+        let Some(span) = self.spaces.get(&id).and_then(|space| space.span.as_ref()) else { return };
         let closed = self.phase != Phase::Running;
         let globals = if self.globals.is_lent_to(id) { 0 } else { USES_GLOBALS };
-        header.closed.store(closed.into(), SeqCst);
-        header.divert.store(if closed { ANY } else { LOADER | SANDBOX | globals }, SeqCst);
+        span.header().closed.store(closed.into(), SeqCst);
+        span.divert(if closed { ANY } else { LOADER | SANDBOX | globals });
     }
 
     fn go(&mut self) -> Result<()> {

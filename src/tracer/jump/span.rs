@@ -11,7 +11,7 @@ use nix::sys::eventfd::EventFd;
 use object::pod::bytes_of_slice;
 
 use super::Journal;
-use crate::agent::layout::{ANY, CONSTANTS, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS, ONE_SITE, Slot};
+use crate::agent::layout::*;
 use crate::probe::Mapping;
 use crate::probe::procfs::{self, Fields};
 use crate::tracer::arch::agent::{self, IMAGE as AGENT};
@@ -21,7 +21,7 @@ use crate::tracer::os::fence;
 use crate::tracer::os::memory::Text;
 use crate::tracer::os::shared::Pages;
 use crate::tracer::slot::SlotRef;
-use crate::vm::GlobalState;
+use crate::vm::{GlobalState, Linker};
 
 const SIZE: usize = (GLOBALS + size_of::<GlobalState>()).next_multiple_of(4096);
 /// Each further mapping of slots holds as many as there are already, within these bounds.
@@ -156,7 +156,7 @@ impl Span {
         let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]");
         let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
         let clock = CLOCK_OFFSET.filter(|_| !vdso.is_empty()).map_or(0, |offset| vdso.start + offset);
-        text.write(base + CONSTANTS as u64, bytes_of_slice(&[clock, SPINS]))?;
+        text.write(base + CONSTANTS as u64, bytes_of_slice(&[clock, SPINS, agent::counter_is_clock().into()]))?;
 
         let span = Span {
             base,
@@ -171,7 +171,7 @@ impl Span {
             lists_written: size_of::<u32>(),
             is_unfenced: false,
         };
-        span.header().divert.store(ANY, SeqCst);
+        span.divert(ANY);
         span.header().closed.store(1, SeqCst);
         span.header().epoch.store(1, SeqCst);
         Ok(span)
@@ -181,7 +181,11 @@ impl Span {
     pub fn unfence(&mut self, injector: &mut Injector) {
         self.is_unfenced =
             fence::is_available() && injector.call(libc::SYS_membarrier, &[fence::REGISTER, 0, 0]).is_ok();
-        self.header().unfenced.store(self.is_unfenced.into(), SeqCst);
+    }
+
+    /// Leaves the hooks with any of these traits to the tracer.
+    pub fn divert(&self, traits: u32) {
+        self.header().divert.store(traits | ONE_SITE | WHOLE_FRAME | if self.is_unfenced { 0 } else { FENCED }, SeqCst);
     }
 
     pub fn is_unfenced(&self) -> bool {
@@ -233,23 +237,27 @@ impl Span {
     pub fn write_tables<'a>(
         &mut self,
         text: &Text,
-        image: &[u8],
+        linker: &Linker,
         hooks: impl Iterator<Item = (u32, u64, u32, &'a [u32])>,
     ) -> io::Result<()> {
-        let (mut table, mut lists) = (vec![[0u32; 4]; self.journal.indexes.len()], Vec::<u32>::new());
-        const _: () = assert!(size_of::<HookHead>() == size_of::<[u32; 4]>());
+        let (mut table, mut lists) = (vec![[0u64; 4]; self.journal.indexes.len()], Vec::<u32>::new());
+        const _: () = assert!(size_of::<HookHead>() == size_of::<[u64; 4]>());
+        let (image, image_base) = (linker.image(), self.base + IMAGE as u64);
         for (index, pc, traits, sites) in hooks {
             let add = || {
                 let offset = self.lists_written + size_of_val(&lists[..]);
                 lists.extend([sites.len() as u32].iter().chain(sites));
                 offset as u32
             };
-            let (traits, sites) = match *sites {
-                [] => (traits, 0),
-                [only] => (traits | ONE_SITE, only),
-                _ => (traits, *self.lists.entry(sites.to_vec()).or_insert_with(add)),
+            let linked = || sites.iter().filter_map(|&offset| linker.site(offset));
+            let whole = if linked().any(|site| site.registers() & !ALWAYS_SAVED != 0) { WHOLE_FRAME } else { 0 };
+            let (site, first, one, list) = match *sites {
+                [] => (0, 0, 0, 0),
+                [only] => (only, linked().next().map_or(0, |site| site.first_offset()), ONE_SITE, 0),
+                _ => (0, 0, 0, *self.lists.entry(sites.to_vec()).or_insert_with(add)),
             };
-            table[index as usize] = [pc as u32, (pc >> 32) as u32, traits, sites];
+            let [site, first] = [site, first].map(|offset| image_base + u64::from(offset));
+            table[index as usize] = [pc, site, first, u64::from(list) << 32 | u64::from(traits | FENCED | whole | one)];
         }
         let lists = bytes_of_slice(&lists);
         if image.len() > HEADER - IMAGE || self.lists_written + lists.len() > IMAGE - LISTS {

@@ -13,7 +13,7 @@ use hashbrown::{HashMap, HashSet};
 use super::positions::Positions;
 use super::slots::{Outfit, borrow};
 use super::{Breakpoint, Loaded, Space, semaphores};
-use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS};
+use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS, WHOLE_FRAME};
 use crate::probe::x86::Code;
 use crate::probe::{Address, Module, Name, Point, When};
 use crate::tracer::Engine;
@@ -249,10 +249,14 @@ impl Space {
         }
         let heads = self.hooks.iter().map(|(&index, (pc, hook))| {
             let globals = if hook.reads_globals || hook.writes_globals { USES_GLOBALS } else { 0 };
-            let traits = ANY | globals | if hook.loader { LOADER } else { 0 } | if hook.sandbox { SANDBOX } else { 0 };
+            let traits = ANY
+                | globals
+                | if self.has_go { WHOLE_FRAME } else { 0 }
+                | if hook.loader { LOADER } else { 0 }
+                | if hook.sandbox { SANDBOX } else { 0 };
             (index, *pc, traits, &hook.sites[..])
         });
-        span.write_tables(&self.text, self.image.linker.image(), heads)
+        span.write_tables(&self.text, &self.image.linker, heads)
     }
 
     /// Records what is in place, and what `goals` will add.

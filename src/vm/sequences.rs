@@ -1,0 +1,103 @@
+//! Common runs of instructions, each of which the agent runs in one function.
+//!
+//! A sequence has no meaning of its own. Its function is the steps of its operations, one after another, compiled with
+//! what the linker has seen in the code: that an operand is zero, or the result of an earlier step. The instructions
+//! stay as they are, so a jump may land among them and any of them may decline.
+
+use self::Input::{Any, From, Unread, Zero};
+use super::code::Op::{self, *};
+use super::table::Kind::{self, Count, Sum};
+
+/// What is known of a register that an instruction reads.
+#[derive(Clone, Copy)]
+pub enum Input {
+    /// No earlier part has written it.
+    Any,
+    /// The operation does not read it.
+    Unread,
+    Zero,
+    /// It holds the result of the part at this place in the sequence.
+    From(usize),
+}
+
+/// An instruction of a sequence.
+#[derive(Clone, Copy)]
+pub struct Part {
+    pub op: Op,
+    /// Registers `a`, `b` and `c`.
+    pub inputs: [Input; 3],
+    /// The kind of an aggregation.
+    pub kind: Option<Kind>,
+}
+
+pub const fn any(op: Op) -> Part {
+    Part { op, inputs: [Any; 3], kind: None }
+}
+
+/// One that reads no register.
+const fn load(op: Op) -> Part {
+    on(op, Unread, Unread)
+}
+
+const fn on(op: Op, b: Input, c: Input) -> Part {
+    Part { op, inputs: [Unread, b, c], kind: None }
+}
+
+const fn count(op: Op, key: Input, bucket: Input) -> Part {
+    Part { op, inputs: [Unread, key, bucket], kind: Some(Count) }
+}
+
+const fn sum(op: Op, key: Input, value: Input) -> Part {
+    Part { op, inputs: [value, key, Zero], kind: Some(Sum) }
+}
+
+const ARGUMENT: Part = load(ArgumentRegister);
+const VARIABLE: Part = load(LoadVariable);
+
+/// The linker takes the first that fits. None has more than four parts, and all parts but the last give a result.
+pub const SEQUENCES: &[&[Part]] = &[
+    &[ARGUMENT, on(JumpEqual, From(0), Zero)],
+    &[ARGUMENT, on(JumpNotEqual, From(0), Zero)],
+    &[ARGUMENT, on(JumpLess, From(0), Zero)],
+    &[ARGUMENT, on(JumpLessOrEqual, From(0), Zero)],
+    &[ARGUMENT, on(JumpGreater, From(0), Zero)],
+    &[ARGUMENT, on(JumpGreaterOrEqual, From(0), Zero)],
+    &[VARIABLE, on(JumpEqual, From(0), Zero)],
+    &[count(AggregateUnkeyed, Unread, Zero)],
+    &[count(AggregateByArgument, Unread, Zero)],
+    &[ARGUMENT, sum(AggregateUnkeyed, Unread, From(0))],
+    &[ARGUMENT, count(AggregateByInteger, From(0), Zero)],
+    &[ARGUMENT, ARGUMENT, sum(AggregateByInteger, From(0), From(1))],
+    &[ARGUMENT, on(Quantize, From(0), Unread), count(AggregateUnkeyed, Unread, From(1))],
+    &[on(Quantize, Any, Unread), count(AggregateUnkeyed, Unread, From(0))],
+    &[load(Timestamp), on(StoreVariable, Unread, From(0))],
+    &[load(Timestamp), VARIABLE, on(Subtract, From(0), From(1))],
+    &[VARIABLE, on(StoreVariable, Unread, From(0))],
+    &[VARIABLE, on(LoadElement, From(0), Zero)],
+    &[VARIABLE, Part { inputs: [Any, From(0), Zero], ..any(StoreElement) }],
+];
+
+/// The number of the function that runs each of a site's clauses.
+pub const EACH_CLAUSE: usize = Op::ALL.len() + SEQUENCES.len();
+
+/// The number of the function that runs the first of `code`, and perhaps more: its operation's, or past those a
+/// sequence's.
+#[cfg(not(rdtrace_agent))]
+pub fn handler(code: &[super::Instruction]) -> u8 {
+    let fits = |at: usize, part: &Part| {
+        let writer = |register| code[..at].iter().rposition(|instruction| instruction.a == register);
+        let holds = |(input, register): (Input, u8)| match input {
+            Any => writer(register).is_none(),
+            Unread => true,
+            Zero => register == 0,
+            From(earlier) => writer(register) == Some(earlier),
+        };
+        code.get(at).is_some_and(|instruction| {
+            instruction.op == part.op
+                && part.kind.is_none_or(|kind| kind == super::Header(instruction.imm).kind())
+                && part.inputs.into_iter().zip([instruction.a, instruction.b, instruction.c]).all(holds)
+        })
+    };
+    let sequence = SEQUENCES.iter().position(|parts| parts.iter().enumerate().all(|(at, part)| fits(at, part)));
+    sequence.map_or(code[0].op as u8, |number| (Op::ALL.len() + number) as u8)
+}

@@ -1,0 +1,82 @@
+//! The short cuts that the VM takes inside a target give the answers of the long way.
+
+mod common;
+
+use common::*;
+
+fn trace(engine: &str, script: &str, work: &str, count: u32) -> String {
+    let target = command_line([c("vm.c", &[]), work.into(), count.to_string()]);
+    let output = rdtrace(["-qn", script, "-c", &target]).engine(engine).run();
+    output.success().strip_prefix("done\n").unwrap_or_else(|| panic!("the target did not finish: {output:?}")).into()
+}
+
+/// Only the jump engine runs sequences of instructions as one, and only it has a firing with few registers saved.
+#[test]
+fn sequences_of_instructions_give_what_each_would() {
+    let mut clauses = Vec::from(
+        [
+            "{ @ = count(); }",
+            "{ @ = sum(arg0); }",
+            "{ @[arg1] = count(); }",
+            "{ @[arg2] = sum(arg0); @b[arg1] = sum(arg1); @c[arg3] = sum(arg1); }",
+            "{ @ = quantize(arg0); @b = quantize(arg1 * arg0); }",
+            "{ @ = sum(uregs[R_R13] - arg0); }",
+            "{ this->t = timestamp; @ = max(timestamp - this->t); }",
+            "{ self->n++; self->a[self->n] = arg0; self->a[arg3] += arg1; @[arg3] = sum(self->a[self->n] * self->a[arg3]); }",
+            "{ self->k = arg3; self->e[arg3] = arg0; } vm*:::numbers /self->k/ { self->e[self->k] = 0; @ = sum(self->e[self->k + 1]); }",
+            "{ @ = count(); } vm*:::numbers { @b = sum(arg0 / arg1); } vm*:::numbers { @c = count(); } ERROR { @d[arg2] = count(); }",
+        ]
+        .map(String::from),
+    );
+    let compare = |op| format!("/arg1 {op} -1/ {{ @[\"{op}\"] = sum(arg0 + 60); }}");
+    clauses.push(["==", "!=", "<", "<=", ">", ">="].map(compare).join(" vm*:::numbers "));
+    for clause in clauses {
+        let [first, second] = ENGINES.map(|engine| trace(engine, &format!("vm*:::numbers {clause}"), "numbers", 300));
+        assert!(first.contains(|character: char| character.is_ascii_digit()), "{clause}: {first}");
+        assert_eq!(first, second, "{clause}");
+    }
+}
+
+#[test]
+fn a_string_that_changes_at_one_address_is_counted_as_it_is_now() {
+    for engine in ENGINES {
+        let output = trace(
+            engine,
+            r#"vm*:::names { @[copyinstr(arg0)] = count(); } END { printa("<%s> %@d\n", @); }"#,
+            "names",
+            210,
+        );
+        let expected = [
+            ("<>", 30),
+            ("<abcdefg>", 30),
+            ("<abcdefghi>", 30),
+            ("<abcdefghj>", 30),
+            ("<bbcdefgh>", 30),
+            ("<abcdefgh>", 60),
+        ];
+        assert_eq!(rows(&output), expected.map(|(name, count)| (name.into(), count)));
+    }
+}
+
+#[test]
+fn timestamps_keep_step_with_the_monotonic_clock() {
+    // Each firing falls between the program's reading before it and its next.
+    let script = r#"self uint64_t last; vm*:::time /self->last/ {
+            @["went back"] = sum(timestamp < self->last);
+            @["early"] = sum((int64_t)(arg0 - timestamp) > 1000);
+            @["late"] = sum((int64_t)(self->last - arg0) > 1000);
+        }
+        vm*:::time { self->last = timestamp; }"#;
+    for engine in ENGINES {
+        let output = trace(engine, script, "time", if engine == "jump" { 2_000_000 } else { 1000 });
+        assert_eq!(rows(&output), ["early", "late", "went back"].map(|name| (name.into(), 0)));
+    }
+}
+
+#[test]
+fn a_thread_that_may_not_read_the_time_stamp_counter_is_told_the_time() {
+    let script = "self uint64_t last; vm*:::uncounted { @ = sum(timestamp > self->last); self->last = timestamp; }";
+    for engine in ENGINES {
+        assert_eq!(trace(engine, script, "uncounted", 20).trim(), "20");
+    }
+}
