@@ -62,7 +62,7 @@ pub mod format {
 
 /// What an editor or a prompt needs to know about D that is still being typed.
 pub mod editing {
-    pub use crate::lang::{Highlight, highlight, is_incomplete};
+    pub use crate::lang::{Braces, Highlight, highlight, is_incomplete};
 }
 
 #[cfg(fuzzing)]

@@ -72,6 +72,34 @@ pub fn is_incomplete(text: &str) -> bool {
     unfinished || open > 0 && !closed
 }
 
+/// Follows the braces and comments of a text that grows line by line. While one is open, [`is_incomplete`], which reads
+/// the whole text, need not be asked.
+#[derive(Default)]
+pub struct Braces {
+    open: isize,
+    /// What the next line goes on from: a comment's opening, or lines that end in a backslash.
+    start: Vec<u8>,
+}
+
+impl Braces {
+    /// Takes in the next line, and says whether the text now ends inside braces or a comment.
+    pub fn is_open_after(&mut self, line: &[u8]) -> bool {
+        self.start.extend(line);
+        if line.trim_ascii_end().ends_with(b"\\") {
+            return true;
+        }
+        for (lexeme, _) in lexemes(&std::mem::take(&mut self.start)) {
+            match lexeme {
+                Lexeme::Symbol("{") => self.open += 1,
+                Lexeme::Symbol("}") => self.open -= 1,
+                Lexeme::OpenComment => self.start.extend(b"/* "),
+                _ => {}
+            }
+        }
+        self.open > 0 || !self.start.is_empty()
+    }
+}
+
 /// The stretches of `text` to colour, in order.
 pub fn highlight(text: &str) -> Vec<(Range<usize>, Highlight)> {
     let environment = Environment::default();

@@ -27,7 +27,7 @@ mod types;
 
 pub use context::{Argument, Context, LastField, Settings};
 pub use diagnostic::{Diagnostic, Diagnostics, suggest};
-pub use editing::{Highlight, highlight, is_incomplete};
+pub use editing::{Braces, Highlight, highlight, is_incomplete};
 pub use environment::Environment;
 pub use limits::MAX_SCRIPT_BYTES;
 pub use source::{Source, Span};

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use bstr::ByteSlice;
-use rdtrace::editing::{Highlight, highlight, is_incomplete};
+use rdtrace::editing::{Braces, Highlight, highlight, is_incomplete};
 
 use super::commands;
 use super::input::{Input, PROMPT};
 
 /// No script may be larger.
 const LONGEST: usize = 16 << 20;
-/// An input longer than this is looked at only after a line that starts by closing something, which keeps reading linear.
-const SHORT: usize = 4096;
 
 /// Whether another line must be read.
 pub fn needs_more(text: &str) -> bool {
@@ -73,11 +71,11 @@ impl<R: BufRead> Lines<R> {
     }
 
     fn gather(&mut self) -> io::Result<Vec<u8>> {
-        let (mut text, mut is_head) = (Vec::new(), false);
+        let (mut text, mut braces, mut is_head) = (Vec::new(), Braces::default(), false);
         loop {
             let line = self.line(if text.is_empty() { PROMPT } else { "     ... " })?;
             if self.abandoned.as_ref().is_some_and(|abandoned| abandoned.swap(false, SeqCst)) {
-                text.clear();
+                (text, braces) = Default::default();
             }
             let start = line.trim_ascii_start();
             // A missing brace or semicolon must not swallow the commands that follow.
@@ -86,13 +84,14 @@ impl<R: BufRead> Lines<R> {
                 self.ahead = Some(line).filter(|_| is_head || !text.is_empty());
                 return Ok(text);
             }
-            let is_worth_a_look = text.len() < SHORT || start.starts_with(b"}") || start.contains_str("*/");
+            let is_own_line = text.is_empty() && commands::split(&line.to_str_lossy()).is_some();
+            let is_open = !is_own_line && braces.is_open_after(&line);
             text.extend(&line);
             if text.len() > LONGEST {
                 return Err(io::Error::other(format!("one input is larger than {} MB", LONGEST >> 20)));
             }
             is_head = false;
-            if is_worth_a_look && !needs_more(&text.to_str_lossy()) {
+            if !is_open && !needs_more(&text.to_str_lossy()) {
                 is_head = self.abandoned.is_none() && may_be_head(&text.to_str_lossy());
                 if !is_head {
                     return Ok(text);
@@ -108,7 +107,10 @@ mod tests {
 
     #[test]
     fn lines_are_gathered_into_whole_inputs() {
+        let long = format!("BEGIN {{ /* }}\n{{ */ s = \"\\\n{{\";\n{}x = 2; }}", "x = 1;\n".repeat(1000));
         let inputs = [
+            &long,
+            ":list {",
             "a:::b\n/x > 1/\n\n{\n  @ = count();\n}",
             "BEGIN /* why */\n{ x = 1; }",
             "tick-1s,\ntick-2s\n{}",

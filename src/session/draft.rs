@@ -50,7 +50,7 @@ struct Surroundings<'a> {
 
 impl Context for Surroundings<'_> {
     fn set_option(&mut self, name: &str, value: Option<&str>) -> std::result::Result<(), String> {
-        self.options.set(name, value).map_err(|error| error.to_string())
+        self.options.set_in_script(name, value).map_err(|error| error.to_string())
     }
 
     fn settings(&self) -> Settings {

@@ -56,12 +56,7 @@ impl Session {
     }
 
     fn script(&self, kept: &[u32]) -> Vec<u8> {
-        let line = |setting: String| {
-            // Libraries are read before any pragma, and a pragma's value is one word.
-            let is_pragma = !setting.starts_with("libdir=") && !setting.contains(char::is_whitespace);
-            if is_pragma { format!("#pragma D option {setting}\n") } else { format!("// Run with -x {setting:?}\n") }
-        };
-        let options: String = self.options.settings().map(line).collect();
+        let options = self.options.as_pragmas();
         let parts = [options.into_bytes()].into_iter().chain(self.inputs.iter().map(|input| self.part(input, kept)));
         let parts = parts.filter(|part| !part.trim().is_empty()).map(|part| [part.trim(), b"\n"].concat());
         bstr::join("\n", parts)

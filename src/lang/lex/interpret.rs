@@ -51,7 +51,8 @@ impl Lexer<'_> {
             Lexeme::Stray | Lexeme::Comment | Lexeme::OpenComment | Lexeme::Directive => {
                 let shown = std::str::from_utf8(bytes)
                     .map_or(bytes.escape_ascii().to_string(), |c| c.escape_debug().to_string());
-                Err(Diagnostic::new("D_SYNTAX", span, format!("`{shown}` has no meaning in D")))
+                let help = "“”‘’".contains(&shown).then(|| "an editor has curled this quote; type it straight".into());
+                Err(Diagnostic::new("D_SYNTAX", span, format!("`{shown}` has no meaning in D")).help(help))
             }
         }
     }

@@ -6,7 +6,7 @@ mod table;
 use std::path::PathBuf;
 
 use self::kind::Kind;
-use self::table::{FIXED, LIVE};
+use self::table::{EARLY, FIXED, LIVE};
 use super::Error;
 use crate::lang::{Diagnostics, suggest};
 use crate::output::Style;
@@ -73,7 +73,7 @@ impl Options {
             return Err(Error::Option(format!("there is no option `{name}`; {remedy}")));
         };
         if let Kind::Refused(remedy) = kind {
-            return Err(Error::Option(format!("rdtrace does not have the option `{name}`; {remedy}")));
+            return Err(Error::Option(format!("option `{name}` is not supported; {remedy}")));
         }
         kind.apply(self, value).map_err(|expected| {
             let given = value.map(|value| format!(", not `{value}`")).unwrap_or_default();
@@ -119,6 +119,26 @@ impl Options {
         Error::Input(if self.errtags { format!("[{tag}] {message}") } else { message })
     }
 
+    /// Sets an option as `#pragma D option` does.
+    pub(super) fn set_in_script(&mut self, name: &str, value: Option<&str>) -> Result<(), Error> {
+        if EARLY.contains(&name) {
+            return Err(Error::Option(format!("option `{name}` would come too late in a script; set it with -x")));
+        }
+        self.set(name, value)
+    }
+
+    /// What has been set, as the head of a script.
+    pub(super) fn as_pragmas(&self) -> String {
+        let line = |(setting, (name, _)): (String, &(String, _))| {
+            // A pragma's value is one word.
+            match EARLY.contains(&&**name) || setting.contains(char::is_whitespace) {
+                true => format!("// Run with -x {setting:?}\n"),
+                false => format!("#pragma D option {setting}\n"),
+            }
+        };
+        self.settings().zip(&self.settings).map(line).collect()
+    }
+
     /// Sets an option as `setopt` does.
     pub(super) fn set_live(&mut self, name: &str, value: Option<&str>) -> Result<(), Error> {
         if FIXED.iter().any(|option| option.0 == name) {
@@ -149,6 +169,13 @@ mod tests {
         {
             assert!(set(bad).unwrap_err().contains("takes"), "{bad}");
         }
+    }
+
+    #[test]
+    fn an_option_that_cannot_have_its_effect_is_refused() {
+        assert!(set("cpu=1").unwrap_err().contains("predicate"));
+        assert!(Options::default().set_in_script("setenv", Some("A=1")).is_err());
+        assert_eq!(set("setenv=A=1").unwrap().as_pragmas(), "// Run with -x \"setenv=A=1\"\n");
     }
 
     #[test]

@@ -123,3 +123,6 @@ pub(super) const FIXED: &[(&str, Kind)] = &[
     ("version", Version),
     ("zdefs", Flag(|it, on| it.zdefs = on)),
 ];
+
+/// The options that have done their work before a script's pragmas are read.
+pub(super) const EARLY: [&str; 5] = ["define", "libdir", "setenv", "undef", "unsetenv"];
