@@ -8,18 +8,21 @@ use std::collections::BTreeMap;
 use rdtrace::{Error, Message, Options, Script, Session};
 
 const PROGRAM: &str = "
-import functools
-def plain(n): return n if n < 2 else plain(n - 1) + plain(n - 2)
+import functools, sys
+def step(name, function, n):
+    sys.audit('call.' + name)
+    return n if n < 2 else function(n - 1) + function(n - 2)
+def plain(n): return step('plain', plain, n)
 @functools.cache
-def cached(n): return n if n < 2 else cached(n - 1) + cached(n - 2)
+def cached(n): return step('cached', cached, n)
 assert plain(15) == cached(15)
 ";
 
 const SCRIPT: &str = r#"
-python$target:::function-entry
-/copyinstr(arg0) == "<string>"/
+python$target:::audit
+/index(copyinstr(arg0), "call.") == 0/
 {
-    @calls[copyinstr(arg1)] = count();
+    @calls[substr(copyinstr(arg0), 5)] = count();
 }"#;
 
 /// Runs the program, and gives the calls of each of its functions.

@@ -36,6 +36,12 @@ fn total(session: &Session, name: &str) -> i64 {
 }
 
 #[test]
+fn an_unwrapped_error_reads_as_its_report() {
+    let error = Session::new(Options::default()).unwrap().add(&script("BEGIN { tarce(1); }")).unwrap_err();
+    assert!(format!("{error:?}").starts_with("error: D has no function `tarce`"), "{error:?}");
+}
+
+#[test]
 fn clauses_come_and_go_while_counts_stay_exact() {
     for engine in ENGINES {
         let mut target = command(c("speak.c", &[])).args(["-", "-100", "a", "-", "-10", "b", "-", "c", "-"]).spawn();

@@ -324,3 +324,9 @@ fn records_go_to_a_file_and_answers_to_the_screen() {
     let file = fs::read_to_string(folder.path().join("out")).unwrap();
     assert_eq!(file.split_whitespace().collect::<Vec<_>>(), ["a", "b", "2"]);
 }
+
+#[test]
+fn a_command_without_its_colon_is_pointed_out() {
+    piped("help\nexit\nlist = 5\nlist").exits(1).says("write `:help`").says("write `:quit`");
+    assert_eq!(piped("list = 5\nlist").success(), "5\n");
+}

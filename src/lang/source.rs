@@ -28,12 +28,18 @@ impl Span {
 }
 
 /// One script, or one input at the prompt. Cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Source {
     name: Arc<str>,
     bytes: Arc<[u8]>,
     /// What the user wrote, if `bytes` came out of `cpp`.
     original: Option<Arc<[u8]>>,
+}
+
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("Source").field(&self.name).field(&self.bytes.as_bstr()).finish()
+    }
 }
 
 /// The line that a span starts on, as the user knows it.

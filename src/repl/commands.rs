@@ -90,6 +90,13 @@ pub fn find(name: &str) -> Result<&'static Command> {
     Err(Error::Input(format!("there is no command `:{name}`; {remedy}")))
 }
 
+/// The error for an input that is no D, if it reads as a command without its colon.
+pub fn lacking_colon(text: &str) -> Option<Error> {
+    let word = text.split_whitespace().next().filter(|_| !text.contains(['=', '(', '{']))?;
+    let command = COMMANDS.iter().find(|command| command.name == if word == "exit" { "quit" } else { word })?;
+    Some(Error::Input(format!("commands start with a colon; write `:{}`", command.name)))
+}
+
 /// The error for an argument that a command cannot take.
 pub fn misuse(name: &str) -> Error {
     let usage = COMMANDS.iter().find(|command| command.name == name).map_or("", |command| command.usage);

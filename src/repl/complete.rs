@@ -9,6 +9,7 @@ use rustyline::completion::{FilenameCompleter, Pair, longest_common_prefix};
 
 use super::Repl;
 use super::commands::{self, COMMANDS, Takes};
+use crate::signature;
 
 /// How many lines a list of choices may take.
 const MOST_LINES: usize = 20;
@@ -134,8 +135,8 @@ impl Repl {
         names.extend(["self->", "this->", "$target"].map(String::from));
         if has_more && before[start..].starts_with("args") {
             let probes = self.matching(head).unwrap_or_default();
-            let arguments = probes.iter().flat_map(|listed| &listed.signature.args).filter(|it| !it.name.is_empty());
-            let named: Vec<_> = arguments.map(|argument| format!("args->{}", argument.name)).collect();
+            let arguments = probes.iter().flat_map(|listed| signature::arguments(&listed.signature));
+            let named: Vec<_> = arguments.filter_map(|argument| Some(format!("args->{}", argument.name?))).collect();
             names.retain(|name| name != "args" || named.is_empty());
             names.extend(named);
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rdtrace::{Error, Listed, ProbeInfo, Result, Script};
 
 use super::Repl;
+use crate::signature::{Shown, arguments, notes};
 
 /// With more probes than this, only their names are shown.
 const MOST_DESCRIBED: usize = 12;
@@ -24,13 +25,10 @@ pub fn processes(pids: &[i32], have_started: bool) -> String {
 }
 
 fn describe(Listed { signature, .. }: &Listed) -> String {
-    let mut lines = Vec::from_iter((!signature.about.is_empty()).then(|| signature.about.clone()));
-    lines.extend(signature.flag.iter().map(|flag| format!("Fires only in a JVM run with -XX:+{flag}.")));
-    for (index, argument) in signature.args.iter().enumerate() {
-        let name = if argument.name.is_empty() { format!("args[{index}]") } else { format!("args->{}", argument.name) };
-        lines.push(format!("arg{index}  {name}: {}", if argument.is_string() { "string" } else { &argument.declared }));
-    }
-    lines.iter().map(|line| format!("    {line}\n")).collect()
+    let argument = |Shown { index, from, name, c_type }| {
+        format!("arg{from}  {}: {c_type}", name.map_or(format!("args[{index}]"), |name| format!("args->{name}")))
+    };
+    notes(signature).chain(arguments(signature).map(argument)).map(|line| format!("    {line}\n")).collect()
 }
 
 impl Repl {

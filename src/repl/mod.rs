@@ -230,7 +230,8 @@ impl Repl {
         if text.trim_ascii().is_empty() {
             return Ok(());
         }
-        match self.session.enter(&Script::new("input", text))? {
+        let entered = self.session.enter(&Script::new("input", text));
+        match entered.map_err(|error| commands::lacking_colon(&String::from_utf8_lossy(text)).unwrap_or(error))? {
             Entered::Script(added) => self.announce(added),
             Entered::Expression => Ok(()),
             Entered::Aggregation(name) => {

@@ -1,13 +1,13 @@
 //! Why a session's call failed.
 
-use std::io;
+use std::{fmt, io};
 
 use crate::lang::Diagnostics;
 use crate::output::escape::printable;
 use crate::tracer;
 
-/// Why a call failed. `Display` gives the cause and the remedy.
-#[derive(Debug, thiserror::Error)]
+/// Why a call failed. `Display` and `Debug` give the cause and the remedy.
+#[derive(thiserror::Error)]
 pub enum Error {
     /// An option's name or value is wrong.
     #[error("{0}")]
@@ -38,6 +38,13 @@ impl Error {
             Error::Script { diagnostics, tags } => diagnostics.render(color, *tags),
             other => format!("rdtrace: {}\n", printable(other.to_string())),
         }
+    }
+}
+
+/// This is what `unwrap` shows, and a `main` that returns the error.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

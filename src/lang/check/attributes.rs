@@ -1,7 +1,7 @@
 //! What `packed` and `aligned` ask of a type or a member.
 
 use super::{Checked, Checker, fail};
-use crate::lang::ast::{Attribute, Declarator, Specifier, Specifiers};
+use crate::lang::ast::{Attribute, Specifier, Specifiers};
 
 const MAX_ALIGNMENT: i128 = 1 << 16;
 
@@ -24,21 +24,24 @@ fn of_definition(list: &[Specifier]) -> std::ops::Range<usize> {
 
 impl Checker<'_> {
     pub(super) fn type_attributes(&mut self, Specifiers { list, .. }: &Specifiers) -> Checked<Attributes> {
-        self.attributes(list[of_definition(list)].iter().filter_map(attribute))
+        self.attributes(Attributes::default(), list[of_definition(list)].iter().filter_map(attribute))
     }
 
-    pub(super) fn declared_attributes(
-        &mut self,
-        Specifiers { list, .. }: &Specifiers,
-        declarator: &Declarator,
-    ) -> Checked<Attributes> {
+    /// Those among the specifiers that apply to each thing declared.
+    pub(super) fn shared_attributes(&mut self, Specifiers { list, .. }: &Specifiers) -> Checked<Attributes> {
         let taken = of_definition(list);
-        let shared = list[..taken.start].iter().chain(&list[taken.end..]).filter_map(attribute);
-        self.attributes(shared.chain(&declarator.attributes))
+        self.attributes(
+            Attributes::default(),
+            list[..taken.start].iter().chain(&list[taken.end..]).filter_map(attribute),
+        )
     }
 
-    fn attributes<'a>(&mut self, written: impl Iterator<Item = &'a Attribute>) -> Checked<Attributes> {
-        let mut all = Attributes::default();
+    /// Adds `written` to `all`.
+    pub(super) fn attributes<'a>(
+        &mut self,
+        mut all: Attributes,
+        written: impl IntoIterator<Item = &'a Attribute>,
+    ) -> Checked<Attributes> {
         for attribute in written {
             let Attribute::Aligned(size) = attribute else {
                 all.packed = true;

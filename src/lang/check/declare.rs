@@ -34,6 +34,7 @@ impl Checker<'_> {
         }
         let has_tag =
             declaration.specifiers.list.iter().any(|it| matches!(it, Specifier::Record(..) | Specifier::Enum(..)));
+        let shared = self.shared_attributes(&declaration.specifiers)?;
         for (declarator, _) in &declaration.declarators {
             let declared = self.derive(base, declarator, span)?;
             let Some(name) = &declarator.name else {
@@ -45,7 +46,7 @@ impl Checker<'_> {
             unscoped(&name.name, name.span)?;
             match class {
                 Some("typedef") => {
-                    let aligned = self.declared_attributes(&declaration.specifiers, declarator)?.aligned;
+                    let aligned = self.attributes(shared, &declarator.attributes)?.aligned;
                     let ty = aligned.map_or(declared.ty, |align| self.env.types.aligned(declared.ty, align));
                     self.define_typedef(name, Declared { ty, ..declared })?
                 }

@@ -99,6 +99,7 @@ impl Checker<'_> {
         if let Some(class) = class {
             return fail("D_DECL_BADCLASS", span, format!("a member cannot be `{class}`"));
         }
+        let shared = self.shared_attributes(&line.specifiers)?;
         for (declarator, width) in &line.declarators {
             let span = declarator.name.as_ref().map_or(span, |name| name.span);
             let Declared { ty, keys } = self.derive(base, declarator, span)?;
@@ -107,7 +108,7 @@ impl Checker<'_> {
             }
             self.must_have_size(ty, span)?;
             let width = width.as_ref().map(|width| self.bit_width(width, ty, declarator.name.is_some())).transpose()?;
-            let attributes = self.declared_attributes(&line.specifiers, declarator)?;
+            let attributes = self.attributes(shared, &declarator.attributes)?;
             let (start, align) = self.find_room(layout, ty, width, attributes);
             let (ty, offset, bits) = match width {
                 Some(width @ 1..) => self.holder(ty, start, width, span)?,
