@@ -171,26 +171,29 @@ fn histograms_in_each_style() {
 #[test]
 fn only_some_functions_are_packed_or_drawn() {
     let body = r#"
+        printf("results");
         @q["down"] = quantize(8, -3); @q["down"] = quantize(16); @q["cleared"] = quantize(8, 0);
         @ll = llquantize(5, 10, 0, 1, 10); @m["most"] = max(3); @ = count();"#;
     check(
         &["-xaggpack", "-xagghist"],
         body,
         expect![[r#"
-                      key  min .-------. max  | count
-                     down    0 :    V▃ : 32   | -2
-                  cleared    0 :       : 32   | 0
+            results
 
-                   value  ------------- Distribution ------------- count
-                       4 |                                         0
-                       5 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
-                       6 |                                         0
+                          key  min .-------. max  | count
+                         down    0 :    V▃ : 32   | -2
+                      cleared    0 :       : 32   | 0
 
-          most                                                              3
+                       value  ------------- Distribution ------------- count
+                           4 |                                         0
+                           5 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
+                           6 |                                         0
 
-                   value  ------------- Distribution ------------- count
-         |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
-    "#]],
+              most                                                              3
+
+                       value  ------------- Distribution ------------- count
+             |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@ 1
+        "#]],
     );
 }
 

@@ -31,8 +31,6 @@ pub struct Conversion {
     pub plus: bool,
     /// A space.
     pub space: bool,
-    /// `'`
-    pub group: bool,
     /// `@`: the value of an aggregation, not a key.
     pub aggregation: bool,
     /// The `?` width is `Fixed(16)`.
@@ -122,7 +120,8 @@ impl Conversion {
                 b'-' => it.left = true,
                 b'+' => it.plus = true,
                 b' ' => it.space = true,
-                b'\'' => it.group = true,
+                // The C locale groups no digits.
+                b'\'' => {}
                 b'@' => it.aggregation = true,
                 b'?' => *count = Some(Count::Fixed(16)),
                 b'*' if *count == Some(Count::Argument) => return Err("has more than one `*`".into()),

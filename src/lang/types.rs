@@ -299,7 +299,7 @@ impl Types {
             }
             _ if ty == Type::CHAR => ShapeKind::Char,
             _ if ty.is_float() => ShapeKind::Float,
-            _ => ShapeKind::Int { signed: self.integer(ty).is_some_and(|int| int.signed) },
+            _ => ShapeKind::Int,
         };
         let shape = Arc::new(Shape { name: self.name(ty), size: self.size(ty), kind });
         self.shapes.insert(ty, shape.clone());

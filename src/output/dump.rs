@@ -57,8 +57,8 @@ fn write_value(
     let indent = |out: &mut Vec<u8>, depth: usize| _ = write!(out, "\n{:1$}", "", 4 * depth);
     let text = before_nul(bytes);
     match &shape.kind {
-        ShapeKind::Int { .. } | ShapeKind::Pointer if bits == 0 => out.push(b'0'),
-        ShapeKind::Int { .. } | ShapeKind::Pointer => _ = write!(out, "{bits:#x}"),
+        ShapeKind::Int | ShapeKind::Pointer if bits == 0 => out.push(b'0'),
+        ShapeKind::Int | ShapeKind::Pointer => _ = write!(out, "{bits:#x}"),
         ShapeKind::Char => character(out, bits as u8),
         ShapeKind::Text if text.len() < bytes.len() && text.iter().all(|byte| matches!(byte, b' '..=b'~')) => {
             let (open, close) = if is_member { ("[ ", " ]") } else { ("", "") };

@@ -110,11 +110,11 @@ impl Checker<'_> {
             let width = width.as_ref().map(|width| self.bit_width(width, ty, declarator.name.is_some())).transpose()?;
             let attributes = self.attributes(shared, &declarator.attributes)?;
             let (start, align) = self.find_room(layout, ty, width, attributes);
-            let (ty, offset, bits) = match width {
+            let (ty, offset, shift) = match width {
                 Some(width @ 1..) => self.holder(ty, start, width, span)?,
-                _ => (ty, start / 8, None),
+                _ => (ty, start / 8, 0),
             };
-            let offset = offset.min(MAX_TYPE_BYTES) as u32;
+            let (offset, bits) = (offset.min(MAX_TYPE_BYTES) as u32, width.map(|width| (shift, width)));
             let is_anonymous =
                 line.specifiers.list.iter().any(|specifier| matches!(specifier, Specifier::Record(_, None, _)));
             match &declarator.name {
@@ -147,16 +147,16 @@ impl Checker<'_> {
         (layout.place(width, moves_on.then_some(natural)), align)
     }
 
-    /// The integer that is read for a bit-field, its offset, and the field's place in it. A packed field may lie across
+    /// The integer that is read for a bit-field, its offset, and the field's first bit in it. A packed field may lie across
     /// two integers of its own type.
-    fn holder(&self, ty: Type, start: u64, width: u8, span: Span) -> Checked<(Type, u64, Option<(u8, u8)>)> {
+    fn holder(&self, ty: Type, start: u64, width: u8, span: Span) -> Checked<(Type, u64, u8)> {
         let own = self.types().bit_field(ty).unwrap_or(Int::U64);
         let (bytes, shift) = (u64::from(own.bytes), (start % (8 * u64::from(own.bytes))) as u8);
         if shift + width <= 8 * own.bytes {
-            return Ok((ty, start / 8 / bytes * bytes, Some((shift, width))));
+            return Ok((ty, start / 8 / bytes * bytes, shift));
         }
         match (shift % 8 + width).div_ceil(8).next_power_of_two() {
-            bytes @ ..=8 => Ok((Type::of(Int { bytes, ..own }), start / 8, Some((shift % 8, width)))),
+            bytes @ ..=8 => Ok((Type::of(Int { bytes, ..own }), start / 8, shift % 8)),
             _ => refuse("D_DECL_BFSIZE", span, "the bit-field spans more than 8 bytes", "split it in two"),
         }
     }

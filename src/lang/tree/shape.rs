@@ -13,9 +13,7 @@ pub struct Shape {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ShapeKind {
-    Int {
-        signed: bool,
-    },
+    Int,
     Char,
     Float,
     Pointer,
