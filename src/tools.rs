@@ -52,6 +52,7 @@ pub fn all() -> &'static [Tool] {
         "postgresql/slow-queries",
         "python/call-times",
         "python/calls",
+        "python/cpu-profile",
         "python/gc",
         "python/imports",
     ]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::description::Glob;
-use super::ifunc::{self, Ifuncs};
+use super::ifunc::{self, Ifuncs, Subject};
 use super::x86::{self, Code, Convention};
 use super::{Caveat, Description, Error, FileAddress, Module, Name, Point, Probe, Process, Site};
 use super::{Symbol, SymbolKind, demangle};
@@ -20,8 +20,8 @@ use crate::vm::{Location, Operand};
 const MOST_PROBES: usize = 250_000;
 /// Go's function symbols that nothing calls: its build id, and the frame that marks the end of each stack.
 const GO_MARKERS: [&str; 3] = ["go.buildid", "go:buildid", "runtime.goexit"];
-/// Where a Go program starts. It never returns, and its `ret`s, which follow calls to `abort`, have no room for a jump.
-const GO_START: &str = "runtime.rt0_go";
+/// Go's functions that never return. Their `ret`s, which follow calls to `abort`, have no room for a jump.
+const GO_ENDLESS: [&str; 2] = ["runtime.rt0_go", "runtime.morestack"];
 
 const TAIL_CALL: Caveat = Caveat {
     argument: Some(1),
@@ -63,24 +63,23 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
     let (name, ifuncs) = (Glob::new(&description.name), Ifuncs::new(&code));
     let mut probes = Probes { module, process, list: Vec::new(), positions: HashMap::new(), operands: HashMap::new() };
     for (range, symbol) in functions(&code, symbols.into_iter()) {
-        let (function, caveat) = match symbol.kind {
-            SymbolKind::Indirect => ifuncs.describe(&symbol, range.start),
-            _ => (demangle(symbol.name).into(), None),
-        };
+        let subject = ifuncs.subject(&symbol, &range);
+        let Subject { name: function, caveat, siblings } = &subject;
         let convention = if in_go { code.convention_in_go(symbol.name, range.start) } else { Convention::SystemV };
         let arguments = probes.arguments(convention);
         if name.matches("entry") {
             let caveats = Vec::from_iter(caveat.clone());
-            probes.add(&function, "entry", code.entry(&range, convention), arguments.clone(), caveats);
+            probes.add(function, "entry", code.entry(&range, convention), arguments.clone(), caveats);
         }
         for (offset, point) in offsets(&code, &range, &description.name, &name) {
-            probes.add(&function, &format!("{offset:x}"), point, arguments.clone(), Vec::new());
+            probes.add(function, &format!("{offset:x}"), point, arguments.clone(), Vec::new());
         }
-        if name.matches("return") && !symbol.name.starts_with(GO_START) {
-            for exit in code.exits(&range) {
+        if name.matches("return") && !(in_go && GO_ENDLESS.contains(&symbol.name.trim_end_matches(".abi0"))) {
+            let shared = caveat.iter().cloned().chain(ifuncs.lodgers(&subject, &range)).collect::<Vec<_>>();
+            for exit in code.exits(&range, siblings) {
                 let offset = Operand::word(Location::Constant(exit.point.address - range.start));
-                let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(caveat.clone()).collect();
-                probes.add(&function, "return", exit.point, [offset, Convention::result()].into(), caveats);
+                let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(shared.clone()).collect();
+                probes.add(function, "return", exit.point, [offset, Convention::result()].into(), caveats);
             }
         }
         if probes.list.len() > MOST_PROBES {

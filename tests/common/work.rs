@@ -48,6 +48,16 @@ impl Work {
     }
 }
 
+/// Whether this Python has the probes that CPython 3.12 dropped. If not, checks that `rdtrace` says what to use instead.
+#[track_caller]
+pub fn python_has_function_probes(rdtrace: Cmd) -> bool {
+    let has_them = command("readelf").args(["-n", "/usr/bin/python3"]).run().success().contains("function__entry");
+    if !has_them {
+        Work::python("nest").launched(rdtrace).exits(1).says("CPython 3.12 dropped it").says("python/cpu-profile");
+    }
+    has_them
+}
+
 /// Starts `rdtrace -p`, and waits until its probes are enabled.
 #[track_caller]
 pub fn attach(rdtrace: Cmd, pid: i32) -> Process {

@@ -71,8 +71,9 @@ impl Code<'_> {
         Point { address, when: When::Entered }
     }
 
-    /// The exits of the function in `range`.
-    pub fn exits(&self, range: &Range<FileAddress>) -> Vec<Exit> {
+    /// The exits of the function in `range`. A jump into the middle of one of its `siblings`, whose exits are counted
+    /// along with its own, is none.
+    pub fn exits(&self, range: &Range<FileAddress>, siblings: &[Range<FileAddress>]) -> Vec<Exit> {
         let mut parts = vec![self.decode(range.clone())];
         let mut exits = Vec::new();
         let mut next = 0;
@@ -95,7 +96,9 @@ impl Code<'_> {
                     }
                     FlowControl::IndirectBranch => self.frames.is_frameless_at(address) != Some(false),
                     FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
-                        direct_target(instruction).is_some_and(|to| !self.extend_parts(&mut parts, address, to, true))
+                        let foreign =
+                            direct_target(instruction).filter(|&to| !siblings.iter().any(|at| is_within(at, to)));
+                        foreign.is_some_and(|to| !self.extend_parts(&mut parts, address, to, true))
                     }
                     _ => false,
                 };
@@ -128,9 +131,8 @@ impl Code<'_> {
             }
             // With no name to go by, a part is what is jumped to with the frame still up, or what jumps back.
             None => self.function_at(target).filter(|part| {
-                let into_main = |to: FileAddress| main.contains(&to) && to != main.start;
                 certain && self.frames.is_frameless_at(from) == Some(false)
-                    || part.instructions.iter().filter_map(direct_target).any(into_main)
+                    || part.instructions.iter().filter_map(direct_target).any(|to| is_within(&main, to))
             }),
         };
         part.filter(|part| part.range.contains(&target)).map(|part| parts.push(part)).is_some()
@@ -139,10 +141,7 @@ impl Code<'_> {
     /// Whether an indirect jump selects a case of the function, as opposed to calling through a pointer.
     fn is_dispatch(&self, function: &Function, index: usize) -> bool {
         const LOOK_BACK: usize = 24;
-        let has_cases = || {
-            let inside = |target: &FileAddress| function.range.contains(target) && *target != function.range.start;
-            self.table_targets(function).iter().any(inside)
-        };
+        let has_cases = || self.table_targets(function).iter().any(|&target| is_within(&function.range, target));
         let from_table = |load: &Instruction| match (load.memory_base(), load.memory_index()) {
             (_, Register::None) => false,
             (Register::None, _) => {
@@ -210,6 +209,11 @@ impl Code<'_> {
         found.dedup();
         found
     }
+}
+
+/// Whether `address` is in `function`, and not where it is called.
+pub fn is_within(function: &Range<FileAddress>, address: FileAddress) -> bool {
+    function.contains(&address) && address != function.start
 }
 
 /// The point at which `transfer` is certain to pass control to its target.

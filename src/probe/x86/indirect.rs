@@ -5,7 +5,7 @@
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Code, Function, direct_target, ends_flow};
+use super::{Code, Function, direct_target, ends_flow, is_within};
 use crate::probe::FileAddress;
 
 const LONGEST_TABLE: u64 = 1 << 16;
@@ -31,7 +31,7 @@ impl Code<'_> {
     /// instructions; where there is a sign of that, only what control can be seen to reach is taken for code.
     pub fn real_instructions(&self, function: &Function) -> Vec<bool> {
         let start = function.range.start;
-        let is_inside = |address: FileAddress| address != start && function.range.contains(&address);
+        let is_inside = |address: FileAddress| is_within(&function.range, address);
         let reads_itself =
             function.instructions.iter().filter(|at| at.is_ip_rel_memory_operand()).filter_map(mention).any(is_inside);
         if function.is_whole() && (!reads_itself || function.jumps_indirectly()) {

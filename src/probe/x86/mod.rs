@@ -7,7 +7,7 @@ mod frames;
 mod indirect;
 mod operand;
 
-pub use calls::{Convention, after_endbr, before_call, cold_owner, passing};
+pub use calls::{Convention, after_endbr, before_call, cold_owner, is_within, passing};
 pub use code::{Code, Function, direct_target, ends_flow};
 pub use operand::parse_operands;
 

@@ -1,0 +1,10 @@
+/*
+ * Where the CPU time goes: samples of Python and native stacks, the hottest last.
+ */
+#pragma D option quiet
+
+/* An odd rate stays out of step with the program's own timers. */
+profile-199
+{
+    @stacks[jstack()] = count();
+}
