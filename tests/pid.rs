@@ -114,7 +114,8 @@ fn ifuncs_that_are_the_same_code_are_one_probe_named_after_both() {
 #[test]
 fn an_ifunc_returns_once_though_its_choices_share_code() {
     let script = "pid$target:a.out:main:entry { self->in = 1; } pid$target:a.out:main:return { self->in = 0; }
-        pid$target:libc:memset:*[nt]*, pid$target:libc:memcpy:*[nt]* /self->in/ { @[probefunc, probename] = count(); }";
+        pid$target:libc:memset:*[nt]*, pid$target:libc:memcpy:*[nt]*, pid$target:libc:strcasecmp:*[nt]*
+        /self->in/ { @[probefunc, probename] = count(); }";
     let program = c("probes/copies.c", &["-fno-builtin"]);
     for engine in ENGINES {
         // Whatever the CPU, glibc then chooses code that jumps into the code for CPUs with ERMS.
@@ -122,6 +123,7 @@ fn an_ifunc_returns_once_though_its_choices_share_code() {
         let out = tracer.engine(engine).run();
         let counts = counts(out.says("`mempcpy`").success());
         assert_calls(&counts, "memset", 700, 700);
+        assert_calls(&counts, "strcasecmp", 700, 700);
         assert_calls(&counts, "memcpy-or-memmove", 742, 742);
     }
 }

@@ -110,13 +110,19 @@ fn a_jvm_behind_a_wrapper_gets_its_flag_and_keeps_the_users_options() {
 }
 
 #[test]
-fn the_false_sizes_of_jdk_17_are_pointed_out_to_a_script_that_reads_them() {
+fn a_script_is_refused_rather_than_given_the_false_sizes_of_jdk_17() {
     for jdk in jdks() {
+        let jvm = Work::java(&jdk, &["-XX:+DTraceAllocProbes"], "allocate").start();
         for (function, reads) in [("sum(args->size)", true), ("count()", false)] {
-            let tracer = rdtrace(["-qn", &format!("hotspot*:::object-alloc {{ @ = {function}; }}")]);
-            let out = Work::java(&jdk, &["-XX:+DTraceAllocProbes"], "allocate").attached(tracer);
-            assert_eq!(out.exits(0).stderr.contains("-XX:-UseTLAB"), reads && jdk.version == 17, "{out:?}");
+            let script = format!("hotspot*:::object-alloc {{ @ = {function}; }} tick-10ms {{ exit(0); }}");
+            let out = rdtrace(["-qn", &script, "-p", &jvm.pid().to_string()]).run();
+            let is_refused = reads && jdk.version == 17;
+            assert_eq!(out.exits(is_refused.into()).stderr.contains("-XX:-UseTLAB"), is_refused, "{out:?}");
         }
+        let serial = Work::java(&jdk, &["-XX:+UseSerialGC"], "allocate");
+        let out = serial.launched(rdtrace(["--tool", "java/allocated-bytes"]));
+        let is_refused = jdk.version == 17;
+        assert_eq!(out.exits(is_refused.into()).stdout.contains("Work$Parcel"), !is_refused, "{out:?}");
     }
 }
 

@@ -1,5 +1,5 @@
 /*
- * Bytes allocated, by class. A running JDK 17 reports true sizes only with -XX:-UseTLAB.
+ * Bytes allocated, by class. JDK 17 has true sizes only with -XX:-UseTLAB, and not under Serial or Parallel.
  */
 #pragma D option quiet
 

@@ -37,19 +37,28 @@ pub struct Setting {
     pub notice: Option<String>,
 }
 
+/// Why a script will not get what it asks of a process, with the remedy.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// Something will be missing from its results.
+    Notice(String),
+    /// Its results would be false, so it must not run.
+    Refusal(String),
+}
+
 /// What a command must find in its environment for the script to work. `inherited` gives the value that a variable
 /// would otherwise have.
 pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>) -> Vec<Setting> {
     hotspot::environment(script, inherited).into_iter().collect()
 }
 
-/// Why the script will not get what it asks of a running process: one message for each cause, with its remedy.
+/// One piece of advice for each way in which a running process will fall short of the script.
 /// `None` means that the runtime is still starting: ask again when the process next creates a thread.
-pub fn advice(modules: &[Module], memory: &dyn Memory, script: &Script) -> Option<Vec<String>> {
+pub fn advice(modules: &[Module], memory: &dyn Memory, script: &Script) -> Option<Vec<Advice>> {
     let reader = Reader::new(memory);
     let mut advice = hotspot::advice(modules, &reader, script)?;
-    advice.extend(python::advice(modules, &reader, script));
-    advice.extend(postgresql::advice(script));
+    advice.extend(python::advice(modules, &reader, script).map(Advice::Notice));
+    advice.extend(postgresql::advice(script).map(Advice::Notice));
     Some(advice)
 }
 

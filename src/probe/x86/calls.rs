@@ -1,6 +1,6 @@
 //! Where a function is entered and where it leaves, and where its arguments and result are at those places.
 //!
-//! A function leaves by `ret` or by a jump to another function. A jump to a part of itself that the compiler placed
+//! A function leaves by `ret` or by a jump to another function, or by running into the next. A jump to a part of itself that the compiler placed
 //! elsewhere, such as `f.cold`, is no exit, and the exits of that part are the function's.
 
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Code, Function, direct_target};
+use super::{Code, Function, direct_target, ends_flow};
 use crate::probe::{Elf, FileAddress, Point, SymbolKind, When};
 use crate::vm::{Location, Operand};
 
@@ -81,6 +81,7 @@ impl Code<'_> {
             next += 1;
             let mut followed_tables = false;
             let real = self.real_instructions(&part);
+            let last = part.instructions.iter().rposition(|instruction| instruction.mnemonic() != Mnemonic::Nop);
             for (index, instruction) in part.instructions.iter().enumerate().filter(|&(index, _)| real[index]) {
                 let address = FileAddress(instruction.ip());
                 let flow = instruction.flow_control();
@@ -99,6 +100,10 @@ impl Code<'_> {
                         let foreign =
                             direct_target(instruction).filter(|&to| !siblings.iter().any(|at| is_within(at, to)));
                         foreign.is_some_and(|to| !self.extend_parts(&mut parts, address, to, true))
+                    }
+                    // Hand-written code runs on into the next function, as glibc's `strcasecmp` does.
+                    FlowControl::Next => {
+                        Some(index) == last && part.range == *range && part.is_whole() && !ends_flow(instruction)
                     }
                     _ => false,
                 };

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use super::tables::Tables;
 use super::{Jvm, Unloadable};
 use crate::probe::{Module, catalogue};
-use crate::runtime::{Script, Setting};
+use crate::runtime::{Advice, Script, Setting};
 use crate::unwind::Reader;
 
 /// Read by the JVM itself, so it works through any wrapper and for an embedded JVM.
@@ -64,7 +64,7 @@ pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>
     Some(Setting { variable: VARIABLE, value, notice })
 }
 
-pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Vec<String>> {
+pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Vec<Advice>> {
     let needed = needed(script);
     if needed.is_empty() && !script.jstack {
         return Some(Vec::new());
@@ -74,6 +74,12 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
         Err(Unloadable::Starting) => return None,
         Err(_) => return Some(Vec::new()),
     };
+    if reads_sizes(script) && has_false_sizes(&tables, reader) {
+        return Some(vec![Advice::Refusal(format!(
+            "the script reads the size of object-alloc, which JDK 17 and earlier get wrong for objects allocated inline; \
+             start this JVM with {TRUE_SIZES_OPTION} -XX:+UseG1GC, or count objects, as `--tool java/allocations` does"
+        ))]);
+    }
     let is_off = |flag| tables.flag(flag, reader) == Some(false);
     let mut advice = Vec::new();
     for (flag, probes) in needed.into_iter().filter(|(flag, _)| is_off(flag)) {
@@ -83,17 +89,6 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
         ));
     }
     let is_inexact = needs_exact_inlining(script) && is_off(EXACT_INLINING);
-    let is_before_18 =
-        || tables.value("Abstract_VM_Version::_vm_major_version", reader).is_some_and(|major| major < 18);
-    if reads_sizes(script)
-        && is_before_18()
-        && INLINE_ALLOCATION.iter().any(|flag| tables.flag(flag, reader) == Some(true))
-    {
-        advice.push(format!(
-            "the sizes that object-alloc gives will be wrong, though its counts are right: that is a bug of JDK 17 and \
-             earlier; restart this JVM with {TRUE_SIZES_OPTION} -XX:+UseG1GC"
-        ));
-    }
     if needs_returns(script) && !["DTraceMethodProbes", "Inline", "TieredCompilation"].into_iter().any(is_off) {
         advice.push(format!(
             "method-return will not fire when an exception leaves an inlined method; for every return, restart this \
@@ -108,7 +103,12 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
              neighbour; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"
         ));
     }
-    Some(advice)
+    Some(advice.into_iter().map(Advice::Notice).collect())
+}
+
+fn has_false_sizes(tables: &Tables, reader: &Reader) -> bool {
+    tables.value("Abstract_VM_Version::_vm_major_version", reader).is_some_and(|major| major < 18)
+        && INLINE_ALLOCATION.iter().any(|flag| tables.flag(flag, reader) == Some(true))
 }
 
 #[cfg(test)]

@@ -80,7 +80,11 @@ impl Helper {
         let pid = space.pid;
         drop(enabled);
         self.spaces.entry(id).and_modify(|space| space.wants_advice = advice.is_none());
-        for text in advice.into_iter().flatten() {
+        for advice in advice.into_iter().flatten() {
+            let text = match advice {
+                runtime::Advice::Notice(text) => text,
+                runtime::Advice::Refusal(text) => return self.fail(format!("{}: {text}", procfs::describe(pid))),
+            };
             self.outbox.notice_once(
                 format!("{} {text}", self.processes.get(&pid).map_or(pid, |process| process.root)),
                 || format!("{}: {text}", procfs::describe(pid)),
