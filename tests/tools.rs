@@ -405,6 +405,7 @@ fn postgresql_buffer_reads() {
 fn native_malloc_sizes() {
     let expect = |out: &str| assert!(buckets(out).contains(&("65536".into(), 100)), "{out}");
     check(&["native/malloc-sizes"], |_| Work::native("allocate"), expect);
+    check(&["native/malloc-sizes"], |_| Work::native("grow"), expect);
 }
 
 #[test]

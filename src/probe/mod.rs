@@ -11,6 +11,7 @@ mod elf;
 mod error;
 mod files;
 mod hint;
+mod hooks;
 mod ifunc;
 mod maps;
 mod module;

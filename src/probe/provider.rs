@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::catalogue::Signature;
-use super::{Address, Description, Error, Module, Name, Point, pid, usdt, x86};
+use super::{Address, Description, Error, Module, Name, Point, pid, usdt};
 use crate::vm::Operand;
 
 /// A provider: the probes of a module that a description matches, once the module field has matched.
@@ -81,28 +81,4 @@ pub fn find(description: &Description, process: Process, module: &Module) -> Res
     }
     probes.retain(|probe| !probe.sites.is_empty());
     Ok(probes)
-}
-
-impl Module {
-    /// The C library's functions through which a program installs a seccomp filter, if this module has them.
-    pub fn sandbox_hooks(&self) -> impl Iterator<Item = Point> {
-        let is_static = self.is_main && self.elf.interpreter().is_none();
-        let is_libc = self.names().any(|name| name == "libc");
-        let find = move |name| if is_static { self.elf.symbol(name) } else { self.elf.exported(name) };
-        let symbols = ["prctl", "syscall"].into_iter().filter(move |_| is_static || is_libc).filter_map(find);
-        symbols.map(|symbol| Point::reached(x86::after_endbr(&self.elf, symbol.address)))
-    }
-
-    /// The empty function that the dynamic linker calls before and after it changes the list of libraries, if this is
-    /// the linker or a static executable that has one.
-    pub fn linker_hook(&self) -> Option<Point> {
-        const HOOK: &str = "_dl_debug_state";
-        // Neither needs a library, which spares reading the symbols of every other module.
-        if !self.elf.dynamic_strings(object::elf::DT_NEEDED).is_empty() {
-            return None;
-        }
-        let is_static = self.is_main && self.elf.interpreter().is_none();
-        let symbol = if is_static { self.elf.symbol(HOOK) } else { self.elf.exported(HOOK) }?;
-        Some(Point::reached(x86::after_endbr(&self.elf, symbol.address)))
-    }
 }

@@ -1,4 +1,4 @@
-//! Where a function is entered and where it leaves, and where its arguments and result are at those places.
+//! Where a function is entered and where it leaves.
 //!
 //! A function leaves by `ret` or by a jump to another function, or by running into the next. A jump to a part of itself that the compiler placed
 //! elsewhere, such as `f.cold`, is no exit, and the exits of that part are the function's.
@@ -8,42 +8,8 @@ use std::rc::Rc;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Code, Function, direct_target, ends_flow};
+use super::{Code, Convention, Function, direct_target, ends_flow};
 use crate::probe::{Elf, FileAddress, Point, SymbolKind, When};
-use crate::vm::{Location, Operand};
-
-const RAX: u8 = 0;
-const RSP: u8 = 7;
-const ARGUMENTS: usize = 10;
-
-/// How a function takes its integer arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Convention {
-    SystemV,
-    Go,
-    /// Go's assembly functions take everything on the stack.
-    GoAssembly,
-}
-
-impl Convention {
-    /// `arg0` to `arg9` at the entry.
-    pub fn arguments(self) -> impl Iterator<Item = Operand> {
-        let registers: &[u8] = match self {
-            Self::SystemV => &[5, 4, 1, 2, 8, 9],
-            Self::Go => &[0, 3, 2, 5, 4, 8, 9, 10, 11],
-            Self::GoAssembly => &[],
-        };
-        let registers = registers.iter().map(|&number| Location::Register { number, shift: 0 });
-        let stack =
-            (1..).map(|slot| Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: slot * 8 });
-        registers.chain(stack).take(ARGUMENTS).map(Operand::word)
-    }
-
-    /// The integer result at a `ret`.
-    pub fn result() -> Operand {
-        Operand::word(Location::Register { number: RAX, shift: 0 })
-    }
-}
 
 /// A place at which a function leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,15 +19,6 @@ pub struct Exit {
 }
 
 impl Code<'_> {
-    /// The convention of the function `name` at `start`, in a file that holds Go code. Only C has unwind tables there.
-    pub fn convention_in_go(&self, name: &str, start: FileAddress) -> Convention {
-        match self.frames.is_frameless_at(start) {
-            Some(_) => Convention::SystemV,
-            None if name.ends_with(".abi0") => Convention::GoAssembly,
-            None => Convention::Go,
-        }
-    }
-
     /// The point that is passed once in each call, with the stack and the arguments as the caller left them.
     pub fn entry(&self, range: &Range<FileAddress>, convention: Convention) -> Point {
         let address = match convention {
@@ -186,34 +143,6 @@ impl Code<'_> {
         let is_start = || self.starts_function(address) && address != function.range.end;
         self.elf.is_code(address) && (!is_start() || is_cold())
     }
-
-    /// Every function that the IFUNC resolver at `start` can return. The choice depends on the CPU and is made during
-    /// relocation, which may be yet to come; those that are not chosen are never called.
-    pub fn implementations(&self, start: FileAddress) -> Vec<FileAddress> {
-        const MOST_HELPERS: usize = 8;
-        let mut resolvers = Vec::from_iter(self.extent(start).map(|range| self.decode(range)));
-        let mut found = Vec::new();
-        let mut next = 0;
-        while let Some(resolver) = resolvers.get(next).cloned().filter(|_| next < MOST_HELPERS) {
-            next += 1;
-            for address in self.mentioned(&resolver) {
-                // An exported implementation's address is loaded from the global offset table.
-                let pointers = self.elf.code_pointers();
-                let loaded = pointers.binary_search_by_key(&address, |&(place, _)| place).map(|at| pointers[at].1);
-                found.push(loaded.unwrap_or(address));
-            }
-            let callees = resolver.instructions.iter().filter_map(direct_target);
-            for callee in callees.filter(|&callee| self.starts_function(callee)).filter_map(|at| self.function_at(at)) {
-                if !resolvers.iter().any(|known| Rc::ptr_eq(known, &callee)) {
-                    resolvers.push(callee);
-                }
-            }
-        }
-        found.retain(|&address| self.elf.is_code(address) && self.starts_function(address));
-        found.sort_unstable();
-        found.dedup();
-        found
-    }
 }
 
 /// Whether `address` is in `function`, and not where it is called.
@@ -225,14 +154,6 @@ pub fn is_within(function: &Range<FileAddress>, address: FileAddress) -> bool {
 pub fn passing(transfer: &Instruction) -> Point {
     let when = if transfer.flow_control() == FlowControl::ConditionalBranch { When::Taken } else { When::Reached };
     Point { address: FileAddress(transfer.ip()), when }
-}
-
-/// Where an operand of a function's entry is before the call has pushed its return address.
-pub fn before_call(mut operand: Operand) -> Operand {
-    if let Location::Memory { base: Some(RSP), displacement, .. } = &mut operand.location {
-        *displacement = displacement.wrapping_sub(8);
-    }
-    operand
 }
 
 /// The first instruction at `address` that can be replaced: indirect branches must go on landing on an `endbr64`.

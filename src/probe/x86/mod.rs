@@ -3,12 +3,15 @@
 mod callers;
 mod calls;
 mod code;
+mod convention;
 mod frames;
 mod indirect;
 mod operand;
+mod resolver;
 
-pub use calls::{Convention, after_endbr, before_call, cold_owner, is_within, passing};
+pub use calls::{after_endbr, cold_owner, is_within, passing};
 pub use code::{Code, Function, direct_target, ends_flow};
+pub use convention::{Convention, before_call};
 pub use operand::parse_operands;
 
 /// The number and name of each system call.

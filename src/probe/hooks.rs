@@ -1,0 +1,27 @@
+//! The functions of a program's C library and dynamic linker at which the tracer itself must be told.
+
+use super::{Module, Point, Symbol, x86};
+
+impl Module {
+    /// The C library's functions through which a program installs a seccomp filter, if this module has them.
+    pub fn sandbox_hooks(&self) -> impl Iterator<Item = Point> {
+        let has_libc = self.is_static() || self.names().any(|name| name == "libc");
+        ["prctl", "syscall"].into_iter().filter(move |_| has_libc).filter_map(|name| self.hook(name))
+    }
+
+    /// The empty function that the dynamic linker calls before and after it changes the list of libraries, if this is
+    /// the linker or a static executable that has one.
+    pub fn linker_hook(&self) -> Option<Point> {
+        // Neither needs a library, which spares reading the symbols of every other module.
+        self.elf.dynamic_strings(object::elf::DT_NEEDED).is_empty().then(|| self.hook("_dl_debug_state"))?
+    }
+
+    fn is_static(&self) -> bool {
+        self.is_main && self.elf.interpreter().is_none()
+    }
+
+    fn hook(&self, name: &str) -> Option<Point> {
+        let Symbol { address, .. } = if self.is_static() { self.elf.symbol(name) } else { self.elf.exported(name) }?;
+        Some(Point::reached(x86::after_endbr(&self.elf, address)))
+    }
+}
