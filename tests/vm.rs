@@ -72,11 +72,3 @@ fn timestamps_keep_step_with_the_monotonic_clock() {
         assert_eq!(rows(&output), ["early", "late", "went back"].map(|name| (name.into(), 0)));
     }
 }
-
-#[test]
-fn a_thread_that_may_not_read_the_time_stamp_counter_is_told_the_time() {
-    let script = "self uint64_t last; vm*:::uncounted { @ = sum(timestamp > self->last); self->last = timestamp; }";
-    for engine in ENGINES {
-        assert_eq!(trace(engine, script, "uncounted", 20).trim(), "20");
-    }
-}

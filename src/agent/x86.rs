@@ -10,8 +10,11 @@ use crate::layout::*;
 
 pub const SYS_RT_SIGACTION: u64 = 13;
 pub const SYS_RT_SIGPROCMASK: u64 = 14;
+const SYS_EXIT: u64 = 60;
 pub const SYS_FUTEX: u64 = 202;
 pub const SYS_CLOCK_GETTIME: u64 = 228;
+const SYS_MEMBARRIER: u64 = 324;
+const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED: u64 = 4;
 
 /// What the entry leaves on the stack, above a word for the flags.
 #[repr(C)]
@@ -91,6 +94,22 @@ global_asm!(
     "rdtrace_unblocked:",
     "   pop rax",
     "   jmp rdtrace_leave",
+    // The tracer has a thread call `clone` here, and go on at r9. The new one spares it the wait for the kernel.
+    "rdtrace_enlist:",
+    "   syscall",
+    "   test rax, rax",
+    "   jz 6f",
+    "   jmp r9",
+    "6: mov eax, {membarrier}",
+    "   mov edi, {register}",
+    "   xor esi, esi",
+    "   syscall",
+    "   test rax, rax",
+    "   jnz 7f",
+    "   lock and dword ptr [rip + __ehdr_start + {divert}], ~{fenced}",
+    "7: mov eax, {exit}",
+    "   xor edi, edi",
+    "   syscall",
     "rdtrace_end:",
     "5: complete_frame",
     "   mov r8, [rsi + {stack_top}]",
@@ -117,6 +136,10 @@ global_asm!(
     stack_top = const offset_of!(Slot, stack_top),
     deferred = const offset_of!(Slot, deferred),
     sigprocmask = const SYS_RT_SIGPROCMASK,
+    membarrier = const SYS_MEMBARRIER,
+    register = const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED,
+    fenced = const FENCED,
+    exit = const SYS_EXIT,
     fire = sym crate::host::fire,
     fire_with_care = sym crate::host::fire_with_care,
 );

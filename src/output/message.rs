@@ -95,7 +95,7 @@ impl fmt::Display for Message {
                     Loss::Records => ("drop", "output was read too slowly; write it to a file, or aggregate"),
                     Loss::DynamicVariables => (
                         "dynamic variable drop",
-                        "set variables to 0 when done with them, or raise -x dynvarsize (a thread's self-> arrays hold 2 MiB at most)",
+                        "set variables to 0 when done with them, or raise -x dynvarsize (a thread's self-> arrays hold 16 MiB at most)",
                     ),
                     Loss::Firings => {
                         ("missed firing", "a thread had no room to run clauses in, or the program took the gs register")

@@ -25,6 +25,15 @@ pub struct Hint {
 
 pub type Hints = [Hint; 4096];
 
+/// Keeps a test a branch of its own. Several that are merged into one take twice the instructions.
+#[inline(always)]
+fn expect(holds: bool) -> Option<()> {
+    if !holds {
+        core::hint::cold_path();
+    }
+    holds.then_some(())
+}
+
 impl ThreadState {
     #[inline(always)]
     fn hint(&self, header: Header, address: u64) -> &Hint {
@@ -58,17 +67,15 @@ impl ThreadState {
         let (selector, hint) = (self.selector.get(), self.hint(header, address));
         let place = hint.place.load(Relaxed) as usize;
         let (start, len) = (place / LENGTHS, place % LENGTHS);
-        if hint.tag.load(Relaxed) != !selector as u32 || len as u64 > limit || len > strsize as usize {
-            return None;
-        }
-        let entry = self.table(selector).heap.get(start..)?.first_chunk::<{ 3 + LENGTHS / 8 + CELLS }>()?;
+        expect(hint.tag.load(Relaxed) == !selector as u32)?;
+        expect(len as u64 <= limit)?;
+        expect(len <= strsize as usize)?;
+        let entry = self.table(selector).heap.get(start..start + 3 + LENGTHS / 8 + CELLS)?;
         let (whole, words) = (len / 8, &entry[2..]);
+        expect(entry[0].get() == header.with_key_words(whole + 2).0)?;
+        let last = host.try_scan(address, whole, |index, word| words[index].get() == word)?;
         // The last word's bytes of the string, and the NUL after them unless the limit ends it.
         let mask = MASKS[len % 8 + usize::from((len as u64) < limit)];
-        if entry[0].get() != header.with_key_words(whole + 2).0 {
-            return None;
-        }
-        let last = host.try_scan(address, whole, |index, word| words[index].get() == word)?;
         ((last ^ words[whole].get()) & mask == 0).then(|| words[whole + 1..].first_chunk())?
     }
 }

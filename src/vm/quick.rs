@@ -234,8 +234,9 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
             aggregate!(thread.gathered::<THOROUGH>(TextKey(header(), or_decline!(thread.text(site, Text(b()))))))
         }
         Op::AggregateByArgument => {
-            let limit = or_decline!(site.length_of(source()).map_or(Some(u64::MAX), |length| length.try_read(host)));
-            let (address, strsize) = (or_decline!(source().try_read(host)), counter.linked().strsize);
+            let source = source();
+            let limit = or_decline!(site.length_of(source).map_or(Some(u64::MAX), |length| length.try_read(host)));
+            let (address, strsize) = (or_decline!(source.try_read(host)), counter.linked().strsize);
             aggregate!(if THOROUGH {
                 let string = or_decline!(read_string(host, thread, address, limit, strsize as usize, temporaries));
                 thread.gathered_with_hint(address, TextKey(header(), string))

@@ -29,7 +29,7 @@ const fn padded(bytes: usize) -> usize {
 }
 
 pub(super) type AggregationTable = Table<{ MIB / 8 }, { MIB / 16 }>;
-pub(super) type ThreadArrays = Table<{ 2 * MIB / 8 }, { 2 * MIB / 16 }>;
+pub(super) type ThreadArrays = Table<{ 16 * MIB / 8 }, { 16 * MIB / 16 }>;
 pub(super) type GlobalArrays = Table<{ 128 * MIB / 8 }, { 128 * MIB / 16 }>;
 
 /// What a firing has had to leave out.

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions};
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 use super::registers::{General, PC, Registers};
@@ -21,6 +21,8 @@ pub struct Image {
     /// Tells this build of the agent from others that a target may hold. Never zero.
     pub version: u64,
     pub enter: u64,
+    /// The system call that starts a thread which registers the process with `membarrier`.
+    pub enlist: u64,
     gate: u64,
     entered: u64,
     check: u64,
@@ -61,6 +63,7 @@ impl Image {
             relocations: relocations.map(|(at, relocation)| (at as usize, relocation.addend() as u64)).collect(),
             version: hasher.finish() | 1,
             enter: label("enter")?,
+            enlist: label("enlist")?,
             gate: label("gate")?,
             entered: label("entered")?,
             check: label("check")?,
@@ -102,10 +105,7 @@ impl Image {
     }
 
     /// Makes a thread that has faulted in the agent go on without the signal, if the agent is prepared for that fault.
-    pub fn recover(&self, base: u64, registers: &mut Registers, memory: Memory) -> Option<Recovery> {
-        if read_counter(registers, memory).is_some() {
-            return Some(Recovery::Counter);
-        }
+    pub fn recover(&self, base: u64, registers: &mut Registers) -> Option<Recovery> {
         let offset = registers.rip.wrapping_sub(base);
         if (self.gate..self.entered).contains(&offset) {
             registers.rip = base + self.leave;
@@ -134,19 +134,6 @@ pub enum Recovery {
     Load,
     /// The program has changed its gs base. The firing is skipped.
     Stray,
-    /// The thread has forbidden itself the time-stamp counter with `PR_SET_TSC`, so it has been read for it.
-    Counter,
-}
-
-/// Carries out the instruction at which a thread stands, in the agent or the vDSO, if it reads the time-stamp counter.
-fn read_counter(registers: &mut Registers, memory: Memory) -> Option<()> {
-    let instruction = Decoder::new(64, &memory.bytes::<3>(registers.rip)?, DecoderOptions::NONE).decode();
-    matches!(instruction.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp).then(|| {
-        // SAFETY: reads a register.
-        let count = unsafe { std::arch::x86_64::_rdtsc() };
-        (registers.rdx, registers.rax) = (count >> 32, u64::from(count as u32));
-        registers.rip += instruction.len() as u64;
-    })
 }
 
 /// Where the vDSO's `clock_gettime` lies within it. Every 64-bit process has the same vDSO.
@@ -173,7 +160,7 @@ pub fn jump_target(address: u64, code: &[u8]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use iced_x86::{InstructionInfoFactory, OpAccess, OpKind, Register};
+    use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
     use object::ObjectSection;
 
     use super::*;

@@ -151,16 +151,16 @@ impl Injector<'_> {
         }
     }
 
-    fn thread(&self) -> io::Result<&Stopped> {
+    pub fn thread(&self) -> io::Result<&Stopped> {
         Ok(self.thread.as_ref().ok_or(Errno::ESRCH)?)
     }
 
-    fn call_at(&mut self, offset: u64, number: i64, arguments: &[u64]) -> io::Result<u64> {
-        let mut registers = Registers { rip: self.stub + offset, rax: number as u64, ..self.registers };
+    fn call_at(&mut self, rip: u64, number: i64, arguments: &[u64]) -> io::Result<u64> {
+        let mut registers = Registers { rip, rax: number as u64, ..self.registers };
         for (index, &value) in arguments.iter().enumerate() {
             *registers::syscall_argument(&mut registers, index) = value;
         }
-        if offset == CLOSING {
+        if rip == self.stub + CLOSING {
             registers.rsp += 8;
         }
         self.thread()?.set_registers(&registers)?;
@@ -174,16 +174,23 @@ impl Injector<'_> {
     }
 
     pub fn call(&mut self, number: i64, arguments: &[u64]) -> io::Result<u64> {
-        self.call_at(PLAIN, number, arguments)
+        self.call_at(self.stub + PLAIN, number, arguments)
+    }
+
+    /// Calls `clone` with the `syscall` at `code`, after which the old thread must jump to the address in `r9`. The new
+    /// one has every signal blocked.
+    pub fn clone_at(&mut self, code: u64, flags: u64, stack: u64) -> io::Result<u64> {
+        self.call_at(code, libc::SYS_clone, &[flags, stack, 0, 0, 0, self.stub + UNWIND])
     }
 
     /// Makes a memfd in the target, for as long as `body` runs.
     pub fn with_memfd<T>(&mut self, body: impl FnOnce(&mut Self, u64) -> io::Result<T>) -> io::Result<T> {
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        let descriptor = self.call_at(OPENING, libc::SYS_memfd_create, &[self.stub + NAME, flags.into()])?;
+        let descriptor =
+            self.call_at(self.stub + OPENING, libc::SYS_memfd_create, &[self.stub + NAME, flags.into()])?;
         self.text.write(self.registers.rsp, &descriptor.to_ne_bytes())?;
         let result = body(self, descriptor);
-        self.call_at(CLOSING, libc::SYS_close, &[descriptor])?;
+        self.call_at(self.stub + CLOSING, libc::SYS_close, &[descriptor])?;
         // The thread now stands past the point where the stub reads this word.
         self.text.write(self.registers.rsp, &u64::MAX.to_ne_bytes())?;
         result

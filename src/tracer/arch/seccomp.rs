@@ -84,18 +84,23 @@ pub fn is_installing_obstacle(registers: &General, memory: Memory) -> bool {
 
 pub fn allows_agent(thread: &Stopped) -> bool {
     static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
-    thread_allows(thread, &CALLS, &OWN_FILTERS_ALLOW)
+    const REFUSALS: [i32; 3] = [libc::EPERM, libc::ENOSYS, libc::EACCES];
+    thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &REFUSALS)))
 }
 
-/// The engine can do without this call.
+/// The engine can do without these calls, and does if they fail.
 pub fn allows_membarrier(thread: &Stopped) -> bool {
     static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
-    let fence = libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED as u64;
-    let calls = [fence::REGISTER, fence].map(|command| (libc::SYS_membarrier, [command, 0, 0, 0, 0, 0]));
-    thread_allows(thread, &calls, &OWN_FILTERS_ALLOW)
+    const CALLS: [(i64, [u64; 6]); 3] = [
+        (libc::SYS_membarrier, [fence::REGISTER, 0, 0, 0, 0, 0]),
+        // No thread can have this base, so in a trial the call starts none.
+        (libc::SYS_clone, [fence::THREAD_FLAGS, 0, 0, 0, u64::MAX, 0]),
+        (libc::SYS_exit, [0; 6]),
+    ];
+    thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &[])))
 }
 
-fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow: &OnceLock<bool>) -> bool {
+fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow: fn() -> bool) -> bool {
     let filter_count = |status: &Fields| status.get::<usize>("Seccomp_filters");
     let status = Fields::status(thread.tid());
     match (status.get("Seccomp").unwrap_or(0), filter_count(&status)) {
@@ -104,7 +109,7 @@ fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow:
             // In a container, every process has the runtime's filters and those alone, the helper included.
             filter_count(&Fields::status(std::process::id() as i32)) == Some(count)
                 && same_container(thread.tid())
-                && *own_filters_allow.get_or_init(|| fork::survives(calls))
+                && own_filters_allow()
         }),
         _ => false,
     }

@@ -26,11 +26,10 @@ impl Helper {
         let (zone, thread) = (self.zone(&stop), &self.threads[&stop.tid]);
         let (space, slot) = (&self.spaces[&thread.space], thread.slot.clone());
         let (Some(span), Some(slot)) = (&space.span, slot) else { return self.resume(stop.thread, signal) };
-        match AGENT.recover(span.base, &mut stop.registers, Memory(stop.tid)) {
+        match AGENT.recover(span.base, &mut stop.registers) {
             Some(Recovery::Load) => slot.faulted.store(1, SeqCst),
             Some(Recovery::Stray) => _ = span.header().strays.fetch_add(1, SeqCst),
             None if registers::read_counter(&mut stop.registers, Memory(stop.tid)) => {}
-            Some(Recovery::Counter) => {}
             None => {
                 // The thread's stack has run out, as it was about to anyway. Its handler may never come back.
                 slot.sequence.fetch_add((zone == Zone::Firing).into(), SeqCst);

@@ -16,6 +16,7 @@ use crate::probe::Mapping;
 use crate::probe::procfs::{self, Fields};
 use crate::tracer::arch::agent::{self, IMAGE as AGENT};
 use crate::tracer::arch::inject::{Injector, MEMFD_PATH};
+use crate::tracer::arch::seccomp;
 use crate::tracer::os::bell::Watch;
 use crate::tracer::os::fence;
 use crate::tracer::os::memory::Text;
@@ -126,7 +127,6 @@ pub struct Span {
     pub free_slots: Vec<SlotRef>,
     image_written: usize,
     lists_written: usize,
-    is_unfenced: bool,
     /// Where each list that has been written stands.
     lists: HashMap<Vec<u32>, u32>,
 }
@@ -169,8 +169,8 @@ impl Span {
             image_written: 0,
             lists: HashMap::new(),
             lists_written: size_of::<u32>(),
-            is_unfenced: false,
         };
+        span.header().divert.store(FENCED, SeqCst);
         span.divert(ANY);
         span.header().closed.store(1, SeqCst);
         span.header().epoch.store(1, SeqCst);
@@ -178,18 +178,26 @@ impl Span {
     }
 
     /// Takes the fence out of the process's firings, if [`fence::all_threads`] can stand in for it.
-    pub fn unfence(&mut self, injector: &mut Injector) {
-        self.is_unfenced =
-            fence::is_available() && injector.call(libc::SYS_membarrier, &[fence::REGISTER, 0, 0]).is_ok();
+    pub fn unfence(&self, injector: &mut Injector) {
+        if !fence::is_available() || !injector.thread().is_ok_and(seccomp::allows_membarrier) {
+            return;
+        }
+        if Fields::status(injector.tid()).get("Threads") != Some(1) {
+            // Here the call takes some 10 ms. Its thread uses no stack, but must not seem to have another's.
+            let _ = injector.clone_at(self.base + AGENT.enlist, fence::THREAD_FLAGS, self.base + GLOBALS as u64);
+        } else if injector.call(libc::SYS_membarrier, &[fence::REGISTER, 0, 0]).is_ok() {
+            self.header().divert.fetch_and(!FENCED, SeqCst);
+        }
+    }
+
+    /// A firing that leaves out its fence after this has said no sees all that the helper did before it asked.
+    pub fn is_unfenced(&self) -> bool {
+        self.header().divert.load(SeqCst) & FENCED == 0
     }
 
     /// Leaves the hooks with any of these traits to the tracer.
     pub fn divert(&self, traits: u32) {
-        self.header().divert.store(traits | ONE_SITE | WHOLE_FRAME | if self.is_unfenced { 0 } else { FENCED }, SeqCst);
-    }
-
-    pub fn is_unfenced(&self) -> bool {
-        self.is_unfenced
+        self.header().divert.update(SeqCst, SeqCst, |old| old & FENCED | traits | ONE_SITE | WHOLE_FRAME);
     }
 
     pub fn inherited(&self) -> Inherited {

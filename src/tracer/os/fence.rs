@@ -9,6 +9,13 @@ use std::sync::LazyLock;
 /// The command with which a process registers. It returns at once only in a process that has one thread.
 pub const REGISTER: u64 = libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED as u64;
 
+/// The flags of a thread that makes that call for a process with others, and ends. Nothing is told of it.
+pub const THREAD_FLAGS: u64 = {
+    use libc::*;
+    (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | CLONE_SETTLS | CLONE_UNTRACED)
+        as u64
+};
+
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }

@@ -49,16 +49,17 @@ pub fn discard_pending(signal: Signal) {
     }
 }
 
-/// Whether a throwaway child lives through these system calls, under the seccomp filters of this process.
+/// Whether a throwaway child lives through these system calls, under the seccomp filters of this process, with none of
+/// the errors in `refusals`.
 ///
 /// The calls must be harmless, as they are when their pointers are null.
-pub fn survives(calls: &[(i64, [u64; 6])]) -> bool {
+pub fn survives(calls: &[(i64, [u64; 6])], refusals: &[i32]) -> bool {
     let pid = child(|| {
         let _ = nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_CORE, 0, 0);
         for &(number, [a, b, c, d, e, f]) in calls {
             // SAFETY: whatever the call does happens to a process that exits at once.
             let result = unsafe { libc::syscall(number, a, b, c, d, e, f) };
-            if result == -1 && matches!(nix::errno::Errno::last_raw(), libc::EPERM | libc::ENOSYS | libc::EACCES) {
+            if result == -1 && refusals.contains(&nix::errno::Errno::last_raw()) {
                 return 1;
             }
         }

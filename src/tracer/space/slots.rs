@@ -110,15 +110,10 @@ impl Space {
         }
         let leftovers = self.inherited.clone().map_or_else(|| Leftovers::find(&mappings, &self.text), Leftovers::from);
         let (count, text) = (threads.len(), &self.text);
-        // With more threads, registering would hold them all up for several milliseconds.
-        let unfence = matches!(threads, [only] if self.threads.len() == 1
-            && only.parked.as_ref().is_some_and(|parked| seccomp::allows_membarrier(&parked.thread)));
         self.span = Some(borrow(threads, text, |injector| {
             let mut span = Span::map(injector, text, &mappings, leftovers)?;
             span.add_slots(injector, count)?;
-            if unfence {
-                span.unfence(injector);
-            }
+            span.unfence(injector);
             Ok(span)
         })?);
         Ok(())
