@@ -24,6 +24,7 @@ fn sequences_of_instructions_give_what_each_would() {
             "{ this->t = timestamp; @ = max(timestamp - this->t); }",
             "{ self->n++; self->a[self->n] = arg0; self->a[arg3] += arg1; @[arg3] = sum(self->a[self->n] * self->a[arg3]); }",
             "{ self->k = arg3; self->e[arg3] = arg0; } vm*:::numbers /self->k/ { self->e[self->k] = 0; @ = sum(self->e[self->k + 1]); }",
+            "{ self->e[self->k = arg3] = arg1; } vm*:::numbers /self->e[self->k]/ { @ = sum(arg1 * arg1); }",
             "{ @ = count(); } vm*:::numbers { @b = sum(arg0 / arg1); } vm*:::numbers { @c = count(); } ERROR { @d[arg2] = count(); }",
         ]
         .map(String::from),

@@ -80,22 +80,22 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     }
 }
 
-impl ThreadState {
-    /// For the commonest kind of array, one of a thread's integers with one integer key: the element, if it has an
-    /// entry. Gives up on any other kind and, unless it is `THOROUGH`, on an entry that is not in its first slot.
+impl Instruction {
+    /// Whether its array is of the commonest kind: one of a thread's integers, with one integer key.
     #[inline(always)]
-    pub(super) fn plain_element<const THOROUGH: bool>(
-        &self,
-        instruction: &Instruction,
-        key: u64,
-    ) -> Option<Option<&Word>> {
-        let (header, table) = (Header(instruction.imm), &self.arrays);
-        // A full table keeps count of the elements that are freed.
-        if !header.is(Kind::Sum, 1) || instruction.x != 0 || instruction.c != 0 || table.refusals.get() != 0 {
-            return None;
-        }
-        let cells = table.look_up::<THOROUGH>(table.capacity(), IntegerKey(header, key));
-        (THOROUGH || cells.is_some()).then(|| cells.map(|cells| &cells[0]))
+    pub(super) fn has_plain_array(&self) -> bool {
+        Header(self.imm).is(Kind::Sum, 1) && self.x == 0 && self.c == 0
+    }
+}
+
+impl ThreadState {
+    /// An element of a plain array, if it has an entry. Unless it is `THOROUGH`, it gives up if another key has the
+    /// first slot.
+    #[inline(always)]
+    pub(super) fn plain_element<const THOROUGH: bool>(&self, key: IntegerKey) -> Option<Option<&Word>> {
+        let (table, capacity) = (&self.arrays, self.arrays.capacity());
+        let cells = table.look_up::<THOROUGH>(capacity, key);
+        (THOROUGH || cells.is_some() || table.lacks(capacity, key)).then(|| cells.map(|cells| &cells[0]))
     }
 }
 

@@ -15,8 +15,7 @@ use super::code::{Instruction, Text};
 pub struct ClauseHeader {
     pub id: u32,
     pub instructions: u32,
-    pub strsize: u32,
-    pub scratchsize: u32,
+    pub scratchsize: u64,
 }
 
 /// An instruction in an image. A jump to its clause's `End` has 0 for its target.
@@ -24,7 +23,7 @@ pub struct ClauseHeader {
 #[repr(C)]
 pub struct Linked {
     pub instruction: Instruction,
-    /// Its clause's, which would otherwise take four loads to reach.
+    /// Its clause's. In the clause's header it would take four loads to reach.
     pub strsize: u32,
     /// As `sequences::handler` gives it.
     pub handler: u16,

@@ -334,7 +334,7 @@ impl Linker {
             home: hash(Header(code[at].imm), std::iter::empty()) as u16,
         };
         let code: Vec<_> = (0..code.len()).map(link).collect();
-        self.append(&[ClauseHeader { id, instructions: code.len() as u32, strsize, scratchsize }]);
+        self.append(&[ClauseHeader { id, instructions: code.len() as u32, scratchsize: scratchsize.into() }]);
         let offset = self.append(&code);
         self.append(&clause.statements);
         Entry { offset, facts: clause.facts() }

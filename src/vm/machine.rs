@@ -4,6 +4,7 @@ use super::aggregate::{llquantize, lquantize};
 use super::code::{Instruction, Op};
 use super::host::{Fault, FaultKind, Host, Request};
 use super::image::{Counter, Cursor, Source, SourceKind};
+#[cfg(not(rdtrace_agent))]
 use super::quick::{Known, Step, step};
 use super::record::put_text;
 use super::state::{GlobalState, ThreadState};
@@ -37,6 +38,8 @@ pub struct Machine<'a, H> {
     pub cursor: Cursor<'a>,
     pub clause: ClauseRoom,
     pub firing: Firing,
+    /// That of the instruction being run.
+    pub strsize: usize,
     /// While `ERROR` runs: the clause that faulted, and whether the clauses after it are still to run.
     interrupted: Option<(Cursor<'a>, bool)>,
 }
@@ -72,12 +75,13 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(always)]
     pub fn new(host: &'a mut H, thread: &'a ThreadState, globals: &'a GlobalState, cursor: Cursor<'a>) -> Self {
         let (clause, firing) = (ClauseRoom { temporaries: 0, alloca: 0 }, Firing::default());
-        Machine { host, thread, globals, cursor, clause, firing, interrupted: None }
+        Machine { host, thread, globals, cursor, clause, firing, strsize: 0, interrupted: None }
     }
 
     /// Runs the instruction at `counter`, which is an `op`, and gives the next; `None` at the end of the firing.
+    #[cfg(not(rdtrace_agent))]
     #[inline(always)]
-    pub fn run(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
+    fn run(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
         let (site, temporaries) = (self.cursor.site(), self.clause.temporaries);
         match step::<true, H>(Known::only(op), self.host, thread, self.globals, site, counter, temporaries) {
             Step::Next => {}
@@ -92,8 +96,9 @@ impl<'a, H: Host> Machine<'a, H> {
 
     /// As `run`, for an instruction that `step` has declined.
     #[inline(always)]
-    fn execute(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
+    pub fn execute(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>) -> Option<Counter<'a>> {
         let instruction = counter.instruction();
+        self.strsize = counter.linked().strsize as usize;
         let b = || thread.register(instruction.b).get();
         let v = || thread.register(instruction.c).get().wrapping_add(instruction.imm);
         let out = |value: u64| thread.register(instruction.a).set(value);
@@ -166,7 +171,7 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     #[inline(always)]
-    fn next_clause(&mut self) -> Option<Counter<'a>> {
+    pub fn next_clause(&mut self) -> Option<Counter<'a>> {
         self.clause = ClauseRoom { temporaries: self.firing.pinned, alloca: 0 };
         match self.cursor.advance() {
             None if self.interrupted.is_some() => self.resume(),
@@ -233,8 +238,13 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(if matches!(op, Op::Divide | Op::DivideSigned) { quotient } else { remainder })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
+        source.in_register(self.host).map_or_else(|| self.any_argument(source), Ok)
+    }
+
+    #[inline(never)]
+    fn any_argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
         let value = match source.kind {
             SourceKind::Register | SourceKind::Shifted => {
                 self.host.register(source.base).wrapping_shr(source.scale.into())

@@ -86,11 +86,6 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     #[inline(always)]
-    fn strsize(&self) -> usize {
-        self.cursor.clause().strsize as usize
-    }
-
-    #[inline(always)]
     pub(super) fn spare(&self, len: usize) -> Result<Buffer<'a>, Abandoned> {
         let spare = self.thread.spare(self.clause.temporaries, len);
         spare.map_or_else(|| self.fail(FaultKind::NoScratch, len as u64), Ok)
@@ -113,7 +108,7 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(always)]
     pub(super) fn writer(&self) -> Result<Writer<'a>, Abandoned> {
-        self.spare(self.strsize()).map(Writer::new)
+        self.spare(self.strsize).map(Writer::new)
     }
 
     /// Keeps what was written to the last `writer`.
@@ -207,7 +202,7 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(never)]
     pub(super) fn alloca(&mut self, len: u64) -> Result<u64, Abandoned> {
-        let (used, limit) = (u64::from(self.clause.alloca), u64::from(self.cursor.clause().scratchsize));
+        let (used, limit) = (u64::from(self.clause.alloca), self.cursor.clause().scratchsize);
         if used.saturating_add(len) > limit {
             return self.fail(FaultKind::NoScratch, len);
         }
@@ -257,7 +252,7 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(always)]
     fn read_target_string(&mut self, address: u64, limit: u64) -> Result<u64, Abandoned> {
-        let strsize = self.strsize();
+        let strsize = self.strsize;
         let limit = string_limit(strsize, limit);
         match self.spare(limit + 8)?.lend(|into| self.host.read_string(address, limit, into)) {
             Ok(len) => Ok(self.keep_string(len, len.min(strsize))),
@@ -271,7 +266,7 @@ impl<'a, H: Host> Machine<'a, H> {
             return self.fail(FaultKind::BadAddress, address);
         };
         let mut writer = self.writer()?;
-        writer.append(memory.bytes().take(limit as usize).take(self.strsize() + 1).until_nul());
+        writer.append(memory.bytes().take(limit as usize).take(self.strsize + 1).until_nul());
         Ok(self.finish(&writer))
     }
 

@@ -24,6 +24,17 @@ pub enum Step<'a> {
     Declined,
 }
 
+#[cfg(rdtrace_agent)]
+impl Op {
+    /// Whether a thorough `step` may take what a plain one has declined.
+    #[inline(always)]
+    pub(super) fn has_rarer_cases(self) -> bool {
+        use Op::*;
+        matches!(self, Timestamp | LoadElement | StoreElement | AddElement)
+            || matches!(self, AggregateUnkeyed | AggregateByInteger | AggregateByText | AggregateByArgument)
+    }
+}
+
 /// What need not be read from an instruction or its registers.
 #[derive(Clone, Copy)]
 pub struct Known {
@@ -31,12 +42,13 @@ pub struct Known {
     /// The values of registers `a`, `b` and `c`.
     pub inputs: [Option<u64>; 3],
     pub kind: Option<Kind>,
+    pub has_plain_array: bool,
 }
 
 impl Known {
     #[inline(always)]
     pub fn only(op: Op) -> Known {
-        Known { op, inputs: [None; 3], kind: None }
+        Known { op, inputs: [None; 3], kind: None, has_plain_array: false }
     }
 }
 
@@ -87,9 +99,14 @@ impl Source {
     }
 
     #[inline(always)]
+    pub(super) fn in_register(&self, host: &mut impl Host) -> Option<u64> {
+        (self.kind == SourceKind::Register).then(|| self.sized(host.register(self.base % 16)))
+    }
+
+    #[inline(always)]
     fn try_read(&self, host: &mut impl Host) -> Option<u64> {
-        if self.kind == SourceKind::Register {
-            return Some(self.sized(host.register(self.base % 16)));
+        if let Some(value) = self.in_register(host) {
+            return Some(value);
         }
         if self.kind == SourceKind::Memory {
             let address = self.address(|number| host.register(number % 16));
@@ -168,6 +185,12 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
             done(())
         }};
     }
+    macro_rules! element {
+        () => {{
+            or_decline!((known.has_plain_array || instruction.has_plain_array()).then_some(()));
+            or_decline!(thread.plain_element::<THOROUGH>(IntegerKey(Header(instruction.imm), b())))
+        }};
+    }
     match known.op {
         Op::End => Step::End,
         Op::Jump => jump_if!(true),
@@ -214,13 +237,14 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         Op::StoreGlobal => done(globals.variable(instruction.x).set(v())),
         Op::AddGlobal => out(globals.variable(instruction.x).fetch_add(v())),
 
-        Op::LoadElement => out(or_decline!(thread.plain_element::<THOROUGH>(instruction, b())).map_or(0, Word::get)),
-        Op::StoreElement => match or_decline!(thread.plain_element::<THOROUGH>(instruction, b())) {
+        Op::LoadElement => out(element!().map_or(0, Word::get)),
+        // A full table keeps count of the elements that are freed.
+        Op::StoreElement if thread.arrays.refusals.get() == 0 => match element!() {
             Some(element) => done(element.set(a())),
             None => done(or_decline!((a() == 0).then_some(()))),
         },
         Op::AddElement => {
-            let element = or_decline!(thread.plain_element::<THOROUGH>(instruction, b()).flatten());
+            let element = or_decline!(element!());
             let old = element.get();
             element.set(old.wrapping_add(a()));
             out(old)

@@ -28,10 +28,11 @@ pub struct Part {
     pub inputs: [Input; 3],
     /// The kind of an aggregation.
     pub kind: Option<Kind>,
+    pub has_plain_array: bool,
 }
 
 pub const fn any(op: Op) -> Part {
-    Part { op, inputs: [Any; 3], kind: None }
+    Part { op, inputs: [Any; 3], kind: None, has_plain_array: false }
 }
 
 /// One that reads no register.
@@ -40,21 +41,28 @@ const fn load(op: Op) -> Part {
 }
 
 const fn on(op: Op, b: Input, c: Input) -> Part {
-    Part { op, inputs: [Unread, b, c], kind: None }
+    Part { inputs: [Unread, b, c], ..any(op) }
 }
 
 const fn count(op: Op, key: Input, bucket: Input) -> Part {
-    Part { op, inputs: [Unread, key, bucket], kind: Some(Count) }
+    Part { kind: Some(Count), ..on(op, key, bucket) }
 }
 
 const fn sum(op: Op, key: Input, value: Input) -> Part {
-    Part { op, inputs: [value, key, Zero], kind: Some(Sum) }
+    Part { inputs: [value, key, Zero], kind: Some(Sum), ..any(op) }
+}
+
+const fn element(op: Op, key: Input, value: Input) -> Part {
+    Part { inputs: [value, key, Unread], has_plain_array: true, ..any(op) }
 }
 
 const ARGUMENT: Part = load(ArgumentRegister);
 const VARIABLE: Part = load(LoadVariable);
 
-/// The linker takes the first that fits. None has more than four parts, and all parts but the last give a result.
+#[cfg(rdtrace_agent)]
+pub const MOST_PARTS: usize = 4;
+
+/// The linker takes the first that fits. All parts but the last give a result.
 pub const SEQUENCES: &[&[Part]] = &[
     &[ARGUMENT, on(JumpEqual, From(0), Zero)],
     &[ARGUMENT, on(JumpNotEqual, From(0), Zero)],
@@ -73,8 +81,9 @@ pub const SEQUENCES: &[&[Part]] = &[
     &[load(Timestamp), on(StoreVariable, Unread, From(0))],
     &[load(Timestamp), VARIABLE, on(Subtract, From(0), From(1))],
     &[VARIABLE, on(StoreVariable, Unread, From(0))],
-    &[VARIABLE, on(LoadElement, From(0), Zero)],
-    &[VARIABLE, Part { inputs: [Any, From(0), Zero], ..any(StoreElement) }],
+    &[VARIABLE, element(LoadElement, From(0), Unread), on(JumpEqual, From(1), Zero)],
+    &[VARIABLE, element(LoadElement, From(0), Unread)],
+    &[VARIABLE, element(StoreElement, From(0), Any)],
 ];
 
 /// The number of the function that runs each of a site's clauses.
@@ -95,6 +104,7 @@ pub fn handler(code: &[super::Instruction]) -> u8 {
         code.get(at).is_some_and(|instruction| {
             instruction.op == part.op
                 && part.kind.is_none_or(|kind| kind == super::Header(instruction.imm).kind())
+                && (!part.has_plain_array || instruction.has_plain_array())
                 && part.inputs.into_iter().zip([instruction.a, instruction.b, instruction.c]).all(holds)
         })
     };

@@ -70,7 +70,7 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(never)]
     fn name(&mut self, which: Name) -> Result<u64, Abandoned> {
-        let strsize = self.cursor.clause().strsize as usize;
+        let strsize = self.strsize;
         let len = self.spare(strsize + 1)?.lend(|into| self.host.name(which, into));
         Ok(self.keep_string(len, len.min(strsize)))
     }

@@ -262,9 +262,9 @@ pub type Cells = [Word; CELLS];
 /// `SLOTS` is half of `WORDS`, and both are powers of two.
 #[repr(C, align(64))]
 pub struct Table<const WORDS: usize, const SLOTS: usize> {
-    /// An array's table uses `INITIAL_WORDS << level` words of its heap.
-    pub level: Word,
-    /// Keeps `level`, which every search reads, off the cache line that every insertion writes.
+    /// The last word of its heap that an array's table uses, once it has been resized.
+    pub last: Word,
+    /// Keeps `last`, which every search reads, off the cache line that every insertion writes.
     padding: [Word; 7],
     pub used: Word,
     /// The size of the last allocation that failed.
@@ -283,12 +283,12 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     /// The capacity of an array's table.
     #[inline(always)]
     pub fn capacity(&self) -> usize {
-        (INITIAL_WORDS << (self.level.get() % 16)).min(WORDS)
+        (self.last.get() as usize % WORDS | (INITIAL_WORDS - 1)) + 1
     }
 
     #[inline(always)]
     pub fn slot(&self, capacity: usize, hash: usize) -> &AtomicU32 {
-        &self.index[(hash & (capacity / 2 - 1)) % SLOTS]
+        &self.index[(hash & ((capacity - 1) / 2)) % SLOTS]
     }
 
     /// The data of the entry that a slot names, if it has this key.
@@ -309,6 +309,12 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
             true => self.probe(capacity, key).map(|(_, cells)| cells),
             false => self.matching(self.slot(capacity, key.hash()).load(Acquire), key),
         }
+    }
+
+    /// Whether a key's first slot is empty, which shows that it has no entry.
+    #[inline(always)]
+    pub fn lacks(&self, capacity: usize, key: impl Sought) -> bool {
+        self.slot(capacity, key.hash()).load(Acquire) == 0
     }
 
     /// The offset of a key's entry, and its data.

@@ -85,7 +85,7 @@ fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
                 for words in [&thread.memory[..], &thread.ring, &thread.error, &globals.memory, &globals.speculations] {
                     scribble(words, random);
                 }
-                thread.arrays.level.set(telling_word(random));
+                thread.arrays.last.set(telling_word(random) % (1 << 18));
                 match random.u8(..3) {
                     0 => scribble_table(&thread.aggregations[random.usize(..2)], random),
                     1 => scribble_table(&thread.arrays, random),

@@ -186,7 +186,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     fn clear(&self) {
         if self.used.get() != 0 {
             self.index[..self.capacity() / 2].iter().for_each(|slot| slot.store(0, Relaxed));
-            [&self.level, &self.used, &self.wanted, &self.refusals].iter().for_each(|word| word.set(0));
+            [&self.last, &self.used, &self.wanted, &self.refusals].iter().for_each(|word| word.set(0));
         }
     }
 
@@ -197,7 +197,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
             copy_words(&self.heap, &other.heap, capacity.min(used as usize));
             let slots = self.index.iter().zip(&other.index).take(capacity / 2);
             slots.for_each(|(from, to)| to.store(from.load(Relaxed), Relaxed));
-            other.level.set((capacity / INITIAL_WORDS).ilog2().into());
+            other.last.set(capacity as u64 - 1);
             other.used.set(used);
         }
     }
@@ -252,7 +252,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
                 slot.store(start as u32 + 1, Relaxed);
             }
         }
-        self.level.set((capacity / INITIAL_WORDS).ilog2().into());
+        self.last.set(capacity as u64 - 1);
         self.used.set(kept.len() as u64);
         // A table that stays nearly full would otherwise be swept for every store.
         let free = capacity - kept.len();

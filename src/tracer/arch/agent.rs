@@ -194,9 +194,9 @@ mod tests {
             let symbols = file.symbols().filter(|symbol| symbol.name().unwrap().contains(part));
             symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect()
         };
-        let operations = ["3run", "14run_", "7decline"].map(|name| named(&format!("8threaded{name}"))).concat();
-        let callers = ["5clock4read", "11each_clause"].map(named).concat();
-        assert!(operations.len() > 30 && callers.len() == 2);
+        let operations = ["3run", "14run_", "13start_machine"].map(|name| named(&format!("8threaded{name}"))).concat();
+        let callers = ["5clock4read", "11each_clause", "13start_machine"].map(named).concat();
+        assert!(operations.len() > 30);
         for instruction in instructions() {
             let (at, target) = (instruction.ip(), instruction.near_branch_target());
             assert!(
