@@ -2,6 +2,9 @@
 
 mod common;
 
+use std::fs;
+use std::os::unix::fs::FileExt;
+
 use common::*;
 
 fn trace(engine: &str, script: &str, work: &str, count: u32) -> String {
@@ -72,4 +75,29 @@ fn timestamps_keep_step_with_the_monotonic_clock() {
         let output = trace(engine, script, "time", if engine == "jump" { 2_000_000 } else { 1000 });
         assert_eq!(rows(&output), ["early", "late", "went back"].map(|name| (name.into(), 0)));
     }
+}
+
+/// Whether the agent in a process still begins each firing with a fence: bit 5 of the second word of its header.
+fn is_fenced(pid: i32) -> bool {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let header = maps.lines().find(|line| line.contains("memfd:rdtrace") && !line.contains(" 00000000 ")).unwrap();
+    let (address, mut divert) = (u64::from_str_radix(header.split('-').next().unwrap(), 16).unwrap(), [0]);
+    fs::File::open(format!("/proc/{pid}/mem")).unwrap().read_exact_at(&mut divert, address + 4).unwrap();
+    divert[0] & 32 != 0
+}
+
+#[test]
+fn a_process_with_threads_loses_its_fence_and_keeps_its_threads() {
+    let mut target = command(c("vm.c", &[])).args(["threaded", "3000000"]).spawn();
+    target.wait_for("ready");
+    let pid = target.pid();
+    // Each `trunc` has the helper switch the firing thread's tables.
+    let script = r#"BEGIN { printf("attached\n"); } vm*:::threaded { @ = count(); } tick-1ms { trunc(@, 1); }"#;
+    let mut tracer = rdtrace(["-qn", script, "-p", &pid.to_string()]).engine("jump").spawn();
+    tracer.wait_for("attached");
+    wait_until("the fence is out", || !is_fenced(pid));
+    wait_until("only its own threads are left", || fs::read_dir(format!("/proc/{pid}/task")).unwrap().count() == 2);
+    target.send("");
+    target.finish().success();
+    assert_eq!(tracer.finish().success().split_whitespace().last(), Some("3000000"));
 }

@@ -320,6 +320,16 @@ fn stores_past_dynvarsize_are_counted_and_freed_room_is_used_again() {
     });
 }
 
+#[test]
+fn a_threads_arrays_hold_a_hundred_thousand_elements() {
+    let script = Script::new("a { self->v[arg0] = arg0; } b { trace(self->v[arg0]); }");
+    with_host(|host| {
+        (1..=100_000).for_each(|key| script.fire(host, script.a, &[key]));
+        script.fire(host, script.b, &[100_000]);
+        assert_eq!((script.output(host).as_str(), host.thread.take_drops()), ("100000", Default::default()));
+    });
+}
+
 /// A thread that holds `world` to read while it fires, so that one that compacts runs alone.
 struct Racer<'a> {
     world: &'a RwLock<()>,

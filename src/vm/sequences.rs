@@ -62,7 +62,8 @@ const VARIABLE: Part = load(LoadVariable);
 #[cfg(rdtrace_agent)]
 pub const MOST_PARTS: usize = 4;
 
-/// The linker takes the first that fits. All parts but the last give a result.
+/// The linker takes the first that fits, and `threaded::handlers` numbers them.
+/// All parts but the last give a result.
 pub const SEQUENCES: &[&[Part]] = &[
     &[ARGUMENT, on(JumpEqual, From(0), Zero)],
     &[ARGUMENT, on(JumpNotEqual, From(0), Zero)],
