@@ -38,7 +38,7 @@ pub unsafe extern "C" fn fire(frame: &mut Frame, slot: &Slot, head: &HookHead) {
 /// As for `fire`, with the frame whole.
 pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     if header().divert.load(Relaxed) & FENCED != 0 {
-        // Orders the store of the sequence before the loads of what the tracer changes once it has seen the thread idle.
+        // Orders the store of the sequence before the loads of what the tracer changes once it sees the thread idle.
         fence(SeqCst);
     }
     if head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) != 0 {

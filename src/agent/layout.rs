@@ -74,8 +74,8 @@ pub const OWNER_MASK: u32 = 0x3fff_ffff;
 pub struct Header {
     /// A robust futex that the tracer holds. Without an owner, nothing fires.
     pub owner: AtomicU32,
-    /// A hook with any of these traits is left to the tracer, but for three. `FENCED` is here if firings must begin with
-    /// a fence, and `ONE_SITE` and `WHOLE_FRAME` always are, so that one comparison tells the firings that need no care.
+    /// A hook with any of these traits is left to the tracer, but for three. `FENCED` is here while firings must begin
+    /// with a fence. `ONE_SITE` and `WHOLE_FRAME` always are, so that one comparison tells the firings that need care.
     pub divert: AtomicU32,
     /// Not zero before `BEGIN` and after `exit()`.
     pub closed: AtomicU32,

@@ -1,7 +1,7 @@
 //! Finding a string's entry in an aggregation by the string's address.
 //!
-//! Names seldom move, and comparing one where it lies costs a fraction of copying, hashing and comparing it. A hint only
-//! says which entry to compare with, so a string that has changed is never taken for the old one.
+//! Names seldom move, and comparing one where it lies costs a fraction of copying, hashing and comparing it. A hint
+//! only says which entry to compare with, so a string that has changed is never taken for the old one.
 
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;

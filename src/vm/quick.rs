@@ -156,7 +156,11 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
     let source = || unsafe { counter.source(site) };
     // Where a clause often ends, looking for that is cheaper than dispatching on it.
     // SAFETY: `End` does not call this.
-    let done = |()| if unsafe { counter.skip(1) }.instruction().op == Op::End { Step::End } else { Step::Next };
+    let done = || if unsafe { counter.skip(1) }.instruction().op == Op::End { Step::End } else { Step::Next };
+    let store = |cell: &Word, value: u64| {
+        cell.set(value);
+        done()
+    };
     macro_rules! jump_if {
         ($condition:expr) => {
             match $condition {
@@ -182,7 +186,7 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
             if !known.kind.unwrap_or(header.kind()).add(cells, a) {
                 or_decline!(THOROUGH.then(|| update(header, cells, a())));
             }
-            done(())
+            done()
         }};
     }
     macro_rules! element {
@@ -232,16 +236,17 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         Op::Quantize => out(quantize::<H>(b() as i64) as u64),
 
         Op::LoadVariable => out(sized(thread.variable(instruction.x).get())),
-        Op::StoreVariable => done(thread.variable(instruction.x).set(v())),
+        Op::StoreVariable => store(thread.variable(instruction.x), v()),
         Op::LoadGlobal => out(sized(globals.variable(instruction.x).get())),
-        Op::StoreGlobal => done(globals.variable(instruction.x).set(v())),
+        Op::StoreGlobal => store(globals.variable(instruction.x), v()),
         Op::AddGlobal => out(globals.variable(instruction.x).fetch_add(v())),
 
         Op::LoadElement => out(element!().map_or(0, Word::get)),
         // A full table keeps count of the elements that are freed.
         Op::StoreElement if thread.arrays.refusals.get() == 0 => match element!() {
-            Some(element) => done(element.set(a())),
-            None => done(or_decline!((a() == 0).then_some(()))),
+            Some(element) => store(element, a()),
+            None if a() == 0 => done(),
+            None => Step::Declined,
         },
         Op::AddElement => {
             let element = or_decline!(element!());

@@ -283,7 +283,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     /// The capacity of an array's table.
     #[inline(always)]
     pub fn capacity(&self) -> usize {
-        (self.last.get() as usize % WORDS | (INITIAL_WORDS - 1)) + 1
+        ((self.last.get() as usize % WORDS) | (INITIAL_WORDS - 1)) + 1
     }
 
     #[inline(always)]
