@@ -28,6 +28,8 @@ fn sequences_of_instructions_give_what_each_would() {
             "{ self->n++; self->a[self->n] = arg0; self->a[arg3] += arg1; @[arg3] = sum(self->a[self->n] * self->a[arg3]); }",
             "{ self->k = arg3; self->e[arg3] = arg0; } vm*:::numbers /self->k/ { self->e[self->k] = 0; @ = sum(self->e[self->k + 1]); }",
             "{ self->e[self->k = arg3] = arg1; } vm*:::numbers /self->e[self->k]/ { @ = sum(arg1 * arg1); }",
+            "{ this->s = lltostr(arg1); this->n = arg0; @[this->s] = count(); @b[this->s] = sum(this->n); }",
+            "{ self->k = arg3; self->t[self->k] = timestamp; @ = max(timestamp - self->t[self->k]); }",
             "{ @ = count(); } vm*:::numbers { @b = sum(arg0 / arg1); } vm*:::numbers { @c = count(); } ERROR { @d[arg2] = count(); }",
         ]
         .map(String::from),

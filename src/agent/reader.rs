@@ -134,7 +134,8 @@ impl Reader<'_> {
         if count >= PAGE as usize / 8 || self.cell(address).load(Relaxed) != Self::proof(end) {
             return None;
         }
-        let last = (0..count).all(|index| accept(index, guarded_word(address, index))).then(|| guarded_word(address, count));
+        let last =
+            (0..count).all(|index| accept(index, guarded_word(address, index))).then(|| guarded_word(address, count));
         self.confirm(address).ok().and(last)
     }
 

@@ -11,6 +11,9 @@ pub const MAX_STRSIZE: u32 = 64 << 10;
 #[cfg(not(rdtrace_agent))]
 pub const MAX_KEYS: usize = 32;
 
+/// See [`Op::ArgumentRegister`].
+pub const NARROW: u32 = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(rdtrace_agent), derive(serde::Serialize, serde::Deserialize))]
 #[repr(C)]
@@ -122,7 +125,8 @@ operations! {
     ShiftRightSigned(Out, B, V),
 
     Argument(Out, Argument),
-    /// What the linker makes of an `Argument` that lies in general register `x` of the firing thread.
+    /// What the linker makes of an `Argument` that lies in a general register. `x` is the register's DWARF number, plus
+    /// [`NARROW`] if the width applies.
     ArgumentRegister(Out, Number, Width),
     /// The probe's provider, module, function or name, 0 to 3, cut to `imm` bytes.
     ProbeName(Out, Number, Immediate),

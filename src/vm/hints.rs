@@ -72,7 +72,7 @@ impl ThreadState {
         expect(len <= strsize as usize)?;
         let entry = self.table(selector).heap.get(start..start + 3 + LENGTHS / 8 + CELLS)?;
         let (whole, words) = (len / 8, &entry[2..]);
-        expect(entry[0].get() == header.with_key_words(whole + 2).0)?;
+        expect(Header(entry[0].get()).with_key_words(1) == header)?;
         let last = host.try_scan(address, whole, |index, word| words[index].get() == word)?;
         // The last word's bytes of the string, and the NUL after them unless the limit ends it.
         let mask = MASKS[len % 8 + usize::from((len as u64) < limit)];

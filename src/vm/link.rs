@@ -7,7 +7,7 @@
 use hashbrown::HashMap;
 
 use super::clause::{ARGUMENTS, Clause, Facts, LAST_REGISTER, VerifyError};
-use super::code::{Field, Instruction, Op, Text};
+use super::code::{Field, Instruction, NARROW, Op, Text};
 use super::image::{ClauseHeader, Linked, Site, SiteHeader, Source, SourceKind};
 use super::memory::Region;
 use super::sequences;
@@ -315,9 +315,15 @@ impl Linker {
         let constants = self.append(&clause.constants);
         let resolve = |(at, &instruction): (usize, &Instruction)| match instruction {
             Instruction { op: Op::String, imm, .. } => Instruction { imm: imm + u64::from(constants), ..instruction },
-            Instruction { op: Op::Argument, x, .. } => registers[x as usize].map_or(instruction, |(number, c, imm)| {
-                Instruction { op: Op::ArgumentRegister, c, x: number.into(), imm, ..instruction }
-            }),
+            Instruction { op: Op::Argument, x, .. } => {
+                registers[x as usize].map_or(instruction, |(number, c, imm)| Instruction {
+                    op: Op::ArgumentRegister,
+                    c,
+                    x: u32::from(number) + if c == 0 { 0 } else { NARROW },
+                    imm,
+                    ..instruction
+                })
+            }
             Instruction { op, x, .. }
                 if op.operands().contains(&Field::Target) && clause.code[at + x as usize].op == Op::End =>
             {

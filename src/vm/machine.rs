@@ -117,8 +117,11 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::LoadElement => self.load_element(instruction).map(out),
             Op::StoreElement | Op::AddElement | Op::OpenElement => self.change_element(instruction),
             Op::ReadString => self.read_string(b(), v()).map(out),
-            // SAFETY: as for `Argument`.
-            Op::ArgumentString => self.argument_string(unsafe { counter.source(self.cursor.site()) }, v()).map(out),
+            Op::ArgumentString => {
+                // SAFETY: as for `Argument`.
+                let source = unsafe { counter.source(self.cursor.site()) };
+                self.try_argument_string(source, v()).map_or_else(|| self.argument_string(source, v()), Ok).map(out)
+            }
             Op::CompareStrings => self.compare_strings(b(), v()).map(out),
             Op::Strjoin => self.strjoin(instruction.b, instruction.x).map(out),
             Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger | Op::AggregateByText => {
@@ -238,13 +241,8 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(if matches!(op, Op::Divide | Op::DivideSigned) { quotient } else { remainder })
     }
 
-    #[inline(always)]
-    pub fn argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
-        source.in_register(self.host).map_or_else(|| self.any_argument(source), Ok)
-    }
-
     #[inline(never)]
-    fn any_argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
+    pub fn argument(&mut self, source: &Source) -> Result<u64, Abandoned> {
         let value = match source.kind {
             SourceKind::Register | SourceKind::Shifted => {
                 self.host.register(source.base).wrapping_shr(source.scale.into())

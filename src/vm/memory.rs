@@ -8,6 +8,7 @@ use super::code::{Instruction, Text};
 use super::host::{FaultKind, Host, numbered};
 use super::image::{Site, Source};
 use super::machine::{Abandoned, Machine};
+use super::quick::try_read_string;
 use super::state::{Loss, ThreadState, VARIABLE_BYTES};
 
 numbered! {
@@ -49,9 +50,9 @@ const NULL: u64 = 2;
 /// The characters of the string variable that an instruction names, or `None` if it reads as null.
 #[inline(always)]
 fn string_variable<'a>(memory: Buffer<'a>, instruction: &Instruction) -> Option<Bytes<'a>> {
-    let variable = memory.bytes().skip(instruction.x as usize);
+    let variable = memory.bytes().part(instruction.x as usize, 8 + instruction.imm as u32 as usize)?;
     match variable.word(0) {
-        SET => Some(variable.skip(8).take(instruction.imm as usize).until_nul()),
+        SET => Some(variable.skip(8).until_nul()),
         NEVER_SET if instruction.c != 0 => Some(variable.take(0)),
         _ => None,
     }
@@ -238,6 +239,15 @@ impl<'a, H: Host> Machine<'a, H> {
             }
         }
         self.read_target_string(address, limit)
+    }
+
+    /// `argument_string`, where nothing is cut and nothing has to be proved.
+    #[inline(always)]
+    pub(super) fn try_argument_string(&mut self, source: &Source, limit: u64) -> Option<u64> {
+        let (address, length) = source.try_string(self.host, self.cursor.site())?;
+        let (limit, temporaries) = (limit.min(length), self.clause.temporaries);
+        let string = try_read_string(self.host, self.thread, address, limit, self.strsize, temporaries)?;
+        Some(self.keep(string.len()).0)
     }
 
     /// The string that an argument points to, which ends at the length that the site passes with it, if it does.

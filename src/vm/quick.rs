@@ -5,7 +5,7 @@
 
 use super::aggregate::{quantize, update};
 use super::bytes::{Bytes, Word};
-use super::code::{Op, Text};
+use super::code::{NARROW, Op, Text};
 use super::host::{Builtin, Host};
 use super::image::{Counter, Site, Source, SourceKind};
 use super::memory::string_limit;
@@ -99,14 +99,9 @@ impl Source {
     }
 
     #[inline(always)]
-    pub(super) fn in_register(&self, host: &mut impl Host) -> Option<u64> {
-        (self.kind == SourceKind::Register).then(|| self.sized(host.register(self.base % 16)))
-    }
-
-    #[inline(always)]
     fn try_read(&self, host: &mut impl Host) -> Option<u64> {
-        if let Some(value) = self.in_register(host) {
-            return Some(value);
+        if self.kind == SourceKind::Register {
+            return Some(self.sized(host.register(self.base % 16)));
         }
         if self.kind == SourceKind::Memory {
             let address = self.address(|number| host.register(number % 16));
@@ -114,11 +109,18 @@ impl Source {
         }
         (self.kind == SourceKind::Constant && self.single == 0).then(|| self.sized(self.value))
     }
+
+    /// The address of the string that it points to, and the most that may be read there.
+    #[inline(always)]
+    pub(super) fn try_string(&self, host: &mut impl Host, site: Site) -> Option<(u64, u64)> {
+        let limit = site.length_of(self).map_or(Some(u64::MAX), |length| length.try_read(host))?;
+        Some((self.try_read(host)?, limit))
+    }
 }
 
 /// Copies a string that is not cut to the spare bytes after the `temporaries` in use.
 #[inline(always)]
-fn read_string<'a>(
+pub fn try_read_string<'a>(
     host: &mut impl Host,
     thread: &'a ThreadState,
     address: u64,
@@ -223,12 +225,11 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
 
         Op::Argument => out(or_decline!(source().try_read(host))),
         Op::ArgumentRegister => {
-            let word = host.register(instruction.x as u8 % 16);
-            if instruction.c == 0 {
-                return out(word);
+            if let whole @ ..NARROW = instruction.x {
+                return out(host.register(whole as u8));
             }
             core::hint::cold_path();
-            out(sized(word))
+            out(sized(host.register((instruction.x % NARROW) as u8)))
         }
         Op::String => out(instruction.imm),
         Op::ProbeName if site.name(instruction.x).size() as u64 <= instruction.imm => out(site.name(instruction.x).0),
@@ -263,11 +264,9 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
             aggregate!(thread.gathered::<THOROUGH>(TextKey(header(), or_decline!(thread.text(site, Text(b()))))))
         }
         Op::AggregateByArgument => {
-            let source = source();
-            let limit = or_decline!(site.length_of(source).map_or(Some(u64::MAX), |length| length.try_read(host)));
-            let (address, strsize) = (or_decline!(source.try_read(host)), counter.linked().strsize);
+            let ((address, limit), strsize) = (or_decline!(source().try_string(host, site)), counter.linked().strsize);
             aggregate!(if THOROUGH {
-                let string = or_decline!(read_string(host, thread, address, limit, strsize as usize, temporaries));
+                let string = or_decline!(try_read_string(host, thread, address, limit, strsize as usize, temporaries));
                 thread.gathered_with_hint(address, TextKey(header(), string))
             } else {
                 thread.recall(host, header(), address, limit, strsize)

@@ -296,8 +296,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     fn matching(&self, slot: u32, key: impl Sought) -> Option<&Cells> {
         let start = slot.wrapping_sub(1) as usize;
         // No key is longer than the mask, which spares a check for overflow.
-        let (header, rest) =
-            self.heap.get(start..start + 1 + (key.len() & u32::MAX as usize) + CELLS)?.split_first()?;
+        let (header, rest) = self.heap.get(start..start + 1 + (key.len() & 0xffff) + CELLS)?.split_first()?;
         let (words, data) = rest.split_last_chunk()?;
         (header.get() == key.header().0 && key.difference(words) == 0).then_some(data)
     }
