@@ -20,6 +20,8 @@ const FLAGS: &[&str] = &[
     // Its loops run a few times, too few to repay an unrolled copy's set-up.
     "-Cllvm-args=-unroll-runtime=false",
     "-Cno-vectorize-slp",
+    // Otherwise the cost of a short firing moves by a tenth with any change to the code before its handler.
+    "-Cllvm-args=-align-all-functions=6",
     "-Clink-arg=-nostdlib",
     // Nothing is linked at run time, and a path that could panic ends in a symbol that is never defined.
     "-Clink-arg=-Wl,--no-undefined,-e,rdtrace_enter",

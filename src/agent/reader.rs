@@ -134,9 +134,14 @@ impl Reader<'_> {
         if count >= PAGE as usize / 8 || self.cell(address).load(Relaxed) != Self::proof(end) {
             return None;
         }
-        let last =
-            (0..count).all(|index| accept(index, guarded_word(address, index))).then(|| guarded_word(address, count));
-        self.confirm(address).ok().and(last)
+        for index in 0..count {
+            if !accept(index, guarded_word(address, index)) {
+                core::hint::cold_path();
+                return self.confirm(address).ok().and(None);
+            }
+        }
+        let last = guarded_word(address, count);
+        self.confirm(address).ok().map(|()| last)
     }
 
     /// `read_string`, for a string whose words all lie in one page that has been proved.

@@ -76,6 +76,7 @@ impl ThreadState {
         let last = host.try_scan(address, whole, |index, word| words[index].get() == word)?;
         // The last word's bytes of the string, and the NUL after them unless the limit ends it.
         let mask = MASKS[len % 8 + usize::from((len as u64) < limit)];
-        ((last ^ words[whole].get()) & mask == 0).then(|| words[whole + 1..].first_chunk())?
+        expect((last ^ words[whole].get()) & mask == 0)?;
+        words[whole + 1..].first_chunk()
     }
 }

@@ -88,7 +88,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Step::Result(value) => thread.register(counter.instruction().a).set(value),
             Step::Jump(next) => return Some(next),
             Step::End => return self.next_clause(),
-            Step::Declined => return self.execute(op, thread, counter),
+            Step::Rare | Step::Declined => return self.execute(op, thread, counter),
         }
         // SAFETY: `End` does not come this far.
         Some(unsafe { counter.skip(1) })

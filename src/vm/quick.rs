@@ -20,19 +20,10 @@ pub enum Step<'a> {
     Jump(Counter<'a>),
     /// The clause is over.
     End,
+    /// A thorough `step` may take the instruction, and nothing has been done.
+    Rare,
     /// The instruction needs the machine, and nothing has been done.
     Declined,
-}
-
-#[cfg(rdtrace_agent)]
-impl Op {
-    /// Whether a thorough `step` may take what a plain one has declined.
-    #[inline(always)]
-    pub(super) fn has_rarer_cases(self) -> bool {
-        use Op::*;
-        matches!(self, Timestamp | LoadElement | StoreElement | AddElement)
-            || matches!(self, AggregateUnkeyed | AggregateByInteger | AggregateByText | AggregateByArgument)
-    }
 }
 
 /// What need not be read from an instruction or its registers.
@@ -107,6 +98,7 @@ impl Source {
             let address = self.address(|number| host.register(number % 16));
             return Some(self.sized(host.try_load(address, self.size)?));
         }
+        core::hint::cold_path();
         (self.kind == SourceKind::Constant && self.single == 0).then(|| self.sized(self.value))
     }
 
@@ -174,19 +166,23 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         };
     }
     macro_rules! or_decline {
-        ($attempt:expr) => {{
+        ($attempt:expr) => {
+            or_decline!($attempt, Step::Declined)
+        };
+        ($attempt:expr, $otherwise:expr) => {{
             let Some(value) = ($attempt) else {
                 core::hint::cold_path();
-                return Step::Declined;
+                return $otherwise;
             };
             value
         }};
     }
+    let rare = if THOROUGH { Step::Declined } else { Step::Rare };
     macro_rules! aggregate {
         ($cells:expr) => {{
-            let (cells, header) = (or_decline!($cells), Header(instruction.imm));
+            let (cells, header) = (or_decline!($cells, rare), Header(instruction.imm));
             if !known.kind.unwrap_or(header.kind()).add(cells, a) {
-                or_decline!(THOROUGH.then(|| update(header, cells, a())));
+                or_decline!(THOROUGH.then(|| update(header, cells, a())), rare);
             }
             done()
         }};
@@ -194,7 +190,7 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
     macro_rules! element {
         () => {{
             or_decline!((known.has_plain_array || instruction.has_plain_array()).then_some(()));
-            or_decline!(thread.plain_element::<THOROUGH>(IntegerKey(Header(instruction.imm), b())))
+            or_decline!(thread.plain_element::<THOROUGH>(IntegerKey(Header(instruction.imm), b())), rare)
         }};
     }
     match known.op {
@@ -233,7 +229,7 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         }
         Op::String => out(instruction.imm),
         Op::ProbeName if site.name(instruction.x).size() as u64 <= instruction.imm => out(site.name(instruction.x).0),
-        Op::Timestamp => out(or_decline!(thread.try_timestamp::<THOROUGH>(host, site))),
+        Op::Timestamp => out(or_decline!(thread.try_timestamp::<THOROUGH>(host, site), rare)),
         Op::Quantize => out(quantize::<H>(b() as i64) as u64),
 
         Op::LoadVariable => out(sized(thread.variable(instruction.x).get())),
@@ -265,11 +261,14 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         }
         Op::AggregateByArgument => {
             let ((address, limit), strsize) = (or_decline!(source().try_string(host, site)), counter.linked().strsize);
-            aggregate!(if THOROUGH {
-                let string = or_decline!(try_read_string(host, thread, address, limit, strsize as usize, temporaries));
-                thread.gathered_with_hint(address, TextKey(header(), string))
-            } else {
-                thread.recall(host, header(), address, limit, strsize)
+            aggregate!(match thread.recall(host, header(), address, limit, strsize) {
+                None => {
+                    core::hint::cold_path();
+                    let string =
+                        or_decline!(try_read_string(host, thread, address, limit, strsize as usize, temporaries));
+                    Some(or_decline!(thread.gathered_with_hint(address, TextKey(header(), string))))
+                }
+                recalled => recalled,
             })
         }
         _ => Step::Declined,

@@ -160,7 +160,8 @@ fn run_in_machine<'a, H: Resident + 'a, const OP: u8>(
 
 #[inline(never)]
 fn start_machine<'a, H: Resident>(host: &mut H, thread: &'a ThreadState, counter: Counter<'a>, site: Site<'a>) -> bool {
-    dispatch(&mut Machine::new(host, thread, H::globals(), site.clause_of(counter)), thread, counter, site)
+    let machine = &mut Machine::new(host, thread, H::globals(), site.clause_of(counter));
+    machine.decline(counter.instruction().op, thread, counter, site)
 }
 
 /// What a handler runs at place `at`.
@@ -218,7 +219,7 @@ fn attempt<'a, S: Stage<'a>, const HANDLER: u8, const THOROUGH: bool>(
                 store(results);
                 return dispatch(stage, thread, next, site);
             }
-            Step::Declined if !THOROUGH && op.has_rarer_cases() => {
+            Step::Rare => {
                 store(results);
                 let handlers: &[Handler<S>; Op::ALL.len()] = const { &for_each_op!(run_thoroughly::<S>) };
                 return handlers[op as usize](stage, thread, counter, site);
