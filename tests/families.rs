@@ -116,3 +116,17 @@ fn a_program_that_forbids_itself_the_time_stamp_counter_can_be_timed() {
         assert_eq!(launch(engine, script, "clockless"), once(&["timed"]));
     }
 }
+
+/// A parent that waits for a `CLONE_VFORK` child sleeps as on a dead mount.
+#[test]
+fn a_process_that_cannot_be_stopped_holds_nothing_up_and_is_traced_when_it_wakes() {
+    for engine in ENGINES {
+        let mut target = command(families()).arg("asleep").spawn();
+        target.wait_for("ready");
+        let trace = || attach(rdtrace(["-qn", TICKS]).engine(engine), target.pid());
+        trace().interrupt().success();
+        let tracer = trace();
+        target.finish().success();
+        assert_eq!(rows(tracer.finish().success()), once(&["asleep"]));
+    }
+}

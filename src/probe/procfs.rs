@@ -70,10 +70,20 @@ pub fn children(tid: i32) -> Vec<i32> {
     read(tid, &format!("task/{tid}/children")).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
+/// The system call that a thread sleeps in, or -1 if it sleeps outside any.
+fn sleeps_in(tid: i32) -> Option<i64> {
+    read(tid, "syscall").split(' ').next()?.parse().ok()
+}
+
 /// Whether the thread sleeps in a system call that makes a child, as a parent does in `vfork`.
 pub fn awaits_child(tid: i32) -> bool {
-    let number = read(tid, "syscall").split(' ').next().and_then(|number| number.parse().ok());
-    matches!(number, Some(libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3))
+    matches!(sleeps_in(tid), Some(libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3))
+}
+
+/// Whether the thread is held on its way to user space, as by `docker pause`.
+pub fn is_frozen(tid: i32) -> bool {
+    let sleeps = || Stat::of(tid).is_some_and(|stat| stat.state == 'S');
+    sleeps() && sleeps_in(tid) == Some(-1) && sleeps()
 }
 
 /// The name of the program, as D's `execname` gives it.

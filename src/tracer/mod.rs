@@ -4,12 +4,15 @@
 //! the front, the helper releases the targets. If the helper itself is killed, every step that it takes on a target
 //! is one that the target can be left in. [`Tracer`] is the front's handle on it.
 
+#![deny(unsafe_code)]
+
 pub mod arch;
 mod channel;
 mod client;
 mod helper;
 mod jump;
 mod launch;
+#[allow(unsafe_code)]
 mod os;
 mod outbox;
 mod protocol;

@@ -18,6 +18,9 @@ use crate::tracer::os::PAGE;
 use crate::tracer::os::memory::{Memory, Text};
 use crate::tracer::os::ptrace::{self, Cause, Report, Stopped};
 
+/// A thread that traps this often on its way to one system call is getting nowhere.
+const MOST_TRAPS: usize = 8;
+
 const STUB_SIZE: usize = 80;
 /// Where a call starts: one whose result does not matter, one that makes the descriptor, the one that closes it.
 const PLAIN: u64 = 0;
@@ -125,7 +128,7 @@ pub struct Injector<'a> {
 impl Injector<'_> {
     /// Runs the thread until `wanted` accepts a stop.
     fn run_until(&mut self, interrupt: bool, wanted: impl Fn(Cause) -> bool) -> io::Result<Cause> {
-        let mut signal = 0;
+        let (mut signal, mut traps) = (0, 0);
         loop {
             let thread = self.thread.take().ok_or(Errno::ESRCH)?;
             if interrupt {
@@ -145,8 +148,11 @@ impl Injector<'_> {
                 _ => return Err(Errno::ESRCH.into()),
             }
             self.thread = Some(thread);
+            traps += usize::from(cause == Cause::Trap { group_stop: false });
             if wanted(cause) {
                 return Ok(cause);
+            } else if traps > MOST_TRAPS {
+                return Err(io::Error::other("it is frozen, as a paused container is, and so cannot map the agent"));
             }
         }
     }

@@ -2,8 +2,10 @@
 
 pub mod agent;
 mod bpf;
+#[allow(unsafe_code)]
 pub mod inject;
 pub mod patch;
+#[allow(unsafe_code)]
 pub mod registers;
 pub mod seccomp;
 pub mod shadow_stack;

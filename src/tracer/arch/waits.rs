@@ -2,7 +2,6 @@
 //!
 //! The kernel restarts every other call by itself, with the time that remains (see signal(7)).
 
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, OpAccess, Register};
@@ -10,6 +9,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::time::TimeValLike;
 
 use super::registers::{self, RED_ZONE, Registers};
+use crate::tracer::os::borrow_descriptor;
 use crate::tracer::os::memory::Memory;
 
 #[derive(Clone, Copy)]
@@ -106,15 +106,6 @@ impl Wait {
             *registers::syscall_argument(registers, index) = value;
         }
     }
-}
-
-fn borrow_descriptor(pid: i32, descriptor: u64) -> Option<OwnedFd> {
-    // SAFETY: each call takes plain numbers, and gives a new descriptor that nothing else owns.
-    let owned = |result: i64| (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as i32) });
-    // SAFETY: as above.
-    let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
-    // SAFETY: as above.
-    owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, std::os::fd::AsRawFd::as_raw_fd(&process), descriptor, 0) })
 }
 
 /// Whether every path from `pc` overwrites a scratch register, calls or returns before it reads it.

@@ -116,12 +116,12 @@ impl Helper {
         };
         let leaves = |of: i32| leaves(of) || self.processes.get(&of).is_some_and(|process| process.root == pid);
         let spaces: Vec<_> = self.spaces.iter().filter(|(_, space)| leaves(space.pid)).map(|(&id, _)| id).collect();
-        for id in spaces {
+        for &id in &spaces {
             self.discovery.shun(self.spaces[&id].pid);
             self.release(id);
         }
         self.named.retain(|&named| named != pid);
-        self.work_until(|helper| helper.halting.is_empty());
+        self.work_until(|helper| spaces.iter().all(|id| !helper.spaces.contains_key(id)));
         Ok(())
     }
 }

@@ -162,7 +162,7 @@ impl Helper {
         for space in spaces {
             // One at a time, so that none is held while another is worked on.
             self.reconcile(space);
-            self.work_until(|helper| !helper.halting.contains(&space));
+            self.work_until(|helper| !helper.is_worth_awaiting(space));
         }
         self.failure.take().map_or(Ok(()), |why| Err(Error(why)))
     }

@@ -142,6 +142,13 @@ impl Helper {
             && (halt.purpose == Purpose::Release || threads().any(|thread| thread.parked.is_some()))
     }
 
+    /// Whether a space is being halted, and not merely asleep in the kernel, as on a dead mount, for any length of time.
+    /// Such a one traps and is changed before it runs again.
+    pub(super) fn is_worth_awaiting(&self, id: SpaceId) -> bool {
+        let is_asleep = |tid| self.threads.get(tid).is_some_and(|thread| thread.missed && thread.parked.is_none());
+        self.halting.contains(&id) && !self.spaces[&id].threads.iter().all(is_asleep)
+    }
+
     /// Acts on each space whose threads are all parked. Returns whether there was one.
     pub(super) fn advance_halts(&mut self) -> bool {
         let halted: Vec<_> = self.halting.clone().into_iter().filter(|&id| self.is_halted(id)).collect();

@@ -7,6 +7,8 @@ pub mod memory;
 pub mod ptrace;
 pub mod shared;
 
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
 use nix::time::{ClockId, clock_gettime};
 
 /// Nanoseconds on `clock`, or 0 if it is the clock of a process that has gone.
@@ -36,4 +38,14 @@ pub fn has_file_capabilities(path: &str) -> bool {
     let Ok(path) = std::ffi::CString::new(path) else { return false };
     // SAFETY: both strings are terminated, and with no buffer only the size is asked for.
     unsafe { libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0) > 0 }
+}
+
+/// A copy of one of a process's descriptors.
+pub fn borrow_descriptor(pid: i32, descriptor: u64) -> Option<OwnedFd> {
+    // SAFETY: each call takes plain numbers, and gives a new descriptor that nothing else owns.
+    let owned = |result: i64| (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as i32) });
+    // SAFETY: as above.
+    let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
+    // SAFETY: as above.
+    owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0) })
 }

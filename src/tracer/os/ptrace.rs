@@ -13,7 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use pete::{Registers, Tracee};
 
-use crate::probe::procfs::{Fields, Stat};
+use crate::probe::procfs::{self, Fields, Stat};
 
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
 
@@ -98,7 +98,7 @@ pub fn peek_thread(tid: i32) -> Option<Report> {
 }
 
 /// Waits for the next report of a thread that is about to stop. `None` if it has died unreported, as a process's first
-/// thread does while others remain.
+/// thread does while others remain. One that turns out to be frozen is brought to a trap.
 pub fn await_thread(tid: i32) -> Option<Report> {
     // A blocking `waitid` could never see that death, so this waits for SIGCHLD, which the helper keeps blocked.
     let (child, patience) = (SigSet::from(Signal::SIGCHLD), libc::timespec { tv_sec: 0, tv_nsec: 5_000_000 });
@@ -110,6 +110,8 @@ pub fn await_thread(tid: i32) -> Option<Report> {
         let timed_out = unsafe { libc::sigtimedwait(child.as_ref(), std::ptr::null_mut(), &patience) } < 0;
         if timed_out && Stat::of(tid).is_none_or(|stat| stat.is_dead()) {
             return None;
+        } else if timed_out && procfs::is_frozen(tid) {
+            interrupt(tid);
         }
     }
 }

@@ -151,8 +151,7 @@ impl Stack for BTreeMap<Address, u64> {
 fn simple_instructions_are_emulated() {
     // The instruction stands at 0x1000, with rax = -1, the zero flag set, and 0x77 on top of the stack.
     let run = |bytes: &[u8], rsp: u64| {
-        // SAFETY: the structure holds only integers.
-        let zeroed: libc::user_regs_struct = unsafe { std::mem::zeroed() };
+        let zeroed: libc::user_regs_struct = crate::tracer::arch::registers::zeroed();
         let mut registers = libc::user_regs_struct { rip: 0x1000, rax: u64::MAX, rsp, eflags: 0x40, ..zeroed };
         let mut stack = BTreeMap::from([(Address(0x100), 0x77), (Address(0xf8), 0)]);
         let done = Instruction::decode(bytes, Address(0x1000)).unwrap().emulate(&mut registers, &mut stack);
