@@ -40,9 +40,13 @@ impl Helper {
         running.into_iter().for_each(|tid| self.request_trap(tid));
     }
 
-    /// The registers as the program's own code has them; `None` in the middle of a hook.
+    /// The registers as the program's own code has them; `None` in the middle of a hook, and in a new thread that
+    /// has only waited for a CPU.
     fn program_registers(&self, stop: &Stop) -> Option<General> {
         let space = &self.spaces[&self.threads[&stop.tid].space];
+        if stop.registers.rax == 0 && registers::clone_flags(&stop.registers, Memory(stop.tid)).is_some() {
+            return None;
+        }
         let mut general = registers::general(&stop.registers);
         if space.is_ours(general[PC]) {
             match AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid)) {
