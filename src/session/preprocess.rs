@@ -16,6 +16,7 @@ const PREDEFINED: &[&str] = &[
     "-std=gnu99",
     "-U__GNUC__",
     "-D__GNUC__=1",
+    "-U__SIZEOF_INT128__",
     "-D__STDC_NO_VLA__=1",
     "-D__asm__(name)=",
     "-D__extension__=",
