@@ -34,7 +34,15 @@ pub fn operands(text: &[u8]) {
         x86::parse_operands(&String::from_utf8_lossy(text), &symbols).into_iter().flatten().take(12).collect();
     let read = |x| Instruction { op: Op::Argument, a: 1, b: 0, c: 0, x, imm: 0 };
     let clauses = &[&clause(0, (0..operands.len() as u32).map(read).collect())];
-    let spec = SiteSpec { probe: 7, names: [""; 4], operands: &operands, lengths: &[], clauses, error_clauses: &[] };
+    let spec = SiteSpec {
+        probe: 7,
+        names: [""; 4],
+        operands: &operands,
+        lengths: &[],
+        clauses,
+        error_clauses: &[],
+        exact_time: false,
+    };
     let mut linker = Linker::default();
     let site = linker.add_site(&spec).expect("valid");
     run(&linker, site);

@@ -65,17 +65,22 @@ fn a_string_that_changes_at_one_address_is_counted_as_it_is_now() {
 }
 
 #[test]
-fn timestamps_keep_step_with_the_monotonic_clock() {
-    // Each firing falls between the program's reading before it and its next.
-    let script = r#"self uint64_t last; vm*:::time /self->last/ {
-            @["went back"] = sum(timestamp < self->last);
-            @["early"] = sum((int64_t)(arg0 - timestamp) > 1000);
-            @["late"] = sum((int64_t)(self->last - arg0) > 1000);
-        }
-        vm*:::time { self->last = timestamp; }"#;
+fn an_estimated_timestamp_keeps_step_with_the_monotonic_clock() {
+    let script = r#"self uint64_t last; vm*:::time { @back = sum(timestamp < self->last); self->last = timestamp; }
+        vm*:::bounds { @[copyinstr(arg0)] = max(self->last); }"#;
+    let output = rows(&trace("jump", script, "time", 2_000_000));
+    assert!(output.len() > 2000 && output[0] == (String::new(), 0), "{output:?}");
+    for (bounds, time) in &output[1..] {
+        let [before, after] = [0, 1].map(|index| bounds.split(' ').nth(index).unwrap().parse::<i64>().unwrap());
+        assert!((before - 1000..after + 1000).contains(time), "{time} is not within {bounds}");
+    }
+}
+
+#[test]
+fn a_timestamp_never_precedes_a_time_that_the_program_passes() {
     for engine in ENGINES {
-        let output = trace(engine, script, "time", if engine == "jump" { 2_000_000 } else { 1000 });
-        assert_eq!(rows(&output), ["early", "late", "went back"].map(|name| (name.into(), 0)));
+        let count = if engine == "jump" { 500_000 } else { 1000 };
+        assert_eq!(trace(engine, "vm*:::time { @ = sum(timestamp < arg0); }", "time", count).trim(), "0");
     }
 }
 
@@ -102,4 +107,16 @@ fn a_process_with_threads_loses_its_fence_and_keeps_its_threads() {
     target.send("");
     target.finish().success();
     assert_eq!(tracer.finish().success().split_whitespace().last(), Some("3000000"));
+}
+
+#[test]
+fn a_stopped_process_gets_no_thread() {
+    let mut target = command(c("vm.c", &[])).args(["threaded", "1"]).spawn();
+    target.wait_for("ready");
+    let threads = || fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap().flatten();
+    target.signal(Signal::SIGSTOP);
+    let is_stopped = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat")).unwrap().contains(") T ");
+    wait_until("it has stopped", || threads().all(is_stopped));
+    attach(rdtrace(["-qn", "vm*:::threaded"]), target.pid()).interrupt().success();
+    assert_eq!(threads().count(), 2);
 }

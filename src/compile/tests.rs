@@ -321,6 +321,18 @@ fn stores_past_dynvarsize_are_counted_and_freed_room_is_used_again() {
 }
 
 #[test]
+fn an_element_that_nearly_fills_a_table_gets_room() {
+    for size in (130_900..131_072).step_by(8) {
+        let clause = "a { self->v[1].c[0] = 5; trace((int)self->v[1].c[0]); }";
+        let script = Script::new(&format!("struct big {{ char c[{size}]; }}; self struct big v[int]; {clause}"));
+        with_host(|host| {
+            script.fire(host, script.a, &[]);
+            assert_eq!(script.output(host), "5", "{size}");
+        });
+    }
+}
+
+#[test]
 fn a_threads_arrays_hold_a_hundred_thousand_elements() {
     let script = Script::new("a { self->v[arg0] = arg0; } b { trace(self->v[arg0]); }");
     with_host(|host| {

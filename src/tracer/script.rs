@@ -82,6 +82,7 @@ fn merge(all: &mut Facts, facts: &Facts) {
     all.writes_globals |= facts.writes_globals;
     all.arguments |= facts.arguments;
     all.mixed_stacks |= facts.mixed_stacks;
+    all.reads_numbers |= facts.reads_numbers;
     all.records |= facts.records;
     all.exits |= facts.exits;
     all.destructive |= facts.destructive;
@@ -202,7 +203,8 @@ impl Script {
         let code = |ids: &[u32]| ids.iter().map(|id| &self.clauses[id].0.code).collect::<Vec<_>>();
         let (clauses, error_clauses) = (&code(clauses), &code(&self.error_clauses));
         let names = [&name.provider, &name.module, &name.function, &name.name].map(String::as_str);
-        let spec = SiteSpec { probe, names, operands, lengths, clauses, error_clauses };
+        let exact_time = self.for_targets.reads_numbers;
+        let spec = SiteSpec { probe, names, operands, lengths, clauses, error_clauses, exact_time };
         hook.sites.push(Rc::make_mut(&mut image.linker).add_site(&spec)?);
         Ok(())
     }

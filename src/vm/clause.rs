@@ -49,6 +49,8 @@ pub struct Facts {
     pub arguments: u16,
     /// Whether it reads a string at an address.
     pub reads_strings: bool,
+    /// Whether it may take a number from the target, which could be the program's own reading of the clock.
+    pub reads_numbers: bool,
     /// Whether it reads `uregs[]`.
     pub registers: bool,
     /// A bit for each `Builtin` that it reads, by number. A record also reads the time and the CPU.
@@ -152,6 +154,7 @@ impl Clause {
             let global_element = element && c == 1;
             facts.global_arrays |= global_element;
             facts.reads_strings |= matches!(op, Op::ReadString | Op::ArgumentString | Op::AggregateByArgument);
+            facts.reads_numbers |= matches!(op, Op::Argument | Op::Register | Op::Load | Op::Strtoll);
             facts.arguments |= u16::from(op.operands().contains(&Field::Argument)) << (x % 16);
             facts.thread_variables |= op.operands().contains(&Field::Variable) || element && !global_element;
             match op {

@@ -96,6 +96,8 @@ pub struct SiteSpec<'a> {
     pub clauses: &'a [&'a Clause],
     /// What a fault runs. Their records have probe id 3.
     pub error_clauses: &'a [&'a Clause],
+    /// Whether `timestamp` must never be estimated: the script may compare it with a time that the program has read.
+    pub exact_time: bool,
 }
 
 /// For each argument that lies in a general register: its number, and the two parts of a `Field::Width`.
@@ -211,6 +213,7 @@ impl Linker {
             true => self.list(spec.clauses, Some(spec.error_clauses), only(list.arguments, registers(&sources)))?,
             false => list,
         };
+        let list = List { keeps_time_private: list.keeps_time_private && !spec.exact_time, ..list };
         let offset = self.append_site(spec.probe, spec.names, list, error, &sources);
         self.sites.push(offset);
         Ok(offset)
@@ -226,6 +229,7 @@ impl Linker {
         }
         let source = |number| Source { kind: SourceKind::Error, ..Operand::word(Location::Constant(number)).source(0) };
         let sources: Vec<_> = (0..list.argument_count() as u64).map(source).collect();
+        let list = List { keeps_time_private: false, ..list };
         let offset = self.append_site(ERROR_PROBE, ["dtrace", "", "", "ERROR"], list, 0, &sources);
         self.error_sites.insert(list.offset, offset);
         Ok(offset)

@@ -127,8 +127,8 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Aggregate | Op::AggregateUnkeyed | Op::AggregateByInteger | Op::AggregateByText => {
                 self.aggregate_by_keys(instruction)
             }
-            // SAFETY: as for `Argument`.
             Op::AggregateByArgument => {
+                // SAFETY: as for `Argument`.
                 self.aggregate_by_argument(instruction, unsafe { counter.source(self.cursor.site()) })
             }
             Op::Lquantize => give(lquantize(b() as i64, instruction.imm) as u64),

@@ -15,7 +15,7 @@ pub const ATTEMPTS: usize = 64;
 /// How far a search goes. The index is at most half full, so only garbage makes a run this long.
 pub const PROBES: usize = 512;
 /// No entry takes fewer words, which with one slot for every two words keeps the index half empty.
-const SMALLEST_ENTRY: usize = 4;
+pub const SMALLEST_ENTRY: usize = 4;
 /// The most words that an entry's data takes.
 pub const CELLS: usize = 6;
 /// The heap words that an array's table starts with.

@@ -120,5 +120,15 @@ pub fn clause(id: u32, mut code: Vec<Instruction>) -> Clause {
 pub fn add_site(linker: &mut Linker, clauses: &[&Clause], error_clauses: &[&Clause], lengths: &[(u8, u8)]) -> u32 {
     let operands: Vec<_> = (0..6).map(|number| Operand::word(Location::Register { number, shift: 0 })).collect();
     let names = ["provider", "module", "function", "name"];
-    linker.add_site(&SiteSpec { probe: 7, names, operands: &operands, lengths, clauses, error_clauses }).expect("valid")
+    linker
+        .add_site(&SiteSpec {
+            probe: 7,
+            names,
+            operands: &operands,
+            lengths,
+            clauses,
+            error_clauses,
+            exact_time: false,
+        })
+        .expect("valid")
 }

@@ -146,7 +146,15 @@ fn reads_every_form_of_operand() {
     let mut linker = Linker::default();
     for (operand, expected) in cases {
         let (operands, clauses) = (&[operand], &[&clause]);
-        let spec = SiteSpec { probe: 9, names: [""; 4], operands, lengths: &[], clauses, error_clauses: &[] };
+        let spec = SiteSpec {
+            probe: 9,
+            names: [""; 4],
+            operands,
+            lengths: &[],
+            clauses,
+            error_clauses: &[],
+            exact_time: false,
+        };
         let site = linker.add_site(&spec).unwrap();
         host.fire(&linker, site);
         host.drain();

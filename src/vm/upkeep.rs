@@ -15,7 +15,7 @@ use super::code::Text;
 use super::deltas::Deltas;
 use super::record::HEADER_WORDS;
 use super::state::{AggregationTable, GlobalState, Loss, RING_WORDS, ThreadState};
-use super::table::{Header, INITIAL_WORDS, Kind, Table, hash};
+use super::table::{CELLS, Header, INITIAL_WORDS, Kind, SMALLEST_ENTRY, Table, hash};
 
 /// The most that the global arrays take, and each thread's, unless `dynvarsize` says less.
 pub const DEFAULT_DYNVARSIZE: u64 = 128 << 20;
@@ -226,7 +226,8 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
 
     /// Sweeps out the elements that are zero, and resizes the table to twice what is left.
     fn compact(&self, dynvarsize: u64) -> bool {
-        let (old_capacity, wanted) = (self.capacity(), (self.wanted.get() as usize).min(WORDS) + 4);
+        let (old_capacity, wanted) =
+            (self.capacity(), (self.wanted.get() as usize).min(WORDS) + SMALLEST_ENTRY + CELLS);
         let (mut kept, mut starts) = (Vec::new(), Vec::new());
         for slot in &self.index[..old_capacity / 2] {
             let (start, entry) = (kept.len(), slot.load(Relaxed));

@@ -39,7 +39,9 @@ impl Helper {
             Builtin::Egid => Fields::status(id).nth("Gid", 1).unwrap_or(0),
             Builtin::Pgid => Stat::of(id).map_or(0, |stat| stat.group as u64),
             Builtin::Sid => Stat::of(id).map_or(0, |stat| stat.session as u64),
-            Builtin::Nlwp => field("Threads"),
+            // For a moment, a target has one more thread than its own.
+            Builtin::Nlwp => (tid.and_then(|tid| self.processes.get(&self.threads.get(&tid)?.pid)))
+                .map_or_else(|| field("Threads"), |process| process.threads as u64),
             Builtin::Size => field("VmSize"),
             Builtin::Rssize => field("VmRSS"),
             Builtin::Argc => stack_start().and_then(|address| Memory(twin).word(address)).unwrap_or(0),

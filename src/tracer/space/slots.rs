@@ -110,10 +110,14 @@ impl Space {
         }
         let leftovers = self.inherited.clone().map_or_else(|| Leftovers::find(&mappings, &self.text), Leftovers::from);
         let (count, text) = (threads.len(), &self.text);
+        // A thread started there would stay, stopped with the others.
+        let is_stopped = threads.iter().any(|thread| thread.parked.as_ref().is_some_and(|parked| parked.group_stop));
         self.span = Some(borrow(threads, text, |injector| {
             let mut span = Span::map(injector, text, &mappings, leftovers)?;
             span.add_slots(injector, count)?;
-            span.unfence(injector);
+            if !is_stopped {
+                span.unfence(injector);
+            }
             Ok(span)
         })?);
         Ok(())
