@@ -187,6 +187,15 @@ fn a_command_keeps_its_input_its_process_group_and_its_signals() {
     assert_eq!(status(child, "NSpgid"), status(tracer.pid(), "NSpgid"));
 }
 
+/// The kernel hangs up a group with a stopped member when its last tie to another group of the session goes.
+#[test]
+fn the_end_of_a_command_hangs_up_no_one_in_a_services_process_group() {
+    let service = r#"sleep 1000 & kill -STOP $!; until grep -q stopped /proc/$!/status; do :; done
+        "$0" -qZn none:::none -c true; grep State /proc/$!/status; kill -KILL $!"#;
+    let out = command("setsid").args(["--wait", "sh", "-c", service, env!("CARGO_BIN_EXE_rdtrace")]).run();
+    assert!(out.success().contains("stopped"), "{out:?}");
+}
+
 #[test]
 fn a_thousand_threads_and_a_stream_of_short_ones_take_flat_memory() {
     let script = "crowd*:::visit /!self->seen/ { self->seen = 1; @ = count(); }";

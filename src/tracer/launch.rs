@@ -48,7 +48,9 @@ impl Inheritance {
             // Ctrl-C may have been pressed while it was held in the front's group.
             setsid().map(|_| fork::discard_pending(Signal::SIGINT))?;
         } else if getpgrp() != self.group {
-            setpgid(Pid::from_raw(0), self.group)?;
+            // The helper may have left the front's session by now, and a command must not share the helper's group.
+            let own = Pid::from_raw(0);
+            setpgid(own, self.group).or_else(|_| setpgid(own, own))?;
         }
         setrlimit(Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1)?;
         // The front's handlers last until the exec, and Rust's runtime ignores SIGPIPE.

@@ -7,7 +7,6 @@ use crate::tracer::launch::Launch;
 use crate::tracer::script::needs_target;
 use crate::tracer::{Clause, Error, Match};
 use hashbrown::HashMap;
-use nix::unistd::{Pid, setpgid};
 
 /// How one description fares: the probes it matches, whether it may match later, and why it matches none.
 type Verdict = (usize, bool, Option<String>);
@@ -67,8 +66,7 @@ impl Helper {
     }
 
     pub(super) fn enable(&mut self, clauses: Vec<Clause>) -> Result<Vec<Match>> {
-        // The commands have been forked in the front's process group; from here on, job control must not reach us.
-        let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
+        self.leave_job_control();
         let mut verdicts: HashMap<Description, Verdict> = clauses
             .iter()
             .flat_map(|clause| &clause.descriptions)

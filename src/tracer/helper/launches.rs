@@ -8,7 +8,7 @@ use crate::runtime;
 use crate::tracer::launch::Launch;
 use crate::tracer::{Engine, Error};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, setpgid, setsid};
 use std::ffi::OsString;
 
 impl Helper {
@@ -23,6 +23,15 @@ impl Helper {
         self.processes.entry(pid).and_modify(|process| process.started = false);
         self.name(pid);
         self.reconcile_all().map(|()| pid)
+    }
+
+    /// Leaves the front's process group, once the commands have been forked in it.
+    ///
+    /// With commands there, it leaves the session too. A parent in another group of the same session would tie a
+    /// service's group to job control, and the kernel would hang that group up as the tie ended, if a member was stopped.
+    pub(super) fn leave_job_control(&self) {
+        let own = Pid::from_raw(0);
+        let _ = if self.launches.is_empty() { setpgid(own, own) } else { setsid().map(drop) };
     }
 
     pub(super) fn release_commands(&mut self) {
