@@ -1,8 +1,9 @@
 //! What the targets in `fuzz/` call. Each function takes any bytes, and panics only if it has found a bug.
 
+use crate::address::Address;
+use crate::arch::code;
 use crate::compile::{Compiler, Options};
 use crate::lang::{Environment, Settings, Source};
-use crate::probe::{Address, x86};
 use crate::vm::testing::{MEMORY, TestHost, add_site, clause};
 use crate::vm::{Deltas, GlobalState, Instruction, Linker, Op, Record, SiteSpec, ThreadState};
 
@@ -31,7 +32,7 @@ pub fn script(text: &[u8]) {
 pub fn operands(text: &[u8]) {
     let symbols = |name: &str| if name.len() < 8 { Ok(Address(MEMORY)) } else { Err("it has no symbol".into()) };
     let operands: Vec<_> =
-        x86::parse_operands(&String::from_utf8_lossy(text), &symbols).into_iter().flatten().take(12).collect();
+        code::parse_operands(&String::from_utf8_lossy(text), &symbols).into_iter().flatten().take(12).collect();
     let read = |x| Instruction { op: Op::Argument, a: 1, b: 0, c: 0, x, imm: 0 };
     let clauses = &[&clause(0, (0..operands.len() as u32).map(read).collect())];
     let spec = SiteSpec {

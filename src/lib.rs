@@ -24,11 +24,17 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("rdtrace runs on x86-64 Linux only: it patches x86-64 code through Linux's ptrace");
 
+mod address;
 mod agent;
+mod arch;
 mod compile;
+mod elf;
+mod events;
 mod lang;
+mod os;
 mod output;
 mod probe;
+mod procfs;
 pub mod provider;
 mod runtime;
 mod session;
@@ -38,6 +44,7 @@ mod tracer;
 mod unwind;
 mod vm;
 
+pub use events::{Frame, Loss, ProbeInfo};
 pub use lang::tree::{Aggregation, Aggregator, Int, Key, Repr, SymbolStyle};
 pub use lang::{Diagnostics, LastField};
 pub use output::{
@@ -46,8 +53,7 @@ pub use output::{
 };
 pub use probe::catalogue::{Argument, Signature};
 pub use session::{Added, Clause, Ended, Entered, Error, Listed, Options, Result, Saved, Script, Session};
-pub use stack::Frame;
-pub use tracer::{Loss, ProbeInfo, Stopper};
+pub use tracer::Stopper;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]

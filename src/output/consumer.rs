@@ -3,8 +3,8 @@
 use std::io;
 
 use super::{Message, Object, Printf, Snapshot, Table, Value, printf};
+use crate::events::ProbeInfo;
 use crate::lang::format::Format;
-use crate::tracer::ProbeInfo;
 
 /// Receives what tracing produces, in firing order. An error from any method ends the call that was delivering.
 ///

@@ -4,7 +4,7 @@ use std::fmt;
 
 use nix::sys::signal::Signal;
 
-use crate::tracer::{Loss, ProbeInfo};
+use crate::events::{Loss, ProbeInfo};
 use crate::vm::{FaultKind, FaultRecord};
 
 /// Something to tell the user. `Display` gives one line, with the remedy where there is one.

@@ -6,7 +6,7 @@ use bstr::BStr;
 use hashbrown::HashMap;
 
 use crate::compile;
-use crate::stack::Frame;
+use crate::events::Frame;
 
 /// An integer or pointer, with the size and sign of its D type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

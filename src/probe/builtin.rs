@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::description::Glob;
-use super::{Description, Name, x86};
+use super::{Description, Name};
+use crate::arch::code;
 
 /// DTrace's limit, which is 5,000 firings a second.
 pub(super) const SHORTEST_PERIOD: Duration = Duration::from_micros(200);
@@ -108,7 +109,7 @@ pub fn builtins(description: &Description) -> Vec<Builtin> {
     // Oracle's DTrace puts system calls in the module `vmlinux`.
     let syscalls = provider.matches("syscall") && (name.matches("entry") || name.matches("return"));
     if syscalls && (module.matches("") || description.module == "vmlinux") {
-        for (number, call) in x86::syscalls() {
+        for (number, call) in code::syscalls() {
             offer("syscall", call, "entry", Kind::Syscall { number, entry: true });
             offer("syscall", call, "return", Kind::Syscall { number, entry: false });
         }

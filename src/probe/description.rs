@@ -5,8 +5,9 @@ use std::fmt;
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
+use super::Process;
 use super::catalogue::Signature;
-use super::{Module, Process};
+use crate::elf::Module;
 
 /// `provider:module:function:name`, each a glob. An empty field matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

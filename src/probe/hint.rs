@@ -2,7 +2,9 @@
 
 use super::builtin::{self, SHORTEST_PERIOD};
 use super::description::Glob;
-use super::{Description, Module, Modules, Process, builtins, catalogue, demangle, find, pid, x86};
+use super::{Description, Process, builtins, catalogue, find, pid};
+use crate::arch::code;
+use crate::elf::{Module, Modules, demangle};
 
 const BUILT_IN: [&str; 4] = ["dtrace", "profile", "syscall", "proc"];
 
@@ -83,10 +85,10 @@ fn explain_builtin(description: &Description) -> String {
         let all = builtins(&Description::new(provider, "", "", ""));
         return format!("the `{provider}` provider has {}", quoted(all.iter().map(|probe| &probe.name.name)));
     }
-    if x86::syscalls().any(|(_, call)| Glob::new(function).matches(call)) {
+    if code::syscalls().any(|(_, call)| Glob::new(function).matches(call)) {
         return "a system call's probes are `syscall::NAME:entry` and `syscall::NAME:return`".into();
     }
-    let near = nearest(function, x86::syscalls().map(|(_, call)| call));
+    let near = nearest(function, code::syscalls().map(|(_, call)| call));
     format!("x86-64 Linux has no system call `{function}`{}", suggestion(&near))
 }
 

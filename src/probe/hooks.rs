@@ -1,6 +1,8 @@
 //! The functions of a program's C library and dynamic linker at which the tracer itself must be told.
 
-use super::{Module, Point, Symbol, x86};
+use crate::address::Point;
+use crate::arch::code;
+use crate::elf::{Module, Symbol};
 
 impl Module {
     /// The C library's functions through which a program installs a seccomp filter, if this module has them.
@@ -22,6 +24,6 @@ impl Module {
 
     fn hook(&self, name: &str) -> Option<Point> {
         let Symbol { address, .. } = if self.is_static() { self.elf.symbol(name) } else { self.elf.exported(name) }?;
-        Some(Point::reached(x86::after_endbr(&self.elf, address)))
+        Some(Point::reached(code::after_endbr(&self.elf, address)))
     }
 }

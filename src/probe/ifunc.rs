@@ -8,8 +8,10 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::x86::{Code, direct_target, is_within};
-use super::{Caveat, FileAddress, Symbol, SymbolKind, demangle};
+use super::Caveat;
+use crate::address::FileAddress;
+use crate::arch::code::{Code, direct_target, is_within};
+use crate::elf::{Symbol, SymbolKind, demangle};
 
 const JOIN: &str = "-or-";
 /// glibc's resolvers send these to the kernel's vDSO.

@@ -11,9 +11,10 @@ use hashbrown::HashMap;
 
 use super::description::Glob;
 use super::ifunc::{self, Ifuncs, Subject};
-use super::x86::{self, Code, Convention};
-use super::{Caveat, Description, Error, FileAddress, Module, Name, Point, Probe, Process, Site};
-use super::{Symbol, SymbolKind, demangle};
+use super::{Caveat, Description, Name, Probe, Process, Site};
+use crate::address::{FileAddress, Point};
+use crate::arch::code::{self, Code, Convention};
+use crate::elf::{Error, Module, Symbol, SymbolKind, demangle};
 use crate::vm::{Location, Operand};
 
 /// DTrace's own default limit.
@@ -44,7 +45,7 @@ pub(super) fn is_function(symbol: &Symbol<'_>, in_go: bool) -> bool {
     match symbol.kind {
         SymbolKind::Data => false,
         _ if in_go => symbol.size > 0 && !GO_MARKERS.contains(&symbol.name.trim_end_matches(".abi0")),
-        _ => !symbol.name.is_empty() && x86::cold_owner(symbol.name).is_none(),
+        _ => !symbol.name.is_empty() && code::cold_owner(symbol.name).is_none(),
     }
 }
 

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::catalogue::Signature;
-use super::{Address, Description, Error, Module, Name, Point, pid, usdt};
+use super::{Description, Name, pid, usdt};
+use crate::address::{Address, Point};
+use crate::elf::{Error, Module};
 use crate::vm::Operand;
 
 /// A provider: the probes of a module that a description matches, once the module field has matched.

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::catalogue::Signature;
-use super::{Description, Error, Files, Modules, Name, Process, builtins, explain, find, hint, pid};
+use super::{Description, Name, Process, builtins, explain, find, hint, pid};
+use crate::elf::{Error, Files, Modules};
 use crate::vm::Operand;
 
 /// Processes and programs, as they were when they were added. The built-in probes are always in it.
@@ -57,7 +58,7 @@ impl Survey {
 
     /// Adds every process that the user may inspect, as far as `descriptions` could concern it.
     pub fn add_all(&mut self, descriptions: &[Description]) {
-        for pid in super::procfs::processes() {
+        for pid in crate::procfs::processes() {
             let process = Process { pid, named: None };
             let Ok(mut modules) = self.files.modules(pid) else { continue };
             // A machine can have more libraries loaded than we may hold open.

@@ -11,8 +11,10 @@ use iced_x86::Instruction;
 
 use super::catalogue::{self, Signature};
 use super::description::Glob;
-use super::elf::{SdtNote, SourceFunction};
-use super::{Address, Caveat, Description, Elf, Error, FileAddress, Module, Name, Point, Probe, Process, Site, x86};
+use super::{Caveat, Description, Name, Probe, Process, Site};
+use crate::address::{Address, FileAddress, Point};
+use crate::arch::code;
+use crate::elf::{Elf, Error, Module, SdtNote, SourceFunction};
 use crate::vm::{Location, Operand};
 
 /// What begins the name of the function that an older-style probe calls.
@@ -68,7 +70,7 @@ pub(super) fn find(description: &Description, process: Process, module: &Module)
 fn stub_callers(elf: &Elf) -> HashMap<FileAddress, Vec<Instruction>> {
     let stubs = elf.sdt_notes().iter().map(|note| note.function(elf)).filter(|at| at.linked.starts_with(STUB));
     let starts: Vec<_> = stubs.filter(|stub| elf.exported(&stub.linked).is_none()).map(|stub| stub.start).collect();
-    x86::Code::new(elf).callers(&starts)
+    code::Code::new(elf).callers(&starts)
 }
 
 /// The `calls` of the stub that holds `note`, or else the note's own site.
@@ -78,7 +80,7 @@ fn places<'a>(elf: &Elf, note: &'a SdtNote, calls: &[Instruction]) -> Vec<Place<
         return vec![Place { function, point: Point::reached(note.site), is_call: false }];
     }
     let place = |call| {
-        let point = x86::passing(call);
+        let point = code::passing(call);
         Place { function: Cow::Owned(SourceFunction::at(elf, point.address)), point, is_call: call.is_call_near() }
     };
     calls.iter().map(place).collect()
@@ -92,7 +94,7 @@ fn signature(own: &[Signature], note: &SdtNote) -> Option<Cow<'static, Signature
 
 fn site(module: &Module, note: &SdtNote, place: &Place, probe: &Probe) -> Site {
     let mut caveats = Vec::new();
-    let parsed = x86::parse_operands(&note.operands, &|name| symbol(module, name));
+    let parsed = code::parse_operands(&note.operands, &|name| symbol(module, name));
     let operands = parsed.into_iter().enumerate().map(|(index, operand)| {
         operand.unwrap_or_else(|reason| {
             let text = format!("arg{index} of {} cannot be read: {reason}", probe.name).into();
@@ -100,7 +102,7 @@ fn site(module: &Module, note: &SdtNote, place: &Place, probe: &Probe) -> Site {
             Operand::word(Location::Unreadable)
         })
     });
-    let operands = operands.map(|operand| if place.is_call { x86::before_call(operand) } else { operand }).collect();
+    let operands = operands.map(|operand| if place.is_call { code::before_call(operand) } else { operand }).collect();
     let companion = probe.signature.as_ref().and_then(|signature| signature.companion.as_ref());
     let companions = companion.into_iter().flat_map(|name| {
         module.elf.sdt_notes().iter().filter(move |other| other.provider == note.provider && other.name == *name)

@@ -11,7 +11,7 @@ pub(crate) mod python;
 
 use std::ffi::OsString;
 
-use crate::probe::Module;
+use crate::elf::Module;
 use crate::unwind::{Memory, Reader};
 
 /// A probe by its provider, without a pid, and its name, with dashes: `("hotspot", "method-entry")`.

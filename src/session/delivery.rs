@@ -12,11 +12,13 @@ use super::options::Policy;
 use super::reports::Reports;
 use super::{Clause, Options};
 use crate::compile;
+use crate::events::{Loss, ProbeInfo};
 use crate::lang::format::Format;
 use crate::lang::tree::{Action as Code, Sink};
-use crate::output::{Action, Aggregation, Consumer, Fault, Firing, Object, Printa, Printf, Snapshot, Style};
-use crate::output::{Mark, Symbols, Value};
-use crate::tracer::{Loss, ProbeInfo, Tracer};
+use crate::output::{
+    Action, Aggregation, Consumer, Fault, Firing, Mark, Object, Printa, Printf, Snapshot, Style, Symbols, Value,
+};
+use crate::tracer::Tracer;
 use crate::vm::{Deltas, Record};
 
 /// All that has been gathered.

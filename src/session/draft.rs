@@ -12,7 +12,6 @@ use crate::lang::tree::{self, Description, Program};
 use crate::lang::{self, Context, Diagnostic, Diagnostics, Environment, Settings, Source};
 use crate::output::Aggregation;
 use crate::probe::catalogue::Signature;
-use crate::tracer;
 
 /// What scripts and libraries have declared.
 #[derive(Clone, Default)]
@@ -191,7 +190,8 @@ impl Session {
                 if let Some(id) = description.id.take() {
                     let probe = self.probes()?.into_iter().find(|listed| listed.probe.id == id);
                     let hint = || draft.error(vec![unmatched(description, Some("`rdtrace -l` gives the ids".into()))]);
-                    let tracer::ProbeInfo { provider, module, function, name, .. } = probe.ok_or_else(hint)?.probe;
+                    let crate::events::ProbeInfo { provider, module, function, name, .. } =
+                        probe.ok_or_else(hint)?.probe;
                     *description = Description { provider, module, function, name, ..description.clone() };
                 }
             }

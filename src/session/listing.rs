@@ -7,9 +7,9 @@ use hashbrown::HashMap;
 use super::draft::unmatched;
 use super::targets::{Targets, to_probe};
 use super::{Clause, Error, Result, Script, Session};
+use crate::events::ProbeInfo;
 use crate::probe::catalogue::{Argument, Signature};
 use crate::probe::{self, Description, Name};
-use crate::tracer::ProbeInfo;
 use crate::vm::Operand;
 
 /// A probe, as `-l` shows it.

@@ -32,9 +32,10 @@ pub use self::running::Ended;
 pub use self::saving::Saved;
 pub use self::script::Script;
 use crate::compile::Compiler;
+use crate::events::ProbeInfo;
 use crate::lang::{Highlight, highlight};
 use crate::output::Snapshot;
-use crate::tracer::{Config, ProbeInfo, Tracer};
+use crate::tracer::{Config, Tracer};
 
 /// One run of tracing. Dropping it releases every attached process and ends every spawned one.
 ///

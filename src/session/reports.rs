@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
 
+use crate::events::Loss;
 use crate::output::{Consumer, Fault, Message};
-use crate::tracer::Loss;
 use crate::vm::{FaultKind, FaultRecord};
 
 /// How long repeats are gathered.

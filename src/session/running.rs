@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::delivery::Delivery;
 use super::{Error, Result, Session};
+use crate::events::Event;
 use crate::output::{Consumer, Message};
-use crate::tracer::{self, Event, Stopper};
+use crate::tracer::Stopper;
 
 /// How tracing ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +125,7 @@ impl Session {
         match event {
             Event::Probe(probe) => _ = probes.insert(probe.id, probe),
             Event::Stack { id, frames } => _ = results.symbols.stacks.insert(id, frames),
-            Event::Records(batch) => delivery.records(tracer::records(&batch))?,
+            Event::Records(batch) => delivery.records(crate::events::records(&batch))?,
             Event::Deltas(deltas) => delivery.deltas(&deltas)?,
             Event::Lost { what, count } => delivery.lose(what, count)?,
             Event::Notice(text) => consumer.message(Message::Notice(text))?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Error;
 use crate::lang::tree;
-use crate::probe::{self, Description, Survey};
+use crate::probe::{Description, Survey};
 
 struct Target {
     pid: i32,
@@ -63,7 +63,7 @@ impl Targets {
         Ok(survey.module_names().map(String::from).collect())
     }
 
-    pub fn survey(&mut self, descriptions: &[Description]) -> Result<Arc<Survey>, probe::Error> {
+    pub fn survey(&mut self, descriptions: &[Description]) -> Result<Arc<Survey>, crate::elf::Error> {
         if !descriptions.iter().any(Description::could_match_a_module) {
             return Ok(Arc::default());
         }
@@ -81,18 +81,18 @@ impl Targets {
         for Target { pid, program } in &self.named {
             match program {
                 Some(program) => {
-                    let found = probe::find_program(program);
+                    let found = crate::elf::find_program(program);
                     survey.add_program(
                         *pid,
-                        &found.map_err(|source| probe::Error::Read { path: program.into(), source })?,
+                        &found.map_err(|source| crate::elf::Error::Read { path: program.into(), source })?,
                     )?;
                 }
                 None => match survey.add_process(*pid) {
-                    Ok(()) | Err(probe::Error::NoProcess { .. }) => {}
+                    Ok(()) | Err(crate::elf::Error::NoProcess { .. }) => {}
                     Err(error) => return Err(error),
                 },
             }
-            crate::probe::procfs::descendants(*pid, |_| true).into_iter().for_each(|pid| _ = survey.add_process(pid));
+            crate::procfs::descendants(*pid, |_| true).into_iter().for_each(|pid| _ = survey.add_process(pid));
         }
         Ok(self.cached.insert((key, Arc::new(survey))).1.clone())
     }

@@ -14,9 +14,11 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::perf_map::PerfMap;
-use crate::probe::procfs::own_id;
-use crate::probe::{Address, Elf, Files, Mapping, Module, demangle, mappings, open_regular};
-use crate::unwind::{Cursor, Detail, Frame, Reader, cfi, go};
+use crate::address::Address;
+use crate::elf::{Elf, Files, Module, demangle, open_regular};
+use crate::events::Frame;
+use crate::procfs::{Mapping, mappings, own_id};
+use crate::unwind::{Cursor, Detail, Reader, cfi, go};
 
 /// How long a mapping that is no module is believed not to have been replaced by one.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);

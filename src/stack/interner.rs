@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::Frame;
+use crate::events::Frame;
 
 /// Gives each distinct stack an id. A symbol is a stack of one frame.
 #[derive(Default)]

@@ -12,7 +12,7 @@ mod walker;
 pub use interner::{Interned, Interner};
 pub use walker::Walker;
 
-pub use crate::unwind::{Detail, Frame, Memory};
+pub use crate::unwind::{Detail, Memory};
 use crate::unwind::{Reader, cursor};
 
 /// A thread that waits while its stack is walked.

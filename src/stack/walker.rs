@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use super::image::{Image, Rule};
 use super::{Interned, Interner, Thread};
-use crate::probe::procfs::own_id;
-use crate::probe::{Files, Module};
+use crate::elf::{Files, Module};
+use crate::events::Frame;
+use crate::procfs::own_id;
 use crate::runtime::hotspot::{Jvm, Unloadable};
 use crate::runtime::python::Python;
-use crate::unwind::{Cursor, Detail, Exits, Frame, Memory, Reader, Step, follows_call};
+use crate::unwind::{Cursor, Detail, Exits, Memory, Reader, Step, follows_call};
 
 /// No stack is followed further than this.
 const MAX_DEPTH: usize = 1 << 20;

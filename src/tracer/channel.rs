@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Clause, Config, Error, Event, Match};
-use crate::stack::Frame;
+use super::{Clause, Config, Error, Match};
+use crate::events::{Event, Frame};
 
 #[derive(Serialize, Deserialize)]
 pub enum Command {

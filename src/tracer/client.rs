@@ -15,9 +15,9 @@ use nix::sys::socket::{MsgFlags, send};
 use nix::unistd::Pid;
 
 use super::channel::{self, Command, Inbox, Message, Reply};
-use super::os::fork;
-use super::{Clause, Config, Error, Event, Match, helper};
-use crate::stack::Frame;
+use super::{Clause, Config, Error, Match, helper};
+use crate::events::{Event, Frame};
+use crate::os::fork;
 
 type Result<T> = std::result::Result<T, Error>;
 

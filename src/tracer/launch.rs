@@ -16,8 +16,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, execvpe, getpgrp, setpgid, setsid};
 
-use super::os::fork;
 use super::{Config, Error};
+use crate::os::fork;
 
 /// What the helper changes for itself and a command must find as the user had it.
 #[derive(Clone, Copy)]
@@ -97,7 +97,7 @@ impl Launch {
     pub fn fork(arguments: &[OsString], inheritance: Inheritance, config: &Config) -> Result<Launch, Error> {
         let name = arguments.first().ok_or_else(|| Error("the command is empty; name a program to run".into()))?;
         let failure = |cause: &dyn std::fmt::Display| Error(format!("failed to execute {name:?}: {cause}"));
-        let program = crate::probe::find_program(name).map_err(|error| failure(&error))?;
+        let program = crate::elf::find_program(name).map_err(|error| failure(&error))?;
         let arguments: Result<Vec<_>, _> = arguments.iter().map(|argument| CString::new(argument.as_bytes())).collect();
         let arguments = arguments.map_err(|error| failure(&error))?;
         let path = CString::new(program.as_os_str().as_bytes()).map_err(|error| failure(&error))?;

@@ -6,15 +6,14 @@
 
 #![deny(unsafe_code)]
 
-pub mod arch;
 mod channel;
 mod client;
 mod helper;
 mod jump;
 mod launch;
-#[allow(unsafe_code)]
-mod os;
 mod outbox;
+#[allow(unsafe_code)]
+mod pages;
 mod protocol;
 mod refusal;
 mod script;
@@ -25,4 +24,4 @@ mod waits;
 
 pub use client::{Stopper, Tracer};
 pub(crate) use protocol::Error;
-pub use protocol::{Clause, Config, Engine, Event, Loss, Match, ProbeInfo, records};
+pub use protocol::{Clause, Config, Engine, Match};

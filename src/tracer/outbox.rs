@@ -6,9 +6,9 @@ use std::os::unix::net::UnixStream;
 
 use hashbrown::HashSet;
 
-use super::Event;
 use super::channel::{self, Command, Inbox, Message};
-use super::os::{MILLISECOND, now};
+use crate::events::Event;
+use crate::os::{MILLISECOND, now};
 
 /// Past this many unsent bytes, records stay in the targets' buffers.
 const FULL: usize = 8 << 20;

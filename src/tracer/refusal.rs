@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::unistd::{Uid, User, getegid, geteuid};
 
 use super::Error;
-use crate::probe::procfs::{self, Fields, Stat};
+use crate::procfs::{self, Fields, Stat};
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
 const GRANT: &str = "give rdtrace CAP_SYS_PTRACE";

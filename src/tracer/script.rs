@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::arch::registers::SYSCALL_ARGUMENTS;
-use super::{Clause, ProbeInfo};
+use super::Clause;
+use crate::arch::registers::SYSCALL_ARGUMENTS;
+use crate::events::ProbeInfo;
 use crate::probe::{self, Description, Kind, Name};
 use crate::runtime;
 use crate::vm::{self, Facts, Linker, Location, Operand, SiteSpec};

@@ -5,10 +5,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::os::bell;
-use super::os::shared::Pages;
+use super::jump::bell;
+use super::pages::Pages;
 use crate::agent::layout::{ANSWERED, SLEEPING, SLOT_MAGIC, Slot};
-use crate::probe::procfs;
+use crate::procfs;
 use crate::vm::{Fault, Name};
 
 /// What D's `execname` and `curpsinfo->pr_psargs` give for a process.

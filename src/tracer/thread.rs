@@ -1,9 +1,9 @@
 //! What the helper knows of one traced thread.
 
-use super::arch::inject::Parked;
 use super::slot::SlotRef;
 use super::space::SpaceId;
 use super::waits::Waiting;
+use crate::arch::inject::Parked;
 
 pub struct Thread {
     pub tid: i32,

@@ -10,11 +10,11 @@ use std::time::Duration;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::{Pid, gettid};
 
-use super::arch::registers::{RESTART_UNLESS_HANDLED, Registers};
-use super::arch::waits::Wait;
-use super::os::memory::Memory;
-use super::os::now;
-use crate::probe::procfs::{Fields, Stat};
+use crate::arch::registers::{RESTART_UNLESS_HANDLED, Registers};
+use crate::arch::waits::Wait;
+use crate::os::memory::Memory;
+use crate::os::now;
+use crate::procfs::{Fields, Stat};
 
 /// The scheduler's clock, in nanoseconds, when the thread last ran.
 fn last_ran(scheduler: &Fields) -> Option<u64> {

@@ -10,7 +10,8 @@ use gimli::{
 
 use super::Reader;
 use super::cursor::{CALLEE_SAVED, Cursor, RIP, RSP, Step};
-use crate::probe::{Elf, FileAddress};
+use crate::address::FileAddress;
+use crate::elf::Elf;
 
 /// How to find the caller at one address.
 pub struct Rule {

@@ -2,7 +2,8 @@
 
 use super::Reader;
 use super::cursor::{Cursor, Step};
-use crate::probe::{Elf, FileAddress};
+use crate::address::FileAddress;
+use crate::elf::Elf;
 
 /// Functions that start the thread's own stack afresh.
 const OUTERMOST: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.clone"];

@@ -8,13 +8,12 @@
 pub mod cfi;
 pub mod cursor;
 pub mod emulate;
-mod frame;
 pub mod go;
 mod reader;
 
+pub use crate::events::Detail;
 pub use cursor::{Cursor, Step};
 pub use emulate::{Exits, follows_call};
-pub use frame::{Detail, Frame};
 #[cfg(test)]
 pub use reader::Regions;
 pub use reader::{Memory, Reader};

@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
-use crate::probe::{Address, Module};
+use crate::address::Address;
+use crate::arch::abi::PAGE;
+use crate::elf::Module;
 
-const PAGE: u64 = 4096;
 const STACK_PAGES: u64 = 3;
 /// How far above the stack pointer an address is taken to be on the stack.
 const STACK_REACH: u64 = 8 << 20;

@@ -8,9 +8,9 @@ use std::io;
 use hashbrown::HashMap;
 
 use super::spelling;
+use crate::events::Frame;
 use crate::output::escape::in_hex;
 use crate::output::{Table, Value};
-use crate::stack::Frame;
 
 const ROOT: u32 = 0;
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::encoding::{self, Array, Typed, append, member};
 use super::spelling;
+use crate::events::ProbeInfo;
 use crate::output::{Action, Bucket, Consumer, Fault, Firing, Measure, Message, Output, Snapshot, Table};
-use crate::tracer::ProbeInfo;
 
 pub(super) struct Json {
     out: Output,

@@ -1,9 +1,9 @@
 //! How the formats spell keys and the names of aggregations.
 
+use crate::events::Loss;
 use crate::lang::tree::{Aggregation, Aggregator};
 use crate::output::Value;
 use crate::output::escape::{in_hex, is_control};
-use crate::tracer::Loss;
 
 /// Appends text that is safe on a terminal, on one line and in XML.
 ///

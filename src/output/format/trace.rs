@@ -10,8 +10,8 @@ use nix::time::ClockId;
 use super::aside::Aside;
 use super::encoding::{self, Lossy, member};
 use super::slices::{Event, Moment, Role, Thread};
+use crate::events::ProbeInfo;
 use crate::output::{Action, Consumer, Firing, Mark, Message, Output, Snapshot, Value};
-use crate::tracer::ProbeInfo;
 
 /// The last words of the names of probes that open a slice, and of those that close it.
 const OPENING: [&str; 3] = ["entry", "begin", "start"];

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 
 use super::tables::Tables;
 use super::{Jvm, Unloadable};
-use crate::probe::{Module, catalogue};
+use crate::elf::Module;
+use crate::probe::catalogue;
 use crate::runtime::{Advice, Script, Setting};
 use crate::unwind::Reader;
 

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::tables::{Field, Tables};
-use crate::unwind::{Frame, Reader};
+use crate::events::Frame;
+use crate::unwind::Reader;
 
 /// Redefining a class frees its old methods without a collection.
 const KEPT_FOR: Duration = Duration::from_secs(1);

@@ -17,10 +17,11 @@ use std::rc::Rc;
 
 use iced_x86::{Instruction, Mnemonic};
 
-use crate::probe::Module;
+use crate::elf::Module;
+use crate::events::Frame;
 use crate::unwind::cursor::{R13, RSP};
 use crate::unwind::emulate::Way;
-use crate::unwind::{Cursor, Detail, Exits, Frame, Reader, follows_call};
+use crate::unwind::{Cursor, Detail, Exits, Reader, follows_call};
 use code_cache::{Blob, CodeCache};
 pub use flags::{advice, environment};
 use frozen::Chunks;

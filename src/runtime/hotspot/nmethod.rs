@@ -10,8 +10,9 @@ use iced_x86::FlowControl;
 
 use super::methods::Methods;
 use super::tables::{Field, Tables};
+use crate::events::Frame;
+use crate::unwind::Reader;
 use crate::unwind::emulate::decode;
-use crate::unwind::{Frame, Reader};
 
 const MAX_INLINING: usize = 1024;
 /// How many instructions are searched for the next safepoint.

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::Unloadable;
-use crate::probe::Module;
+use crate::elf::Module;
 use crate::runtime::exported;
 use crate::unwind::Reader;
 

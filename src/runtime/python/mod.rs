@@ -12,8 +12,9 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use super::{Script, exported};
-use crate::probe::Module;
-use crate::unwind::{Frame, Reader};
+use crate::elf::Module;
+use crate::events::Frame;
+use crate::unwind::Reader;
 use layout::{Entries, Layout, RELEASES, SHIM};
 
 const LIBRARY: &str = "libpython";

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use super::layout::Layout;
-use crate::unwind::{Frame, Reader};
+use crate::events::Frame;
+use crate::unwind::Reader;
 
 // The same in every release.
 const TYPE: u64 = 8;

@@ -3,10 +3,10 @@
 use hashbrown::HashSet;
 
 use super::{Helper, Process};
+use crate::arch::shadow_stack;
+use crate::os::{MILLISECOND, now, pause, ptrace};
 use crate::probe;
-use crate::probe::procfs::{self, Fields, Stat};
-use crate::tracer::arch::shadow_stack;
-use crate::tracer::os::{MILLISECOND, now, pause, ptrace};
+use crate::procfs::{self, Fields, Stat};
 use crate::tracer::slot::Identity;
 use crate::tracer::space::{Space, SpaceId};
 use crate::tracer::thread::Thread;
@@ -118,7 +118,7 @@ impl Helper {
             return Err(Error(format!("{id} is a thread of {}; name that process", procfs::describe(pid))));
         } else if self.is_rdtrace(pid) {
             return Err(Error(format!("process {pid} is rdtrace itself; name another")));
-        } else if let Err(error @ probe::Error::Is32Bit { .. }) = self.files.borrow_mut().modules(pid) {
+        } else if let Err(error @ crate::elf::Error::Is32Bit { .. }) = self.files.borrow_mut().modules(pid) {
             return Err(Error(format!("cannot attach to {}: {error}", procfs::describe(pid))));
         } else if self.named.contains(&pid) {
             return Ok(());

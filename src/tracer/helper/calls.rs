@@ -9,10 +9,10 @@ use super::Helper;
 use super::firing::Extra;
 use super::requests::REFUSED;
 use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_ROOM};
-use crate::tracer::arch::registers::General;
-use crate::tracer::arch::seccomp;
-use crate::tracer::os::memory::Memory;
-use crate::tracer::os::now;
+use crate::arch::registers::General;
+use crate::arch::seccomp;
+use crate::os::memory::Memory;
+use crate::os::now;
 use crate::tracer::space::SpaceId;
 use crate::vm::{Builtin, Need, Request};
 

@@ -6,10 +6,10 @@ use hashbrown::HashMap;
 
 use super::Helper;
 use super::grace::{FIRING_PATIENCE, Until};
-use crate::tracer::os::now;
+use crate::events::{Event, Loss};
+use crate::os::now;
 use crate::tracer::space::SpaceId;
 use crate::tracer::thread::Thread;
-use crate::tracer::{Event, Loss};
 use crate::vm::Deltas;
 
 /// Past this size, changes to aggregations are sent without waiting for their time.

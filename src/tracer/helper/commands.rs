@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Helper, Phase};
+use crate::events::Event;
+use crate::os::{MILLISECOND, now};
 use crate::probe::Kind;
 use crate::stack::Detail;
+use crate::tracer::Error;
 use crate::tracer::channel::{Command, Message, Reply};
-use crate::tracer::os::{MILLISECOND, now};
-use crate::tracer::{Error, Event};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

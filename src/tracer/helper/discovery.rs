@@ -3,10 +3,11 @@
 use hashbrown::{HashMap, HashSet};
 
 use super::Helper;
-use crate::probe::procfs::{self, Fields};
-use crate::probe::{self, Description, Modules, Process};
+use crate::elf::Modules;
+use crate::os::{MILLISECOND, now};
+use crate::probe::{self, Description, Process};
+use crate::procfs::{self, Fields};
 use crate::tracer::Error;
-use crate::tracer::os::{MILLISECOND, now};
 
 /// A process is looked at again after half its age, as libraries are mostly loaded early, but at least this often.
 const LONGEST_INTERVAL: u64 = 5000 * MILLISECOND;

@@ -2,7 +2,8 @@
 
 use super::Helper;
 use super::commands::Result;
-use crate::probe::{self, Description, Kind, Modules};
+use crate::elf::Modules;
+use crate::probe::{self, Description, Kind};
 use crate::tracer::launch::Launch;
 use crate::tracer::script::needs_target;
 use crate::tracer::{Clause, Error, Match};
@@ -15,8 +16,8 @@ type Verdict = (usize, bool, Option<String>);
 fn has_its_runtime(
     description: &Description,
     process: probe::Process,
-    module: &probe::Module,
-) -> Result<bool, probe::Error> {
+    module: &crate::elf::Module,
+) -> Result<bool, crate::elf::Error> {
     let is_known = probe::catalogue::providers().any(|provider| description.provider.starts_with(provider));
     Ok(is_known && !probe::find(&Description::new(&description.provider, "", "", ""), process, module)?.is_empty())
 }
@@ -39,7 +40,7 @@ impl Helper {
         let (mut pending, mut settled) = (false, false);
         if description.could_match_a_module() {
             let processes: Vec<_> = self.spaces.iter().map(|(&id, space)| (id, self.matched_as(space.pid))).collect();
-            let mut count = || -> Result<(), probe::Error> {
+            let mut count = || -> Result<(), crate::elf::Error> {
                 for (id, process) in &processes {
                     probes += self.spaces.get_mut(id).map_or(Ok(0), |space| space.count(description, *process))?;
                 }

@@ -3,10 +3,10 @@
 use super::Helper;
 use super::firing::Extra;
 use super::stops::Stop;
-use crate::probe::procfs::{self, Fields};
+use crate::arch::{inject, registers, shadow_stack};
+use crate::os::ptrace::{self, Cause, Report, Stopped};
 use crate::probe::{Kind, Proc};
-use crate::tracer::arch::{inject, registers, shadow_stack};
-use crate::tracer::os::ptrace::{self, Cause, Report, Stopped};
+use crate::procfs::{self, Fields};
 use crate::tracer::slot::{Identity, SlotRef};
 use crate::tracer::space::Space;
 use crate::tracer::thread::Thread;
@@ -22,7 +22,7 @@ fn has_lost_privileges(pid: i32) -> bool {
             && mount.is_ok_and(|mount| !mount.flags().contains(nix::sys::statvfs::FsFlags::ST_NOSUID))
     };
     let lost = |bit, field, id: u32| file.mode() & bit != 0 && status.nth(field, 1) != Some(id);
-    let capabilities = || status.mask("CapPrm") == 0 && crate::tracer::os::has_file_capabilities(&path);
+    let capabilities = || status.mask("CapPrm") == 0 && crate::os::has_file_capabilities(&path);
     (lost(libc::S_ISUID, "Uid", file.uid()) || lost(libc::S_ISGID, "Gid", file.gid()) || capabilities()) && honoured()
 }
 
@@ -92,8 +92,7 @@ impl Helper {
         ptrace::interrupt(pid);
         thread.resume(0, false);
         if let Some(Report::Stopped(thread, Cause::Trap { .. })) = ptrace::await_thread(pid) {
-            let repeated =
-                crate::tracer::os::memory::Text::open(pid).and_then(|text| inject::repeat_exec(&thread, &text));
+            let repeated = crate::os::memory::Text::open(pid).and_then(|text| inject::repeat_exec(&thread, &text));
             if let Err(error) = repeated {
                 self.outbox.notice(format!("{} runs without its set-id privileges: {error}", procfs::describe(pid)));
             }

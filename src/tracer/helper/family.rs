@@ -3,12 +3,12 @@
 use super::firing::{Extra, STRUCTURE};
 use super::stops::Stop;
 use super::{Helper, Phase, Process};
+use crate::arch::registers;
+use crate::events::Event;
+use crate::os::memory::Memory;
+use crate::os::ptrace;
 use crate::probe::Proc;
-use crate::probe::procfs::{self, Stat};
-use crate::tracer::Event;
-use crate::tracer::arch::registers;
-use crate::tracer::os::memory::Memory;
-use crate::tracer::os::ptrace::{self};
+use crate::procfs::{self, Stat};
 use crate::tracer::slot::SlotRef;
 use crate::tracer::space::{Purpose, SpaceId};
 use crate::tracer::thread::Thread;
@@ -80,7 +80,7 @@ impl Helper {
         let (tid, zone) = (stop.tid, self.zone(&stop));
         let Thread { pid, space, .. } = self.threads[&tid];
         let is_last = self.processes.get(&pid).is_some_and(|process| process.threads == 1);
-        if zone == crate::tracer::arch::agent::Zone::Firing {
+        if zone == crate::arch::agent::Zone::Firing {
             // It was killed in a firing, which may have left half an entry; nothing can be added after that.
             self.empty_slot(tid);
         }

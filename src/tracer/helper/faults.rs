@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Helper;
 use super::stops::Stop;
-use crate::probe::procfs::Fields;
-use crate::tracer::arch::agent::{IMAGE as AGENT, Recovery, Zone};
-use crate::tracer::arch::inject::{Parked, inject};
-use crate::tracer::arch::{registers, seccomp};
-use crate::tracer::os::memory::Memory;
-use crate::tracer::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
+use crate::arch::agent::{IMAGE as AGENT, Recovery, Zone};
+use crate::arch::inject::{Parked, inject};
+use crate::arch::{registers, seccomp};
+use crate::os::memory::Memory;
+use crate::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
+use crate::procfs::Fields;
 
 impl Helper {
     /// Blocks `signal` again if the thread blocks the other faults, as one that blocks every signal does.

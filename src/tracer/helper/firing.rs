@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::time::ClockId;
 
 use super::{Helper, Phase};
+use crate::arch::abi::PAGE;
+use crate::arch::registers::{self, General};
+use crate::os::memory::Memory;
+use crate::os::ptrace::Stopped;
+use crate::os::{nanoseconds, now};
 use crate::probe::Kind;
-use crate::tracer::arch::registers::{self, General};
-use crate::tracer::os::memory::Memory;
-use crate::tracer::os::ptrace::Stopped;
-use crate::tracer::os::{PAGE, nanoseconds, now};
 use crate::tracer::script::{ARGUMENT_REGISTERS, Hook};
 use crate::tracer::slot::SlotRef;
 use crate::vm::{self, Builtin, Fault, Host, Linker, Name, Need, Request};
@@ -130,7 +131,7 @@ impl Helper {
 
     fn fire(&mut self, tid: Option<i32>, linker: Rc<Linker>, hook: &Hook, general: &General, extra: Extra) {
         let Some(slot) = tid.map_or(self.own.slot.clone(), |tid| self.slot(tid)) else {
-            return self.collector.lose(crate::tracer::Loss::Firings, 1);
+            return self.collector.lose(crate::events::Loss::Firings, 1);
         };
         let globals = self.globals_for(tid, hook);
         // While it runs here, nothing may wait for this thread's firing to end.

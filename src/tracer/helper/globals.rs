@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::Helper;
 use super::grace::Until;
 use crate::agent::layout::GLOBALS;
-use crate::tracer::os::shared::Pages;
+use crate::tracer::pages::Pages;
 use crate::tracer::script::Hook;
 use crate::tracer::space::SpaceId;
 use crate::vm::{GlobalState, Private};

@@ -2,9 +2,9 @@
 
 use super::Helper;
 use crate::agent::layout::CALL_FIRE;
-use crate::tracer::arch::agent::Zone;
-use crate::tracer::os::ptrace::{self, Cause, Report};
-use crate::tracer::os::{MILLISECOND, now, pause};
+use crate::arch::agent::Zone;
+use crate::os::ptrace::{self, Cause, Report};
+use crate::os::{MILLISECOND, now, pause};
 use crate::tracer::space::SpaceId;
 
 /// How long a firing under way is waited for. Only a thread that gets no CPU takes this long.
@@ -56,7 +56,7 @@ impl Helper {
     /// After this, a firing either shows in its slot or sees all that the helper has done so far.
     pub(super) fn fence(&self) {
         if self.spaces.values().any(|space| space.span.as_ref().is_some_and(|span| span.is_unfenced())) {
-            crate::tracer::os::fence::all_threads();
+            crate::os::fence::all_threads();
         }
     }
 

@@ -6,10 +6,9 @@
 use std::time::Duration;
 
 use super::Helper;
-use crate::probe;
-use crate::probe::procfs::{self, Stat};
+use crate::os::{MILLISECOND, now, ptrace};
+use crate::procfs::{self, Stat};
 use crate::tracer::Engine;
-use crate::tracer::os::{MILLISECOND, now, ptrace};
 use crate::tracer::space::{Halt, Outcome, Outfit, Purpose, Space, SpaceId};
 use crate::tracer::thread::Thread;
 
@@ -60,7 +59,7 @@ impl Helper {
         let Some(space) = self.spaces.get_mut(&id) else { return };
         match space.rescan(&self.files) {
             Ok(unreadable) => unreadable.into_iter().for_each(|error| self.outbox.notice(error.to_string())),
-            Err(probe::Error::NoProcess { .. }) => {}
+            Err(crate::elf::Error::NoProcess { .. }) => {}
             Err(error) => self.outbox.notice(format!("{} is not traced: {error}", procfs::describe(space.pid))),
         }
     }

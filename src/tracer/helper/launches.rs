@@ -2,8 +2,7 @@
 
 use super::commands::Result;
 use super::{Helper, Phase};
-use crate::probe::procfs::Stat;
-use crate::probe::{self};
+use crate::procfs::Stat;
 use crate::runtime;
 use crate::tracer::launch::Launch;
 use crate::tracer::{Engine, Error};
@@ -15,7 +14,7 @@ impl Helper {
     pub(super) fn spawn(&mut self, arguments: &[OsString]) -> Result<i32> {
         let launch = Launch::fork(arguments, self.inheritance, &self.config)?;
         let pid = launch.pid;
-        if let Err(error @ probe::Error::Is32Bit { .. }) = probe::Elf::open(&launch.program) {
+        if let Err(error @ crate::elf::Error::Is32Bit { .. }) = crate::elf::Elf::open(&launch.program) {
             return Err(Error(error.to_string()));
         }
         self.seize(pid, Some(pid), pid)?;

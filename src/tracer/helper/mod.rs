@@ -40,16 +40,18 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
+use super::Config;
 use super::launch::{Inheritance, Launch};
-use super::os::ptrace::Stopped;
-use super::os::{MILLISECOND, fork, now};
 use super::outbox::Outbox;
 use super::script::{Hook, Image, Script};
 use super::slot::{Identity, SlotRef};
 use super::space::{Plans, Space, SpaceId};
 use super::thread::Thread;
-use super::{Config, Event};
-use crate::probe::{self, Files, Kind};
+use crate::elf::Files;
+use crate::events::Event;
+use crate::os::ptrace::Stopped;
+use crate::os::{MILLISECOND, fork, now};
+use crate::probe::{self, Kind};
 use crate::stack::{Interner, Walker};
 
 /// How long the helper keeps looking for more work before it sleeps. Waking it costs about as much.

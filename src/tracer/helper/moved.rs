@@ -7,9 +7,9 @@
 
 use super::Helper;
 use super::stops::Stop;
-use crate::probe::procfs::Fields;
-use crate::tracer::arch::registers;
-use crate::tracer::os::ptrace::signal_bit;
+use crate::arch::registers;
+use crate::os::ptrace::signal_bit;
+use crate::procfs::Fields;
 use crate::tracer::thread::Retry;
 
 /// How many system-call stops a handler is followed for. It may have jumped out, and will then never return.

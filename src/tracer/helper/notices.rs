@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Helper;
-use crate::probe::procfs;
-use crate::probe::{self, Modules};
-use crate::runtime;
+use crate::elf::Modules;
+use crate::os::memory::Memory;
 use crate::tracer::Engine;
-use crate::tracer::os::memory::Memory;
 use crate::tracer::space::{Shortfall, Space, SpaceId};
+use crate::{probe, procfs, runtime};
 
 impl Helper {
     /// Explains again why each pending description has not matched, from all that this space has loaded by now.

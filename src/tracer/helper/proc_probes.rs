@@ -3,9 +3,10 @@
 use super::firing::{Extra, STRUCTURE};
 use super::stops::Stop;
 use super::{Helper, Process};
-use crate::probe::{Kind, Proc, procfs};
-use crate::tracer::arch::registers;
-use crate::tracer::os::ptrace::Stopped;
+use crate::arch::registers;
+use crate::os::ptrace::Stopped;
+use crate::probe::{Kind, Proc};
+use crate::procfs;
 use crate::tracer::slot::{Identity, SlotRef};
 
 /// How many processes keep their names after they have gone.

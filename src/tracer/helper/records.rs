@@ -5,8 +5,8 @@
 
 use super::grace::FIRING_PATIENCE;
 use super::{Helper, Phase};
-use crate::tracer::os::{MILLISECOND, now, pause};
-use crate::tracer::{Event, Loss};
+use crate::events::{Event, Loss};
+use crate::os::{MILLISECOND, now, pause};
 use crate::vm::Record;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};

@@ -3,12 +3,12 @@
 //! A target can forge any request, so each acts only on the process that made it, and only as the script could have.
 
 use super::{Helper, Phase};
-use crate::probe::procfs::{self, Fields, Stat};
-use crate::stack::{self, Detail, Frame, Interned};
-use crate::tracer::Event;
-use crate::tracer::arch::registers::General;
-use crate::tracer::os::memory::Memory;
-use crate::tracer::os::ptrace;
+use crate::arch::registers::General;
+use crate::events::{Event, Frame};
+use crate::os::memory::Memory;
+use crate::os::ptrace;
+use crate::procfs::{self, Fields, Stat};
+use crate::stack::{self, Detail, Interned};
 use crate::tracer::slot::SlotRef;
 use crate::vm::{Builtin, DEFAULT_DYNVARSIZE, Fault, FaultKind, Need, Request};
 

@@ -3,11 +3,11 @@
 use super::Helper;
 use super::firing::Extra;
 use super::stops::Stop;
+use crate::arch::agent::IMAGE as AGENT;
+use crate::arch::registers::{self, General, PC};
+use crate::os::memory::Memory;
 use crate::probe::Kind;
-use crate::probe::procfs::{self, Stat};
-use crate::tracer::arch::agent::IMAGE as AGENT;
-use crate::tracer::arch::registers::{self, General, PC};
-use crate::tracer::os::memory::Memory;
+use crate::procfs::{self, Stat};
 use std::time::Duration;
 
 /// A thread that has used no CPU for this many periods is looked at only once in as many.

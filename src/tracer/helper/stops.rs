@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Helper;
-use crate::probe::procfs::Fields;
+use crate::arch::agent::Zone;
+use crate::arch::inject::Parked;
+use crate::arch::registers::{self, BREAKPOINT, Registers};
+use crate::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
 use crate::probe::{Kind, Proc};
-use crate::tracer::arch::agent::Zone;
-use crate::tracer::arch::inject::Parked;
-use crate::tracer::arch::registers::{self, BREAKPOINT, Registers};
-use crate::tracer::os::ptrace::{self, Cause, Report, Stopped, signal_bit};
+use crate::procfs::Fields;
 use crate::tracer::space::Purpose;
 
 /// The most stops served before the helper's other work gets a turn.

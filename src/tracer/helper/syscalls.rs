@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Helper;
 use super::firing::Extra;
 use super::stops::Stop;
+use crate::arch::agent::Zone;
+use crate::arch::registers;
+use crate::os::ptrace::signal_bit;
 use crate::probe::Kind;
-use crate::probe::procfs::Fields;
-use crate::tracer::arch::agent::Zone;
-use crate::tracer::arch::registers;
-use crate::tracer::os::ptrace::signal_bit;
+use crate::procfs::Fields;
 
 impl Helper {
     pub(super) fn on_syscall(&mut self, mut stop: Stop) {

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Helper, Phase};
+use crate::arch::abi::PAGE;
+use crate::os::{MILLISECOND, now};
 use crate::probe::Kind;
-use crate::tracer::os::{MILLISECOND, PAGE, now};
 use crate::tracer::space::Purpose;
 
 const CHORES: u64 = 100 * MILLISECOND;

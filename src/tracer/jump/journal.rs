@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::layout::{HOOKS, JOURNAL};
-use crate::tracer::os::memory::Text;
+use crate::os::memory::Text;
 
 /// Changes whenever the encoding does.
 const FORMAT: u64 = 1;

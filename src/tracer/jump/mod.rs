@@ -3,6 +3,8 @@
 //! Code once written is never changed or unmapped, because a signal handler may return into it long after tracing has
 //! ended. The next attach finds it through the journal and uses it again.
 
+#[allow(unsafe_code)]
+pub mod bell;
 mod journal;
 mod placement;
 mod span;

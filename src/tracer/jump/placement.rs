@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::probe::Mapping;
+use crate::procfs::Mapping;
 
 /// A `rel32` reaches 2 GB; the rest is left for the data that moved instructions refer to.
 pub const REACH: u64 = 0x7000_0000;
@@ -53,7 +53,8 @@ pub fn reaches(area: &Range<u64>, code: &Range<u64>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::probe::{Address, Inode};
+    use crate::address::Address;
+    use crate::procfs::maps::Inode;
 
     fn place(mappings: &[(u64, u64, &str)], code: Range<u64>) -> Option<u64> {
         let mapping = |&(start, end, name): &(_, _, &str)| Mapping {

@@ -11,16 +11,15 @@ use nix::sys::eventfd::EventFd;
 use object::pod::bytes_of_slice;
 
 use super::Journal;
+use super::bell::Watch;
 use crate::agent::layout::*;
-use crate::probe::Mapping;
-use crate::probe::procfs::{self, Fields};
-use crate::tracer::arch::agent::{self, IMAGE as AGENT};
-use crate::tracer::arch::inject::{Injector, MEMFD_PATH};
-use crate::tracer::arch::seccomp;
-use crate::tracer::os::bell::Watch;
-use crate::tracer::os::fence;
-use crate::tracer::os::memory::Text;
-use crate::tracer::os::shared::Pages;
+use crate::arch::agent::{self, IMAGE as AGENT};
+use crate::arch::inject::{Injector, MEMFD_PATH};
+use crate::arch::seccomp;
+use crate::os::fence;
+use crate::os::memory::Text;
+use crate::procfs::{self, Fields, Mapping};
+use crate::tracer::pages::Pages;
 use crate::tracer::slot::SlotRef;
 use crate::vm::{GlobalState, Linker};
 

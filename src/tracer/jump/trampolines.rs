@@ -7,13 +7,14 @@ use std::ops::Range;
 use super::journal::{Area, Written};
 use super::placement::{self, Growth};
 use super::span::{Span, map_code};
+use crate::address::{Address, Point};
 use crate::agent::layout::{HOOKS, HookHead, LISTS};
-use crate::probe::procfs::{self, Stat};
-use crate::probe::{self, Address, Module, Point};
-use crate::tracer::arch::agent::IMAGE as AGENT;
-use crate::tracer::arch::inject::Injector;
-use crate::tracer::arch::patch::{DISPLACED_SIZE, Instruction, Patch, Trampoline};
-use crate::tracer::os::memory::Text;
+use crate::arch::agent::IMAGE as AGENT;
+use crate::arch::inject::Injector;
+use crate::arch::patch::{DISPLACED_SIZE, Instruction, Patch, Trampoline};
+use crate::elf::Module;
+use crate::os::memory::Text;
+use crate::procfs::{self, Stat};
 
 const SMALLEST_AREA: u64 = 64 << 10;
 const ALIGNMENT: u64 = 16;
@@ -45,7 +46,7 @@ impl Area {
             heap_start: Stat::of(tid).map_or(0, |stat| stat.heap_start),
             stack_limit: procfs::limit(tid, "Max stack size"),
         };
-        let mappings = probe::mappings(tid).map_err(io::Error::other)?;
+        let mappings = procfs::mappings(tid)?;
         let address = placement::near(&mappings, &growth, &extent(module), size);
         let address = address.ok_or_else(|| io::Error::other("no free memory lies within a jump of its code"))?;
         Ok(Area { start: map_code(injector, address, size, libc::MAP_FIXED_NOREPLACE)?, size, used: ALIGNMENT })

@@ -3,10 +3,11 @@
 
 use std::rc::Rc;
 
-use crate::probe::{Address, FileAddress, Module, When};
-use crate::tracer::arch::patch::{Instruction, Stack};
-use crate::tracer::arch::registers::Registers;
-use crate::tracer::os::memory::Text;
+use crate::address::{Address, FileAddress, When};
+use crate::arch::patch::{Instruction, Stack};
+use crate::arch::registers::Registers;
+use crate::elf::Module;
+use crate::os::memory::Text;
 use crate::tracer::script::Hook;
 
 #[derive(Clone)]
@@ -50,7 +51,7 @@ impl Breakpoint {
     }
 
     pub(super) fn can_be_emulated(&self) -> bool {
-        self.instruction.emulate(&mut crate::tracer::arch::registers::zeroed(), &mut AnyStack)
+        self.instruction.emulate(&mut crate::arch::registers::zeroed(), &mut AnyStack)
     }
 
     /// The hooks that fire for a thread with these registers.

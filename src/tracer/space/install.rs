@@ -13,14 +13,16 @@ use hashbrown::{HashMap, HashSet};
 use super::positions::Positions;
 use super::slots::{Outfit, borrow};
 use super::{Breakpoint, Loaded, Space, semaphores};
+use crate::address::{Address, Point, When};
 use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS, WHOLE_FRAME};
-use crate::probe::x86::Code;
-use crate::probe::{Address, Module, Name, Point, When};
+use crate::arch::code::Code;
+use crate::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write, back_edges};
+use crate::arch::registers::BREAKPOINT;
+use crate::elf::Module;
+use crate::os::memory::{Memory, Text};
+use crate::probe::Name;
 use crate::tracer::Engine;
-use crate::tracer::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write, back_edges};
-use crate::tracer::arch::registers::BREAKPOINT;
 use crate::tracer::jump::{Area, Batch, Change, Span, Undo};
-use crate::tracer::os::memory::{Memory, Text};
 use crate::tracer::thread::Thread;
 
 const CHANGED_CODE: &str =

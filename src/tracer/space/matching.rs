@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::{Loaded, Plans, Space, Wanted};
-use crate::probe::{self, Caveat, Description, Error, Files, Name, Point, Probe, Process};
-use crate::tracer::os::memory::Memory;
+use crate::address::Point;
+use crate::elf::{Error, Files};
+use crate::os::memory::Memory;
+use crate::probe::{self, Caveat, Description, Name, Probe, Process};
 use crate::tracer::script::{Enabling, Hook, Image, Script};
 
 impl Loaded {
@@ -97,7 +99,7 @@ impl Space {
             });
         }
         for gone in &before {
-            self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&probe::Address(address)));
+            self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&crate::address::Address(address)));
         }
         if changed || !before.is_empty() {
             self.walker.modules_changed(self.modules.iter().map(|loaded| loaded.module.clone()), &Memory(tid));

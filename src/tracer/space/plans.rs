@@ -7,8 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use crate::probe::{Elf, Point};
-use crate::tracer::arch::patch::{self, Plan};
+use crate::address::Point;
+use crate::arch::patch::{self, Plan};
+use crate::elf::Elf;
 
 const KEPT_PLANS: usize = 64;
 /// With less code than this, a file is planned before a thread would have started.

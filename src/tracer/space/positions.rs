@@ -2,9 +2,9 @@
 
 use std::io;
 
-use crate::probe::Address;
-use crate::tracer::arch::signal_frames;
-use crate::tracer::os::memory::Memory;
+use crate::address::Address;
+use crate::arch::signal_frames;
+use crate::os::memory::Memory;
 use crate::tracer::thread::Thread;
 
 pub struct Position {

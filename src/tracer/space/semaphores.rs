@@ -2,9 +2,9 @@
 //! incremented and decremented, while every thread is parked.
 
 use super::Loaded;
-use crate::probe::Address;
+use crate::address::Address;
+use crate::os::memory::{Memory, Text};
 use crate::tracer::jump::Change;
-use crate::tracer::os::memory::{Memory, Text};
 
 fn add(text: &Text, Address(address): Address, change: impl Fn(u16) -> u16) {
     if let Ok(&[low, high]) = text.read(address, 2).as_deref() {

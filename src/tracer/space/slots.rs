@@ -8,14 +8,14 @@ use nix::sys::eventfd::EventFd;
 
 use super::Space;
 use super::positions::Positions;
-use crate::probe::procfs;
-use crate::probe::{self, Address, Mapping};
-use crate::tracer::arch::agent::jump_target;
-use crate::tracer::arch::inject::{Injector, MEMFD_PATH, inject};
-use crate::tracer::arch::registers::{Registers, SYSCALL, is_kernel_worker};
-use crate::tracer::arch::seccomp;
+use crate::address::Address;
+use crate::arch::agent::jump_target;
+use crate::arch::inject::{Injector, MEMFD_PATH, inject};
+use crate::arch::registers::{Registers, SYSCALL, is_kernel_worker};
+use crate::arch::seccomp;
+use crate::os::memory::Text;
+use crate::procfs::{self, Mapping};
 use crate::tracer::jump::{Leftovers, Span};
-use crate::tracer::os::memory::Text;
 use crate::tracer::slot::{Identity, SlotRef};
 use crate::tracer::thread::Thread;
 
@@ -54,7 +54,7 @@ pub struct Outfit<'a> {
 
 impl Space {
     pub(super) fn leftovers(&self) -> io::Result<Leftovers> {
-        let mappings = probe::mappings(self.threads[0]).map_err(io::Error::other)?;
+        let mappings = procfs::mappings(self.threads[0])?;
         Ok(Leftovers::find(&mappings, &self.text))
     }
 
@@ -86,7 +86,7 @@ impl Space {
             |mapping: &Mapping| mapping.range.contains(&Address(base)) && mapping.path.as_os_str() != MEMFD_PATH;
         base != 0
             && !self.span.as_ref().is_some_and(|span| span.has_slot_at(base))
-            && probe::mappings(self.threads[0]).is_ok_and(|mappings| mappings.iter().any(holds_it))
+            && procfs::mappings(self.threads[0]).is_ok_and(|mappings| mappings.iter().any(holds_it))
     }
 
     pub(super) fn check_gs(&self, threads: &[&mut Thread]) -> io::Result<()> {
@@ -99,7 +99,7 @@ impl Space {
 
     /// Maps a span, with no hook in it yet.
     pub(super) fn map_span(&mut self, threads: &mut [&mut Thread]) -> io::Result<()> {
-        let mappings = probe::mappings(self.threads[0]).map_err(io::Error::other)?;
+        let mappings = procfs::mappings(self.threads[0])?;
         self.check_gs(threads)?;
         if !threads
             .iter()

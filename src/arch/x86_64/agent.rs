@@ -1,0 +1,220 @@
+//! The agent's image, and what a thread's place in it means. The labels are those of `agent/x86.rs`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use iced_x86::{Decoder, DecoderOptions};
+use object::{Object, ObjectSegment, ObjectSymbol};
+
+use super::registers::{General, PC, Registers};
+use crate::agent::layout::GUARDED_LOAD;
+use crate::os::memory::Memory;
+
+static FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
+pub static IMAGE: LazyLock<Image> = LazyLock::new(|| Image::load().expect("build.rs links a valid image"));
+
+pub struct Image {
+    bytes: Vec<u8>,
+    /// Each word that holds an address, and the offset that it points at.
+    relocations: Vec<(usize, u64)>,
+    /// Tells this build of the agent from others that a target may hold. Never zero.
+    pub version: u64,
+    pub enter: u64,
+    /// The system call that starts a thread which registers the process with `membarrier`.
+    pub enlist: u64,
+    gate: u64,
+    entered: u64,
+    check: u64,
+    leave: u64,
+    take: u64,
+    taken: u64,
+    unblocked: u64,
+    end: u64,
+}
+
+/// Where a thread stands in relation to the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Zone {
+    Outside,
+    /// Saving or restoring registers, with no use of its slot ahead.
+    Margin,
+    /// About to use its slot, though not in a firing. Moved to this address, it is in the margin.
+    Threshold(u64),
+    Firing,
+}
+
+impl Image {
+    fn load() -> Option<Image> {
+        // The parser wants aligned bytes, which the allocator gives and `include_bytes` does not.
+        let copy = FILE.to_vec();
+        let file = object::File::parse(&*copy).ok()?;
+        let mut bytes = Vec::new();
+        for segment in file.segments() {
+            bytes.resize(segment.address() as usize, 0);
+            bytes.extend(segment.data().ok()?);
+        }
+        let relocations = file.dynamic_relocations().into_iter().flatten();
+        let label = |name: &str| Some(file.symbol_by_name(&format!("rdtrace_{name}"))?.address());
+        let mut hasher = DefaultHasher::new();
+        bytes.hash(&mut hasher);
+        Some(Image {
+            bytes,
+            relocations: relocations.map(|(at, relocation)| (at as usize, relocation.addend() as u64)).collect(),
+            version: hasher.finish() | 1,
+            enter: label("enter")?,
+            enlist: label("enlist")?,
+            gate: label("gate")?,
+            entered: label("entered")?,
+            check: label("check")?,
+            leave: label("leave")?,
+            take: label("take")?,
+            taken: label("taken")?,
+            unblocked: label("unblocked")?,
+            end: label("end")?,
+        })
+    }
+
+    pub fn relocated(&self, base: u64) -> Vec<u8> {
+        let mut bytes = self.bytes.clone();
+        for &(at, offset) in &self.relocations {
+            bytes[at..at + 8].copy_from_slice(&(base + offset).to_ne_bytes());
+        }
+        bytes
+    }
+
+    pub fn extent(&self, base: u64) -> Range<u64> {
+        base..base + self.bytes.len() as u64
+    }
+
+    /// `deferring` says whether the thread's slot holds deferred signals.
+    pub fn zone(&self, base: u64, pc: u64, deferring: bool) -> Zone {
+        let offset = pc.wrapping_sub(base);
+        let within = |range: Range<u64>| range.contains(&offset);
+        if !self.extent(base).contains(&pc) {
+            Zone::Outside
+        } else if within(self.gate + 1..self.entered) {
+            Zone::Threshold(base + self.gate)
+        } else if within(self.check..self.leave) || within(self.take..self.taken) {
+            if deferring { Zone::Firing } else { Zone::Threshold(base + self.leave) }
+        } else if within(self.enter..self.entered) || within(self.leave..self.end) {
+            Zone::Margin
+        } else {
+            Zone::Firing
+        }
+    }
+
+    /// Makes a thread that has faulted in the agent go on without the signal, if the agent is prepared for that fault.
+    pub fn recover(&self, base: u64, registers: &mut Registers) -> Option<Recovery> {
+        let offset = registers.rip.wrapping_sub(base);
+        if (self.gate..self.entered).contains(&offset) {
+            registers.rip = base + self.leave;
+            return Some(Recovery::Stray);
+        }
+        let code = self.bytes.get(offset as usize..).filter(|code| code.first() == Some(&GUARDED_LOAD))?;
+        registers.rip += Decoder::new(64, code, DecoderOptions::NONE).decode().len() as u64;
+        registers.rax = 0;
+        Some(Recovery::Load)
+    }
+
+    /// For a thread that has just unblocked its deferred signals: the program's registers, and the hook's index.
+    pub fn interrupted_hook(&self, base: u64, registers: &Registers, memory: Memory) -> Option<(General, u32)> {
+        if registers.rip != base + self.unblocked {
+            return None;
+        }
+        // The signals and the flags lie below the frame.
+        let frame = memory.words(registers.rsp + 16, PC + 2);
+        Some((*frame.first_chunk()?, *frame.get(PC + 1)? as u32))
+    }
+}
+
+/// The faults that the agent is prepared for.
+pub enum Recovery {
+    /// A load for the script, now skipped.
+    Load,
+    /// The program has changed its gs base. The firing is skipped.
+    Stray,
+}
+
+/// Where the vDSO's `clock_gettime` lies within it. Every 64-bit process has the same vDSO.
+pub fn clock_offset() -> Option<u64> {
+    let pid = std::process::id() as i32;
+    let mapping =
+        crate::procfs::mappings(pid).ok()?.into_iter().find(|mapping| mapping.path.as_os_str() == "[vdso]")?;
+    let mut bytes = vec![0; (mapping.range.end - mapping.range.start) as usize];
+    Memory(pid).read(mapping.range.start.0, &mut bytes);
+    let file = object::File::parse(&*bytes).ok()?;
+    Some(file.dynamic_symbols().find(|symbol| symbol.name() == Ok("__vdso_clock_gettime"))?.address())
+}
+
+/// Whether the kernel tells the time by the time-stamp counter.
+pub fn counter_is_clock() -> bool {
+    let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    source.is_ok_and(|name| name == b"tsc\n")
+}
+
+/// Where a `jmp rel32` at `address` leads.
+pub fn jump_target(address: u64, code: &[u8]) -> Option<u64> {
+    let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
+    instruction.is_jmp_near().then(|| instruction.near_branch_target())
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+    use object::ObjectSection;
+
+    use super::*;
+
+    fn instructions() -> Vec<iced_x86::Instruction> {
+        let copy = FILE.to_vec();
+        let file = object::File::parse(&*copy).unwrap();
+        let text = file.section_by_name(".text").unwrap();
+        Decoder::with_ip(64, text.data().unwrap(), text.address(), DecoderOptions::NONE).into_iter().collect()
+    }
+
+    #[test]
+    fn the_agent_changes_no_vector_register_and_ignores_the_direction_flag() {
+        let mut factory = InstructionInfoFactory::new();
+        let instructions = instructions();
+        assert!(instructions.len() > 1000);
+        for instruction in &instructions {
+            assert!(!instruction.is_string_instruction(), "at {:#x}", instruction.ip());
+            for used in factory.info(instruction).used_registers() {
+                let general = used.register().is_gpr() || used.register().is_segment_register();
+                assert!(general || used.access() == OpAccess::Read, "at {:#x}", instruction.ip());
+            }
+        }
+    }
+
+    #[test]
+    fn operations_jump_to_each_other_and_so_take_no_stack() {
+        let copy = FILE.to_vec();
+        let file = object::File::parse(&*copy).unwrap();
+        let named = |part: &str| -> Vec<_> {
+            let symbols = file.symbols().filter(|symbol| symbol.name().unwrap().contains(part));
+            symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect()
+        };
+        let operations = ["3run", "14run_", "13start_machine"].map(|name| named(&format!("8threaded{name}"))).concat();
+        let callers = ["5clock4read", "11each_clause", "13start_machine"].map(named).concat();
+        assert!(operations.len() > 30);
+        for instruction in instructions() {
+            let (at, target) = (instruction.ip(), instruction.near_branch_target());
+            assert!(
+                !instruction.is_call_near_indirect() || callers.iter().any(|code| code.contains(&at)),
+                "at {at:#x}"
+            );
+            assert!(!instruction.is_call_near() || operations.iter().all(|code| code.start != target), "at {at:#x}");
+        }
+    }
+
+    #[test]
+    fn no_function_of_the_agent_has_a_large_frame() {
+        let reserves = |instruction: &iced_x86::Instruction| {
+            let constant = instruction.op1_kind() != OpKind::Register;
+            instruction.mnemonic() == Mnemonic::Sub && instruction.op0_register() == Register::RSP && constant
+        };
+        let largest = instructions().into_iter().filter(reserves).map(|instruction| instruction.immediate(1)).max();
+        assert!(largest.unwrap() <= 400, "{largest:?}");
+    }
+}

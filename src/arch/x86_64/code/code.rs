@@ -1,0 +1,121 @@
+//! Decodes a file's code one function at a time.
+//!
+//! x86-64 can be decoded only from a known start. Starts come from `.eh_frame`, then from symbols; code that neither
+//! describes is decoded from the end of the last function before it.
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+
+use hashbrown::HashMap;
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
+
+use super::frames::Frames;
+use crate::address::FileAddress;
+use crate::elf::Elf;
+
+/// Nothing beyond this much of one function is decoded.
+const LONGEST_FUNCTION: u64 = 8 << 20;
+
+/// The code of one file.
+pub struct Code<'a> {
+    pub elf: &'a Elf,
+    pub(super) frames: Frames<'a>,
+    decoded: RefCell<HashMap<Range<FileAddress>, Rc<Function>>>,
+}
+
+/// A stretch of code, decoded: a function, or a part of one that the compiler placed elsewhere.
+pub struct Function {
+    pub range: Range<FileAddress>,
+    /// Up to the end of the range, or to the first bytes that are no instruction.
+    pub instructions: Vec<Instruction>,
+    pub(super) table_targets: OnceCell<Vec<FileAddress>>,
+}
+
+impl Function {
+    /// The index of the instruction that starts at `address`.
+    pub fn index_of(&self, address: FileAddress) -> Option<usize> {
+        self.instructions.binary_search_by_key(&address.0, Instruction::ip).ok()
+    }
+
+    /// The instruction that has a byte at `address`, if decoding got that far.
+    pub fn holding(&self, address: FileAddress) -> Option<&Instruction> {
+        self.instructions.get(self.instructions.partition_point(|instruction| instruction.next_ip() <= address.0))
+    }
+
+    /// Whether every byte was decoded.
+    pub fn is_whole(&self) -> bool {
+        self.instructions.last().is_some_and(|last| last.next_ip() == self.range.end.0)
+    }
+}
+
+impl<'a> Code<'a> {
+    pub fn new(elf: &'a Elf) -> Self {
+        Self { elf, frames: Frames::new(elf), decoded: RefCell::default() }
+    }
+
+    /// The function that holds `address`, or else the stretch between two functions that does.
+    pub fn bounds(&self, address: FileAddress) -> Option<Range<FileAddress>> {
+        let (before, after) = self.frames.around(address);
+        if let Some(range) = before.clone().filter(|range| range.contains(&address)) {
+            return self.elf.is_code(address).then_some(range);
+        }
+        let mut range = self.elf.code_range(address)?;
+        range.start = range.start.max(before.map(|range| range.end).unwrap_or_default());
+        range.end = range.end.min(after.unwrap_or(range.end));
+        let (symbol, next) = self.elf.symbols_around(address);
+        range.end = range.end.min(next.unwrap_or(range.end));
+        if let Some(symbol) = symbol {
+            let end = symbol.address + symbol.size;
+            range.start = range.start.max(if address < end { symbol.address } else { end });
+            range.end = if address < end { range.end.min(end) } else { range.end };
+        }
+        range.contains(&address).then_some(range)
+    }
+
+    /// The code of the function that starts at `start`, by the size of its symbol if that has one.
+    pub fn extent(&self, start: FileAddress) -> Option<Range<FileAddress>> {
+        let size = self.elf.aliases(start).map(|alias| alias.size).max().filter(|&size| size > 0);
+        let end = size.map(|size| start + size).or_else(|| Some(self.bounds(start)?.end))?;
+        (start < end && self.elf.is_code(start)).then_some(start..end)
+    }
+
+    /// Whether `.eh_frame` or a symbol says that a function starts at `address`.
+    pub fn starts_function(&self, address: FileAddress) -> bool {
+        self.frames.around(address).0.is_some_and(|range| range.start == address)
+            || self.elf.symbols_around(address).0.is_some_and(|symbol| symbol.address == address)
+    }
+
+    /// The function that holds `address`.
+    pub fn function_at(&self, address: FileAddress) -> Option<Rc<Function>> {
+        Some(self.decode(self.bounds(address)?))
+    }
+
+    /// The instructions in `range`.
+    pub fn decode(&self, range: Range<FileAddress>) -> Rc<Function> {
+        let decode = || {
+            let bytes = self.elf.bytes(range.start, (range.end - range.start).min(LONGEST_FUNCTION));
+            let decoder = Decoder::with_ip(64, bytes, range.start.0, DecoderOptions::NONE);
+            let instructions = decoder.into_iter().take_while(|instruction| !instruction.is_invalid()).collect();
+            Rc::new(Function { range: range.clone(), instructions, table_targets: OnceCell::new() })
+        };
+        self.decoded.borrow_mut().entry(range.clone()).or_insert_with(decode).clone()
+    }
+
+    /// Where exceptions land in `function`. `None` if it has a table of them that cannot be read.
+    pub fn landing_pads(&self, function: &Function) -> Option<Vec<FileAddress>> {
+        self.frames.landing_pads(function.range.start)
+    }
+}
+
+/// Where a direct jump or call goes.
+pub fn direct_target(instruction: &Instruction) -> Option<FileAddress> {
+    (instruction.op0_kind() == OpKind::NearBranch64).then(|| FileAddress(instruction.near_branch64()))
+}
+
+/// Whether control never passes from `instruction` to the one after it.
+pub fn ends_flow(instruction: &Instruction) -> bool {
+    use FlowControl::{IndirectBranch, Return, UnconditionalBranch};
+    matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return)
+        || matches!(instruction.mnemonic(), Mnemonic::Ud2 | Mnemonic::Hlt)
+}

@@ -1,0 +1,57 @@
+//! Calling conventions: where a function's arguments and result are.
+
+use super::Code;
+use crate::address::FileAddress;
+use crate::vm::{Location, Operand};
+
+const RAX: u8 = 0;
+const RSP: u8 = 7;
+const ARGUMENTS: usize = 10;
+
+/// How a function takes its integer arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Convention {
+    SystemV,
+    Go,
+    /// Go's assembly functions take everything on the stack.
+    GoAssembly,
+}
+
+impl Convention {
+    /// `arg0` to `arg9` at the entry.
+    pub fn arguments(self) -> impl Iterator<Item = Operand> {
+        let registers: &[u8] = match self {
+            Self::SystemV => &[5, 4, 1, 2, 8, 9],
+            Self::Go => &[0, 3, 2, 5, 4, 8, 9, 10, 11],
+            Self::GoAssembly => &[],
+        };
+        let registers = registers.iter().map(|&number| Location::Register { number, shift: 0 });
+        let stack =
+            (1..).map(|slot| Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: slot * 8 });
+        registers.chain(stack).take(ARGUMENTS).map(Operand::word)
+    }
+
+    /// The integer result at a `ret`.
+    pub fn result() -> Operand {
+        Operand::word(Location::Register { number: RAX, shift: 0 })
+    }
+}
+
+impl Code<'_> {
+    /// The convention of the function `name` at `start`, in a file that holds Go code. Only C has unwind tables there.
+    pub fn convention_in_go(&self, name: &str, start: FileAddress) -> Convention {
+        match self.frames.is_frameless_at(start) {
+            Some(_) => Convention::SystemV,
+            None if name.ends_with(".abi0") => Convention::GoAssembly,
+            None => Convention::Go,
+        }
+    }
+}
+
+/// Where an operand of a function's entry is before the call has pushed its return address.
+pub fn before_call(mut operand: Operand) -> Operand {
+    if let Location::Memory { base: Some(RSP), displacement, .. } = &mut operand.location {
+        *displacement = displacement.wrapping_sub(8);
+    }
+    operand
+}

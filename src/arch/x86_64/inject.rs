@@ -1,0 +1,274 @@
+//! Running system calls in a stopped thread, safely even if the helper is killed halfway.
+//!
+//! The calls run in a stub that, left to itself, closes the descriptor they made, restores the signal mask and the
+//! registers from a frame on the thread's stack, and goes back. The thread is moved along by system-call stops, which
+//! unlike a single step leave no signal behind. The stub borrows the unused end of a code page.
+
+use std::arch::global_asm;
+use std::io;
+
+use nix::errno::Errno;
+use object::elf::{FileHeader64, PF_X, PT_LOAD, PT_PHDR, ProgramHeader64};
+use object::read::elf::ProgramHeader;
+use object::{LittleEndian as LE, pod};
+
+use super::registers::{self, RED_ZONE, Registers};
+use crate::arch::abi::PAGE;
+use crate::os::memory::{Memory, Text};
+use crate::os::ptrace::{self, Cause, Report, Stopped};
+use crate::procfs;
+
+/// A thread that traps this often on its way to one system call is getting nowhere.
+const MOST_TRAPS: usize = 8;
+
+const STUB_SIZE: usize = 80;
+/// Where a call starts: one whose result does not matter, one that makes the descriptor, the one that closes it.
+const PLAIN: u64 = 0;
+const OPENING: u64 = 4;
+const UNWIND: u64 = 10;
+const CLOSING: u64 = 16;
+
+global_asm!(
+    ".pushsection .rodata",
+    ".globl rdtrace_stub",
+    ".hidden rdtrace_stub",
+    "rdtrace_stub:",
+    "   syscall",
+    "   jmp 2f",
+    ".org rdtrace_stub + {opening}",
+    "   syscall",
+    "   mov [rsp], rax",
+    ".org rdtrace_stub + {unwind}",
+    "2: pop rdi",
+    "   mov eax, {close}",
+    ".org rdtrace_stub + {closing}",
+    "   syscall",
+    "   mov eax, {sigprocmask}",
+    "   mov edi, {set_mask}",
+    "   mov rsi, rsp",
+    "   xor edx, edx",
+    "   mov r10d, 8",
+    "   syscall",
+    "   pop rax",
+    "   pop rax; pop rdi; pop rsi; pop rdx; pop r10; pop r8; pop r9; pop rcx; pop r11",
+    "   popfq",
+    "   ret {red_zone}",
+    ".org rdtrace_stub + {name}",
+    "   .asciz \"rdtrace\"",
+    ".org rdtrace_stub + {size}",
+    ".popsection",
+    opening = const OPENING,
+    unwind = const UNWIND,
+    closing = const CLOSING,
+    close = const libc::SYS_close,
+    sigprocmask = const libc::SYS_rt_sigprocmask,
+    set_mask = const libc::SIG_SETMASK,
+    red_zone = const RED_ZONE,
+    name = const NAME,
+    size = const STUB_SIZE,
+);
+
+/// Where the stub holds the name of the memfds.
+const NAME: u64 = STUB_SIZE as u64 - 8;
+/// How those memfds show in `/proc/PID/maps`.
+pub const MEMFD_PATH: &str = "/memfd:rdtrace";
+
+// SAFETY: defined just above, with this size, in read-only memory.
+unsafe extern "C" {
+    safe static rdtrace_stub: [u8; STUB_SIZE];
+}
+
+/// The end of the last code page of an object that is never unloaded, if the object leaves it unused.
+fn spare_room(tid: i32) -> Option<u64> {
+    let memory = Memory(tid);
+    let headers = |address: u64, count: u64| {
+        let mut bytes = vec![0; count.min(64) as usize * size_of::<ProgramHeader64<LE>>()];
+        memory.read(address, &mut bytes);
+        pod::slice_from_all_bytes::<ProgramHeader64<LE>>(&bytes).ok().map(<[_]>::to_vec)
+    };
+    let room = |headers: Vec<ProgramHeader64<LE>>, bias: u64| {
+        let code = headers.iter().filter(|header| header.p_type(LE) == PT_LOAD && header.p_flags(LE).contains(PF_X));
+        code.map(|header| bias.wrapping_add(header.p_vaddr(LE)).wrapping_add(header.p_memsz(LE)))
+            .find(|end| (1..=PAGE - STUB_SIZE as u64).contains(&(end % PAGE)))
+            .map(|end| (end | (PAGE - 1)) - (STUB_SIZE as u64 - 1))
+    };
+    let shared_object = |key| {
+        let base = procfs::auxiliary(tid, key).filter(|&base| base != 0)?;
+        let bytes = memory.bytes::<{ size_of::<FileHeader64<LE>>() }>(base)?;
+        let (header, _) = pod::from_bytes::<FileHeader64<LE>>(&bytes).ok()?;
+        room(headers(base.wrapping_add(header.e_phoff.get(LE)), header.e_phnum.get(LE).into())?, base)
+    };
+    let program = || {
+        let address = procfs::auxiliary(tid, libc::AT_PHDR)?;
+        let headers = headers(address, procfs::auxiliary(tid, libc::AT_PHNUM)?)?;
+        // A static program has no PT_PHDR; its program headers are on the first page of its first segment.
+        let bias = match headers.iter().find(|header| header.p_type(LE) == PT_PHDR) {
+            Some(own) => address.wrapping_sub(own.p_vaddr(LE)),
+            None => {
+                let first = headers.iter().find(|header| header.p_type(LE) == PT_LOAD)?;
+                (address & !(PAGE - 1)).wrapping_sub(first.p_vaddr(LE))
+            }
+        };
+        room(headers, bias)
+    };
+    shared_object(libc::AT_BASE).or_else(program).or_else(|| shared_object(libc::AT_SYSINFO_EHDR))
+}
+
+/// A thread lent for system calls.
+pub struct Injector<'a> {
+    /// `None` once the thread has been killed.
+    thread: Option<Stopped>,
+    tid: i32,
+    text: &'a Text,
+    stub: u64,
+    /// The thread's own registers, with the stack pointer at the frame.
+    registers: Registers,
+}
+
+impl Injector<'_> {
+    /// Runs the thread until `wanted` accepts a stop.
+    fn run_until(&mut self, interrupt: bool, wanted: impl Fn(Cause) -> bool) -> io::Result<Cause> {
+        let (mut signal, mut traps) = (0, 0);
+        loop {
+            let thread = self.thread.take().ok_or(Errno::ESRCH)?;
+            if interrupt {
+                ptrace::interrupt(self.tid);
+            }
+            thread.resume(std::mem::take(&mut signal), true);
+            // Anything but these stops means that the thread is being killed. That report stays for the main loop.
+            let Some(Report::Stopped(thread, cause)) = ptrace::await_thread(self.tid) else { Err(Errno::ESRCH)? };
+            match cause {
+                Cause::Syscall | Cause::Trap { .. } => {}
+                Cause::Signal(libc::SIGSTOP) => signal = libc::SIGSTOP,
+                Cause::Signal(_) => {
+                    // With every signal blocked, this is a fault of the stub's own, which the program must not see.
+                    self.thread = Some(thread);
+                    return Err(Errno::EFAULT.into());
+                }
+                _ => return Err(Errno::ESRCH.into()),
+            }
+            self.thread = Some(thread);
+            traps += usize::from(cause == Cause::Trap { group_stop: false });
+            if wanted(cause) {
+                return Ok(cause);
+            } else if traps > MOST_TRAPS {
+                return Err(io::Error::other("it is frozen, as a paused container is, and so cannot map the agent"));
+            }
+        }
+    }
+
+    pub fn thread(&self) -> io::Result<&Stopped> {
+        Ok(self.thread.as_ref().ok_or(Errno::ESRCH)?)
+    }
+
+    fn call_at(&mut self, rip: u64, number: i64, arguments: &[u64]) -> io::Result<u64> {
+        let mut registers = Registers { rip, rax: number as u64, ..self.registers };
+        for (index, &value) in arguments.iter().enumerate() {
+            *registers::syscall_argument(&mut registers, index) = value;
+        }
+        if rip == self.stub + CLOSING {
+            registers.rsp += 8;
+        }
+        self.thread()?.set_registers(&registers)?;
+        for _entry_then_exit in 0..2 {
+            self.run_until(false, |cause| cause == Cause::Syscall)?;
+        }
+        match self.thread()?.registers()?.rax as i64 {
+            error @ -4095..0 => Err(io::Error::from_raw_os_error(-error as i32)),
+            result => Ok(result as u64),
+        }
+    }
+
+    pub fn call(&mut self, number: i64, arguments: &[u64]) -> io::Result<u64> {
+        self.call_at(self.stub + PLAIN, number, arguments)
+    }
+
+    /// Calls `clone` with the `syscall` at `code`, after which the old thread must jump to the address in `r9`. The new
+    /// one has every signal blocked.
+    pub fn clone_at(&mut self, code: u64, flags: u64, stack: u64) -> io::Result<u64> {
+        self.call_at(code, libc::SYS_clone, &[flags, stack, 0, 0, 0, self.stub + UNWIND])
+    }
+
+    /// Makes a memfd in the target, for as long as `body` runs.
+    pub fn with_memfd<T>(&mut self, body: impl FnOnce(&mut Self, u64) -> io::Result<T>) -> io::Result<T> {
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        let descriptor =
+            self.call_at(self.stub + OPENING, libc::SYS_memfd_create, &[self.stub + NAME, flags.into()])?;
+        self.text.write(self.registers.rsp, &descriptor.to_ne_bytes())?;
+        let result = body(self, descriptor);
+        self.call_at(self.stub + CLOSING, libc::SYS_close, &[descriptor])?;
+        // The thread now stands past the point where the stub reads this word.
+        self.text.write(self.registers.rsp, &u64::MAX.to_ne_bytes())?;
+        result
+    }
+
+    /// Puts `bytes` below the frame, for a call to read or overwrite, and gives their address.
+    pub fn scratch(&self, bytes: &[u8]) -> io::Result<u64> {
+        let address = self.registers.rsp - bytes.len() as u64;
+        self.text.write(address, bytes).map(|()| address)
+    }
+
+    pub fn tid(&self) -> i32 {
+        self.tid
+    }
+}
+
+/// A thread in a [`Cause::Trap`] stop: it has no signal in hand, and the kernel has yet to restart its system call.
+#[derive(Debug)]
+pub struct Parked {
+    pub thread: Stopped,
+    /// Job control has stopped its process.
+    pub group_stop: bool,
+}
+
+/// Lends `parked` to `body`, and parks it again as it was. It is left `None` if the thread is killed meanwhile.
+pub fn inject<T>(
+    parked: &mut Option<Parked>,
+    text: &Text,
+    body: impl FnOnce(&mut Injector) -> io::Result<T>,
+) -> io::Result<T> {
+    let thread = &parked.as_ref().ok_or(Errno::ESRCH)?.thread;
+    let tid = thread.tid();
+    let mut original = thread.registers()?;
+    if let Some(abort) = thread.rseq().and_then(|rseq| registers::rseq_abort(rseq, original.rip, Memory(tid))) {
+        original.rip = abort;
+    }
+    let mask = thread.signal_mask()?;
+    let stub = spare_room(tid).ok_or_else(|| io::Error::other("its code has no spare room for a stub"))?;
+    let covered = text.read(stub, STUB_SIZE)?;
+
+    let r = registers::on_return(original);
+    let frame = [u64::MAX, mask, r.rax, r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9, r.rcx, r.r11, r.eflags, r.rip];
+    let rsp = original.rsp.wrapping_sub(RED_ZONE + size_of_val(&frame) as u64);
+    text.write(rsp, pod::bytes_of_slice(&frame))?;
+    text.write(stub, &rdtrace_stub)?;
+    let registers = Registers { rsp, rip: stub + UNWIND, orig_rax: u64::MAX, ..original };
+    thread.set_registers(&registers)?;
+    // A fault of the stub's would reset the handler of a blocked SIGSEGV, but the stub touches nothing while we live.
+    thread.set_signal_mask(u64::MAX)?;
+
+    let mut injector = Injector { thread: parked.take().map(|parked| parked.thread), tid, text, stub, registers };
+    let result = body(&mut injector);
+
+    let trap = injector.run_until(true, |cause| matches!(cause, Cause::Trap { .. }))?;
+    let thread = injector.thread.ok_or(Errno::ESRCH)?;
+    thread.acknowledge();
+    thread.set_signal_mask(mask)?;
+    thread.set_registers(&original)?;
+    *parked = Some(Parked { thread, group_stop: trap == Cause::Trap { group_stop: true } });
+    text.write(stub, &covered)?;
+    result
+}
+
+/// Makes a thread that has just done an exec do it again, once it is detached, so that set-id bits take effect.
+pub fn repeat_exec(thread: &Stopped, text: &Text) -> io::Result<()> {
+    let mut registers = thread.registers()?;
+    let path = procfs::auxiliary(thread.tid(), libc::AT_EXECFN).ok_or(Errno::ENOENT)?;
+    let count = Memory(thread.tid()).word(registers.rsp).ok_or(Errno::EFAULT)?;
+    // syscall; then, should it fail: mov eax, SYS_exit_group; mov edi, 126; syscall.
+    text.write(registers.rip, &[0x0f, 0x05, 0xb8, 231, 0, 0, 0, 0xbf, 126, 0, 0, 0, 0x0f, 0x05])?;
+    let arguments = registers.rsp + 8;
+    (registers.rdi, registers.rsi, registers.rdx) = (path, arguments, arguments + 8 * (count + 1));
+    (registers.rax, registers.orig_rax) = (libc::SYS_execve as u64, u64::MAX);
+    Ok(thread.set_registers(&registers)?)
+}

@@ -1,0 +1,17 @@
+//! x86-64 Linux.
+
+#![deny(unsafe_code)]
+
+pub mod abi;
+pub mod agent;
+mod bpf;
+pub mod code;
+#[allow(unsafe_code)]
+pub mod inject;
+pub mod patch;
+#[allow(unsafe_code)]
+pub mod registers;
+pub mod seccomp;
+pub mod shadow_stack;
+pub mod signal_frames;
+pub mod waits;

@@ -1,0 +1,290 @@
+//! One function and the padding around it, with every way in which control can arrive at each instruction.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::Refusal;
+use super::inbound::Inbound;
+use crate::address::{FileAddress, Point, When};
+use crate::arch::code::{Code, Convention, Function, direct_target, ends_flow};
+
+/// Functions are aligned to at most this.
+pub(super) const MOST_PADDING: u64 = 64;
+
+/// Instructions in the order of their addresses.
+#[derive(Default)]
+pub(super) struct Body {
+    pub slots: Vec<Slot>,
+}
+
+/// One instruction.
+pub(super) struct Slot {
+    pub instruction: Instruction,
+    /// Padding that never runs.
+    pub dead: bool,
+    /// Control arrives in a way that cannot be redirected: a return, a table, an exception, another function.
+    pub pinned: bool,
+    /// A goroutine that was preempted may resume here, so its first byte can be overwritten only by a jump of its own.
+    pub resumable: bool,
+    /// The instruction before it runs into it.
+    pub falls_in: bool,
+    /// The slots that jump to it directly.
+    pub sources: Vec<usize>,
+    /// It is one of the `sources` of another slot.
+    pub stays_in_function: bool,
+    /// How much better it is to leave it in place. `None` if it must stay.
+    pub cost: Option<u32>,
+}
+
+impl Slot {
+    fn new(instruction: Instruction) -> Self {
+        Self {
+            instruction,
+            dead: false,
+            pinned: false,
+            resumable: false,
+            falls_in: false,
+            sources: Vec::new(),
+            stays_in_function: false,
+            cost: cost(&instruction),
+        }
+    }
+
+    pub fn start(&self) -> FileAddress {
+        FileAddress(self.instruction.ip())
+    }
+
+    pub fn end(&self) -> FileAddress {
+        FileAddress(self.instruction.next_ip())
+    }
+
+    pub fn is_target(&self) -> bool {
+        self.pinned || !self.sources.is_empty()
+    }
+}
+
+impl Body {
+    /// Reads the function in `range`, with such padding as lies within `available`.
+    pub fn read(
+        code: &Code<'_>,
+        inbound: &Inbound<'_>,
+        range: Range<FileAddress>,
+        available: Range<FileAddress>,
+        points: &[Point],
+    ) -> Result<Self, Refusal> {
+        let function = code.decode(range.clone());
+        if !function.is_whole() {
+            return Err(Refusal::Undecodable);
+        }
+        let before = padding_before(code, range.start, available.start);
+        let after = padding_after(code, range.end, available.end);
+        let instructions = before.iter().chain(&function.instructions).chain(&after);
+        let mut body = Self { slots: instructions.copied().map(Slot::new).collect() };
+        for (slot, real) in body.slots[before.len()..].iter_mut().zip(code.real_instructions(&function)) {
+            if !real && !is_filler(&slot.instruction) {
+                (slot.pinned, slot.cost) = (true, None);
+            }
+        }
+        body.pin(range.start);
+        for pad in code.landing_pads(&function).ok_or(Refusal::LandingPads)? {
+            body.pin(pad);
+        }
+        // Go gives each goroutine a return address one byte into `runtime.goexit`, which starts with `nop; call`.
+        if code.elf.bytes(range.start, 2) == [0x90, 0xe8] && code.elf.is_go() {
+            body.pin(range.start + 1);
+        }
+        body.link_branches();
+        body.pin_inbound(code, inbound, &function);
+        body.follow_flow(points);
+        Ok(body)
+    }
+
+    /// Allows for goroutines that were preempted in the Go function in `range`. Their addresses cannot be changed as a
+    /// thread's are, since the collector must find a function at each.
+    pub fn allow_for_preemption(&mut self, code: &Code<'_>, range: &Range<FileAddress>) {
+        // Go never preempts its runtime or its assembly, nor a stack check.
+        let name = code.elf.symbol_at(range.start).map_or("", |symbol| symbol.name);
+        if code.convention_in_go(name, range.start) == Convention::Go && !name.starts_with("runtime.") {
+            let entry = code.entry(range, Convention::Go).address;
+            self.slots.iter_mut().for_each(|slot| slot.resumable = !slot.dead && slot.start() >= entry);
+        }
+    }
+
+    /// Adds a function that lies further on.
+    pub fn append(&mut self, mut function: Self) {
+        let sources = function.slots.iter_mut().flat_map(|slot| &mut slot.sources);
+        sources.for_each(|source| *source += self.slots.len());
+        self.slots.append(&mut function.slots);
+    }
+
+    pub fn end(&self) -> FileAddress {
+        self.slots.last().map(Slot::end).unwrap_or_default()
+    }
+
+    /// Whether there is a slot `index`, and it starts where the one before it ends.
+    pub fn adjoins(&self, index: usize) -> bool {
+        self.slots.get(index).is_some_and(|slot| slot.start() == self.slots[index - 1].end())
+    }
+
+    /// The slots that have to move for `point` to be hooked.
+    pub fn must_move(&self, point: Point) -> Result<Vec<usize>, Refusal> {
+        let index = self.containing(point.address).filter(|&index| self.slots[index].start() == point.address);
+        let mut slots = vec![index.ok_or(Refusal::Undecodable)?];
+        if point.when == When::Entered {
+            slots.extend(&self.slots[slots[0]].sources);
+        }
+        Ok(slots)
+    }
+
+    /// Keeps in place the instructions on which `point` needs breakpoints.
+    pub fn fix(&mut self, point: Point) {
+        for index in self.must_move(point).unwrap_or_default().into_iter().chain(self.containing(point.address)) {
+            self.slots[index].cost = None;
+        }
+    }
+
+    /// The slot that has a byte at `address`.
+    pub fn containing(&self, address: FileAddress) -> Option<usize> {
+        let index = self.slots.partition_point(|slot| slot.end() <= address);
+        self.slots.get(index).is_some_and(|slot| slot.start() <= address).then_some(index)
+    }
+
+    fn pin(&mut self, address: FileAddress) {
+        let Some(index) = self.containing(address) else { return };
+        self.slots[index].pinned = true;
+        // glibc skips a `lock` prefix by jumping into the instruction, which then runs on into the next.
+        if self.slots[index].start() != address {
+            self.slots[index].cost = None;
+        }
+    }
+
+    fn link_branches(&mut self) {
+        for index in 0..self.slots.len() {
+            let instruction = self.slots[index].instruction;
+            if is_call(&instruction) {
+                self.pin(self.slots[index].end());
+            }
+            // The kernel restarts an interrupted system call by stepping back to it.
+            self.slots[index].pinned |= instruction.mnemonic() == Mnemonic::Syscall;
+            let Some(target) = direct_target(&instruction) else { continue };
+            match self.containing(target) {
+                Some(to) if self.slots[to].start() == target && !is_call(&instruction) => {
+                    self.slots[to].sources.push(index);
+                    self.slots[index].stays_in_function = true;
+                }
+                _ => self.pin(target),
+            }
+        }
+    }
+
+    fn pin_inbound(&mut self, code: &Code<'_>, inbound: &Inbound<'_>, function: &Rc<Function>) {
+        let range = self.slots[0].start()..self.end();
+        let mut targets = inbound.labels(&range).to_vec();
+        // The hot and cold parts of a function hold tables and labels for each other.
+        let mut family = vec![function.clone()];
+        for branch in inbound.branches(code, function, &range) {
+            targets.push(branch.target);
+            family.extend(branch.relative);
+        }
+        family.sort_by_key(|part| part.range.start);
+        family.dedup_by_key(|part| part.range.start);
+        let mut guesses: Vec<_> = family.iter().flat_map(|part| code.mentioned(part)).collect();
+        if family.iter().any(|part| part.jumps_indirectly()) {
+            guesses.extend(family.iter().flat_map(|part| code.table_targets(part)));
+            targets.extend(inbound.pointers(&range));
+        }
+        targets.extend(guesses.into_iter().filter(|&guess| function.index_of(guess).is_some()));
+        for target in targets {
+            self.pin(target);
+        }
+    }
+
+    /// Works out which instructions are run into, and which are padding.
+    fn follow_flow(&mut self, points: &[Point]) {
+        let is_site = |slot: &Slot| points.binary_search_by_key(&slot.start(), |point| point.address).is_ok();
+        let (mut index, mut flowing) = (0, false);
+        while index < self.slots.len() {
+            if !flowing {
+                let unused = |slot: &&Slot| is_filler(&slot.instruction) && !slot.is_target() && !is_site(slot);
+                let run = self.slots[index..].iter().take_while(unused).count();
+                // Padding ends where something known begins. Other no-ops may be code that is reached unseen.
+                let ends_well = |next: &Slot| next.is_target() || next.start().0.is_multiple_of(8);
+                if run > 0 && self.slots.get(index + run).is_none_or(ends_well) {
+                    self.slots[index..index + run].iter_mut().for_each(|slot| slot.dead = true);
+                    index += run;
+                    continue;
+                }
+            }
+            let slot = &mut self.slots[index];
+            slot.falls_in = flowing;
+            slot.pinned |= !flowing && slot.sources.is_empty();
+            flowing = !ends_flow(&slot.instruction);
+            index += 1;
+        }
+    }
+}
+
+/// The padding from the end of the function before up to `start`, if that function does not run into it.
+fn padding_before(code: &Code<'_>, start: FileAddress, floor: FileAddress) -> Vec<Instruction> {
+    let before = |address: FileAddress| code.function_at(FileAddress(address.0.checked_sub(1)?));
+    let find = || {
+        let gap = before(start).filter(|gap| gap.range.end == start && gap.is_whole())?;
+        let fillers = gap.instructions.iter().rev().take_while(|instruction| is_filler(instruction)).count();
+        let (rest, padding) = gap.instructions.split_at(gap.instructions.len() - fillers);
+        let earlier = || before(gap.range.start).filter(|earlier| earlier.is_whole())?.instructions.last().copied();
+        let last = rest.last().copied().or_else(earlier)?;
+        let usable = padding.iter().filter(|filler| filler.ip() >= floor.0);
+        (ends_flow(&last) && start.0 - last.next_ip() <= MOST_PADDING).then(|| usable.copied().collect())
+    };
+    find().unwrap_or_default()
+}
+
+/// The padding from `end` to the next function.
+fn padding_after(code: &Code<'_>, end: FileAddress, ceiling: FileAddress) -> Vec<Instruction> {
+    let Some(gap) = code.bounds(end).filter(|gap| gap.start == end && !code.starts_function(end)) else {
+        let unused = (0..MOST_PADDING).map(|offset| end + offset).take_while(|&at| code.elf.is_between_sections(at));
+        return unused.map(|at| Decoder::with_ip(64, &[0xcc], at.0, DecoderOptions::NONE).decode()).collect();
+    };
+    let decoded = code.decode(end..gap.end.min(end + MOST_PADDING).min(ceiling));
+    let mut padding: Vec<_> = decoded.instructions.iter().copied().take_while(is_filler).collect();
+    // An unnamed function may begin with a no-op, but only at an aligned address.
+    if padding.last().is_some_and(|last| last.next_ip() != gap.end.0) {
+        padding.retain(|filler| filler.next_ip() <= end.0.next_multiple_of(16));
+    }
+    padding
+}
+
+fn is_filler(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+fn is_call(instruction: &Instruction) -> bool {
+    instruction.is_call_near() || instruction.is_call_near_indirect()
+}
+
+fn cost(instruction: &Instruction) -> Option<u32> {
+    match instruction.mnemonic() {
+        Mnemonic::Nop => return Some(0),
+        // An indirect branch must land on it, so it moves only if it is the site itself.
+        Mnemonic::Endbr64 => return Some(u32::from(u16::MAX)),
+        // Threads wait in it, and are cancelled from it by unwinding.
+        Mnemonic::Syscall => return Some(24),
+        // The trap is reported at another address, but these are the ends of paths that should never run.
+        Mnemonic::Int | Mnemonic::Int3 | Mnemonic::Ud2 | Mnemonic::Hlt => return Some(30),
+        _ => {}
+    }
+    // A fault in a trampoline shows the program an address that it does not know, and some programs handle faults.
+    let reads_memory = instruction.mnemonic() != Mnemonic::Lea && instruction.op_kinds().any(|op| op == OpKind::Memory);
+    let may_fault = reads_memory && !matches!(instruction.memory_base(), Register::RSP | Register::RIP);
+    match instruction.flow_control() {
+        _ if instruction.memory_base() == Register::EIP => None,
+        FlowControl::Next => Some(if may_fault { 4 } else { 1 }),
+        FlowControl::Return | FlowControl::IndirectBranch => Some(1),
+        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => direct_target(instruction).map(|_| 2),
+        // A call that is a push and a jump makes its return mispredicted.
+        _ if matches!(instruction.code(), Opcode::Call_rel32_64 | Opcode::Call_rm64) => Some(8),
+        _ => None,
+    }
+}

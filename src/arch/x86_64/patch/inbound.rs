@@ -1,0 +1,246 @@
+//! Finds the ways into a function from the rest of its file, without decoding the file.
+//!
+//! Every byte that could start a direct jump or call is taken for one. The few of these guesses that land in a function
+//! of interest are then checked by decoding the function that they come from. Where those functions lie
+//! close together, one byte of a displacement rules out most guesses, which is tested for many at once.
+
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::body::MOST_PADDING;
+use crate::address::FileAddress;
+use crate::arch::code::{Code, Function, direct_target};
+use crate::elf::Elf;
+
+/// The opcode of a jump with a 32-bit displacement. A call's differs in the lowest bit.
+const JUMP: u8 = 0xe9;
+/// The first byte of a conditional jump with a 32-bit displacement, whose second is `0x80` to `0x8f`.
+const ESCAPE: u8 = 0x0f;
+const SHORT_REACH: u64 = 130;
+/// The longest of those branches.
+const LONGEST: usize = 6;
+/// How much code is searched with one [`Band`]: a page, of which each block of code is a multiple.
+const RUN: usize = 4096;
+/// Each cluster costs a pass over the code.
+const MOST_CLUSTERS: usize = 3;
+
+/// What may lead into the functions of interest. Each list is in the order of its targets.
+pub(super) struct Inbound<'a> {
+    elf: &'a Elf,
+    interest: Interest<'a>,
+    /// The target and the opcode's address, for what looks like a branch with a 32-bit displacement.
+    guesses: Vec<(FileAddress, FileAddress)>,
+    labels: Vec<FileAddress>,
+    pointers: OnceCell<Vec<FileAddress>>,
+}
+
+/// A direct branch from another function.
+pub(super) struct Branch {
+    pub target: FileAddress,
+    /// The function that jumps, if it may be another part of the same one.
+    pub relative: Option<Rc<Function>>,
+}
+
+impl<'a> Inbound<'a> {
+    /// `functions` are in order and do not overlap.
+    pub fn scan(elf: &'a Elf, functions: &'a [Range<FileAddress>]) -> Self {
+        let interest = Interest::new(functions);
+        let (clusters, mut guesses) = (clusters(functions), Vec::new());
+        elf.scan_code(LONGEST, |start, block| {
+            for (code, offset) in block.array_windows().step_by(RUN).zip((0..).step_by(RUN)) {
+                for cluster in &clusters {
+                    search(start + offset, code, cluster, |target, source| {
+                        if cluster.contains(&target.0) && interest.has(target) {
+                            guesses.push((target, source));
+                        }
+                    });
+                }
+            }
+        });
+        guesses.sort_unstable();
+        guesses.dedup();
+        let mut labels = Vec::new();
+        elf.labels(|label| labels.extend(interest.has(label).then_some(label)));
+        labels.sort_unstable();
+        Self { elf, guesses, labels, interest, pointers: OnceCell::new() }
+    }
+
+    /// The addresses in `range` that have a symbol.
+    pub fn labels(&self, range: &Range<FileAddress>) -> &[FileAddress] {
+        within(&self.labels, range, |&address| address)
+    }
+
+    /// The addresses in `range` that relocated data points at.
+    pub fn pointers(&self, range: &Range<FileAddress>) -> &[FileAddress] {
+        let all = || {
+            let targets = self.elf.code_pointers().iter().map(|&(_, target)| target);
+            let mut kept: Vec<_> = targets.filter(|&target| self.interest.has(target)).collect();
+            kept.sort_unstable();
+            kept
+        };
+        within(self.pointers.get_or_init(all), range, |&address| address)
+    }
+
+    /// The branches from outside `function` into `range`, which is the function with its padding.
+    pub fn branches(&self, code: &Code<'_>, function: &Function, range: &Range<FileAddress>) -> Vec<Branch> {
+        let before = FileAddress(range.start.0.saturating_sub(SHORT_REACH));
+        let before = self.elf.segment_at(range.start).map_or(before, |segment| before.max(segment.address));
+        let short = [before..function.range.start, function.range.end..range.end + SHORT_REACH].into_iter();
+        let short = short.flat_map(|around| self.short_guesses(around)).filter(|(target, _)| range.contains(target));
+        (within(&self.guesses, range, |&(target, _)| target).iter().copied().chain(short))
+            .filter(|(_, source)| !function.range.contains(source))
+            // The start is an entry anyway, so its many callers are of no interest; a cold part is entered by `jcc`.
+            .filter(|&(target, source)| target != function.range.start || self.elf.bytes(source, 1) == [ESCAPE])
+            .filter_map(|(target, source)| check(code, target, source))
+            .collect()
+    }
+
+    fn short_guesses(&self, range: Range<FileAddress>) -> impl Iterator<Item = (FileAddress, FileAddress)> {
+        let pairs = self.elf.bytes(range.start, range.end - range.start).windows(2).zip(0..);
+        let branches = pairs.filter(|(pair, _)| matches!(pair[0], 0x70..=0x7f | 0xe0..=0xe3 | 0xeb));
+        branches.map(move |(pair, at)| (range.start + at + 2 + pair[1] as i8 as u64, range.start + at))
+    }
+}
+
+/// The branch whose opcode is at `source`, unless decoding proves that there is none.
+fn check(code: &Code<'_>, target: FileAddress, source: FileAddress) -> Option<Branch> {
+    let function = code.function_at(source)?;
+    let Some(instruction) = function.holding(source) else { return Some(Branch { target, relative: None }) };
+    let is_jump = !instruction.is_call_near();
+    (direct_target(instruction) == Some(target)).then(|| Branch { target, relative: is_jump.then_some(function) })
+}
+
+/// A few ranges that cover `functions` and their padding, and leave out the widest gaps between them.
+fn clusters(functions: &[Range<FileAddress>]) -> Vec<Range<u64>> {
+    /// To search across a smaller gap costs less than another pass.
+    const WIDE: u64 = 2 << 20;
+    let gap = |next: usize| functions[next].start - functions[next - 1].end;
+    let mut cuts: Vec<_> = (1..functions.len()).filter(|&next| gap(next) > WIDE).collect();
+    cuts.sort_unstable_by_key(|&next| Reverse(gap(next)));
+    cuts.truncate(MOST_CLUSTERS - 1);
+    cuts.extend([0, functions.len()]);
+    cuts.sort_unstable();
+    let groups = cuts.windows(2).map(|cut| &functions[cut[0]..cut[1]]);
+    groups.filter_map(|group| Some(padded(group.first()?).start..padded(group.last()?).end)).collect()
+}
+
+fn padded(function: &Range<FileAddress>) -> Range<u64> {
+    function.start.0.saturating_sub(MOST_PADDING)..function.end.0.saturating_add(MOST_PADDING)
+}
+
+/// The values that the third byte of a displacement has, in any branch from one run of code to one cluster.
+struct Band {
+    first: u8,
+    /// How many values follow the first, wrapping round.
+    more: u8,
+}
+
+impl Band {
+    fn new(run: FileAddress, cluster: &Range<u64>) -> Band {
+        let least = cluster.start.wrapping_sub((run + (RUN + LONGEST) as u64).0);
+        let spread = (cluster.end - cluster.start).saturating_add((RUN + LONGEST) as u64 + (least & 0xffff));
+        Band { first: (least >> 16) as u8, more: u8::try_from(spread >> 16).unwrap_or(u8::MAX) }
+    }
+}
+
+/// Gives `found` the target and the source of everything in a run that looks like a branch into `cluster`, and of some
+/// that lead elsewhere.
+fn search(
+    start: FileAddress,
+    code: &[u8; RUN + LONGEST],
+    cluster: &Range<u64>,
+    mut found: impl FnMut(FileAddress, FileAddress),
+) {
+    let band = Band::new(start, cluster);
+    let in_band = |third: u8| third.wrapping_sub(band.first) <= band.more;
+    let mut marks = [0; RUN];
+    // With no branch of its own, this loop is vectorised.
+    for at in 0..RUN {
+        let is_conditional = (code[at] == ESCAPE) & (code[at + 1] & 0xf0 == 0x80);
+        marks[at] = u8::from((code[at] | 1 == JUMP) & in_band(code[at + 3]) | is_conditional & in_band(code[at + 4]));
+    }
+    // A JVM has half a million branches, which can be too close together for `memchr` to pay.
+    for (stride, offset) in marks.as_chunks::<64>().0.iter().zip((0..).step_by(64)) {
+        // Bit `8 * j + i` stands for byte `j` of word `i`.
+        let words = stride.as_chunks().0.iter().enumerate();
+        let mut bits = words.fold(0, |bits, (index, word)| bits | u64::from_le_bytes(*word) << index);
+        while bits != 0 {
+            let bit = bits.trailing_zeros() as usize;
+            bits &= bits - 1;
+            let at = offset + bit % 8 * 8 + bit / 8;
+            let end = at + 5 + usize::from(code[at] == ESCAPE);
+            let displacement = i32::from_le_bytes([code[end - 4], code[end - 3], code[end - 2], code[end - 1]]);
+            found(start + end as u64 + displacement as u64, start + at as u64);
+        }
+    }
+}
+
+/// The functions being planned, with their padding.
+struct Interest<'a> {
+    functions: &'a [Range<FileAddress>],
+    /// Whether any of them touches a granule with this number, modulo the length. It spares most searches.
+    granules: Box<[bool; 1 << 16]>,
+}
+
+impl<'a> Interest<'a> {
+    const GRANULE: u64 = 256;
+
+    fn new(functions: &'a [Range<FileAddress>]) -> Self {
+        let mut granules = Box::new([false; 1 << 16]);
+        for Range { start, end } in functions.iter().map(padded) {
+            for granule in (start / Self::GRANULE..=end / Self::GRANULE).take(granules.len()) {
+                granules[usize::from(granule as u16)] = true;
+            }
+        }
+        Self { functions, granules }
+    }
+
+    #[inline(always)]
+    fn has(&self, address: FileAddress) -> bool {
+        self.granules[(address.0 / Self::GRANULE) as u16 as usize] && {
+            let next = self.functions.partition_point(|range| padded(range).end <= address.0);
+            self.functions.get(next).is_some_and(|range| padded(range).start <= address.0)
+        }
+    }
+}
+
+fn within<'a, T>(sorted: &'a [T], range: &Range<FileAddress>, key: impl Fn(&T) -> FileAddress) -> &'a [T] {
+    let rest = &sorted[sorted.partition_point(|item| key(item) < range.start)..];
+    &rest[..rest.partition_point(|item| key(item) < range.end)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bands_lose_no_branch() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..1000 {
+            let mut end = FileAddress(0);
+            let mut function = |_| {
+                let [gap, size] = [26, 18].map(|bits| random.u32(1..bits)).map(|bits| random.u64(1..1 << bits));
+                let start = end + gap;
+                end = start + size;
+                start..end
+            };
+            let functions: Vec<_> = (0..7).map(&mut function).collect();
+            let functions = &functions[..random.usize(1..=7)];
+            let (run, aim) = (FileAddress(random.u64(..1 << 26)), padded(random.choice(functions).unwrap()));
+            let target = FileAddress(random.choice([aim.start, aim.end - 1]).unwrap());
+            let anywhere = random.usize(..RUN);
+            let at = random.choice([0, anywhere, RUN - 1]).unwrap();
+            let opcode = random.choice([&[JUMP][..], &[JUMP - 1], &[ESCAPE, 0x80], &[ESCAPE, 0x8f]]).unwrap();
+            let source = run + at as u64;
+            let branch = [opcode, &((target - (source + opcode.len() as u64 + 4)) as u32).to_le_bytes()].concat();
+            let (mut code, mut found) = ([0; RUN + LONGEST], Vec::new());
+            code[at..][..branch.len()].copy_from_slice(&branch);
+            for cluster in clusters(functions).iter().filter(|cluster| cluster.contains(&target.0)) {
+                search(run, &code, cluster, |target, source| found.push((target, source)));
+            }
+            assert!(found.contains(&(target, source)), "{functions:?} {source} {target}");
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Makes sites jump: decides which instructions to move out of the way, and writes the trampolines that run them.
+//!
+//! A jump takes five bytes, and a site may have one. So instructions near the site move to a trampoline, which calls
+//! the site's hook where the site was. Wherever control can still arrive among the moved instructions, a jump to the
+//! trampoline is written, and nothing that control can reach is overwritten. A place with only two bytes to spare
+//! jumps to an island: five unused bytes nearby, which jump on.
+//!
+//! Everything here is a pure function of a file's bytes. [`plan`] does not depend on where the file is loaded.
+
+mod assembler;
+mod body;
+mod emit;
+mod inbound;
+mod instruction;
+mod layout;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use super::code::{Code, direct_target};
+use crate::address::{FileAddress, Point};
+use crate::elf::Elf;
+use body::Body;
+pub use emit::{Trampoline, Write};
+use inbound::Inbound;
+pub use instruction::{DISPLACED_SIZE, Instruction, Stack};
+use layout::Layout;
+
+const NEAR_JUMP: u64 = 5;
+const SHORT_JUMP: u64 = 2;
+
+/// How to make the points of one file jump.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// No two write to the same byte.
+    pub patches: Vec<Patch>,
+    /// No patch moves or overwrites the instructions of these points, or their [`back_edges`], so they can take
+    /// breakpoints.
+    pub refused: Vec<(Point, Refusal)>,
+}
+
+/// Why a point cannot be made to jump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the code around it cannot be decoded")]
+    Undecodable,
+    #[error("its function's exception table cannot be read")]
+    LandingPads,
+    #[error("its instruction cannot run at another address")]
+    Immovable,
+    #[error("branches land too close to it to leave room for a jump")]
+    NoRoom,
+}
+
+/// The changes to one function, or to a few neighbours, which share a trampoline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Patch {
+    points: Vec<Point>,
+    /// In the order of their addresses.
+    moved: Vec<Moved>,
+    /// In an order in which the program is right after each one.
+    jumps: Vec<Jump>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Moved {
+    address: FileAddress,
+    bytes: Vec<u8>,
+    /// Whether control can still arrive at the original address, where a jump then stands.
+    is_entry: bool,
+    /// Whether it is a direct jump within its own function.
+    stays_in_function: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Jump {
+    at: FileAddress,
+    original: Vec<u8>,
+    to: Destination,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Destination {
+    /// The trampoline's copy of the instruction at this address.
+    Copy(FileAddress),
+    Island(FileAddress),
+}
+
+impl Patch {
+    /// The points that this patch hooks, in order.
+    pub fn points(&self) -> &[Point] {
+        &self.points
+    }
+
+    /// The bytes of the file that the patch overwrites.
+    pub fn overwrites(&self) -> impl Iterator<Item = Range<FileAddress>> {
+        self.jumps.iter().map(|jump| jump.at..jump.at + jump.original.len() as u64)
+    }
+}
+
+/// Functions that are planned together, in order.
+type Group = Vec<Range<FileAddress>>;
+
+/// Plans jumps for all the points wanted in `elf`. Plans made apart for one file must not be applied together.
+///
+/// Go code that `has_run` may have preempted goroutines in it, which leaves less room for jumps.
+pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
+    if points.is_empty() {
+        return Plan::default();
+    }
+    let mut points = points.to_vec();
+    points.sort_unstable();
+    points.dedup();
+    let code = Code::new(elf);
+    let groups = merge(points.iter().filter_map(|point| Some(vec![code.bounds(point.address)?])).collect());
+    let preempted = has_run && elf.is_go();
+    let plan = plan_groups(&code, &groups, &points, preempted);
+    // A function too small to hold an island may find room for it in a neighbour.
+    let cramped = plan.refused.iter().filter(|(_, refusal)| *refusal == Refusal::NoRoom);
+    let wider: Vec<_> = cramped.map(|(point, _)| neighbourhood(&code, point.address)).collect();
+    if wider.is_empty() { plan } else { plan_groups(&code, &merge([groups, wider].concat()), &points, preempted) }
+}
+
+/// The functions that a short jump from `address` can reach.
+fn neighbourhood(code: &Code<'_>, address: FileAddress) -> Group {
+    let mut group = Group::new();
+    let mut at = FileAddress(address.0.saturating_sub(128));
+    while at < address + 128 {
+        let range = code.bounds(at);
+        at = range.as_ref().map_or(at + 1, |range| range.end);
+        group.extend(range.filter(|range| range.contains(&address) || code.starts_function(range.start)));
+    }
+    group
+}
+
+/// Puts groups in order, and joins those that overlap. Of two functions that overlap, the first is kept.
+fn merge(mut groups: Vec<Group>) -> Vec<Group> {
+    groups.retain(|group| !group.is_empty());
+    groups.sort_by_key(|group| group[0].start);
+    let mut merged: Vec<Group> = Vec::new();
+    for group in groups {
+        match merged.last_mut().filter(|last| group[0].start < last[last.len() - 1].end) {
+            Some(last) => {
+                let end = last[last.len() - 1].end;
+                last.extend(group.into_iter().filter(|range| range.start >= end));
+            }
+            None => merged.push(group),
+        }
+    }
+    merged
+}
+
+fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point], preempted: bool) -> Plan {
+    let functions = groups.concat();
+    let inbound = Inbound::scan(code.elf, &functions);
+    let mut ceilings = functions.iter().skip(1).map(|next| next.start);
+    let mut plan = Plan::default();
+    let refuse = |plan: &mut Plan, points: &[Point], why| plan.refused.extend(points.iter().map(|&point| (point, why)));
+    // Neighbours share the padding between them.
+    let mut floor = FileAddress(0);
+    for group in groups {
+        let (mut body, mut wanted) = (Body::default(), Vec::new());
+        for range in group {
+            let (before, rest) = points.split_at(points.partition_point(|point| point.address < range.start));
+            refuse(&mut plan, before, Refusal::Undecodable);
+            let own;
+            (own, points) = rest.split_at(rest.partition_point(|point| point.address < range.end));
+            let available = floor.max(body.end())..ceilings.next().unwrap_or(FileAddress(u64::MAX));
+            match Body::read(code, &inbound, range.clone(), available, own) {
+                Ok(mut function) => {
+                    if preempted {
+                        function.allow_for_preemption(code, range);
+                    }
+                    body.append(function);
+                    wanted.extend(own);
+                }
+                Err(refusal) => refuse(&mut plan, own, refusal),
+            }
+            floor = range.end;
+        }
+        if let Some(patch) = plan_body(code.elf, body, wanted, &mut plan.refused) {
+            floor = patch.overwrites().map(|range| range.end).fold(floor, Ord::max);
+            plan.patches.push(patch);
+        }
+    }
+    refuse(&mut plan, points, Refusal::Undecodable);
+    plan
+}
+
+fn plan_body(elf: &Elf, mut body: Body, mut wanted: Vec<Point>, refused: &mut Vec<(Point, Refusal)>) -> Option<Patch> {
+    loop {
+        let mut layout = Layout::new(&body);
+        let mut failed = Vec::new();
+        wanted.retain(|&point| {
+            let placed = body.must_move(point).and_then(|slots| layout.place(&slots));
+            failed.extend(placed.err().map(|refusal| (point, refusal)));
+            placed.is_ok()
+        });
+        if failed.is_empty() {
+            return (!wanted.is_empty()).then(|| layout.finish(elf, wanted));
+        }
+        // The others are placed afresh, around the breakpoints that these will get.
+        for &(point, _) in &failed {
+            body.fix(point);
+        }
+        refused.append(&mut failed);
+    }
+}
+
+/// The branches by which a function loops back to a [`Entered`](crate::address::When::Entered) point. Arriving by one does not fire it.
+pub fn back_edges(code: &Code<'_>, point: Point) -> Vec<FileAddress> {
+    let Some(function) = code.function_at(point.address) else { return Vec::new() };
+    let loops =
+        function.instructions.iter().filter(|at| direct_target(at) == Some(point.address) && !at.is_call_near());
+    // A function that only jumps to itself is left to fire each time round.
+    loops.map(|instruction| FileAddress(instruction.ip())).filter(|&edge| edge != point.address).collect()
+}

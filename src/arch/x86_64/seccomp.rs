@@ -1,0 +1,121 @@
+//! Whether a thread's seccomp filters would let the jump engine's system calls through.
+//!
+//! A filter may kill the process for one of them, so the answer is no unless it is known to be yes.
+
+use std::sync::OnceLock;
+
+use libc::sock_filter;
+
+use super::registers::{CALL_ARGUMENTS, General};
+use crate::arch::abi::PAGE;
+use crate::os::memory::Memory;
+use crate::os::ptrace::Stopped;
+use crate::os::{fence, fork};
+use crate::procfs::{self, Fields};
+
+pub const OBJECTION: &str = "its seccomp filter may forbid the jump engine's system calls";
+
+const NO_DESCRIPTOR: u64 = u64::MAX;
+
+/// How many of [`CALLS`] are injected. The agent makes the others.
+const INJECTED: usize = 12;
+/// Every call that is injected or that the agent makes, with the flags that filters look at and null pointers.
+const CALLS: [(i64, [u64; 6]); 17] = {
+    use libc::*;
+    let (code, data) = ((PROT_READ | PROT_EXEC) as u64, (PROT_READ | PROT_WRITE) as u64);
+    let private = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE) as u64;
+    [
+        (SYS_memfd_create, [0, (MFD_CLOEXEC | MFD_ALLOW_SEALING) as u64, 0, 0, 0, 0]),
+        (SYS_mmap, [0, PAGE, code, private, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [0, PAGE, data, private, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [1, PAGE, code, private | MAP_FIXED_NOREPLACE as u64, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [0, PAGE, data, (MAP_SHARED | MAP_FIXED) as u64, NO_DESCRIPTOR, 0]),
+        (SYS_mmap, [1, PAGE, PROT_NONE as u64, private | MAP_FIXED as u64, NO_DESCRIPTOR, 0]),
+        (SYS_mprotect, [0, 0, code, 0, 0, 0]),
+        (SYS_munlock, [0; 6]),
+        (SYS_munmap, [0; 6]),
+        (SYS_madvise, [0, 0, MADV_DONTDUMP as u64, 0, 0, 0]),
+        (SYS_madvise, [0, 0, MADV_DONTNEED as u64, 0, 0, 0]),
+        (SYS_close, [NO_DESCRIPTOR, 0, 0, 0, 0, 0]),
+        (SYS_futex, [0, FUTEX_WAIT as u64, 0, 0, 0, 0]),
+        (SYS_futex, [0, FUTEX_WAKE as u64, 0, 0, 0, 0]),
+        (SYS_rt_sigprocmask, [u32::MAX as u64, 0, 0, 8, 0, 0]),
+        (SYS_rt_sigaction, [SIGSEGV as u64, 0, 0, 8, 0, 0]),
+        (SYS_clock_gettime, [CLOCK_MONOTONIC as u64, 0, 0, 0, 0, 0]),
+    ]
+};
+
+/// `None` if the filters cannot be read.
+fn filters_allow(thread: &Stopped, count: usize, calls: &[(i64, [u64; 6])]) -> Option<bool> {
+    let filters: Vec<_> = (0..count).map(|index| thread.seccomp_filter(index).ok()).collect::<Option<_>>()?;
+    Some(filters.iter().all(|filter| allows(filter, calls)))
+}
+
+fn allows(filter: &[sock_filter], calls: &[(i64, [u64; 6])]) -> bool {
+    calls.iter().all(|&(number, arguments)| {
+        let action = super::bpf::run(filter, number, arguments).map(|result| result & libc::SECCOMP_RET_ACTION_FULL);
+        matches!(action, Some(libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG))
+    })
+}
+
+/// Whether a thread that enters `prctl` or `syscall` with these registers is about to forbid the agent's calls.
+pub fn is_installing_obstacle(registers: &General, memory: Memory) -> bool {
+    const SET: u32 = libc::PR_SET_SECCOMP as u32;
+    const PRCTL: u32 = libc::SYS_prctl as u32;
+    const SECCOMP: u32 = libc::SYS_seccomp as u32;
+    let arguments = CALL_ARGUMENTS.map(|number| registers[number]);
+    let program = match arguments.map(|argument| argument as u32) {
+        [SET, libc::SECCOMP_MODE_STRICT, ..] | [PRCTL, SET, libc::SECCOMP_MODE_STRICT, _] => return true,
+        [SECCOMP, libc::SECCOMP_SET_MODE_STRICT, 0, 0] => return true,
+        [SET, libc::SECCOMP_MODE_FILTER, ..] => arguments[2],
+        [PRCTL, SET, libc::SECCOMP_MODE_FILTER, _] | [SECCOMP, libc::SECCOMP_SET_MODE_FILTER, ..] => arguments[3],
+        _ => return false,
+    };
+    // Libraries ask what the kernel supports by passing no program.
+    let [length, address] = memory.words(program, 2)[..] else { return false };
+    let instruction = |word: u64| sock_filter {
+        code: word as u16,
+        jt: (word >> 16) as u8,
+        jf: (word >> 24) as u8,
+        k: (word >> 32) as u32,
+    };
+    let filter: Vec<_> = memory.words(address, usize::from(length as u16)).into_iter().map(instruction).collect();
+    !allows(&filter, &CALLS[INJECTED..])
+}
+
+pub fn allows_agent(thread: &Stopped) -> bool {
+    static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
+    const REFUSALS: [i32; 3] = [libc::EPERM, libc::ENOSYS, libc::EACCES];
+    thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &REFUSALS)))
+}
+
+/// The engine can do without these calls, and does if they fail.
+pub fn allows_membarrier(thread: &Stopped) -> bool {
+    static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
+    const CALLS: [(i64, [u64; 6]); 3] = [
+        (libc::SYS_membarrier, [fence::REGISTER, 0, 0, 0, 0, 0]),
+        // No thread can have this base, so in a trial the call starts none.
+        (libc::SYS_clone, [fence::THREAD_FLAGS, 0, 0, 0, u64::MAX, 0]),
+        (libc::SYS_exit, [0; 6]),
+    ];
+    thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &[])))
+}
+
+fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow: fn() -> bool) -> bool {
+    let filter_count = |status: &Fields| status.get::<usize>("Seccomp_filters");
+    let status = Fields::status(thread.tid());
+    match (status.get("Seccomp").unwrap_or(0), filter_count(&status)) {
+        (libc::SECCOMP_MODE_DISABLED, _) => true,
+        (libc::SECCOMP_MODE_FILTER, Some(count)) => filters_allow(thread, count, calls).unwrap_or_else(|| {
+            // In a container, every process has the runtime's filters and those alone, the helper included.
+            filter_count(&Fields::status(std::process::id() as i32)) == Some(count)
+                && same_container(thread.tid())
+                && own_filters_allow()
+        }),
+        _ => false,
+    }
+}
+
+fn same_container(tid: i32) -> bool {
+    procfs::namespace(tid, "mnt") == procfs::namespace(std::process::id() as i32, "mnt")
+}

@@ -1,0 +1,42 @@
+//! Finds the separate debug file that holds a stripped file's symbols.
+//!
+//! A candidate counts only if its build id is the file's own, so a stale one never lends its addresses.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::Elf;
+use super::files::under;
+
+const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
+
+impl Elf {
+    /// The separate debug file, found by build id or through `.gnu_debuglink`, in the process's root or in ours.
+    pub fn debug_file(&self) -> Option<&Elf> {
+        let find = || {
+            let id = self.build_id()?;
+            (self.debug_paths(id).iter())
+                .flat_map(|path| [under(&self.root, path), path.clone()])
+                .filter_map(|path| Elf::open(&path).ok())
+                .find(|debug| debug.build_id() == Some(id) && debug.section_header(".symtab").is_some())
+                .map(Box::new)
+        };
+        self.debug_file.get_or_init(find).as_deref()
+    }
+
+    fn debug_paths(&self, id: &[u8]) -> Vec<PathBuf> {
+        let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let mut paths = Vec::new();
+        if let Some((head, tail)) = hex.split_at_checked(2) {
+            paths.push(format!("{DEBUG_DIRECTORY}/.build-id/{head}/{tail}.debug").into());
+        }
+        let link = self.section(".gnu_debuglink").and_then(|link| link.data.split(|&byte| byte == 0).next());
+        let name = link.and_then(|link| Path::new(OsStr::from_bytes(link)).file_name());
+        if let (Some(name), Some(directory)) = (name, self.path.parent()) {
+            let places = [directory.into(), directory.join(".debug"), under(Path::new(DEBUG_DIRECTORY), directory)];
+            paths.extend(places.map(|place| place.join(name)));
+        }
+        paths
+    }
+}

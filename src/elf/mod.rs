@@ -1,0 +1,244 @@
+//! One x86-64 ELF file: its segments, sections, notes and symbols.
+//!
+//! Opening a file reads only its program headers. Everything else is read on first use and kept, so one `Elf` serves
+//! every process that maps the file. The contents are untrusted: whatever is malformed counts as absent.
+
+mod contents;
+mod debug_file;
+mod dynamic;
+mod error;
+mod files;
+mod go;
+mod module;
+mod program;
+mod sdt;
+mod symbols;
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+
+use hashbrown::HashMap;
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionTable};
+
+use crate::address::FileAddress;
+use contents::Contents;
+pub use error::Error;
+pub use files::{Files, open_regular};
+pub use module::{Module, Modules};
+pub use program::find_program;
+pub use sdt::{SdtNote, SourceFunction};
+pub use symbols::{Symbol, SymbolKind, demangle};
+
+type Header = FileHeader64<LE>;
+
+/// No segment beyond this can be loaded.
+const ADDRESS_SPACE: u64 = 1 << 56;
+
+/// A parsed ELF file.
+pub struct Elf {
+    path: PathBuf,
+    /// The root directory of the process in which the file was first seen.
+    root: PathBuf,
+    contents: Contents,
+    header: Header,
+    segments: Vec<Segment>,
+    sdt_notes: OnceLock<Vec<SdtNote>>,
+    symbols: symbols::Tables,
+    /// Positions in the whole table of symbols, by the pattern that chose them.
+    selections: Mutex<HashMap<String, Vec<usize>>>,
+    debug_file: OnceLock<Option<Box<Elf>>>,
+    pointers: OnceLock<Vec<(FileAddress, FileAddress)>>,
+}
+
+/// A loadable segment.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub address: FileAddress,
+    pub offset: u64,
+    pub file_size: u64,
+    pub memory_size: u64,
+    pub executable: bool,
+    pub writable: bool,
+}
+
+impl Segment {
+    /// The addresses that the segment takes in memory.
+    pub fn range(&self) -> Range<FileAddress> {
+        self.address..self.address + self.memory_size
+    }
+}
+
+/// A section and its contents.
+#[derive(Clone, Copy)]
+pub struct Section<'a> {
+    pub address: FileAddress,
+    pub data: &'a [u8],
+}
+
+impl std::fmt::Debug for Elf {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Elf").field(&self.path).finish()
+    }
+}
+
+impl Elf {
+    /// Opens the file at `path`.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let file = open_regular(path).map_err(|source| Error::Read { path: path.into(), source })?;
+        Self::from_file(file, path, Path::new("/"))
+    }
+
+    /// Parses an image that has no file, such as the vDSO.
+    pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self, Error> {
+        Self::parse(Contents::Memory(bytes), Path::new(name), Path::new("/"))
+    }
+
+    /// Parses `file`, which a process whose root directory is `root` knows as `path`.
+    pub(super) fn from_file(file: File, path: &Path, root: &Path) -> Result<Self, Error> {
+        Self::parse(Contents::new(file).map_err(|source| Error::Read { path: path.into(), source })?, path, root)
+    }
+
+    fn parse(contents: Contents, path: &Path, root: &Path) -> Result<Self, Error> {
+        if contents.get(0, 5) == Some(b"\x7fELF\x01") {
+            return Err(Error::Is32Bit { path: path.into() });
+        }
+        let not_elf = || Error::NotElf { path: path.into() };
+        let header = *Header::parse(&contents).map_err(|_| not_elf())?;
+        if header.e_machine(LE) != elf::EM_X86_64 {
+            return Err(not_elf());
+        }
+        let segments = (header.program_headers(LE, &contents).map_err(|_| not_elf())?.iter())
+            .filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
+            .filter(|segment| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE)) <= ADDRESS_SPACE)
+            .map(|segment| Segment {
+                address: FileAddress(segment.p_vaddr(LE)),
+                offset: segment.p_offset(LE),
+                file_size: segment.p_filesz(LE),
+                memory_size: segment.p_memsz(LE),
+                executable: segment.p_flags(LE).contains(elf::PF_X),
+                writable: segment.p_flags(LE).contains(elf::PF_W),
+            })
+            .collect();
+        Ok(Self {
+            path: path.into(),
+            root: root.into(),
+            contents,
+            header,
+            segments,
+            sdt_notes: OnceLock::new(),
+            symbols: symbols::Tables::default(),
+            selections: Mutex::default(),
+            debug_file: OnceLock::new(),
+            pointers: OnceLock::new(),
+        })
+    }
+
+    /// The loadable segments.
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The segment that holds `address`.
+    pub fn segment_at(&self, address: FileAddress) -> Option<&Segment> {
+        self.segments.iter().find(|segment| address - segment.address < segment.memory_size)
+    }
+
+    /// Whether `address` is in an executable segment.
+    pub fn is_code(&self, address: FileAddress) -> bool {
+        self.segment_at(address).is_some_and(|segment| segment.executable)
+    }
+
+    /// Up to `size` bytes at `address`: fewer where the segment's part of the file ends.
+    pub fn bytes(&self, address: FileAddress, size: u64) -> &[u8] {
+        let read = |segment: &Segment| {
+            let skip = address - segment.address;
+            self.contents.get(segment.offset.checked_add(skip)?, size.min(segment.file_size.checked_sub(skip)?))
+        };
+        self.segment_at(address).and_then(read).unwrap_or_default()
+    }
+
+    /// Shows `visit` all the code without keeping it, in blocks of whole pages, each followed by the next `overlap`
+    /// bytes. Zeroes follow a segment's end.
+    pub fn scan_code(&self, overlap: usize, mut visit: impl FnMut(FileAddress, &[u8])) {
+        const BLOCK: usize = 128 << 10;
+        let mut buffer = vec![0; BLOCK + overlap];
+        let in_file = |segment: &&Segment| self.contents.has(segment.offset, segment.file_size);
+        for segment in self.segments.iter().filter(|segment| segment.executable).filter(in_file) {
+            for skip in (0..segment.file_size).step_by(BLOCK) {
+                let rest = (segment.file_size - skip) as usize;
+                let block = &mut buffer[..rest.next_multiple_of(4096).min(BLOCK) + overlap];
+                let (code, beyond) = block.split_at_mut(rest.min(block.len()));
+                self.contents.read(segment.offset + skip, code);
+                beyond.fill(0);
+                visit(segment.address + skip, block);
+            }
+        }
+    }
+
+    /// The section called `name`, as it is stored.
+    pub fn section(&self, name: &str) -> Option<Section<'_>> {
+        let header = self.section_header(name)?;
+        Some(Section { address: FileAddress(header.sh_addr(LE)), data: header.data(LE, &self.contents).ok()? })
+    }
+
+    /// The addresses of the section called `name`, without reading it.
+    pub fn section_range(&self, name: &str) -> Option<Range<FileAddress>> {
+        self.section_header(name).map(section_range)
+    }
+
+    /// The addresses of the section whose code includes `address`, or of the segment if the file has no sections.
+    pub fn code_range(&self, address: FileAddress) -> Option<Range<FileAddress>> {
+        let segment = self.segment_at(address).filter(|segment| segment.executable)?;
+        match self.section_at(address) {
+            Some(header) => header.sh_flags(LE).contains(elf::SHF_EXECINSTR).then(|| section_range(header)),
+            None => self.sections().is_empty().then(|| segment.range()),
+        }
+    }
+
+    /// Whether `address` is in the unused bytes that align the section after it.
+    pub fn is_between_sections(&self, address: FileAddress) -> bool {
+        !self.sections().is_empty() && self.section_at(address).is_none() && !self.bytes(address, 1).is_empty()
+    }
+
+    fn section_at(&self, address: FileAddress) -> Option<&SectionHeader64<LE>> {
+        let mut loaded = self.sections().iter().filter(|header| header.sh_flags(LE).contains(elf::SHF_ALLOC));
+        loaded.find(|header| section_range(header).contains(&address))
+    }
+
+    /// The linker's unique id for this build.
+    pub fn build_id(&self) -> Option<&[u8]> {
+        let is_id = |note: &Note<'_, Header>| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID;
+        self.notes(".note.gnu.build-id").find(is_id).map(|note| note.desc())
+    }
+
+    /// Whether the Go toolchain built any of this file, whose code then runs on small, movable stacks.
+    pub fn is_go(&self) -> bool {
+        [".go.buildinfo", ".note.go.buildid", ".gopclntab"].iter().any(|name| self.section_header(name).is_some())
+    }
+
+    fn program_headers(&self) -> &[ProgramHeader64<LE>] {
+        self.header.program_headers(LE, &self.contents).unwrap_or_default()
+    }
+
+    fn sections(&self) -> SectionTable<'_, Header, &Contents> {
+        self.header.sections(LE, &self.contents).unwrap_or_default()
+    }
+
+    fn section_header(&self, name: &str) -> Option<&SectionHeader64<LE>> {
+        self.sections().section_by_name(LE, name.as_bytes()).map(|(_, header)| header)
+    }
+
+    fn notes(&self, section: &str) -> impl Iterator<Item = Note<'_, Header>> {
+        let mut notes = self.section_header(section).and_then(|header| header.notes(LE, &self.contents).ok()?);
+        std::iter::from_fn(move || notes.as_mut()?.next().ok()?)
+    }
+}
+
+fn section_range(header: &SectionHeader64<LE>) -> Range<FileAddress> {
+    let start = FileAddress(header.sh_addr(LE));
+    start..start + header.sh_size(LE)
+}

@@ -1,0 +1,189 @@
+//! What `/proc` says about processes and threads. Everything here gives nothing for one that has gone.
+
+pub mod maps;
+
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use hashbrown::HashMap;
+
+pub use maps::{Mapping, mappings};
+
+fn read(id: i32, file: &str) -> String {
+    // These files claim to be empty, so `fs::read` would take them in ten small pieces.
+    let mut bytes = Vec::with_capacity(4096);
+    let read =
+        fs::File::open(format!("/proc/{id}/{file}")).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
+}
+
+/// The names in a folder that are numbers.
+pub fn numbered(folder: &str) -> Vec<i32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Every process but this one, in order.
+pub fn processes() -> Vec<i32> {
+    let mut pids = numbered("/proc");
+    pids.retain(|&pid| pid != std::process::id() as i32);
+    pids.sort_unstable();
+    pids
+}
+
+pub fn threads(pid: i32) -> Vec<i32> {
+    numbered(&format!("/proc/{pid}/task"))
+}
+
+/// The live descendants of a process, parents first, but for the branches that start at one which is not `wanted`.
+pub fn descendants(pid: i32, wanted: impl Fn(i32) -> bool) -> Vec<i32> {
+    let mut children = HashMap::<i32, Vec<i32>>::new();
+    for (child, stat) in processes().into_iter().filter_map(|child| Some((child, Stat::of(child)?))) {
+        // A process outlives its first thread.
+        if !stat.is_dead() || threads(child).len() > 1 {
+            children.entry(stat.parent).or_default().push(child);
+        }
+    }
+    let (mut family, mut next) = (vec![pid], 0);
+    while let Some(parent) = family.get(next) {
+        family.extend(children.remove(parent).into_iter().flatten().filter(|&child| wanted(child)));
+        next += 1;
+    }
+    family.split_off(1)
+}
+
+/// The id by which a process or a thread knows itself, in its own pid namespace.
+pub fn own_id(id: i32) -> Option<i32> {
+    Fields::status(id).values("NSpid").last()?.parse().ok()
+}
+
+/// Something that is equal for processes in one namespace of this kind.
+pub fn namespace(id: i32, kind: &str) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{id}/ns/{kind}")).ok()
+}
+
+/// A variable of the environment that a program was started with.
+pub fn variable(pid: i32, name: &str) -> Option<String> {
+    read(pid, "environ").split('\0').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+}
+
+/// The processes that one thread has made.
+pub fn children(tid: i32) -> Vec<i32> {
+    read(tid, &format!("task/{tid}/children")).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+/// The system call that a thread sleeps in, or -1 if it sleeps outside any.
+fn sleeps_in(tid: i32) -> Option<i64> {
+    read(tid, "syscall").split(' ').next()?.parse().ok()
+}
+
+/// Whether the thread sleeps in a system call that makes a child, as a parent does in `vfork`.
+pub fn awaits_child(tid: i32) -> bool {
+    matches!(sleeps_in(tid), Some(libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3))
+}
+
+/// Whether the thread is held on its way to user space, as by `docker pause`.
+pub fn is_frozen(tid: i32) -> bool {
+    let sleeps = || Stat::of(tid).is_some_and(|stat| stat.state == 'S');
+    sleeps() && sleeps_in(tid) == Some(-1) && sleeps()
+}
+
+/// The name of the program, as D's `execname` gives it.
+pub fn name(pid: i32) -> String {
+    read(pid, "comm").trim_end_matches('\n').to_owned()
+}
+
+/// `process 4121 (java)`, safe to print.
+pub fn describe(pid: i32) -> String {
+    format!("process {pid} ({})", name(pid).escape_debug())
+}
+
+/// The arguments, joined by spaces.
+pub fn command_line(pid: i32) -> Vec<u8> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    bytes.strip_suffix(&[0]).unwrap_or(&bytes).iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect()
+}
+
+/// An entry of the auxiliary vector.
+pub fn auxiliary(tid: i32, key: u64) -> Option<u64> {
+    let bytes = fs::read(format!("/proc/{tid}/auxv")).ok()?;
+    let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+    words.as_chunks::<2>().0.iter().find(|pair| pair[0] == key).map(|pair| pair[1])
+}
+
+/// The soft limit that `/proc/PID/limits` calls `name`; `None` if there is none.
+pub fn limit(tid: i32, name: &str) -> Option<u64> {
+    read(tid, "limits").lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+/// A file of `name: values` lines.
+pub struct Fields(String);
+
+impl Fields {
+    pub fn status(tid: i32) -> Fields {
+        Fields(read(tid, "status"))
+    }
+
+    pub fn scheduler(tid: i32) -> Fields {
+        Fields(read(tid, "sched"))
+    }
+
+    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+        let found = self.0.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim_end() == name);
+        found.map_or("", |(_, values)| values).split_whitespace()
+    }
+
+    pub fn nth<T: FromStr>(&self, name: &str, index: usize) -> Option<T> {
+        self.values(name).nth(index)?.parse().ok()
+    }
+
+    pub fn get<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.nth(name, 0)
+    }
+
+    pub fn mask(&self, name: &str) -> u64 {
+        self.values(name).next().and_then(|value| u64::from_str_radix(value, 16).ok()).unwrap_or(0)
+    }
+}
+
+/// The fields of `/proc/ID/stat` that are of use here.
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub state: char,
+    pub parent: i32,
+    pub group: i32,
+    pub session: i32,
+    /// Where the kernel left `argc`, with `argv` after it.
+    pub stack_start: u64,
+    pub heap_start: u64,
+    pub cpu: usize,
+}
+
+impl Stat {
+    pub fn of(tid: i32) -> Option<Stat> {
+        let text = read(tid, &format!("task/{tid}/stat"));
+        // The name comes second and may hold anything, so fields are counted from its closing parenthesis.
+        let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+        let field = |number: usize| fields.get(number - 3);
+        Some(Stat {
+            state: field(3)?.chars().next()?,
+            parent: field(4)?.parse().ok()?,
+            group: field(5)?.parse().ok()?,
+            session: field(6)?.parse().ok()?,
+            stack_start: field(28)?.parse().ok()?,
+            cpu: field(39)?.parse().ok()?,
+            heap_start: field(47)?.parse().ok()?,
+        })
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+}
+
+/// The nanoseconds that a thread has spent on a CPU, as of its last switch or timer tick.
+pub fn cpu_time(tid: i32) -> u64 {
+    read(tid, "schedstat").split(' ').next().and_then(|time| time.parse().ok()).unwrap_or(0)
+}
