@@ -53,7 +53,7 @@ pub struct Label(Vec<usize>);
 
 #[derive(Default)]
 pub struct Assembler {
-    clause: vm::Clause,
+    clause: vm::Bytecode,
     /// The highest register in use.
     pub top: u8,
     /// The statement being compiled.
@@ -135,7 +135,7 @@ impl Assembler {
     }
 
     /// Ends the clause. A false predicate jumps to `end`.
-    pub fn finish(&mut self, mut end: Label) -> vm::Clause {
+    pub fn finish(&mut self, mut end: Label) -> vm::Bytecode {
         if self.exits {
             self.jump(Op::JumpEqual, EXIT_WANTED, Operand::ZERO, &mut end);
             self.emit(Op::Exit, 0, EXIT_STATUS, Operand::ZERO, 0);

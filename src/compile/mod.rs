@@ -45,7 +45,7 @@ impl Default for Options {
 /// What the tracer runs, and what the front needs to read its records.
 #[derive(Clone, Debug)]
 pub struct Compiled {
-    pub code: vm::Clause,
+    pub code: vm::Bytecode,
     pub layout: Layout,
 }
 
@@ -113,7 +113,7 @@ impl Compiler {
             |error: TooLarge| Diagnostic::new("D_UNKNOWN", clause.span, error.cause).help(error.remedy.to_owned());
         let code = generator.clause(clause).map_err(refuse)?;
         let Generator { layout, locals, addresses_globals, .. } = generator;
-        let code = vm::Clause {
+        let code = vm::Bytecode {
             id,
             locals,
             addresses_globals,

@@ -24,7 +24,7 @@ fn is_plain(value: &Expr) -> bool {
 }
 
 impl Generator<'_> {
-    pub(super) fn clause(&mut self, clause: &Clause) -> Result<vm::Clause> {
+    pub(super) fn clause(&mut self, clause: &Clause) -> Result<vm::Bytecode> {
         if self.strsize > vm::MAX_STRSIZE {
             let cause = format!("`strsize` is {}, and the most is {}", self.strsize, vm::MAX_STRSIZE);
             return Err(TooLarge { cause, remedy: "lower it" });

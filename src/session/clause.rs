@@ -19,7 +19,7 @@ pub struct Clause {
     pub(super) is_expression: bool,
     pub(super) layout: Layout,
     pub(super) strsize: u32,
-    pub(super) code: vm::Clause,
+    pub(super) code: vm::Bytecode,
     pub(super) descriptions: Vec<Description>,
     pub(super) source: Source,
     pub(super) span: Span,

@@ -87,9 +87,9 @@ pub(super) enum Field {
     Global,
     /// `imm` is the most bytes that the string variable at `x` holds.
     Capacity,
-    /// `imm` is a [`Text`] among the clause's constants.
+    /// `imm` is a [`TextHandle`] among the clause's constants.
     Constant,
-    /// `imm` is a `Header` that counts the keys. They start at register `b`, and `x` has a bit set for each `Text`.
+    /// `imm` is a `Header` that counts the keys. They start at register `b`, and `x` has a bit set for each `TextHandle`.
     Keys,
     /// `imm` is the `Header` of an aggregation whose key is one string.
     Aggregation,
@@ -141,7 +141,7 @@ operations! {
     AggregateUnkeyed(A, Keys, C),
     /// `Aggregate`, where the key is one integer.
     AggregateByInteger(A, Keys, C),
-    /// `Aggregate`, where the key is one `Text`.
+    /// `Aggregate`, where the key is one `TextHandle`.
     AggregateByText(A, Keys, C),
     /// `Aggregate`, where the key is the string that an argument points to.
     AggregateByArgument(A, Aggregation, Argument, C),
@@ -190,7 +190,7 @@ operations! {
     CheckIndex(B, V),
     /// Zeroes `v` bytes at address `b`.
     Clear(B, V),
-    /// Gives a `Text` that holds a copy of the `v` bytes at address `b`.
+    /// Gives a `TextHandle` that holds a copy of the `v` bytes at address `b`.
     Snapshot(Out, B, V),
     /// Gives the string of at most `v` bytes at address `b`.
     ReadString(Out, B, V),
@@ -253,28 +253,28 @@ operations! {
 
 /// A string, or a copy of some bytes, as a register holds it: where it lies and how long it is. Zero is null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Text(pub u64);
+pub struct TextHandle(pub u64);
 
-impl Text {
+impl TextHandle {
     const CONSTANT: u64 = 1 << 63;
     /// The bits that hold the length.
     pub const SIZE: u64 = 0x7fff_ffff << 32;
 
     /// Bytes in the thread's memory.
     #[inline(always)]
-    pub(super) fn new(offset: usize, len: usize) -> Text {
-        Text((len as u64) << 32 | offset as u64)
+    pub(super) fn new(offset: usize, len: usize) -> TextHandle {
+        TextHandle((len as u64) << 32 | offset as u64)
     }
 
     /// Bytes among a clause's constants or, once linked, in the image.
     #[cfg(not(rdtrace_agent))]
-    pub fn constant(offset: usize, len: usize) -> Text {
-        Text(Text::new(offset, len).0 | Text::CONSTANT)
+    pub fn constant(offset: usize, len: usize) -> TextHandle {
+        TextHandle(TextHandle::new(offset, len).0 | TextHandle::CONSTANT)
     }
 
     #[inline(always)]
     pub(super) fn is_constant(self) -> bool {
-        self.0 & Text::CONSTANT != 0
+        self.0 & TextHandle::CONSTANT != 0
     }
 
     #[inline(always)]
@@ -284,12 +284,12 @@ impl Text {
 
     #[inline(always)]
     pub(super) fn size(self) -> usize {
-        ((self.0 & Text::SIZE) >> 32) as usize
+        ((self.0 & TextHandle::SIZE) >> 32) as usize
     }
 
     /// A part of this text, with nothing copied.
     #[inline(always)]
-    pub(super) fn part(self, range: core::ops::Range<usize>) -> Text {
-        Text(Text::new(self.offset() + range.start, range.len()).0 | self.0 & Text::CONSTANT)
+    pub(super) fn part(self, range: core::ops::Range<usize>) -> TextHandle {
+        TextHandle(TextHandle::new(self.offset() + range.start, range.len()).0 | self.0 & TextHandle::CONSTANT)
     }
 }

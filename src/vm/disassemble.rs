@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display};
 
-use super::clause::Clause;
-use super::code::{Field, Instruction, Text};
+use super::bytecode::Bytecode;
+use super::code::{Field, Instruction, TextHandle};
 use super::table::Header;
 
 /// Small numbers read best in decimal, and addresses and masks in hexadecimal.
@@ -11,7 +11,7 @@ fn number(value: u64) -> String {
     if (value as i64).unsigned_abs() < 1 << 31 { (value as i64).to_string() } else { format!("{value:#x}") }
 }
 
-impl Clause {
+impl Bytecode {
     fn operand(&self, offset: usize, instruction: &Instruction, field: Field) -> String {
         let &Instruction { a, b, c, x, imm, .. } = instruction;
         match field {
@@ -30,7 +30,8 @@ impl Clause {
             Field::Variable => format!("thread[{x}]"),
             Field::Global => format!("global[{x}]"),
             Field::Constant => {
-                let bytes = self.constants.get(Text(imm).offset()..).and_then(|rest| rest.get(..Text(imm).size()));
+                let bytes =
+                    self.constants.get(TextHandle(imm).offset()..).and_then(|rest| rest.get(..TextHandle(imm).size()));
                 format!("\"{}\"", bytes.unwrap_or_default().escape_ascii())
             }
             Field::Keys => {
@@ -48,7 +49,7 @@ impl Clause {
 }
 
 /// One line for each instruction: its number, its statement's, the operation and the operands.
-impl Display for Clause {
+impl Display for Bytecode {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "INSN STMT OPERATION")?;
         for (offset, (instruction, statement)) in self.code.iter().zip(&self.statements).enumerate() {

@@ -1,10 +1,22 @@
 //! What the VM needs from whoever runs it: the agent inside a target, or the tracer for a stopped thread.
 
+/// The size of the block that [`Host::structure`] fills.
+pub const STRUCTURE_BYTES: usize = 512;
+
 /// The firing thread and its process.
 pub trait Host {
     /// A register by DWARF number: 0 to 16, then the low halves of `xmm0` to `xmm15` as 17 to 32. Nothing higher is
     /// asked for.
     fn register(&mut self, number: u8) -> u64;
+
+    /// The value of an argument at `Location::Given(index)`.
+    fn given(&mut self, _index: u8) -> u64 {
+        0
+    }
+
+    /// Writes the bytes that arguments at `Location::Structure` point into. `into` is all zeroes to begin with, and the
+    /// VM asks at most once in a firing.
+    fn structure(&mut self, _into: &mut [u8; STRUCTURE_BYTES]) {}
 
     /// Fills `into` from the target's memory, or gives the address that could not be read.
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), u64>;

@@ -7,7 +7,7 @@
 use core::marker::PhantomData;
 
 use super::bytes::Bytes;
-use super::code::{Instruction, Text};
+use super::code::{Instruction, TextHandle};
 
 /// Precedes a clause's instructions. The statement number of each, a `u32`, follows them.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ pub struct SiteHeader {
     pub registers: u16,
     /// 1 if its clauses neither record nor use globals, so that no other thread's time is compared with theirs.
     pub keeps_time_private: u16,
-    /// The provider, module, function and name, each a `Text`.
+    /// The provider, module, function and name, each a `TextHandle`.
     pub names: [u64; 4],
 }
 
@@ -68,6 +68,10 @@ pub enum SourceKind {
     Memory,
     /// Any other value in memory.
     OddMemory,
+    /// What `Host::given` returns for the index `value`.
+    Given,
+    /// The address `value` bytes into the firing's copy of `Host::structure`.
+    Structure,
     /// The argument of `ERROR` that `value` numbers.
     Error,
     Unreadable,
@@ -136,8 +140,8 @@ impl<'a> Site<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn name(self, field: u32) -> Text {
-        Text(self.header().names[field as usize % 4])
+    pub(super) fn name(self, field: u32) -> TextHandle {
+        TextHandle(self.header().names[field as usize % 4])
     }
 
     /// Everything in the image that its clauses can name.

@@ -6,8 +6,8 @@
 
 use hashbrown::HashMap;
 
-use super::clause::{ARGUMENTS, Clause, Facts, LAST_REGISTER, VerifyError};
-use super::code::{Field, Instruction, NARROW, Op, Text};
+use super::bytecode::{ARGUMENTS, Bytecode, Facts, LAST_REGISTER, VerifyError};
+use super::code::{Field, Instruction, NARROW, Op, TextHandle};
 use super::image::{ClauseHeader, Linked, Site, SiteHeader, Source, SourceKind};
 use super::memory::Region;
 use super::sequences;
@@ -46,6 +46,13 @@ pub enum Location {
         scale: u8,
         displacement: u64,
     },
+    /// The host supplies the value, through `Host::given` with this index.
+    #[allow(dead_code, reason = "the tracer is about to use it")]
+    Given(u8),
+    /// A pointer to this offset in the bytes that the host supplies through `Host::structure`. They are copied to the
+    /// same scratch memory as `copyin` uses, and the copy lasts for the firing.
+    #[allow(dead_code, reason = "the tracer is about to use it")]
+    Structure(u16),
     /// Reading it is a fault.
     Unreadable,
 }
@@ -63,6 +70,8 @@ impl Operand {
         let (kind, base, index, scale, value) = match self.location {
             _ if !matches!(self.size, 1 | 2 | 4 | 8) => unreadable,
             Location::Constant(value) => (SourceKind::Constant, None, None, 0, value),
+            Location::Given(index) => (SourceKind::Given, None, None, 0, index.into()),
+            Location::Structure(offset) => (SourceKind::Structure, None, None, 0, offset.into()),
             Location::Register { number, shift } if exists(Some(number)) => {
                 let kind =
                     if number < 16 && shift == 0 && !single { SourceKind::Register } else { SourceKind::Shifted };
@@ -93,9 +102,9 @@ pub struct SiteSpec<'a> {
     /// The number of each argument that is a string without a NUL, with that of its length.
     pub lengths: &'a [(u8, u8)],
     /// In the order in which they run.
-    pub clauses: &'a [&'a Clause],
+    pub clauses: &'a [&'a Bytecode],
     /// What a fault runs. Their records have probe id 3.
-    pub error_clauses: &'a [&'a Clause],
+    pub error_clauses: &'a [&'a Bytecode],
     /// Whether `timestamp` must never be estimated: the script may compare it with a time that the program has read.
     pub exact_time: bool,
 }
@@ -152,7 +161,7 @@ pub struct Linker {
     /// By the ids of the clauses, and of the `ERROR` clauses whose variables the list also prepares.
     lists: HashMap<(Vec<u32>, Vec<u32>, Registers), List>,
     error_sites: HashMap<u32, u32>,
-    names: HashMap<String, Text>,
+    names: HashMap<String, TextHandle>,
 }
 
 impl Default for Linker {
@@ -219,7 +228,7 @@ impl Linker {
         Ok(offset)
     }
 
-    fn error_site(&mut self, clauses: &[&Clause]) -> Result<u32, VerifyError> {
+    fn error_site(&mut self, clauses: &[&Bytecode]) -> Result<u32, VerifyError> {
         if clauses.is_empty() {
             return Ok(0);
         }
@@ -259,11 +268,11 @@ impl Linker {
     /// `handlers` are the `ERROR` clauses of a list that starts a firing.
     fn list(
         &mut self,
-        clauses: &[&Clause],
-        handlers: Option<&[&Clause]>,
+        clauses: &[&Bytecode],
+        handlers: Option<&[&Bytecode]>,
         registers: Registers,
     ) -> Result<List, VerifyError> {
-        let ids = |clauses: &[&Clause]| clauses.iter().map(|clause| clause.id).collect::<Vec<_>>();
+        let ids = |clauses: &[&Bytecode]| clauses.iter().map(|clause| clause.id).collect::<Vec<_>>();
         let key = (ids(clauses), handlers.map_or(vec![u32::MAX], ids), registers);
         if let Some(&list) = self.lists.get(&key) {
             return Ok(list);
@@ -275,14 +284,13 @@ impl Linker {
             entries.insert(0, self.append_clause(&prologue, registers));
         }
         // The image, and not a second clause that reuses an id, says what will run.
-        let facts = || entries.iter().map(|entry| entry.facts);
-        let shares_time = |facts: Facts| facts.records || facts.reads_globals || facts.writes_globals;
+        let facts = entries.iter().map(|entry| entry.facts).fold(Facts::default(), Facts::merge);
         let handled = handlers
             .into_iter()
             .flatten()
             .map(|clause| self.clause(clause, Registers::default()))
             .collect::<Result<Vec<_>, _>>()?;
-        let with_errors = || facts().chain(handled.iter().map(|entry| entry.facts));
+        let with_errors = handled.iter().map(|entry| entry.facts).fold(facts, Facts::merge);
         let list = List {
             offset: self.append(&Vec::from_iter(entries.iter().rev().map(|entry| entry.offset))),
             first: match entries[..] {
@@ -295,16 +303,16 @@ impl Linker {
                 }]),
             },
             later: entries.len() as u32 - 1,
-            arguments: facts().fold(0, |all, facts| all | facts.arguments),
-            reads_strings: facts().any(|facts| facts.reads_strings),
-            keeps_time_private: !with_errors().any(shares_time),
-            registers: if with_errors().any(|facts| facts.registers || facts.stacks) { u16::MAX } else { 0 },
+            arguments: facts.arguments,
+            reads_strings: facts.reads_strings,
+            keeps_time_private: !(with_errors.records || with_errors.reads_globals || with_errors.writes_globals),
+            registers: if with_errors.registers || with_errors.stacks { u16::MAX } else { 0 },
         };
         self.lists.insert(key, list);
         Ok(list)
     }
 
-    fn clause(&mut self, clause: &Clause, registers: Registers) -> Result<Entry, VerifyError> {
+    fn clause(&mut self, clause: &Bytecode, registers: Registers) -> Result<Entry, VerifyError> {
         let key = (clause.id, only(clause.facts().arguments, registers));
         if let Some(&entry) = self.clauses.get(&key) {
             return Ok(entry);
@@ -315,7 +323,7 @@ impl Linker {
         Ok(entry)
     }
 
-    fn append_clause(&mut self, clause: &Clause, registers: Registers) -> Entry {
+    fn append_clause(&mut self, clause: &Bytecode, registers: Registers) -> Entry {
         let constants = self.append(&clause.constants);
         let resolve = |(at, &instruction): (usize, &Instruction)| match instruction {
             Instruction { op: Op::String, imm, .. } => Instruction { imm: imm + u64::from(constants), ..instruction },
@@ -336,7 +344,7 @@ impl Linker {
             _ => instruction,
         };
         let code: Vec<_> = clause.code.iter().enumerate().map(resolve).collect();
-        let Clause { id, strsize, scratchsize, .. } = *clause;
+        let Bytecode { id, strsize, scratchsize, .. } = *clause;
         let link = |at: usize| Linked {
             instruction: code[at],
             strsize,
@@ -350,11 +358,11 @@ impl Linker {
         Entry { offset, facts: clause.facts() }
     }
 
-    fn name(&mut self, name: &str) -> Text {
+    fn name(&mut self, name: &str) -> TextHandle {
         if let Some(&text) = self.names.get(name) {
             return text;
         }
-        let text = Text::constant(self.append(name.as_bytes()) as usize, name.len());
+        let text = TextHandle::constant(self.append(name.as_bytes()) as usize, name.len());
         self.names.insert(name.to_owned(), text);
         text
     }
@@ -375,7 +383,7 @@ impl Linker {
 }
 
 /// The clause that zeroes the `this->` variables which `clauses` may read before they write them.
-fn prologue<'a>(clauses: impl Iterator<Item = &'a Clause>) -> Clause {
+fn prologue<'a>(clauses: impl Iterator<Item = &'a Bytecode>) -> Bytecode {
     let mut locals: Vec<_> = clauses.flat_map(|clause| &clause.locals).map(|local| (local.start, local.end)).collect();
     locals.sort_unstable();
     locals.dedup();
@@ -390,5 +398,5 @@ fn prologue<'a>(clauses: impl Iterator<Item = &'a Clause>) -> Clause {
         }
     }
     code.push(END);
-    Clause { statements: vec![0; code.len()], code, ..Clause::default() }
+    Bytecode { statements: vec![0; code.len()], code, ..Bytecode::default() }
 }

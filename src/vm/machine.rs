@@ -29,6 +29,8 @@ pub struct Firing {
     pub pinned: u32,
     /// The words of data in the record being made.
     pub recorded: u32,
+    /// Where the copy of `Host::structure` ends in the `copyin` scratch, or 0 if it has not been made.
+    pub structure_end: u32,
 }
 
 pub struct Machine<'a, H> {
@@ -252,6 +254,8 @@ impl<'a, H: Host> Machine<'a, H> {
                 let address = source.address(|number| self.host.register(number));
                 self.host.load(address, source.size).or_else(|address| self.fail(FaultKind::BadAddress, address))?
             }
+            SourceKind::Given => self.host.given(source.value as u8),
+            SourceKind::Structure => self.structure()?.wrapping_add(source.value),
             SourceKind::Error => self.thread.error.get(source.value as usize).map_or(0, |word| word.get()),
             SourceKind::Unreadable => return self.fail(FaultKind::UnreadableArgument, source.value),
         };

@@ -4,9 +4,9 @@
 //! checked against that region's bounds. Any other address is the target's, which is only ever read.
 
 use super::bytes::{Buffer, Bytes, Writer};
-use super::code::{Instruction, Text};
-use super::host::{FaultKind, Host, numbered};
-use super::image::{Site, Source};
+use super::code::{Instruction, TextHandle};
+use super::host::{FaultKind, Host, STRUCTURE_BYTES, numbered};
+use super::image::{Site, Source, SourceKind};
 use super::machine::{Abandoned, Machine};
 use super::quick::try_read_string;
 use super::state::{Loss, ThreadState, VARIABLE_BYTES};
@@ -67,7 +67,7 @@ pub(super) fn string_limit(strsize: usize, limit: u64) -> usize {
 impl ThreadState {
     /// The bytes of a text that is not null.
     #[inline(always)]
-    pub(super) fn text<'a>(&'a self, site: Site<'a>, text: Text) -> Option<Bytes<'a>> {
+    pub(super) fn text<'a>(&'a self, site: Site<'a>, text: TextHandle) -> Option<Bytes<'a>> {
         let memory = if text.is_constant() { site.constants() } else { self.memory().bytes() };
         memory.part(text.offset(), text.size()).filter(|_| text.0 != 0)
     }
@@ -80,10 +80,10 @@ impl ThreadState {
 }
 
 impl<'a, H: Host> Machine<'a, H> {
-    /// The bytes of a [`Text`]. Null is a fault.
+    /// The bytes of a [`TextHandle`]. Null is a fault.
     #[inline(always)]
     pub(super) fn text(&self, text: u64) -> Result<Bytes<'a>, Abandoned> {
-        self.thread.text(self.cursor.site(), Text(text)).map_or_else(|| self.fail(FaultKind::BadAddress, 0), Ok)
+        self.thread.text(self.cursor.site(), TextHandle(text)).map_or_else(|| self.fail(FaultKind::BadAddress, 0), Ok)
     }
 
     #[inline(always)]
@@ -94,15 +94,15 @@ impl<'a, H: Host> Machine<'a, H> {
 
     /// Takes the first `len` spare bytes, and the NUL after them.
     #[inline(always)]
-    pub(super) fn keep(&mut self, len: usize) -> Text {
-        let text = Text::new(VARIABLE_BYTES + self.clause.temporaries as usize, len);
+    pub(super) fn keep(&mut self, len: usize) -> TextHandle {
+        let text = TextHandle::new(VARIABLE_BYTES + self.clause.temporaries as usize, len);
         self.clause.temporaries += (len as u32 + 8) & !7;
         text
     }
 
     /// Copies bytes that may change, or move, before they are used.
     #[inline(always)]
-    pub(super) fn duplicate(&mut self, bytes: Bytes) -> Result<Text, Abandoned> {
+    pub(super) fn duplicate(&mut self, bytes: Bytes) -> Result<TextHandle, Abandoned> {
         self.spare(bytes.len())?.put(bytes);
         Ok(self.keep(bytes.len()))
     }
@@ -196,7 +196,7 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     #[inline(never)]
-    pub(super) fn snapshot(&mut self, address: u64, len: u64) -> Result<Text, Abandoned> {
+    pub(super) fn snapshot(&mut self, address: u64, len: u64) -> Result<TextHandle, Abandoned> {
         self.read(address, self.spare(len as usize)?)?;
         Ok(self.keep(len as usize))
     }
@@ -224,6 +224,22 @@ impl<'a, H: Host> Machine<'a, H> {
         to.set_word(to.len(), 0);
         self.firing.copyin += (len as u32 + 8) & !7;
         Ok(Region::Copyin.address(start))
+    }
+
+    /// The address of the firing's copy of the host's structure, which is made when it is first needed.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn structure(&mut self) -> Result<u64, Abandoned> {
+        if self.firing.structure_end == 0 {
+            let Some(to) = Buffer::new(&self.thread.copyin).part(self.firing.copyin as usize, STRUCTURE_BYTES) else {
+                return self.fail(FaultKind::NoScratch, STRUCTURE_BYTES as u64);
+            };
+            to.clear();
+            to.lend(|into| into.first_chunk_mut().map(|into| self.host.structure(into)));
+            self.firing.copyin += STRUCTURE_BYTES as u32;
+            self.firing.structure_end = self.firing.copyin;
+        }
+        Ok(Region::Copyin.address(self.firing.structure_end as usize - STRUCTURE_BYTES))
     }
 
     /// The string of at most `limit` bytes at any address.
@@ -257,6 +273,9 @@ impl<'a, H: Host> Machine<'a, H> {
             limit = limit.min(self.argument(length)?);
         }
         let address = self.argument(source)?;
+        if source.kind == SourceKind::Structure {
+            return self.read_own_string(address, limit);
+        }
         self.read_target_string(address, limit)
     }
 
@@ -285,7 +304,7 @@ impl<'a, H: Host> Machine<'a, H> {
         if string == 0 {
             return Ok(0);
         }
-        let (text, bytes) = (Text(string), self.text(string)?);
+        let (text, bytes) = (TextHandle(string), self.text(string)?);
         let ends = !text.is_constant() && bytes.word(bytes.len()) as u8 == 0;
         Ok(Region::Thread.address(if ends { text } else { self.duplicate(bytes)? }.offset()))
     }
@@ -293,7 +312,7 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(always)]
     pub(super) fn load_variable_string(&self, instruction: &Instruction) -> u64 {
         let characters = string_variable(self.thread.memory(), instruction);
-        characters.map_or(0, |characters| Text::new(instruction.x as usize + 8, characters.len()).0)
+        characters.map_or(0, |characters| TextHandle::new(instruction.x as usize + 8, characters.len()).0)
     }
 
     #[inline(never)]

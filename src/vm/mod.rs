@@ -27,7 +27,7 @@ mod table;
 #[cfg(rdtrace_agent)]
 mod threaded;
 
-pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request};
+pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request, STRUCTURE_BYTES};
 #[cfg(rdtrace_agent)]
 pub use image::{Site, Start};
 #[cfg(not(rdtrace_agent))]
@@ -37,7 +37,7 @@ pub use state::{GlobalState, ThreadState};
 pub use threaded::{Resident, fire};
 
 #[cfg(not(rdtrace_agent))]
-mod clause;
+mod bytecode;
 #[cfg(not(rdtrace_agent))]
 mod deltas;
 #[cfg(not(rdtrace_agent))]
@@ -50,8 +50,8 @@ mod upkeep;
 #[cfg(not(rdtrace_agent))]
 pub use {
     aggregate::{Data, Histogram},
-    clause::{Clause, Facts, VerifyError},
-    code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, Text as TextHandle},
+    bytecode::{Bytecode, Bytecode as Clause, Facts, VerifyError},
+    code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle},
     deltas::{Delta, Deltas},
     link::{Linker, Location, Operand, SiteSpec},
     memory::Region,

@@ -5,7 +5,7 @@
 
 use super::aggregate::{quantize, update};
 use super::bytes::{Bytes, Word};
-use super::code::{NARROW, Op, Text};
+use super::code::{NARROW, Op, TextHandle};
 use super::host::{Builtin, Host};
 use super::image::{Counter, Site, Source, SourceKind};
 use super::memory::string_limit;
@@ -257,7 +257,7 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         }
         Op::AggregateByInteger => aggregate!(thread.gathered::<THOROUGH>(IntegerKey(header(), b()))),
         Op::AggregateByText => {
-            aggregate!(thread.gathered::<THOROUGH>(TextKey(header(), or_decline!(thread.text(site, Text(b()))))))
+            aggregate!(thread.gathered::<THOROUGH>(TextKey(header(), or_decline!(thread.text(site, TextHandle(b()))))))
         }
         Op::AggregateByArgument => {
             let ((address, limit), strsize) = (or_decline!(source().try_string(host, site)), counter.linked().strsize);

@@ -58,7 +58,7 @@ pub struct ThreadState {
     pub(super) tail: Word,
     /// The arguments of the `ERROR` probe.
     pub(super) error: [Word; 6],
-    /// The `Text` in which `strtok` goes on.
+    /// The `TextHandle` in which `strtok` goes on.
     pub(super) strtok: Word,
     pub(super) random: Word,
     pub(super) hints: Hints,

@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::bytes::Bytes;
-use super::code::{Instruction, Op, Text};
+use super::code::{Instruction, Op, TextHandle};
 use super::host::{Builtin, FaultKind, Host, Name, Request};
 use super::machine::{Abandoned, Machine};
 use super::memory::Region;
@@ -133,7 +133,7 @@ impl<'a, H: Host> Machine<'a, H> {
             rest.set(self.duplicate(self.text(string)?)?.0);
             self.firing.pinned = self.clause.temporaries;
         }
-        let text = Text(if self.firing.pinned == 0 { 0 } else { rest.get() });
+        let text = TextHandle(if self.firing.pinned == 0 { 0 } else { rest.get() });
         let token = strings::token(self.text(text.0)?, delimiters);
         rest.set(text.part(token.end..text.size()).0);
         Ok(if token.is_empty() { 0 } else { text.part(token).0 })
@@ -167,12 +167,12 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Strchr => from(string.iter().position(|byte| byte == second as u8)),
             _ => from(string.iter().rposition(|byte| byte == second as u8)),
         };
-        Ok(part.map_or(0, |part| Text(text).part(part).0))
+        Ok(part.map_or(0, |part| TextHandle(text).part(part).0))
     }
 
     #[inline(never)]
     fn json(&self, text: u64, path: u64) -> Result<u64, Abandoned> {
-        Ok(json::find(self.text(text)?, self.text(path)?).map_or(0, |part| Text(text).part(part).0))
+        Ok(json::find(self.text(text)?, self.text(path)?).map_or(0, |part| TextHandle(text).part(part).0))
     }
 
     /// The subroutines that make a new string.

@@ -54,6 +54,14 @@ impl Host for TestHost<'_> {
         self.registers[usize::from(number)]
     }
 
+    fn given(&mut self, index: u8) -> u64 {
+        0x1_0000_0100 + u64::from(index)
+    }
+
+    fn structure(&mut self, into: &mut [u8; STRUCTURE_BYTES]) {
+        into[..12].copy_from_slice(b"\x07\0\0\0a name\0\0");
+    }
+
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), u64> {
         for (offset, to) in (0..).zip(into) {
             *to = self.byte(address.wrapping_add(offset))?;
@@ -101,9 +109,9 @@ impl Host for TestHost<'_> {
 }
 
 /// `code` and an `End`, with some constants and variables to use.
-pub fn clause(id: u32, mut code: Vec<Instruction>) -> Clause {
+pub fn clause(id: u32, mut code: Vec<Instruction>) -> Bytecode {
     code.push(Instruction { op: Op::End, a: 0, b: 0, c: 0, x: 0, imm: 0 });
-    Clause {
+    Bytecode {
         id,
         statements: vec![1; code.len()],
         code,
@@ -112,12 +120,12 @@ pub fn clause(id: u32, mut code: Vec<Instruction>) -> Clause {
         scratchsize: 256,
         variable_bytes: 512,
         global_bytes: 512,
-        ..Clause::default()
+        ..Bytecode::default()
     }
 }
 
 /// A site whose arguments are registers 0 to 5.
-pub fn add_site(linker: &mut Linker, clauses: &[&Clause], error_clauses: &[&Clause], lengths: &[(u8, u8)]) -> u32 {
+pub fn add_site(linker: &mut Linker, clauses: &[&Bytecode], error_clauses: &[&Bytecode], lengths: &[(u8, u8)]) -> u32 {
     let operands: Vec<_> = (0..6).map(|number| Operand::word(Location::Register { number, shift: 0 })).collect();
     let names = ["provider", "module", "function", "name"];
     linker

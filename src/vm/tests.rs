@@ -33,7 +33,7 @@ fn telling_word(random: &mut Rng) -> u64 {
     }
 }
 
-fn random_clause(id: u32, random: &mut Rng) -> Clause {
+fn random_clause(id: u32, random: &mut Rng) -> Bytecode {
     let filler = instruction(Op::Move, [1, 0, 0], 0, 0);
     let mut result = clause(id, vec![filler; random.usize(1..8)]);
     for offset in 0..result.code.len() - 1 {
@@ -120,7 +120,7 @@ fn the_verifier_refuses_what_the_interpreter_does_not_check() {
     assert_eq!(reason(Op::StoreGlobal, [0; 3], 512, 0), "there is no such global");
     assert_eq!(reason(Op::StoreVariableString, [0; 3], 480, 24), "there is no such variable");
     assert_eq!(reason(Op::String, [1, 0, 0], 0, TextHandle::constant(30, 30).0), "there is no such string");
-    assert_eq!(Clause::default().verify().unwrap_err().reason, "the code runs past its end");
+    assert_eq!(Bytecode::default().verify().unwrap_err().reason, "the code runs past its end");
 }
 
 #[test]
@@ -132,6 +132,7 @@ fn reads_every_form_of_operand() {
         (operand(register(0, 0), 2, true), Ok(-0x7f0ei64 as u64)),
         (operand(register(0, 8), 1, false), Ok(0x80)),
         (operand(Location::Constant(u64::MAX), 4, false), Ok(0xffff_ffff)),
+        (operand(Location::Given(2), 4, true), Ok(0x102)),
         (operand(memory, 2, true), Ok(-2i64 as u64)),
         (Operand { float: true, ..operand(register(17, 0), 4, false) }, Ok(1.5f64.to_bits())),
         (operand(memory, 4, true), Err(Fault { kind: FaultKind::BadAddress, value: MEMORY + 4 })),
@@ -163,6 +164,34 @@ fn reads_every_form_of_operand() {
         assert_eq!((record.probe, record.clause), (9, 5));
         assert_eq!(record.fault.map_or_else(|| Ok(value()), |fault| Err(fault.fault)), expected, "{operand:?}");
     }
+}
+
+#[test]
+fn a_structure_from_the_host_is_one_copy_that_every_kind_of_read_can_reach() {
+    let code = vec![
+        instruction(Op::Argument, [1, 0, 0], 0, 0),
+        instruction(Op::Load, [2, 0, 1], 4, 0),
+        instruction(Op::RecordInteger, [0, 0, 2], 0, 0),
+        instruction(Op::Argument, [2, 0, 0], 1, 0),
+        instruction(Op::Subtract, [2, 2, 1], 0, 0),
+        instruction(Op::RecordInteger, [0, 0, 2], 0, 0),
+        instruction(Op::ArgumentString, [2, 0, 0], 1, u64::MAX),
+        instruction(Op::RecordText, [0, 2, 0], 0, 0),
+        instruction(Op::Copyin, [2, 1, 0], 0, 200),
+        instruction(Op::Load, [2, 0, 2], 1, 4),
+        instruction(Op::RecordInteger, [0, 0, 2], 0, 0),
+        instruction(Op::Emit, [0; 3], 0, 0),
+    ];
+    let (thread, globals) = (ThreadState::private(), GlobalState::private());
+    let (mut host, mut linker) = (TestHost::new(&thread, &globals), Linker::default());
+    let (operands, clauses) = (&[0, 4].map(|offset| Operand::word(Location::Structure(offset))), &[&clause(0, code)]);
+    let spec =
+        SiteSpec { probe: 9, names: [""; 4], operands, lengths: &[], clauses, error_clauses: &[], exact_time: false };
+    let site = linker.add_site(&spec).unwrap();
+    host.fire(&linker, site);
+    host.drain();
+    let expected = [7, 4, 6, u64::from_le_bytes(*b"a name\0\0"), b'a'.into()].map(u64::to_le_bytes);
+    assert_eq!(Record::parse(&host.records[0]).unwrap().data, expected.as_flattened());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use memmap2::{MmapMut, MmapOptions};
 
 use super::arrays::Blob;
 use super::bytes::Word;
-use super::code::Text;
+use super::code::TextHandle;
 use super::deltas::Deltas;
 use super::record::HEADER_WORDS;
 use super::state::{AggregationTable, GlobalState, Loss, RING_WORDS, ThreadState};
@@ -144,7 +144,7 @@ impl ThreadState {
 
     /// The data of a `Request::CopyOut`.
     pub fn bytes(&self, data: u64) -> Option<Vec<u8>> {
-        Some(self.memory().bytes().part(Text(data).offset(), Text(data).size())?.iter().collect())
+        Some(self.memory().bytes().part(TextHandle(data).offset(), TextHandle(data).size())?.iter().collect())
     }
 
     /// Readies a drained state for another thread. `variable_bytes` is the most that any clause uses.

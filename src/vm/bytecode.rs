@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::code::{Field, Instruction, MAX_KEYS, MAX_STRSIZE, Op, Text};
+use super::code::{Field, Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle};
 use super::host::Request;
 use super::state::{ALLOCA_BYTES, GLOBAL_BYTES, VARIABLE_BYTES};
 use super::table::Header;
@@ -16,7 +16,7 @@ pub const LAST_REGISTER: u8 = 32;
 
 /// The predicate and the body of one clause.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Clause {
+pub struct Bytecode {
     /// Unique among the clauses given to one linker.
     pub id: u32,
     pub code: Vec<Instruction>,
@@ -42,9 +42,6 @@ pub struct Facts {
     pub reads_globals: bool,
     /// Taking or freeing a speculation counts.
     pub writes_globals: bool,
-    pub global_arrays: bool,
-    /// Whether it uses `self->` or `this->` storage.
-    pub thread_variables: bool,
     /// A bit for each argument that it reads.
     pub arguments: u16,
     /// Whether it reads a string at an address.
@@ -53,16 +50,12 @@ pub struct Facts {
     pub reads_numbers: bool,
     /// Whether it reads `uregs[]`.
     pub registers: bool,
-    /// A bit for each `Builtin` that it reads, by number. A record also reads the time and the CPU.
-    pub builtins: u16,
-    pub aggregates: bool,
     pub records: bool,
     /// Whether its record has a `printa`, `clear`, `trunc`, `normalize` or `denormalize`.
     pub acts_on_aggregations: bool,
     /// Whether it unwinds the stack, for `ustack`, `jstack`, `ucaller` or `ustackdepth`.
     pub stacks: bool,
     pub mixed_stacks: bool,
-    pub symbols: bool,
     pub exits: bool,
     /// Whether it asks for `raise`, `stop` or `copyout`. A target can forge a request, so none is served without this.
     pub destructive: bool,
@@ -77,7 +70,7 @@ pub struct VerifyError {
     pub reason: &'static str,
 }
 
-impl Clause {
+impl Bytecode {
     /// Proves what the interpreter takes for granted: control stays within the clause and moves forward, and every
     /// argument, variable and constant that an instruction names exists.
     pub fn verify(&self) -> Result<(), VerifyError> {
@@ -126,7 +119,7 @@ impl Clause {
             Field::Variable => (variable(self.variable_bytes), "there is no such variable"),
             Field::Global => (variable(self.global_bytes), "there is no such global"),
             Field::Constant => {
-                let text = Text(imm);
+                let text = TextHandle(imm);
                 (text.is_constant() && text.offset() + text.size() <= self.constants.len(), "there is no such string")
             }
             Field::Keys => {
@@ -150,13 +143,12 @@ impl Clause {
         let mut facts = Facts::default();
         (facts.reads_globals, facts.writes_globals) = (self.addresses_globals, self.addresses_globals);
         for &Instruction { op, c, x, .. } in &self.code {
-            let element = op.operands().contains(&Field::Scope);
-            let global_element = element && c == 1;
-            facts.global_arrays |= global_element;
+            let global_element = op.operands().contains(&Field::Scope) && c == 1;
             facts.reads_strings |= matches!(op, Op::ReadString | Op::ArgumentString | Op::AggregateByArgument);
             facts.reads_numbers |= matches!(op, Op::Argument | Op::Register | Op::Load | Op::Strtoll);
-            facts.arguments |= u16::from(op.operands().contains(&Field::Argument)) << (x % 16);
-            facts.thread_variables |= op.operands().contains(&Field::Variable) || element && !global_element;
+            if op.operands().contains(&Field::Argument) && x < ARGUMENTS {
+                facts.arguments |= 1 << x;
+            }
             match op {
                 Op::LoadGlobal | Op::LoadGlobalString | Op::Speculate => facts.reads_globals = true,
                 Op::StoreGlobal | Op::StoreGlobalString => facts.writes_globals = true,
@@ -167,13 +159,6 @@ impl Clause {
                     (facts.reads_globals, facts.writes_globals) = (true, true);
                 }
                 Op::Register => facts.registers = true,
-                Op::Timestamp => facts.builtins |= 1,
-                Op::Builtin => facts.builtins |= 1 << (x % 16),
-                Op::Aggregate
-                | Op::AggregateUnkeyed
-                | Op::AggregateByInteger
-                | Op::AggregateByText
-                | Op::AggregateByArgument => facts.aggregates = true,
                 Op::Emit => (facts.records, facts.acts_on_aggregations) = (true, facts.acts_on_aggregations || x != 0),
                 Op::Exit => facts.exits = true,
                 _ => {}
@@ -185,14 +170,32 @@ impl Clause {
 }
 
 impl Facts {
+    /// What is true of two clauses taken together.
+    #[must_use]
+    pub fn merge(self, other: Facts) -> Facts {
+        Facts {
+            reads_globals: self.reads_globals | other.reads_globals,
+            writes_globals: self.writes_globals | other.writes_globals,
+            arguments: self.arguments | other.arguments,
+            reads_strings: self.reads_strings | other.reads_strings,
+            reads_numbers: self.reads_numbers | other.reads_numbers,
+            registers: self.registers | other.registers,
+            records: self.records | other.records,
+            acts_on_aggregations: self.acts_on_aggregations | other.acts_on_aggregations,
+            stacks: self.stacks | other.stacks,
+            mixed_stacks: self.mixed_stacks | other.mixed_stacks,
+            exits: self.exits | other.exits,
+            destructive: self.destructive | other.destructive,
+        }
+    }
+
     fn note_request(&mut self, ask: &Instruction) {
         match Request::from_words([ask.x.into(), 0, ask.imm]) {
             Some(Request::Stack { mixed, .. }) => (self.stacks, self.mixed_stacks) = (true, self.mixed_stacks || mixed),
             Some(Request::Caller | Request::StackDepth) => self.stacks = true,
-            Some(Request::Address(_) | Request::Function(_) | Request::Module(_)) => self.symbols = true,
             Some(Request::Raise(_) | Request::Stop | Request::CopyOut { .. }) => self.destructive = true,
             Some(Request::Exit(_)) => self.exits = true,
-            Some(Request::ProgenyOf(_)) | None => {}
+            Some(Request::Address(_) | Request::Function(_) | Request::Module(_) | Request::ProgenyOf(_)) | None => {}
         }
     }
 }
