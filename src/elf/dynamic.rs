@@ -10,6 +10,7 @@ use object::{LittleEndian as LE, SymbolIndex};
 
 use super::Elf;
 use crate::address::FileAddress;
+use crate::arch::elf::{ABSOLUTE, GLOBAL_DATA, RELATIVE};
 
 impl Elf {
     /// The dynamic linker that an executable names.
@@ -46,8 +47,8 @@ impl Elf {
             let symbols = self.sections().symbols(LE, &self.contents, elf::SHT_DYNSYM).unwrap_or_default();
             let resolve = |relocation: &elf::Rela64<LE>| {
                 let base = match relocation.r_type(LE, false) {
-                    elf::R_X86_64_RELATIVE => 0,
-                    elf::R_X86_64_64 | elf::R_X86_64_GLOB_DAT => {
+                    RELATIVE => 0,
+                    ABSOLUTE | GLOBAL_DATA => {
                         let symbol = symbols.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize)).ok()?;
                         (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE))?
                     }

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::arch::elf::{FAMILY, NAME};
+
 /// A failure to read a process or a file. The message gives the cause and, where there is one, the remedy.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,9 +14,9 @@ pub enum Error {
     Maps { pid: i32, source: io::Error },
     #[error("cannot read {}: {source}", path.display())]
     Read { path: PathBuf, source: io::Error },
-    #[error("{} is not an x86-64 ELF file", path.display())]
+    #[error("{} is not an {NAME} ELF file", path.display())]
     NotElf { path: PathBuf },
-    #[error("{} is a 32-bit program, and rdtrace traces only 64-bit x86 programs", path.display())]
+    #[error("{} is a 32-bit program, and rdtrace traces only 64-bit {FAMILY} programs", path.display())]
     Is32Bit { path: PathBuf },
     #[error(
         "{} was deleted or replaced after process {pid} loaded it, so its probes cannot be read; restart the \

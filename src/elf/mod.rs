@@ -1,4 +1,4 @@
-//! One x86-64 ELF file: its segments, sections, notes and symbols.
+//! One ELF file: its segments, sections, notes and symbols.
 //!
 //! Opening a file reads only its program headers. Everything else is read on first use and kept, so one `Elf` serves
 //! every process that maps the file. The contents are untrusted: whatever is malformed counts as absent.
@@ -25,6 +25,8 @@ use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionTable};
 
 use crate::address::FileAddress;
+use crate::arch::abi::PAGE;
+use crate::arch::elf::MACHINE;
 use contents::Contents;
 pub use error::Error;
 pub use files::{Files, open_regular};
@@ -108,7 +110,7 @@ impl Elf {
         }
         let not_elf = || Error::NotElf { path: path.into() };
         let header = *Header::parse(&contents).map_err(|_| not_elf())?;
-        if header.e_machine(LE) != elf::EM_X86_64 {
+        if header.e_machine(LE) != MACHINE {
             return Err(not_elf());
         }
         let segments = (header.program_headers(LE, &contents).map_err(|_| not_elf())?.iter())
@@ -170,7 +172,7 @@ impl Elf {
         for segment in self.segments.iter().filter(|segment| segment.executable).filter(in_file) {
             for skip in (0..segment.file_size).step_by(BLOCK) {
                 let rest = (segment.file_size - skip) as usize;
-                let block = &mut buffer[..rest.next_multiple_of(4096).min(BLOCK) + overlap];
+                let block = &mut buffer[..rest.next_multiple_of(PAGE as usize).min(BLOCK) + overlap];
                 let (code, beyond) = block.split_at_mut(rest.min(block.len()));
                 self.contents.read(segment.offset + skip, code);
                 beyond.fill(0);

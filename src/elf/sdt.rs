@@ -10,6 +10,7 @@ use object::elf::NoteType;
 
 use super::{Elf, Symbol, demangle};
 use crate::address::FileAddress;
+use crate::arch::sdt::{LONGEST_NOP_PREFIX, begins_with_nop};
 
 const NT_STAPSDT: NoteType = NoteType(3);
 const CLONES: [&str; 6] = ["cold", "part", "isra", "constprop", "lto_priv", "llvm"];
@@ -75,8 +76,7 @@ impl Elf {
 
     /// A linker that discards a site leaves its note pointing at 0, or at the site's offset in its section.
     fn is_nop(&self, site: FileAddress) -> bool {
-        let nop = matches!(self.bytes(site, 3), [0x90, ..] | [0x0f, 0x1f, ..] | [0x66, 0x90, ..] | [0x66, 0x0f, 0x1f]);
-        nop && self.is_code(site)
+        begins_with_nop(self.bytes(site, LONGEST_NOP_PREFIX)) && self.is_code(site)
     }
 }
 

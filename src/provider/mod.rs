@@ -16,6 +16,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::arch::elf::NAME;
 use crate::lang::{Diagnostics, Environment, Settings, Source};
 use crate::session::{self, Options, Script};
 
@@ -32,7 +33,7 @@ enum Error {
     Write { path: PathBuf, source: io::Error },
     #[error("{} is an input too: name another output with -o", .0.display())]
     OutputIsInput(PathBuf),
-    #[error("{} is not an x86-64 object file: -G takes what `cc -c` writes", .0.display())]
+    #[error("{} is not an {NAME} object file: -G takes what `cc -c` writes", .0.display())]
     NotAnObject(PathBuf),
     #[error("{} calls {symbol}, but no provider file declares that probe: add it, or its file with -s", .path.display())]
     UndeclaredProbe { path: PathBuf, symbol: String },

@@ -9,23 +9,17 @@ use std::path::PathBuf;
 use hashbrown::HashSet;
 use object::write::{Comdat, Object, Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
-    Architecture, BinaryFormat, ComdatKind, Endianness, Object as _, ObjectSymbol, RelocationFlags, SectionFlags,
-    SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf,
+    BinaryFormat, ComdatKind, Endianness, Object as _, ObjectSymbol, RelocationFlags, SectionFlags, SectionKind,
+    SymbolFlags, SymbolKind, SymbolScope, elf,
 };
 
 use super::definition::{Class, Probe};
 use super::{Error, site};
+use crate::arch::elf::{ABSOLUTE, ARCHITECTURE, DISTANCE, KEEP};
+use crate::arch::sdt::{self, LEAF_CIE};
 use crate::probe::{STUB as FIRE, catalogue};
 
 const IS_ENABLED: &str = "__dtraceenabled_";
-
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-/// `movzwl 0(%rip),%eax`
-const LOAD_SEMAPHORE: [u8; 7] = [0x0f, 0xb7, 0x05, 0, 0, 0, 0];
-const RET: u8 = 0xc3;
-
-/// The CIE for functions that leave the stack alone: the return address is at `%rsp` throughout.
-const LEAF_CIE: [u8; 24] = [20, 0, 0, 0, 0, 0, 0, 0, 1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, 7, 8, 0x90, 1, 0, 0];
 
 fn function(prefix: &str, probe: &Probe) -> String {
     format!("{prefix}{}___{}", probe.provider(), probe.name)
@@ -38,7 +32,7 @@ fn called(probes: &[Probe], objects: &[PathBuf]) -> Result<HashSet<String>, Erro
     let mut called = HashSet::new();
     for path in objects {
         let bytes = fs::read(path).map_err(|source| Error::Read { path: path.clone(), source })?;
-        let file = object::File::parse(&*bytes).ok().filter(|file| file.architecture() == Architecture::X86_64);
+        let file = object::File::parse(&*bytes).ok().filter(|file| file.architecture() == ARCHITECTURE);
         let is_lto = file.as_ref().is_some_and(|file| file.symbol_by_name("__gnu_lto_slim").is_some());
         if is_lto || bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"BC\xc0\xde") {
             // Archives and code for link-time optimization hold the names as plain text, outside any ELF symbol table.
@@ -63,14 +57,9 @@ fn called(probes: &[Probe], objects: &[PathBuf]) -> Result<HashSet<String>, Erro
 
 /// Where a called function finds its arguments, in a note's syntax.
 fn operands(probe: &Probe) -> String {
-    let mut integers = ["%rdi", "%rsi", "%rdx", "%rcx", "%r8", "%r9"].into_iter().map(String::from);
-    let mut floats = (0..8).map(|number| format!("%xmm{number}"));
-    let mut stack = (1..).map(|slot| format!("{}(%rsp)", 8 * slot));
-    let operand = |(_, class): &(_, Class)| {
-        let register = if matches!(class, Class::Float { .. }) { floats.next() } else { integers.next() };
-        format!("{}@{}", class.size(), register.or_else(|| stack.next()).unwrap_or_default())
-    };
-    probe.parameters.iter().map(operand).collect::<Vec<_>>().join(" ")
+    let classes = || probe.parameters.iter().map(|(_, class)| class);
+    let places = sdt::argument_places(classes().map(|class| matches!(class, Class::Float { .. })));
+    classes().zip(places).map(|(class, place)| format!("{}@{place}", class.size())).collect::<Vec<_>>().join(" ")
 }
 
 struct Writer(Object<'static>);
@@ -105,7 +94,7 @@ impl Writer {
         addend: i64,
     ) {
         let relocation = Relocation { offset, symbol, addend, flags: RelocationFlags::Elf { r_type } };
-        self.0.add_relocation(section, relocation).expect("an x86-64 ELF relocation");
+        self.0.add_relocation(section, relocation).expect("a relocation of this processor");
     }
 
     /// Defines the older-style functions in `called`, with their notes and what an unwinder needs to pass them.
@@ -123,23 +112,25 @@ impl Writer {
         for (probe, &semaphore) in probes.iter().zip(semaphores) {
             let name = function(IS_ENABLED, probe);
             if called.contains(&name) {
-                let code = [&ENDBR64[..], &LOAD_SEMAPHORE, &[RET]].concat();
+                let (code, fixups) = sdt::semaphore_function();
                 let (_, start) = self.define(&name, SymbolKind::Text, text, &code, 16);
-                self.relocate(text, start + code.len() as u64 - 5, elf::R_X86_64_PC32, semaphore, -4);
+                for fixup in fixups {
+                    self.relocate(text, start + fixup.offset, fixup.kind, semaphore, fixup.addend);
+                }
             }
             let name = function(FIRE, probe);
             if called.contains(&name) {
-                let (_, start) =
-                    self.define(&name, SymbolKind::Text, text, &[&ENDBR64[..], &site::NOPS, &[RET]].concat(), 16);
+                let (code, site) = sdt::site_function();
+                let (_, start) = self.define(&name, SymbolKind::Text, text, &code, 16);
                 let strings = format!("{}\0{}\0{}\0", probe.provider(), probe.name, operands(probe));
                 let header = [8, 24 + strings.len() as u32, site::NOTE_TYPE].map(u32::to_le_bytes);
                 let mut note = [header.as_flattened(), b"stapsdt\0", &[0; 24], strings.as_bytes()].concat();
                 note.resize(note.len().next_multiple_of(4), 0);
                 let addresses = self.0.append_section_data(notes, &note, 4) + 20;
-                self.relocate(notes, addresses, elf::R_X86_64_64, text_start, start as i64 + ENDBR64.len() as i64);
+                self.relocate(notes, addresses, ABSOLUTE, text_start, (start + site) as i64);
                 for (offset, symbol) in [(8, base), (16, semaphore)] {
-                    self.relocate(notes, addresses + offset, elf::R_X86_64_64, symbol, 0);
-                    self.relocate(text, start, elf::R_X86_64_NONE, symbol, 0);
+                    self.relocate(notes, addresses + offset, ABSOLUTE, symbol, 0);
+                    self.relocate(text, start, KEEP, symbol, 0);
                 }
             }
         }
@@ -148,7 +139,7 @@ impl Writer {
         let size = self.0.section(text).data().len() as u32;
         let fde = [20, LEAF_CIE.len() as u32 + 4, 0, size, 0, 0].map(u32::to_le_bytes);
         self.0.append_section_data(frames, &[&LEAF_CIE, fde.as_flattened()].concat(), 8);
-        self.relocate(frames, LEAF_CIE.len() as u64 + 8, elf::R_X86_64_PC32, text_start, 0);
+        self.relocate(frames, LEAF_CIE.len() as u64 + 8, DISTANCE, text_start, 0);
     }
 }
 
@@ -160,11 +151,10 @@ pub(super) fn write(probes: &[Probe], objects: &[PathBuf]) -> Result<Vec<u8>, Er
             return Err(Error::UnknownSize { symbol, c_type: parameter.c_type.clone() });
         }
     }
-    let mut writer = Writer(Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little));
-    // Without these two, linking the object would give the program an executable stack and take its shadow stack away.
+    let mut writer = Writer(Object::new(BinaryFormat::Elf, ARCHITECTURE, Endianness::Little));
+    // Without this section, linking the object would give the program an executable stack.
     writer.section(".note.GNU-stack", SectionKind::Other);
-    let protections = elf::GNU_PROPERTY_X86_FEATURE_1_IBT | elf::GNU_PROPERTY_X86_FEATURE_1_SHSTK;
-    writer.0.add_elf_gnu_property_u32(elf::GNU_PROPERTY_X86_FEATURE_1_AND, protections);
+    sdt::keep_protections(&mut writer.0);
 
     let data = writer.section(".probes", SectionKind::Data);
     let records = writer.section(catalogue::SECTION, SectionKind::OtherString);

@@ -1,9 +1,7 @@
 //! The assembly text of a probe site, which the C header and the Rust module share.
 
+use crate::arch::sdt::{KEEP_RELOCATION, NOPS};
 use crate::probe::catalogue;
-
-/// A one-byte `nop`, where every tracer can put a breakpoint, and a five-byte one that leaves room for a jump.
-pub(super) const NOPS: [u8; 6] = [0x90, 0x0f, 0x1f, 0x44, 0x00, 0x00];
 
 /// The symbol by which a reader of notes can tell that a file was moved after it was linked.
 pub(super) const BASE: &str = "_.stapsdt.base";
@@ -36,8 +34,8 @@ pub(super) fn site(provider: &str, name: &str, semaphore: &str, operands: &str, 
     let mut lines = define(BASE, ".stapsdt.base", "a", ".stapsdt.base", 1);
     lines.extend([
         // A reference from a note does not keep a section from `--gc-sections`; one from code does.
-        format!(".reloc .,R_X86_64_NONE,{BASE}"),
-        format!(".reloc .,R_X86_64_NONE,{semaphore}"),
+        format!(".reloc .,{KEEP_RELOCATION},{BASE}"),
+        format!(".reloc .,{KEEP_RELOCATION},{semaphore}"),
         format!("990: .byte {}", NOPS.map(|byte| format!("{byte:#x}")).join(",")),
         // With "?" the note is discarded along with a duplicate inline function.
         ".pushsection .note.stapsdt,\"?\",@note".into(),

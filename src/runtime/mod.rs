@@ -1,18 +1,50 @@
-//! What HotSpot, CPython and PostgreSQL need: their stacks, and the conditions under which their probes fire.
+//! What language runtimes and servers need: their stacks, and the conditions under which their probes fire.
 //!
-//! The tracer knows no runtime by name. It asks for the [`environment`] of a command that it is about to start, and
-//! for [`advice`] on a process in which it has enabled probes.
+//! Each runtime fills in one [`Runtime`], and nothing outside this folder knows any of them by name. The tracer asks
+//! for the [`environment`] of a command that it is about to start, and for [`advice`] on a process in which it has
+//! enabled probes. To add a runtime, give it a module here and a line in `RUNTIMES`.
 
 #![forbid(unsafe_code)]
 
-pub(crate) mod hotspot;
+mod hotspot;
 mod postgresql;
-pub(crate) mod python;
+mod python;
+mod stacks;
 
 use std::ffi::OsString;
 
+use stacks::{Call, Load, Parked, Stepped, Unloadable};
+pub use stacks::{Detected, GeneratedCode, Interpreter};
+
 use crate::elf::Module;
 use crate::unwind::{Memory, Reader};
+
+const RUNTIMES: &[Runtime] = &[hotspot::RUNTIME, python::RUNTIME, postgresql::RUNTIME];
+
+/// Gives the value that an environment variable would have if rdtrace did not change it.
+type Inherited<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+/// The operations of one runtime.
+pub struct Runtime {
+    /// Its part of [`environment`].
+    environment: fn(&Script, Inherited) -> Option<Setting>,
+    /// Its part of [`advice`].
+    advice: fn(&[Module], &Reader, &Script) -> Option<Vec<Advice>>,
+    /// Finds the machine code that it has generated in a process.
+    pub generated_code: Option<Load<dyn GeneratedCode>>,
+    /// Finds its interpreter in a process.
+    pub interpreter: Option<Load<dyn Interpreter>>,
+}
+
+impl Runtime {
+    /// A runtime that needs nothing. The others take from it the operations that they leave out.
+    const PLAIN: Runtime = Runtime {
+        environment: |_, _| None,
+        advice: |_, _, _| Some(Vec::new()),
+        generated_code: None,
+        interpreter: None,
+    };
+}
 
 /// A probe by its provider, without a pid, and its name, with dashes: `("hotspot", "method-entry")`.
 pub type ProbeName<'a> = (&'a str, &'a str);
@@ -46,20 +78,17 @@ pub enum Advice {
     Refusal(String),
 }
 
-/// What a command must find in its environment for the script to work. `inherited` gives the value that a variable
-/// would otherwise have.
-pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>) -> Vec<Setting> {
-    hotspot::environment(script, inherited).into_iter().collect()
+/// What a command must find in its environment for the script to work.
+pub fn environment(script: &Script, inherited: Inherited) -> Vec<Setting> {
+    RUNTIMES.iter().filter_map(|runtime| (runtime.environment)(script, inherited)).collect()
 }
 
 /// One piece of advice for each way in which a running process will fall short of the script.
 /// `None` means that the runtime is still starting: ask again when the process next creates a thread.
 pub fn advice(modules: &[Module], memory: &dyn Memory, script: &Script) -> Option<Vec<Advice>> {
     let reader = Reader::new(memory);
-    let mut advice = hotspot::advice(modules, &reader, script)?;
-    advice.extend(python::advice(modules, &reader, script).map(Advice::Notice));
-    advice.extend(postgresql::advice(script).map(Advice::Notice));
-    Some(advice)
+    let each: Option<Vec<_>> = RUNTIMES.iter().map(|runtime| (runtime.advice)(modules, &reader, script)).collect();
+    Some(each?.into_iter().flatten().collect())
 }
 
 /// The address of a symbol that a runtime exports, from its library or from an executable that it is linked into.

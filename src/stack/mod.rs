@@ -4,7 +4,7 @@
 
 #![forbid(unsafe_code)]
 
-mod image;
+mod code_map;
 mod interner;
 mod perf_map;
 mod walker;
@@ -12,22 +12,23 @@ mod walker;
 pub use interner::{Interned, Interner};
 pub use walker::Walker;
 
+use crate::arch::abi::{General, SP};
+use crate::unwind::Reader;
 pub use crate::unwind::{Detail, Memory};
-use crate::unwind::{Reader, cursor};
 
 /// A thread that waits while its stack is walked.
 #[derive(Clone, Copy)]
 pub struct Thread<'a> {
-    /// As the tracer's pid namespace numbers it.
+    /// The thread's id in the tracer's pid namespace.
     pub tid: i32,
-    /// By DWARF number, as the program's own code sees them: 16 is the instruction that it runs next, which is the
-    /// site of a probe, never a trampoline.
-    pub registers: [u64; 17],
+    /// The registers as the program's own code sees them. At a probe, the program counter is the probe's site and never
+    /// a trampoline.
+    pub registers: General,
     pub memory: &'a dyn Memory,
 }
 
 impl Thread<'_> {
     fn reader(&self) -> Reader<'_> {
-        Reader::on_stack(self.memory, self.registers[cursor::RSP])
+        Reader::on_stack(self.memory, self.registers[SP])
     }
 }

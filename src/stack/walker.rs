@@ -4,27 +4,24 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::image::{Image, Rule};
+use super::code_map::{CodeMap, Rule};
 use super::{Interned, Interner, Thread};
+use crate::arch::unwind::{Exits, caller_at_entry, caller_by_frame_pointer, follows_call, interrupted_by_signal};
 use crate::elf::{Files, Module};
 use crate::events::Frame;
-use crate::procfs::own_id;
-use crate::runtime::hotspot::{Jvm, Unloadable};
-use crate::runtime::python::Python;
-use crate::unwind::{Cursor, Detail, Exits, Memory, Reader, Step, follows_call};
+use crate::runtime::{Detected, GeneratedCode, Interpreter};
+use crate::unwind::{Cursor, Detail, Memory, Reader, Step};
 
 /// No stack is followed further than this.
 const MAX_DEPTH: usize = 1 << 20;
 /// A sound stack changes to another region only for a signal, a coroutine or a runtime's own stack.
 const MAX_SWITCHES: u32 = 64;
 
-/// Walks the threads of one process image: make a new one after `exec`. It reads nothing until it is first asked.
+/// Walks the threads of one process until it calls `exec`. It reads nothing until it is first asked.
 pub struct Walker {
-    image: Image,
-    /// The generation of the image in which the runtimes were looked for.
-    generation: u64,
-    jvm: Result<Jvm, Unloadable>,
-    python: Option<Python>,
+    map: CodeMap,
+    generators: Detected<dyn GeneratedCode>,
+    interpreters: Detected<dyn Interpreter>,
 }
 
 /// A frame as the machine has it.
@@ -36,22 +33,26 @@ struct Physical {
 }
 
 enum Code {
-    /// To be named after the function that holds this address.
+    /// The frame is named after the function that holds this address.
     Native(u64),
-    /// A JVM's, with the methods inlined there, innermost first.
+    /// A runtime generated the code from these functions, of which each is inlined in the next.
     Generated(Rc<[Frame]>),
     Unwalkable,
 }
 
 impl Walker {
     pub fn new(pid: i32, files: Rc<RefCell<Files>>) -> Walker {
-        Walker { image: Image::new(pid, files), generation: 0, jvm: Err(Unloadable::Absent), python: None }
+        Walker {
+            map: CodeMap::new(pid, files),
+            generators: Detected::new(|runtime| runtime.generated_code),
+            interpreters: Detected::new(|runtime| runtime.interpreter),
+        }
     }
 
     /// Notes the modules as they are now, so that [`Walker::symbol`] still answers when the process has gone.
     pub fn modules_changed(&mut self, modules: impl Iterator<Item = Module>, memory: &dyn Memory) {
-        self.image.begin_walk(None);
-        self.image.adopt(modules, &Reader::new(memory));
+        self.map.begin_walk(None);
+        self.map.adopt(modules, &Reader::new(memory));
     }
 
     /// `ustack(limit)`: one frame for each that the machine has.
@@ -61,17 +62,17 @@ impl Walker {
         interner.intern(stack.iter().map(|frame| self.name(frame, &reader)).collect())
     }
 
-    /// `jstack(limit)`: native frames, with Java's inlined methods and Python's functions among them.
+    /// `jstack(limit)`: native frames, with a runtime's inlined and interpreted functions among them.
     pub fn mixed(&mut self, thread: &Thread, limit: usize, interner: &mut Interner) -> Interned {
         let reader = thread.reader();
         let stack = self.walk(thread, limit, &reader);
         let names: Vec<Frame> = stack.iter().map(|frame| self.name(frame, &reader)).collect();
         let extents: Vec<Range<u64>> = stack.iter().map(|frame| frame.extent.clone()).collect();
-        self.find_runtimes(&reader);
-        let mut calls = match &mut self.python {
-            Some(python) => python.calls(thread.tid, || own_id(thread.tid), &names, &extents, limit, &reader),
-            None => Vec::new(),
+        self.interpreters.refresh(&self.map.shared, &reader);
+        let calls_of = |interpreter: &mut (dyn Interpreter + 'static)| {
+            interpreter.calls(thread.tid, &names, &extents, limit, &reader)
         };
+        let mut calls: Vec<_> = self.interpreters.found().flat_map(calls_of).collect();
         let mut frames = Vec::with_capacity(names.len());
         for (frame, name) in stack.iter().zip(names) {
             let before = frames.len();
@@ -94,8 +95,8 @@ impl Walker {
     pub fn symbol(&mut self, memory: &dyn Memory, address: u64, detail: Detail) -> Frame {
         let reader = Reader::new(memory);
         self.begin_walk(None);
-        let generated = self.jvm_at(address, &reader).and_then(|jvm| jvm.symbol(address, detail, &reader));
-        generated.unwrap_or_else(|| self.image.name(address, address, detail, &reader))
+        let generated = self.generator_at(address, &reader).and_then(|code| code.symbol(address, detail, &reader));
+        generated.unwrap_or_else(|| self.map.name(address, address, detail, &reader))
     }
 
     /// `ucaller`: where the running function returns to, or 0 if that cannot be found.
@@ -109,10 +110,8 @@ impl Walker {
     }
 
     fn begin_walk(&mut self, tid: Option<i32>) {
-        self.image.begin_walk(tid);
-        if let Ok(jvm) = &mut self.jvm {
-            jvm.begin_walk();
-        }
+        self.map.begin_walk(tid);
+        self.generators.found().for_each(GeneratedCode::begin_walk);
     }
 
     fn walk(&mut self, thread: &Thread, limit: usize, reader: &Reader) -> Vec<Physical> {
@@ -121,15 +120,17 @@ impl Walker {
         let mut cursor = Cursor { registers: thread.registers.map(Some), interrupted: true };
         let (mut stack, mut switches) = (Vec::with_capacity(limit.min(32)), 0);
         while stack.len() < limit {
-            let jvm = self.jvm.as_mut().ok().filter(|jvm| jvm.generated(cursor.pc()));
-            if let Some((frozen, carrier)) = jvm.and_then(|jvm| jvm.thaw(&cursor, reader)) {
+            let generator = self.known_generator_at(cursor.pc());
+            if let Some((parked, carrier)) = generator.and_then(|code| code.parked(&cursor, reader)) {
                 let physical = |(pc, methods)| Physical { pc, extent: 0..0, code: Code::Generated(methods) };
-                stack.extend(frozen.into_iter().map(physical));
+                stack.extend(parked.into_iter().map(physical));
                 cursor = carrier;
             }
             let (code, mut step) = self.step(&cursor, reader);
             if step == Step::Lost {
-                step = self.jvm(reader).and_then(|jvm| jvm.resume(&cursor, reader)).map_or(Step::Lost, Step::Gap);
+                self.generators.refresh(&self.map.shared, reader);
+                step =
+                    self.generators.found().find_map(|code| code.resume(&cursor, reader)).map_or(Step::Lost, Step::Gap);
             }
             if let Step::Caller(next) | Step::Gap(next) = &step {
                 switches += u32::from(next.sp() <= cursor.sp());
@@ -155,21 +156,24 @@ impl Walker {
     }
 
     fn step(&mut self, cursor: &Cursor, reader: &Reader) -> (Code, Step) {
-        if let Some(jvm) = self.jvm_at(cursor.pc(), reader) {
-            return match jvm.step(cursor, reader) {
+        if let Some(code) = self.generator_at(cursor.pc(), reader) {
+            return match code.step(cursor, reader) {
                 Some((frames, caller)) => (Code::Generated(frames), caller.into()),
                 None => (Code::Unwalkable, Step::Lost),
             };
         }
-        let (inside, step) = match self.image.rule(cursor, reader) {
+        let (inside, step) = match self.map.rule(cursor, reader) {
             // A signal handler returns to the first instruction of the code that ends it.
             Some(Rule::Cfi(rule)) if rule.signal => (cursor.pc(), rule.step(cursor, reader)),
             Some(Rule::Cfi(rule)) => (cursor.inside(), rule.step(cursor, reader)),
             Some(Rule::Go(rule)) => (cursor.inside(), rule.step(cursor, reader)),
-            None => match cursor.by_signal_context(reader) {
-                Some(interrupted) => (cursor.pc(), Step::Caller(interrupted)),
-                None => (cursor.inside(), self.step_without_tables(cursor, reader)),
-            },
+            None => {
+                reader.use_files(&self.map.shared);
+                match interrupted_by_signal(cursor, reader) {
+                    Some(interrupted) => (cursor.pc(), Step::Caller(interrupted)),
+                    None => (cursor.inside(), self.step_without_tables(cursor, reader)),
+                }
+            }
         };
         match step {
             Step::Caller(caller) if !caller.interrupted && !self.is_code(caller.pc(), reader) => {
@@ -180,68 +184,54 @@ impl Walker {
     }
 
     fn step_without_tables(&mut self, cursor: &Cursor, reader: &Reader) -> Step {
-        reader.use_files(&self.image.shared);
-        let exits = Exits::new(reader, cursor, 0..u64::MAX, &|_| None).map(|(_, caller)| caller);
-        // A call through a bad pointer, as a handler of SIGSEGV sees it.
-        let stray = (cursor.interrupted && !self.is_code(cursor.pc(), reader))
-            .then(|| Some(Cursor::new(reader.word(cursor.sp())?, cursor.sp().wrapping_add(8), cursor.fp())));
-        let by_frame_pointer = std::iter::once_with(|| cursor.by_frame_pointer(reader)).flatten();
+        let exits = Exits::new(reader, cursor, 0..u64::MAX).map(|(_, caller)| caller);
+        // This is how a handler of SIGSEGV sees a call through a bad pointer.
+        let stray = (cursor.interrupted && !self.is_code(cursor.pc(), reader)).then(|| caller_at_entry(cursor, reader));
+        let by_frame_pointer = std::iter::once_with(|| caller_by_frame_pointer(cursor, reader)).flatten();
         let mut candidates = stray.flatten().into_iter().chain(exits).chain(by_frame_pointer);
         let is_sound = |caller: &Cursor| {
-            let returns = follows_call(reader, caller.pc()) || caller.by_signal_context(reader).is_some();
+            let returns = follows_call(reader, caller.pc()) || interrupted_by_signal(caller, reader).is_some();
             caller.sp() > cursor.sp() && returns && self.is_code(caller.pc(), reader)
         };
         match candidates.find(is_sound) {
             Some(caller) => Step::Caller(caller),
-            // The ABI's mark of the outermost frame.
-            None if cursor.fp() == Some(0) && self.image.is_in_module(cursor.pc(), reader) => Step::End,
+            // The ABI marks the outermost frame with a frame pointer of zero.
+            None if cursor.fp() == Some(0) && self.map.is_in_module(cursor.pc(), reader) => Step::End,
             None => Step::Lost,
         }
     }
 
     fn is_code(&mut self, address: u64, reader: &Reader) -> bool {
-        self.jvm.as_ref().is_ok_and(|jvm| jvm.generated(address)) || self.image.is_code(address, reader)
+        self.known_generator_at(address).is_some() || self.map.is_code(address, reader)
     }
 
     fn name(&mut self, frame: &Physical, reader: &Reader) -> Frame {
         match &frame.code {
-            Code::Native(inside) => self.image.name(frame.pc, *inside, Detail::Address, reader),
+            Code::Native(inside) => self.map.name(frame.pc, *inside, Detail::Address, reader),
             Code::Generated(methods) => methods.last().cloned().unwrap_or(Frame::Unwalkable),
             Code::Unwalkable => Frame::Unwalkable,
         }
     }
 
-    fn find_runtimes(&mut self, reader: &Reader) {
-        if std::mem::replace(&mut self.generation, self.image.generation) != self.generation {
-            self.python = Python::find(&self.image.shared, reader);
-            if matches!(self.jvm, Err(Unloadable::Absent)) {
-                self.jvm = Err(Unloadable::Starting);
-            }
-        }
+    /// The runtime that generated the code at `address`, among those that have already been found.
+    fn known_generator_at(&mut self, address: u64) -> Option<&mut (dyn GeneratedCode + 'static)> {
+        self.generators.found().find(|code| code.contains(address))
     }
 
-    fn jvm(&mut self, reader: &Reader) -> Option<&mut Jvm> {
-        self.find_runtimes(reader);
-        if matches!(self.jvm, Err(Unloadable::Starting)) {
-            self.jvm = Jvm::load(&self.image.shared, reader);
+    /// The runtime that generated the code at `address`. Runtimes are looked for only when no module holds it.
+    fn generator_at(&mut self, address: u64, reader: &Reader) -> Option<&mut (dyn GeneratedCode + 'static)> {
+        if self.known_generator_at(address).is_none() && !self.map.is_in_module(address, reader) {
+            self.generators.refresh(&self.map.shared, reader);
         }
-        self.jvm.as_mut().ok()
-    }
-
-    /// The JVM that generated the code at `address`.
-    fn jvm_at(&mut self, address: u64, reader: &Reader) -> Option<&mut Jvm> {
-        if self.jvm.is_err() && self.image.is_in_module(address, reader) {
-            return None;
-        }
-        self.jvm(reader).filter(|jvm| jvm.generated(address))
+        self.known_generator_at(address)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::abi::{FP, PC, SP};
     use crate::unwind::Regions;
-    use crate::unwind::cursor::{RBP, RIP, RSP};
 
     #[test]
     fn a_stack_of_garbage_ends() {
@@ -258,7 +248,7 @@ mod tests {
             };
             let mut registers = std::array::from_fn(|_| word());
             let memory = Regions(vec![(STACK, (0..512).flat_map(|_| word().to_le_bytes()).collect())]);
-            (registers[RSP], registers[RBP], registers[RIP]) = (STACK, STACK + 64, code);
+            (registers[SP], registers[FP], registers[PC]) = (STACK, STACK + 64, code);
             let thread = Thread { tid: std::process::id() as i32, registers, memory: &memory };
             let depth = walker.depth(&thread) as usize;
             assert!(walker.mixed(&thread, 1000, &mut interner).new.is_none_or(|frames| frames.len() == depth));

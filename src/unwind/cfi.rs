@@ -8,9 +8,11 @@ use gimli::{
     Location, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
 };
 
-use super::Reader;
-use super::cursor::{CALLEE_SAVED, Cursor, RIP, RSP, Step};
+use super::cursor::Known;
+use super::{Cursor, Reader, Step};
 use crate::address::FileAddress;
+use crate::arch::abi::{PC, SP};
+use crate::arch::unwind::CALLEE_SAVED;
 use crate::elf::Elf;
 
 /// How to find the caller at one address.
@@ -55,7 +57,7 @@ impl Rule {
             CfaRule::Expression(expression) => Source::Computed(code(expression)?),
         };
         let mut registers = Vec::new();
-        for (register, rule) in row.registers().filter(|(register, _)| usize::from(register.0) <= RIP) {
+        for (register, rule) in row.registers().filter(|(register, _)| usize::from(register.0) <= PC) {
             let source = match rule {
                 RegisterRule::SameValue => Source::Register(register.0.into(), 0),
                 RegisterRule::Register(other) => Source::Register(other.0.into(), 0),
@@ -71,21 +73,21 @@ impl Rule {
     }
 
     pub fn step(&self, cursor: &Cursor, reader: &Reader) -> Step {
-        if !self.registers.iter().any(|(number, source)| *number == RIP && !matches!(source, Source::Undefined)) {
+        if !self.registers.iter().any(|(number, source)| *number == PC && !matches!(source, Source::Undefined)) {
             return Step::End;
         }
         let Some(frame) = self.frame.value(cursor, None, reader) else { return Step::Lost };
-        let mut caller = Cursor { registers: [None; 17], interrupted: self.signal };
+        let mut caller = Cursor { registers: Known::default(), interrupted: self.signal };
         for number in CALLEE_SAVED {
             caller.registers[number] = cursor.registers[number];
         }
-        caller.registers[RSP] = Some(frame);
+        caller.registers[SP] = Some(frame);
         for (number, source) in &self.registers {
             caller.registers[*number] = source.value(cursor, Some(frame), reader);
         }
-        match caller.registers[RIP] {
+        match caller.registers[PC] {
             None => Step::Lost,
-            // How coroutines and hand-made threads mark their outermost frame.
+            // Coroutines and hand-made threads mark their outermost frame with a return address of zero.
             Some(0) if !self.signal => Step::End,
             Some(_) => Step::Caller(caller),
         }

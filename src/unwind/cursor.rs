@@ -1,21 +1,14 @@
 //! A position in a stack: the registers of one frame, as far as they are known.
 
-use super::Reader;
+use crate::arch::abi::{FP, PC, SP};
 
-// DWARF's numbers.
-pub const RBX: usize = 3;
-pub const RBP: usize = 6;
-pub const RSP: usize = 7;
-pub const R13: usize = 13;
-pub const RIP: usize = 16;
-/// What the System V ABI has a function preserve.
-pub const CALLEE_SAVED: [usize; 6] = [RBX, RBP, 12, R13, 14, 15];
+/// The values of the general registers by their DWARF numbers, where they are known.
+pub type Known = [Option<u64>; PC + 1];
 
 /// One frame's registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
-    /// By DWARF number.
-    pub registers: [Option<u64>; 17],
+    pub registers: Known,
     /// The frame stands at an arbitrary instruction, rather than at the return address of a call.
     pub interrupted: bool,
 }
@@ -24,10 +17,11 @@ pub struct Cursor {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
     Caller(Cursor),
-    /// Some frames that cannot be found, and then this one.
+    /// Some frames cannot be found, and this one follows them.
     Gap(Cursor),
-    /// Nothing: the frame is the outermost.
+    /// The frame is the outermost.
     End,
+    /// The caller cannot be found.
     Lost,
 }
 
@@ -40,50 +34,26 @@ impl From<Option<Cursor>> for Step {
 impl Cursor {
     /// A frame that is in a call, of which nothing more is known.
     pub fn new(pc: u64, sp: u64, fp: Option<u64>) -> Cursor {
-        let mut registers = [None; 17];
-        (registers[RIP], registers[RSP], registers[RBP]) = (Some(pc), Some(sp), fp);
+        let mut registers = Known::default();
+        (registers[PC], registers[SP], registers[FP]) = (Some(pc), Some(sp), fp);
         Cursor { registers, interrupted: false }
     }
 
     pub fn pc(&self) -> u64 {
-        self.registers[RIP].unwrap_or(0)
+        self.registers[PC].unwrap_or(0)
     }
 
     pub fn sp(&self) -> u64 {
-        self.registers[RSP].unwrap_or(0)
+        self.registers[SP].unwrap_or(0)
     }
 
     pub fn fp(&self) -> Option<u64> {
-        self.registers[RBP]
+        self.registers[FP]
     }
 
     /// An address inside the instruction that the frame is running. A call may be the last of its function, so that
     /// its return address belongs to the next.
     pub fn inside(&self) -> u64 {
         self.pc().wrapping_sub(u64::from(!self.interrupted))
-    }
-
-    /// The caller of a frame that ends at `end` with a saved frame pointer and a return address.
-    pub fn above(reader: &Reader, end: u64) -> Option<Cursor> {
-        Some(Cursor::new(reader.word(end.wrapping_sub(8))?, end, reader.word(end.wrapping_sub(16))))
-    }
-
-    /// The caller, if this frame keeps a frame pointer.
-    pub fn by_frame_pointer(&self, reader: &Reader) -> Option<Cursor> {
-        Cursor::above(reader, self.fp().filter(|&fp| fp >= self.sp() && fp % 8 == 0)?.checked_add(16)?)
-    }
-
-    /// The interrupted frame, if this one is about to call `rt_sigreturn` and so has a `ucontext_t` on top.
-    pub fn by_signal_context(&self, reader: &Reader) -> Option<Cursor> {
-        use libc::{REG_R8, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
-        const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
-        if reader.array(self.pc())? != SIGRETURN {
-            return None;
-        }
-        let context = self.sp().wrapping_add(std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64);
-        let low = [REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP];
-        let mut slots = low.into_iter().chain(REG_R8..REG_R8 + 8).chain([REG_RIP]);
-        let registers = std::array::from_fn(|_| reader.word(context.wrapping_add(slots.next()? as u64 * 8)));
-        Some(Cursor { registers, interrupted: true })
     }
 }

@@ -1,8 +1,8 @@
 //! Unwinding Go, whose linker writes no `.eh_frame`, by the frame sizes in the runtime's own function table.
 
-use super::Reader;
-use super::cursor::{Cursor, Step};
+use super::{Cursor, Reader, Step};
 use crate::address::FileAddress;
+use crate::arch::unwind::{caller_in_go, caller_of_linked};
 use crate::elf::Elf;
 
 /// Functions that start the thread's own stack afresh.
@@ -41,15 +41,12 @@ impl Rule {
         match *self {
             Rule::Outermost => Step::End,
             Rule::Sized { size, injected } => {
-                let Some(caller) = Cursor::above(reader, cursor.sp().wrapping_add(size + 8)) else { return Step::Lost };
-                // A prologue may not have saved the frame pointer yet.
-                let fp = if size == 0 { cursor.fp() } else { caller.fp().filter(|_| !cursor.interrupted) };
-                Step::Caller(Cursor { interrupted: injected, ..Cursor::new(caller.pc(), caller.sp(), fp) })
+                caller_in_go(cursor, size, reader).map(|caller| Cursor { interrupted: injected, ..caller }).into()
             }
             Rule::Borrowing { has_frame } => {
-                match cursor.fp().and_then(|fp| Cursor::above(reader, fp.checked_add(16)?)) {
-                    // Otherwise the frame pointer may be the caller's, which is then passed over.
+                match cursor.fp().and_then(|fp| caller_of_linked(fp, reader)) {
                     Some(caller) if has_frame && !cursor.interrupted => Step::Caller(caller),
+                    // The frame pointer may still be the caller's own, and then the caller is passed over.
                     Some(caller) => Step::Gap(caller),
                     None => Step::Lost,
                 }

@@ -6,12 +6,16 @@ pub mod abi;
 pub mod agent;
 mod bpf;
 pub mod code;
+pub mod elf;
+pub mod hotspot;
 #[allow(unsafe_code)]
 pub mod inject;
 pub mod patch;
 #[allow(unsafe_code)]
 pub mod registers;
+pub mod sdt;
 pub mod seccomp;
 pub mod shadow_stack;
 pub mod signal_frames;
+pub mod unwind;
 pub mod waits;

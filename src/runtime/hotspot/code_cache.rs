@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::nmethod::{self, Nmethod};
+use super::nmethod::{Nmethod, NmethodOffsets};
 use super::tables::{Field, Tables};
 use crate::unwind::Reader;
 
@@ -22,7 +22,7 @@ pub struct CodeCache {
     size: Field,
     frame_words: Field,
     compile_id: Field,
-    nmethods: nmethod::Layout,
+    nmethods: NmethodOffsets,
     known: BTreeMap<u64, Rc<Blob>>,
 }
 
@@ -37,7 +37,7 @@ struct Heap {
 pub struct Blob {
     pub range: Range<u64>,
     pub name: String,
-    /// In bytes, with the return address; zero if the code has no frame of a fixed size.
+    /// The size in bytes, including the return address. It is zero if the code has no frame of a fixed size.
     pub frame_size: u64,
     pub nmethod: Option<Nmethod>,
     /// The address of the name, the size and, of an nmethod, the number of its compilation.
@@ -67,7 +67,7 @@ impl CodeCache {
             size: tables.field("CodeBlob::_size")?,
             frame_words: tables.field("CodeBlob::_frame_size")?,
             compile_id: tables.field("nmethod::_compile_id")?,
-            nmethods: nmethod::Layout::new(tables, reader)?,
+            nmethods: NmethodOffsets::new(tables, reader)?,
             known: BTreeMap::new(),
         })
     }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use super::Jvm;
 use super::tables::Tables;
-use super::{Jvm, Unloadable};
 use crate::elf::Module;
 use crate::probe::catalogue;
-use crate::runtime::{Advice, Script, Setting};
+use crate::runtime::{Advice, Script, Setting, Unloadable};
 use crate::unwind::Reader;
 
 /// Read by the JVM itself, so it works through any wrapper and for an embedded JVM.

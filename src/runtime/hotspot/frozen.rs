@@ -10,7 +10,9 @@ use std::rc::Rc;
 use super::methods::Methods;
 use super::nmethod::unpack;
 use super::tables::{Field, Tables};
-use super::{Frozen, INTERPRETER, Jvm};
+use super::{INTERPRETER, Jvm};
+use crate::arch::unwind::{LINKAGE, return_address_below};
+use crate::runtime::Parked;
 use crate::unwind::Reader;
 
 const MAX_CLASSES: usize = 1 << 16;
@@ -104,27 +106,25 @@ fn field_offset(class: u64, name: &str, tables: &Tables, methods: &Methods, read
 
 impl Jvm {
     /// The frames in `stacks`, innermost first.
-    pub(super) fn walk_chunks(&mut self, stacks: &[(u64, u64)], reader: &Reader) -> Option<Vec<Frozen>> {
+    pub(super) fn walk_chunks(&mut self, stacks: &[(u64, u64)], reader: &Reader) -> Option<Vec<Parked>> {
         let mut frames = Vec::new();
         for &(mut sp, end) in stacks {
             // An interpreted callee lengthens its caller's frame by its own locals.
             let mut unextended_sp = sp;
             while sp < end {
-                let pc = reader.word(sp.wrapping_sub(8)).filter(|_| frames.len() < MAX_FRAMES)?;
+                let pc = return_address_below(sp, reader).filter(|_| frames.len() < MAX_FRAMES)?;
                 let blob = self.code.blob_at(pc, reader)?;
                 if blob.name == INTERPRETER {
-                    let slot = sp.wrapping_sub(16);
-                    let fp = slot.wrapping_add(reader.word(slot)?.wrapping_mul(8));
-                    let (method, sender_sp, locals) = self.interpreter.frozen(fp, reader)?;
-                    frames.push((pc, Rc::from([self.methods.frame(method, reader)?])));
-                    sp = if locals.wrapping_add(8) >= end { end } else { fp.wrapping_add(16) };
-                    unextended_sp = sender_sp;
+                    let frame = self.interpreter.slots.frozen(sp, reader)?;
+                    frames.push((pc, Rc::from([self.methods.frame(frame.method, reader)?])));
+                    sp = if frame.locals_end >= end { end } else { frame.end };
+                    unextended_sp = frame.sender_sp;
                 } else {
                     let nmethod = blob.nmethod.as_ref()?;
                     let scope = nmethod.scope_at(nmethod.true_pc(pc, unextended_sp, reader)?)?;
                     frames.push((pc, nmethod.frames(Some(scope), &mut self.methods, reader)?));
                     unextended_sp = unextended_sp.wrapping_add(blob.frame_size);
-                    sp = if unextended_sp.wrapping_add(16) >= end { end } else { unextended_sp };
+                    sp = if unextended_sp.wrapping_add(LINKAGE) >= end { end } else { unextended_sp };
                 }
             }
         }

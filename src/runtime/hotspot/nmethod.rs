@@ -6,13 +6,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
-use iced_x86::FlowControl;
 
 use super::methods::Methods;
 use super::tables::{Field, Tables};
+use crate::arch::hotspot::likely_successor;
 use crate::events::Frame;
 use crate::unwind::Reader;
-use crate::unwind::emulate::decode;
 
 const MAX_INLINING: usize = 1024;
 /// How many instructions are searched for the next safepoint.
@@ -46,7 +45,7 @@ impl Place {
 }
 
 /// Where this JVM keeps the parts of an nmethod.
-pub struct Layout {
+pub struct NmethodOffsets {
     method: Field,
     code: Place,
     frame_complete: Field,
@@ -89,10 +88,10 @@ pub struct Nmethod {
     named: RefCell<HashMap<Option<u64>, Rc<[Frame]>>>,
 }
 
-impl Layout {
-    pub fn new(tables: &Tables, reader: &Reader) -> Option<Layout> {
+impl NmethodOffsets {
+    pub fn new(tables: &Tables, reader: &Reader) -> Option<NmethodOffsets> {
         let place = |forms: &[&[&str]]| Place::new(tables, forms);
-        Some(Layout {
+        Some(NmethodOffsets {
             method: tables.any_field(&["nmethod::_method", "CompiledMethod::_method"])?,
             code: place(&[&["_code_begin"], &["this", "_code_offset"]])?,
             frame_complete: tables.field("CodeBlob::_frame_complete_offset")?,
@@ -160,22 +159,17 @@ impl Nmethod {
 
     /// The scope of the instruction that holds `inside`, for a frame that stands at `pc`.
     pub fn scope_near(&self, mut pc: u64, inside: u64, reader: &Reader) -> Option<u64> {
-        // A descriptor then marks the end of each run of instructions from one scope.
+        // When every instruction is recorded, a descriptor marks the end of each run of instructions from one scope.
         let following = self.descriptors.get(self.descriptors.partition_point(|&(at, _)| at <= inside));
         if self.records_every_instruction {
             return following.map(|&(_, scope)| scope);
         }
-        // Otherwise the best evidence is the next safepoint on the likely path, which is laid out to fall through.
+        // Otherwise the best evidence is the next safepoint on the likely path.
         for _ in 0..MAX_SEARCH {
             if let Some(scope) = self.scope_at(pc) {
                 return Some(scope);
             }
-            let instruction = decode(reader, pc)?;
-            pc = match instruction.flow_control() {
-                FlowControl::UnconditionalBranch => instruction.near_branch_target(),
-                FlowControl::Return | FlowControl::IndirectBranch => return None,
-                _ => instruction.next_ip(),
-            };
+            pc = likely_successor(pc, reader)?;
             if !(self.body..self.stubs).contains(&pc) {
                 return None;
             }

@@ -2,21 +2,20 @@
 
 use hashbrown::HashMap;
 
-use super::Unloadable;
 use crate::elf::Module;
-use crate::runtime::exported;
+use crate::runtime::{Unloadable, exported};
 use crate::unwind::Reader;
 
 const MAX_ENTRIES: u64 = 20_000;
 
 /// Fields are named `Type::field`.
 pub struct Tables {
-    /// The offset or, of a static field, the address; and the name of the type.
+    /// Each field's offset, or its address if it is static, and the name of its type.
     fields: HashMap<String, (u64, String)>,
     /// The size, and whether the type is a signed integer.
     types: HashMap<String, (u64, bool)>,
     constants: HashMap<String, i64>,
-    library: Module,
+    pub library: Module,
 }
 
 /// An integer or a pointer in a structure. A static one is at its offset from address zero.

@@ -1,17 +1,14 @@
 //! What a Java thread records of its own stack: the places from which a walk can go on after frames that it could
 //! not pass.
 
-use std::iter::successors;
-
 use hashbrown::HashMap;
-use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::tables::{Field, Tables};
-use crate::unwind::emulate::decode;
+use crate::arch::hotspot::entry_offset;
+use crate::arch::unwind::return_address_below;
 use crate::unwind::{Cursor, Reader};
 
 const MAX_THREADS: u64 = 1 << 17;
-const MAX_EPILOGUE: usize = 64;
 
 pub struct Threads {
     list: Field,
@@ -79,7 +76,8 @@ impl Threads {
             None => self.owner(sp, reader)?.wrapping_add(self.anchor),
         };
         let sp = self.anchor_sp.of(anchor, reader).filter(|&last| last > sp)?;
-        let pc = self.anchor_pc.of(anchor, reader).filter(|&pc| pc != 0).or_else(|| reader.word(sp.wrapping_sub(8)))?;
+        let pc =
+            self.anchor_pc.of(anchor, reader).filter(|&pc| pc != 0).or_else(|| return_address_below(sp, reader))?;
         Some(Cursor::new(pc, sp, self.anchor_fp.of(anchor, reader).filter(|&fp| fp != 0)))
     }
 
@@ -93,28 +91,5 @@ impl Threads {
         self.entry = self.entry.or_else(|| entry_offset(return_pc, reader).map(Field::pointer));
         let entry = self.entry?.of(self.owner(sp, reader)?, reader).filter(|&entry| entry >= sp)?;
         Some(Cursor::new(return_pc, entry, None))
-    }
-}
-
-/// The offset of `JavaThread::_cont_entry`. The code that a continuation returns to gives the thread, which is in `r15`,
-/// its former values back, and this one last.
-fn entry_offset(return_pc: u64, reader: &Reader) -> Option<u64> {
-    let code = successors(decode(reader, return_pc), |last| decode(reader, last.next_ip())).take(MAX_EPILOGUE);
-    let restores = |at: &Instruction| at.op0_kind() == OpKind::Memory && at.memory_base() == Register::R15;
-    let last = code.take_while(|at| at.mnemonic() != Mnemonic::Ret).filter(restores).last()?;
-    Some(last.memory_displacement64())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::unwind::Regions;
-
-    #[test]
-    fn the_entry_is_the_last_member_that_the_epilogue_restores() {
-        // mov [r15+0x100], rbx; mov rbx, [rsp]; mov [r15+0x200], rbx; ret; mov [r15+0x300], rbx
-        let store = |page| vec![0x49, 0x89, 0x9f, 0, page, 0, 0];
-        let code = [store(1), vec![0x48, 0x8b, 0x1c, 0x24], store(2), vec![0xc3], store(3)].concat();
-        assert_eq!(entry_offset(0x1000, &Reader::new(&Regions(vec![(0x1000, code)]))), Some(0x200));
     }
 }

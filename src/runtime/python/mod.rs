@@ -3,19 +3,20 @@
 //! Each call of the interpreter's C function leaves a mark in its own C frame. The marks tell which thread state is
 //! this thread's, and exactly where among the native frames each run of Python frames belongs, without symbols.
 
-mod layout;
 mod objects;
+mod offsets;
 
 use std::iter::successors;
 use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::{Script, exported};
+use super::{Advice, Call, Interpreter, Runtime, Script, Unloadable, exported};
 use crate::elf::Module;
 use crate::events::Frame;
+use crate::procfs::own_id;
 use crate::unwind::Reader;
-use layout::{Entries, Layout, RELEASES, SHIM};
+use offsets::{Entries, Offsets, RELEASES, SHIM};
 
 const LIBRARY: &str = "libpython";
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
@@ -23,22 +24,21 @@ const MAX_INTERPRETERS: usize = 1024;
 const MAX_THREADS: usize = 1 << 16;
 const MAX_FRAMES: usize = 1 << 20;
 
-pub struct Python {
-    layout: Layout,
+pub const RUNTIME: Runtime = Runtime {
+    advice: |modules, reader, script| Some(notice(modules, reader, script).map(Advice::Notice).into_iter().collect()),
+    interpreter: Some(Python::load),
+    ..Runtime::PLAIN
+};
+
+struct Python {
+    offsets: Offsets,
     runtime: u64,
     code_type: u64,
     /// The thread state that each thread last had.
     states: HashMap<i32, u64>,
 }
 
-/// The frames that one call of the interpreter's C function is running, innermost first.
-pub struct Call<F = Frame> {
-    /// An address in that function's frame.
-    pub anchor: u64,
-    pub frames: Vec<F>,
-}
-
-pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<String> {
+fn notice(modules: &[Module], reader: &Reader, script: &Script) -> Option<String> {
     let is_python = || exported(modules, LIBRARY, "Py_GetVersion").is_some();
     (script.jstack && is_python() && Python::find(modules, reader).is_none()).then(|| {
         let (oldest, newest) = RELEASES.into_inner();
@@ -49,25 +49,8 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<St
     })
 }
 
-impl Python {
-    pub fn find(modules: &[Module], reader: &Reader) -> Option<Python> {
-        let address = |symbol| exported(modules, LIBRARY, symbol).map(|(_, address)| address);
-        let (minor, runtime) = (reader.word(address("Py_Version")?)? >> 16 & 0xff, address("_PyRuntime")?);
-        let layout = Layout::find(minor, runtime, reader)?;
-        Some(Python { layout, runtime, code_type: address("PyCode_Type")?, states: HashMap::new() })
-    }
-
-    /// At least the innermost `limit` Python frames of a thread, whose native frames have these names and extents.
-    /// `own_id` gives the thread's id in its own pid namespace.
-    pub fn calls(
-        &mut self,
-        tid: i32,
-        own_id: impl FnOnce() -> Option<i32>,
-        names: &[Frame],
-        extents: &[Range<u64>],
-        limit: usize,
-        reader: &Reader,
-    ) -> Vec<Call> {
+impl Interpreter for Python {
+    fn calls(&mut self, tid: i32, names: &[Frame], extents: &[Range<u64>], limit: usize, reader: &Reader) -> Vec<Call> {
         let is_interpreter =
             |name: &&Frame| matches!(name, Frame::Native { function, .. } if &**function == INTERPRETER);
         let expected = names.iter().filter(is_interpreter).count();
@@ -86,13 +69,13 @@ impl Python {
             None => self.thread_states(reader).filter_map(on_stack).collect(),
         };
         if found.is_empty() && names.last() == Some(&Frame::Unwalkable) {
-            let id = own_id().map(|id| id as u64);
-            let state = self.thread_states(reader).find(|&state| reader.pointer(state, self.layout.thread_id) == id);
+            let id = own_id(tid).map(|id| id as u64);
+            let state = self.thread_states(reader).find(|&state| reader.pointer(state, self.offsets.thread_id) == id);
             found.extend(state.map(|state| (state, self.calls_of(state, reader).take(limit).collect())));
         }
         self.states.extend(found.first().map(|(state, _)| (tid, *state)));
 
-        let name = |frame| objects::frame(frame, &self.layout, self.code_type, reader).unwrap_or(Frame::Unwalkable);
+        let name = |frame| objects::frame(frame, &self.offsets, self.code_type, reader).unwrap_or(Frame::Unwalkable);
         let named = |call: Call<u64>| Call {
             anchor: call.anchor,
             frames: call
@@ -105,20 +88,34 @@ impl Python {
         };
         found.into_iter().flat_map(|(_, calls)| calls).map(named).collect()
     }
+}
+
+impl Python {
+    fn load(modules: &[Module], reader: &Reader) -> Result<(Module, Box<dyn Interpreter>), Unloadable> {
+        let (home, _) = exported(modules, LIBRARY, "Py_GetVersion").ok_or(Unloadable::Absent)?;
+        Ok((home.clone(), Box::new(Python::find(modules, reader).ok_or(Unloadable::Absent)?)))
+    }
+
+    fn find(modules: &[Module], reader: &Reader) -> Option<Python> {
+        let address = |symbol| exported(modules, LIBRARY, symbol).map(|(_, address)| address);
+        let (minor, runtime) = (reader.word(address("Py_Version")?)? >> 16 & 0xff, address("_PyRuntime")?);
+        let offsets = Offsets::find(minor, runtime, reader)?;
+        Some(Python { offsets, runtime, code_type: address("PyCode_Type")?, states: HashMap::new() })
+    }
 
     fn thread_states(&self, reader: &Reader) -> impl Iterator<Item = u64> {
-        let layout = &self.layout;
+        let offsets = &self.offsets;
         let list =
             move |head, first, next| successors(reader.pointer(head, first), move |&at| reader.pointer(at, next));
-        (list(self.runtime, layout.interpreters, layout.next_interpreter).take(MAX_INTERPRETERS))
-            .flat_map(move |interpreter| list(interpreter, layout.threads, layout.next_thread))
+        (list(self.runtime, offsets.interpreters, offsets.next_interpreter).take(MAX_INTERPRETERS))
+            .flat_map(move |interpreter| list(interpreter, offsets.threads, offsets.next_thread))
             .take(MAX_THREADS)
     }
 
     /// The calls of a thread state, innermost first, with the addresses of their frames.
     fn calls_of(&self, state: u64, reader: &Reader) -> impl Iterator<Item = Call<u64>> {
-        let layout = &self.layout;
-        let mut next = match layout.entries {
+        let offsets = &self.offsets;
+        let mut next = match offsets.entries {
             Entries::CFrames { first, .. } => reader.pointer(state, first),
             Entries::Shims { holder, frame, .. } => {
                 holder.into_iter().chain([frame]).try_fold(state, |at, offset| reader.pointer(at, offset))
@@ -127,7 +124,7 @@ impl Python {
         let mut budget = MAX_FRAMES;
         std::iter::from_fn(move || {
             let start = next.take()?;
-            let mut frame = match layout.entries {
+            let mut frame = match offsets.entries {
                 Entries::CFrames { frame, .. } => reader.pointer(start, frame)?,
                 Entries::Shims { .. } => start,
             };
@@ -135,19 +132,19 @@ impl Python {
             loop {
                 budget = budget.checked_sub(1)?;
                 let byte = |offset| reader.unsigned(frame.wrapping_add(offset), 1);
-                match layout.entries {
+                match offsets.entries {
                     Entries::CFrames { next: link, is_entry, .. } if byte(is_entry)? != 0 => {
                         frames.push(frame);
                         next = reader.pointer(start, link);
                         return Some(Call { anchor: start, frames });
                     }
                     Entries::Shims { owner, .. } if byte(owner)? == SHIM => {
-                        next = reader.pointer(frame, layout.previous);
+                        next = reader.pointer(frame, offsets.previous);
                         return Some(Call { anchor: frame, frames });
                     }
                     _ => frames.push(frame),
                 }
-                frame = reader.pointer(frame, layout.previous)?;
+                frame = reader.pointer(frame, offsets.previous)?;
             }
         })
     }

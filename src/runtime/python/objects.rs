@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::layout::Layout;
+use super::offsets::Offsets;
 use crate::events::Frame;
 use crate::unwind::Reader;
 
@@ -17,18 +17,18 @@ const STRING_STATE: u64 = 32;
 const MAX_NAME: u64 = 4096;
 
 /// Names the interpreter frame at `frame`. `code_type` is the address of `PyCode_Type`.
-pub fn frame(frame: u64, layout: &Layout, code_type: u64, reader: &Reader) -> Option<Frame> {
+pub fn frame(frame: u64, offsets: &Offsets, code_type: u64, reader: &Reader) -> Option<Frame> {
     // From 3.14 on, the low bits of a reference say whether it is counted.
-    let code = reader.pointer(frame, layout.code)? & !7;
+    let code = reader.pointer(frame, offsets.code)? & !7;
     reader.pointer(code, TYPE).filter(|&kind| kind == code_type)?;
-    let table = reader.pointer(code, layout.lines)?;
+    let table = reader.pointer(code, offsets.lines)?;
     let table = reader.bytes(table.wrapping_add(BYTES_DATA), reader.word(table.wrapping_add(LENGTH))?)?;
-    let first_line = reader.unsigned(code.wrapping_add(layout.first_line), 4)? as u32;
+    let first_line = reader.unsigned(code.wrapping_add(offsets.first_line), 4)? as u32;
     // Before a frame has begun, this points just short of its instructions.
-    let offset = reader.pointer(frame, layout.instruction)?.checked_sub(code.wrapping_add(layout.instructions));
+    let offset = reader.pointer(frame, offsets.instruction)?.checked_sub(code.wrapping_add(offsets.instructions));
     Some(Frame::Python {
-        function: string(reader.pointer(code, layout.name)?, layout, reader)?,
-        file: string(reader.pointer(code, layout.file)?, layout, reader)?,
+        function: string(reader.pointer(code, offsets.name)?, offsets, reader)?,
+        file: string(reader.pointer(code, offsets.file)?, offsets, reader)?,
         line: offset.map_or(first_line, |offset| line(&table, first_line, offset / 2)),
     })
 }
@@ -38,14 +38,14 @@ pub fn is_constructor_shim(frame: &Frame) -> bool {
     matches!(frame, Frame::Python { file, line: 0, .. } if &**file == "__init__")
 }
 
-fn string(object: u64, layout: &Layout, reader: &Reader) -> Option<Arc<str>> {
+fn string(object: u64, offsets: &Offsets, reader: &Reader) -> Option<Arc<str>> {
     let state = reader.unsigned(object.wrapping_add(STRING_STATE), 1)?;
     let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 0x20 != 0, state & 0x40 != 0);
     let data = match (is_compact, is_ascii) {
-        (true, true) => object.wrapping_add(layout.ascii_header),
-        (true, false) => object.wrapping_add(layout.unicode_header),
+        (true, true) => object.wrapping_add(offsets.ascii_header),
+        (true, false) => object.wrapping_add(offsets.unicode_header),
         // An instance of a subclass of `str`.
-        (false, _) => reader.pointer(object, layout.unicode_header)?,
+        (false, _) => reader.pointer(object, offsets.unicode_header)?,
     };
     let length = reader.word(object.wrapping_add(LENGTH))?.min(MAX_NAME);
     let bytes = reader.bytes(data, length * width).filter(|_| matches!(width, 1 | 2 | 4))?;

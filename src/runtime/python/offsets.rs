@@ -7,10 +7,10 @@ use std::ops::RangeInclusive;
 
 use crate::unwind::Reader;
 
-/// The `N` of each 3.N that has a layout.
+/// The `N` of each 3.N whose offsets are known.
 pub const RELEASES: RangeInclusive<u64> = 11..=14;
 
-pub struct Layout {
+pub struct Offsets {
     /// `_PyRuntimeState.interpreters.head`
     pub interpreters: u64,
     /// `PyInterpreterState.next`
@@ -71,7 +71,7 @@ pub enum Entries {
 /// The `owner` of a dummy frame: `FRAME_OWNED_BY_CSTACK`, which 3.14 calls `FRAME_OWNED_BY_INTERPRETER`.
 pub const SHIM: u64 = 3;
 
-const V3_11: Layout = Layout {
+const V3_11: Offsets = Offsets {
     interpreters: 40,
     next_interpreter: 0,
     threads: 16,
@@ -90,7 +90,7 @@ const V3_11: Layout = Layout {
     unicode_header: 72,
 };
 
-const V3_12: Layout = Layout {
+const V3_12: Offsets = Offsets {
     threads: 72,
     thread_id: 144,
     entries: Entries::Shims { holder: Some(56), frame: 0, owner: 70 },
@@ -103,24 +103,24 @@ const V3_12: Layout = Layout {
     ..V3_11
 };
 
-impl Layout {
-    /// The layout of CPython 3.`minor`, whose `_PyRuntime` is at `runtime`.
-    pub fn find(minor: u64, runtime: u64, reader: &Reader) -> Option<Layout> {
+impl Offsets {
+    /// The offsets of CPython 3.`minor`, whose `_PyRuntime` is at `runtime`.
+    pub fn find(minor: u64, runtime: u64, reader: &Reader) -> Option<Offsets> {
         match minor {
             11 => Some(V3_11),
             12 => Some(V3_12),
-            13 => Layout::listed(runtime, [19, 28, 34], reader),
-            14 => Layout::listed(runtime, [22, 31, 39], reader),
+            13 => Offsets::listed(runtime, [19, 28, 34], reader),
+            14 => Offsets::listed(runtime, [22, 31, 39], reader),
             _ => None,
         }
     }
 
     /// Reads `_Py_DebugOffsets`, in which `thread_state`, `interpreter_frame` and `code_object` begin at these words.
-    fn listed(list: u64, [thread, frame, code]: [u64; 3], reader: &Reader) -> Option<Layout> {
+    fn listed(list: u64, [thread, frame, code]: [u64; 3], reader: &Reader) -> Option<Offsets> {
         let word = |index: u64| reader.word(list.wrapping_add(index * 8));
         // A free-threaded build's objects have another header.
         let is_default_build = word(0)?.to_le_bytes() == *b"xdebugpy" && word(2)? == 0;
-        is_default_build.then_some(Layout {
+        is_default_build.then_some(Offsets {
             interpreters: word(5)?,
             next_interpreter: word(8)?,
             threads: word(9)?,

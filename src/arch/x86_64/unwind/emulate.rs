@@ -10,8 +10,9 @@ use std::ops::Range;
 use hashbrown::HashSet;
 use iced_x86::{Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::Reader;
-use super::cursor::{CALLEE_SAVED, Cursor, RBP, RIP, RSP};
+use super::{CALLEE_SAVED, LINKAGE};
+use crate::arch::abi::{FP, PC, SP};
+use crate::unwind::{Cursor, Known, Reader};
 
 const MAX_INSTRUCTIONS: usize = 1000;
 
@@ -40,9 +41,9 @@ pub fn number(register: Register) -> Option<usize> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     Return,
-    /// To a fixed address outside the code, which is taken to be a tail call.
+    /// It jumped to a fixed address outside the code, which is taken to be a tail call.
     Jump,
-    /// A tail call, or else a `switch`.
+    /// It jumped through a pointer, which is either a tail call or a `switch`.
     IndirectJump,
 }
 
@@ -59,14 +60,19 @@ pub struct Exits<'a> {
 
 #[derive(Clone)]
 struct Path {
-    registers: [Option<u64>; 17],
+    registers: Known,
     stores: Vec<(u64, Option<u64>)>,
 }
 
 impl<'a> Exits<'a> {
-    /// Follows the instructions in `code`. Where `frame_size` knows the frame to be whole at an instruction, with the
-    /// frame pointer saved below the return address, a path ends early: a loop may never return.
-    pub fn new(
+    /// Follows the instructions in `code`.
+    pub fn new(reader: &'a Reader<'a>, cursor: &Cursor, code: Range<u64>) -> Self {
+        Self::with_frame_sizes(reader, cursor, code, &|_| None)
+    }
+
+    /// Like [`Exits::new`], but a path also ends at any instruction for which `frame_size` gives the size of the whole
+    /// frame. That helps in a loop which never returns.
+    pub(in crate::arch) fn with_frame_sizes(
         reader: &'a Reader<'a>,
         cursor: &Cursor,
         code: Range<u64>,
@@ -79,7 +85,7 @@ impl<'a> Exits<'a> {
 
     fn follow(&mut self, mut path: Path) -> Option<Cursor> {
         loop {
-            let pc = path.registers[RIP]?;
+            let pc = path.registers[PC]?;
             if !self.code.contains(&pc) {
                 self.jumps.extend(path.leave(self.reader, 0).map(|caller| (Way::Jump, caller)));
                 return None;
@@ -88,18 +94,18 @@ impl<'a> Exits<'a> {
                 return None;
             }
             let instruction = decode(self.reader, pc)?;
-            path.registers[RIP] = Some(instruction.next_ip());
+            path.registers[PC] = Some(instruction.next_ip());
             if let Some(size) = (self.frame_size)(&instruction) {
-                path.registers[RSP] = Some(path.registers[RSP]?.wrapping_add(size).wrapping_sub(16));
-                path.registers[RBP] = path.pop(self.reader);
+                path.registers[SP] = Some(path.registers[SP]?.wrapping_add(size).wrapping_sub(LINKAGE));
+                path.registers[FP] = path.pop(self.reader);
                 return path.leave(self.reader, 0);
             }
             match instruction.flow_control() {
                 FlowControl::Return => return path.leave(self.reader, instruction.stack_pointer_increment() - 8),
-                FlowControl::UnconditionalBranch => path.registers[RIP] = Some(instruction.near_branch_target()),
+                FlowControl::UnconditionalBranch => path.registers[PC] = Some(instruction.near_branch_target()),
                 FlowControl::ConditionalBranch => {
                     let mut taken = path.clone();
-                    taken.registers[RIP] = Some(instruction.near_branch_target());
+                    taken.registers[PC] = Some(instruction.near_branch_target());
                     self.paths.push_front(taken);
                 }
                 FlowControl::IndirectBranch => {
@@ -150,14 +156,14 @@ impl Path {
             (Mnemonic::And, Some(target)) => self.registers[target] = combined(|a, b| a & b),
             (Mnemonic::Pop, Some(target)) => self.registers[target] = self.pop(reader),
             (Mnemonic::Leave, _) => {
-                self.registers[RSP] = self.registers[RBP];
-                self.registers[RBP] = self.pop(reader);
+                self.registers[SP] = self.registers[FP];
+                self.registers[FP] = self.pop(reader);
             }
             (mnemonic, _) if instruction.is_stack_instruction() => {
                 let pushed = if mnemonic == Mnemonic::Push { operand(0) } else { None };
                 let change = instruction.stack_pointer_increment();
-                self.registers[RSP] = self.registers[RSP].map(|sp| sp.wrapping_add_signed(change.into()));
-                self.stores.extend(self.registers[RSP].filter(|_| change < 0).map(|sp| (sp, pushed)));
+                self.registers[SP] = self.registers[SP].map(|sp| sp.wrapping_add_signed(change.into()));
+                self.stores.extend(self.registers[SP].filter(|_| change < 0).map(|sp| (sp, pushed)));
             }
             _ => {
                 let used = effects.info(instruction).used_registers().iter();
@@ -188,27 +194,27 @@ impl Path {
         match self.stores.iter().rfind(|(at, _)| *at == address) {
             Some((_, value)) => *value,
             // Reading the heap would cost a system call, and only what is on the stack can matter.
-            None if reader.near_stack(address) || self.registers[RSP] == Some(address) => reader.word(address),
+            None if reader.near_stack(address) || self.registers[SP] == Some(address) => reader.word(address),
             None => None,
         }
     }
 
     fn pop(&mut self, reader: &Reader) -> Option<u64> {
-        let sp = self.registers[RSP]?;
+        let sp = self.registers[SP]?;
         let value = self.load(sp, reader);
-        self.registers[RSP] = sp.checked_add(8);
+        self.registers[SP] = sp.checked_add(8);
         value
     }
 
     fn forget_scratch(&mut self) {
-        for number in (0..RIP).filter(|number| *number != RSP && !CALLEE_SAVED.contains(number)) {
+        for number in (0..PC).filter(|number| *number != SP && !CALLEE_SAVED.contains(number)) {
             self.registers[number] = None;
         }
     }
 
     fn leave(mut self, reader: &Reader, arguments: i32) -> Option<Cursor> {
-        self.registers[RIP] = Some(self.pop(reader)?);
-        self.registers[RSP] = Some(self.registers[RSP]?.wrapping_add_signed(arguments.into()));
+        self.registers[PC] = Some(self.pop(reader)?);
+        self.registers[SP] = Some(self.registers[SP]?.wrapping_add_signed(arguments.into()));
         self.forget_scratch();
         Some(Cursor { registers: self.registers, interrupted: false })
     }
@@ -216,8 +222,8 @@ impl Path {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Regions;
     use super::*;
+    use crate::unwind::Regions;
 
     const CODE: u64 = 0x1000;
     const STACK: u64 = 0x10_0000;
@@ -227,7 +233,7 @@ mod tests {
         let memory = Regions(vec![(CODE, code.to_vec()), (STACK, stack)]);
         let reader = Reader::on_stack(&memory, STACK);
         let cursor = Cursor::new(CODE + offset, STACK, Some(fp));
-        (Exits::new(&reader, &cursor, CODE..CODE + code.len() as u64, &|_| None))
+        (Exits::new(&reader, &cursor, CODE..CODE + code.len() as u64))
             .map(|(way, caller)| (way, caller.pc(), caller.sp().wrapping_sub(STACK), caller.fp()))
             .collect()
     }

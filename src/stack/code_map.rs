@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 
 use super::perf_map::PerfMap;
 use crate::address::Address;
+use crate::arch::elf::DYNAMIC_LINKER;
 use crate::elf::{Elf, Files, Module, demangle, open_regular};
 use crate::events::Frame;
 use crate::procfs::{Mapping, mappings, own_id};
@@ -32,14 +33,14 @@ pub enum Rule {
     Go(go::Rule),
 }
 
-pub struct Image {
+pub struct CodeMap {
     pid: i32,
     /// A thread that was alive lately. `/proc` shows no mappings for a first thread that has exited.
     tid: i32,
     files: Rc<RefCell<Files>>,
     /// In the order of their addresses.
     modules: Vec<Loaded>,
-    /// The same modules, to be lent out.
+    /// The same modules, to be lent out. The list is replaced only when they change.
     pub shared: Rc<[Module]>,
     mappings: Vec<Mapping>,
     /// When the mappings were read, unless the modules have changed since.
@@ -47,8 +48,6 @@ pub struct Image {
     /// Counts walks, so that each check of the process is made once in each.
     walk: u64,
     scanned_in: u64,
-    /// Counts changes to the modules.
-    pub generation: u64,
     perf_file: Option<File>,
     perf_path: Option<String>,
     perf_map: PerfMap,
@@ -66,9 +65,9 @@ struct Loaded {
     functions: HashMap<u64, Option<(u64, Arc<str>)>>,
 }
 
-impl Image {
-    pub fn new(pid: i32, files: Rc<RefCell<Files>>) -> Image {
-        Image {
+impl CodeMap {
+    pub fn new(pid: i32, files: Rc<RefCell<Files>>) -> CodeMap {
+        CodeMap {
             pid,
             tid: pid,
             files,
@@ -78,7 +77,6 @@ impl Image {
             scanned: None,
             walk: 0,
             scanned_in: 0,
-            generation: 0,
             perf_file: None,
             perf_path: None,
             perf_map: PerfMap::default(),
@@ -86,13 +84,13 @@ impl Image {
         }
     }
 
-    /// The process may have changed since the last question.
+    /// Notes that the process may have changed since the last question.
     pub fn begin_walk(&mut self, tid: Option<i32>) {
         self.walk += 1;
         self.tid = tid.unwrap_or(self.tid);
     }
 
-    /// Reads the mappings again, once in a walk. Of a process that has gone, the last ones are kept.
+    /// Reads the mappings again, once in a walk. If the process has gone, the last ones are kept.
     fn scan(&mut self, reader: &Reader) {
         if std::mem::replace(&mut self.scanned_in, self.walk) == self.walk {
             return;
@@ -120,18 +118,19 @@ impl Image {
     }
 
     fn replace_modules(&mut self, modules: Vec<Module>, reader: &Reader) {
-        let mut old = std::mem::take(&mut self.modules);
+        let (mut old, mut changed) = (std::mem::take(&mut self.modules), false);
         for module in modules {
             let kept = old.iter().position(|loaded| loaded.module.same(&module)).map(|index| old.swap_remove(index));
-            self.generation += u64::from(kept.is_none());
+            changed |= kept.is_none();
             let mut loaded = kept.unwrap_or_else(|| Loaded::new(module));
             loaded.headers = loaded.read_headers(reader);
             loaded.checked_in = self.walk;
             self.modules.push(loaded);
         }
-        self.generation += old.len() as u64;
         self.modules.sort_by_key(|loaded| loaded.extent.start);
-        self.shared = self.modules.iter().map(|loaded| loaded.module.clone()).collect();
+        if changed || !old.is_empty() {
+            self.shared = self.modules.iter().map(|loaded| loaded.module.clone()).collect();
+        }
     }
 
     fn index_of(&self, address: u64) -> Option<usize> {
@@ -236,7 +235,7 @@ impl Loaded {
     }
 
     fn read_headers(&self, reader: &Reader) -> Option<Vec<u8>> {
-        let stays = self.module.is_main || ["libc.so.6", "ld-linux-x86-64.so.2", VDSO].contains(&&*self.name);
+        let stays = self.module.is_main || ["libc.so.6", DYNAMIC_LINKER, VDSO].contains(&&*self.name);
         if stays { None } else { reader.bytes(self.extent.start, HEADERS) }
     }
 }
