@@ -109,3 +109,30 @@ fn every_value_lies_within_the_bounds_of_its_bucket() {
         }
     }
 }
+
+#[test]
+fn the_options_of_a_refused_script_do_not_reach_the_clauses_that_run() {
+    let mut session = Session::new(Options::default()).unwrap();
+    session.spawn([&c("speak.c", &[]), "-20000", "a"]).unwrap();
+    session.add(&script("speak$target:::word { seen[arg1] = 1; @n = count(); }")).unwrap();
+    session.add(&script("#pragma D option dynvarsize=1\ndtrace:::nothing {}")).unwrap_err();
+    let mut messages = Vec::new();
+    session.run(&mut messages).unwrap();
+    assert!(matches!(messages[..], [Message::ProcessExited { .. }]), "{messages:?}");
+    assert_eq!(total(&session, "n"), 20_000);
+}
+
+#[test]
+fn an_aggregation_is_forgotten_only_when_no_clause_uses_it() {
+    let mut session = Session::new(Options::default()).unwrap();
+    session.spawn(["true"]).unwrap();
+    let gathers = session.add(&script("END { @a = count(); }")).unwrap().clauses.start;
+    let prints = session.add(&script("END { if (pid) { printa(@a); } }")).unwrap().clauses.start;
+    for clause in [gathers, prints] {
+        session.forget("@a");
+        session.add(&script("END { @a[1] = sum(1); }")).unwrap_err();
+        session.delete(clause).unwrap();
+    }
+    session.forget("@a");
+    session.add(&script("END { @a[1] = sum(1); }")).unwrap();
+}

@@ -141,10 +141,8 @@ fn a_running_jvm_is_told_which_flag_it_lacks() {
 }
 
 #[test]
-fn a_python_function_is_counted_exactly() {
-    if !python_has_function_probes(rdtrace(["-n", "python*:::function-return {}"])) {
-        return;
-    }
+fn a_python_function_is_counted_exactly_with_function_probes() {
+    require_python_function_probes();
     for probe in ["function-entry", "function-return"] {
         let script = format!(r#"python$target:::{probe} /args->function == "leaf"/ {{ @["leaf"] = count(); }}"#);
         let tracer = |engine| rdtrace(["-qn", &script]).engine(engine);
@@ -203,10 +201,8 @@ Work.inner         2
 }
 
 #[test]
-fn a_classic_python_script_runs_unchanged() {
-    if !python_has_function_probes(rdtrace(["-s", &fixture("runtimes/classic-python.d"), "entry"])) {
-        return;
-    }
+fn a_classic_python_script_runs_unchanged_with_function_probes() {
+    require_python_function_probes();
     let expected = "work:outer:16\n  work:inner:12\n  work:inner:12\nouter          1\ninner          2\n";
     for engine in ENGINES {
         let tracer = || rdtrace(["-Zs", &fixture("runtimes/classic-python.d"), "entry"]).engine(engine);

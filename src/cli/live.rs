@@ -11,7 +11,7 @@ use rdtrace::{Action, Clause, Consumer, Ended, Firing, Message, Result, Session,
 use super::screen::Screen;
 use super::server::Server;
 
-/// The longest that a scrape, or a view that records have pushed aside, waits.
+/// The longest wait before a scrape is answered, or before a view that records have erased is drawn again.
 const STEP: Duration = Duration::from_millis(100);
 /// How often the view's numbers change.
 const REFRESH: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ impl Live {
         if self.screen.is_none() && self.server.is_none() {
             return session.run(&mut *self.format);
         }
-        session.release()?;
+        session.start_commands()?;
         let mut refresh = Instant::now();
         loop {
             if let Some(ended) = session.poll(&mut self, STEP)? {

@@ -11,7 +11,7 @@ use signal_hook::low_level::emulate_default_handler;
 /// One keypress or `timeout` can arrive as several signals. After this long, another means "give up on the output".
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// A prompt has its own use for Ctrl-C.
+/// Ends tracing when a signal asks for that. A prompt has its own use for Ctrl-C, and passes `false` for it.
 pub(super) fn stop_on_signals(stopper: Stopper, on_ctrl_c: bool) -> io::Result<()> {
     let heeded = [on_ctrl_c.then_some(SIGINT), Some(SIGTERM), (!is_ignored(SIGHUP)).then_some(SIGHUP)];
     let mut signals = Signals::new(heeded.into_iter().flatten())?;
@@ -28,7 +28,7 @@ pub(super) fn stop_on_signals(stopper: Stopper, on_ctrl_c: bool) -> io::Result<(
     Ok(())
 }
 
-/// As `nohup` leaves it.
+/// Whether the signal was ignored when rdtrace started, as SIGHUP is under `nohup`.
 fn is_ignored(signal: i32) -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());

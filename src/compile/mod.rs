@@ -8,18 +8,16 @@
 mod assembler;
 mod calls;
 mod expressions;
-mod layout;
 mod places;
 mod statements;
 mod storage;
 #[cfg(test)]
 mod tests;
 
-pub use layout::{Layout, Recorded, Value, histogram};
-
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use crate::events::RecordLayout;
 use crate::lang::Diagnostic;
 use crate::lang::tree::{self, Aggregation};
 use crate::vm;
@@ -46,7 +44,7 @@ impl Default for Options {
 #[derive(Clone, Debug)]
 pub struct Compiled {
     pub code: vm::Bytecode,
-    pub layout: Layout,
+    pub layout: RecordLayout,
 }
 
 /// Where the variables of the clauses compiled so far lie. Clone it, with the environment, to undo an input.
@@ -72,7 +70,7 @@ struct Generator<'a> {
     aggregations: &'a [Aggregation],
     storage: &'a mut Storage,
     code: Assembler,
-    layout: Layout,
+    layout: RecordLayout,
     /// The values of the `Let` slots.
     temporaries: Vec<Operand>,
     /// How many branches surround the code being generated.
@@ -101,7 +99,7 @@ impl Compiler {
             aggregations,
             storage: &mut self.storage,
             code: Assembler::default(),
-            layout: Layout::default(),
+            layout: RecordLayout::default(),
             temporaries: vec![Operand::ZERO; clause.temporaries as usize],
             branches: 0,
             assigned: BTreeSet::new(),

@@ -1,11 +1,11 @@
 //! Clauses, statements, aggregations and actions.
 
+use crate::events::{Recorded, histogram};
 use crate::lang::tree::{Action, AggregationId, Aggregator, Clause, Expr, ExprKind, Int, Repr, Statement};
 use crate::vm::{self, Header, Kind, Op, Request};
 
 use super::assembler::{Label, Operand};
 use super::calls::{argument_string, whole_argument};
-use super::layout::{Recorded, histogram};
 use super::{Generator, Result, TooLarge};
 
 fn acts_on_aggregation(action: &Action) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Barrier, RwLock};
 
+use crate::events::RawValue;
 use crate::lang::{Environment, Settings, Source};
 use crate::vm::testing::{MEMORY, TestHost, add_site};
 use crate::vm::{Builtin, Deltas, Fault, GlobalState, Host, Linker, Name, Need, Record, Request, ThreadState};
@@ -11,7 +12,7 @@ use super::*;
 
 /// A script whose clauses are on the probes `a`, `b` and `ERROR`.
 struct Script {
-    layouts: Vec<Layout>,
+    layouts: Vec<RecordLayout>,
     linker: Linker,
     a: u32,
     b: u32,
@@ -50,9 +51,9 @@ impl Script {
                 let mut values = Vec::new();
                 self.layouts[clause as usize].read(&mut data, &mut values).unwrap();
                 words.extend(values.into_iter().map(|value| match value {
-                    Value::Int(value, int) if int.signed => (value as i64).to_string(),
-                    Value::Int(value, _) => value.to_string(),
-                    Value::String(bytes) | Value::Bytes(bytes) => format!("'{}'", bytes.escape_ascii()),
+                    RawValue::Int(value, int) if int.signed => (value as i64).to_string(),
+                    RawValue::Int(value, _) => value.to_string(),
+                    RawValue::String(bytes) | RawValue::Bytes(bytes) => format!("'{}'", bytes.escape_ascii()),
                     other => format!("{other:?}"),
                 }));
             }
@@ -263,12 +264,12 @@ fn aggregations_are_exact_across_full_tables() {
         host.drain();
         let (bytes, mut found) = (host.deltas.take(), BTreeMap::<u64, (u64, i64)>::new());
         for delta in Deltas::parse(&bytes) {
-            let key = |repr| Value::read(repr, &mut { delta.key });
+            let key = |repr| RawValue::read(repr, &mut { delta.key });
             match (delta.aggregation, key(tree::Repr::String), key(tree::Repr::Stack)) {
-                (0, Some(Value::String(text)), _) => {
+                (0, Some(RawValue::String(text)), _) => {
                     found.entry(str::from_utf8(text).unwrap().parse().unwrap()).or_default().0 = delta.data[0];
                 }
-                (1, _, Some(Value::Stack(key))) => found.entry(key).or_default().1 = delta.data[0] as i64,
+                (1, _, Some(RawValue::Stack(key))) => found.entry(key).or_default().1 = delta.data[0] as i64,
                 _ => assert_eq!(
                     [delta.data[0], delta.data[3], delta.data[4]],
                     [40_000, squares as u64, (squares >> 64) as u64]

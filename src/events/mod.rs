@@ -1,13 +1,19 @@
-//! What tracing gives: a stream of events.
+//! What tracing gives: a stream of events, the schema that describes them, and the decoder of their bytes.
+//!
+//! Nothing here knows of processes. The helper produces events and `output` consumes them, and neither imports the other.
 //!
 //! Events arrive in an order that needs no sorting: a probe, a stack or a symbol is announced before the first record
 //! or key that names it, and the deltas gathered before a `printa`, `clear` or `trunc` precede its record.
 
 mod frame;
+mod record;
+mod schema;
 
 use serde::{Deserialize, Serialize};
 
 pub use frame::{Detail, Frame};
+pub use record::{RawValue, RecordLayout, Recorded};
+pub use schema::{ClauseSchema, Decoded, Schema, histogram};
 
 /// A probe that records refer to by id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

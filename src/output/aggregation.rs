@@ -9,7 +9,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::moments::Moments;
 use super::{Distribution, Measure};
-use crate::compile;
+use crate::events::{RawValue, histogram};
 use crate::lang::tree::{self, Aggregator};
 use crate::vm::Delta;
 
@@ -41,12 +41,12 @@ pub(crate) struct Aggregation {
     buckets: Vec<(i32, i64)>,
     keys: Vec<u8>,
     entries: Vec<Entry>,
-    /// Half of each key's hash, which spares a cache miss per key when the table grows, and its entry.
+    /// For each key, half of its hash and the number of its entry. The hash spares a cache miss when the table grows.
     index: HashTable<(u32, u32)>,
     hasher: DefaultHashBuilder,
 }
 
-/// hashbrown reads both ends of a hash.
+/// Spreads half a hash over 64 bits, because hashbrown uses both the lowest and the highest bits.
 fn widen(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
@@ -54,7 +54,7 @@ fn widen(hash: u32) -> u64 {
 impl Aggregation {
     pub fn new(description: tree::Aggregation) -> Aggregation {
         Aggregation {
-            buckets: compile::histogram(description.function).map(|kind| kind.buckets()).unwrap_or_default(),
+            buckets: histogram(description.function).map(|kind| kind.buckets()).unwrap_or_default(),
             description,
             normal: 1,
             printed: false,
@@ -76,13 +76,13 @@ impl Aggregation {
         &self.keys[start..self.entries[entry as usize].key_end]
     }
 
-    /// The values in a key, as far as it fits the key types.
-    pub(super) fn decode<'a>(&'a self, mut key: &'a [u8]) -> impl Iterator<Item = compile::Value<'a>> {
-        self.description.keys.iter().map_while(move |column| compile::Value::read(column.repr, &mut key))
+    /// The values in a key. It stops at the first one that does not fit its type.
+    pub(super) fn decode<'a>(&'a self, mut key: &'a [u8]) -> impl Iterator<Item = RawValue<'a>> {
+        self.description.keys.iter().map_while(move |column| RawValue::read(column.repr, &mut key))
     }
 
     /// The values in each key.
-    pub fn keys(&self) -> impl Iterator<Item = impl Iterator<Item = compile::Value<'_>>> {
+    pub fn keys(&self) -> impl Iterator<Item = impl Iterator<Item = RawValue<'_>>> {
         (0..self.len()).map(|entry| self.decode(self.key(entry)))
     }
 
@@ -103,7 +103,7 @@ impl Aggregation {
         entry
     }
 
-    /// Adds a delta; `None` if it is not one of this aggregation.
+    /// Adds a delta. Gives `None` if its key or bucket cannot belong to this aggregation.
     pub fn merge(&mut self, delta: Delta) -> Option<()> {
         let position = match self.buckets.first() {
             Some(&(lowest, _)) => {
@@ -157,7 +157,7 @@ impl Aggregation {
         (moments.count(), moments.sum().wrapping_div(self.normal.into()))
     }
 
-    /// The value of an entry, divided by `normal`. No entry reads as zero.
+    /// The value of an entry, divided by `normal`. A missing entry reads as zero.
     pub(super) fn measure(&self, entry: Option<u32>, normal: i64) -> Measure<'_> {
         let state = entry.map(|entry| &self.entries[entry as usize].state);
         let function = self.description.function;

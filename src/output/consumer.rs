@@ -30,7 +30,7 @@ pub trait Consumer {
     /// An error, a drop or a notice. It has no default, as results may be incomplete without it.
     fn message(&mut self, message: Message) -> io::Result<()>;
 
-    /// Nothing more is ready: the moment to flush.
+    /// Nothing more is ready for now, so this is the moment to flush.
     fn idle(&mut self) -> io::Result<()> {
         Ok(())
     }

@@ -105,7 +105,7 @@ impl Output {
     }
 }
 
-/// Prints a line on standard error. A closed one is no reason to stop tracing.
+/// Prints a line on standard error. A failure is ignored, since it is no reason to stop tracing.
 pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("rdtrace: {}\n", escape::printable(message.to_string())).as_bytes());
 }
@@ -115,7 +115,7 @@ fn append(path: &Path) -> io::Result<File> {
     opened.map_err(|error| io::Error::new(error.kind(), format!("cannot open {}: {error}", path.display())))
 }
 
-/// A traced program that shares the descriptor may have made it non-blocking.
+/// Waits when the file is full, since a traced program that shares the descriptor may have made it non-blocking.
 fn write_waiting(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match file.write(bytes) {

@@ -8,7 +8,7 @@ pub(super) fn is_control(character: char) -> bool {
         || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// With no early exit, so that it looks at many bytes at once.
+/// Whether all bytes are printable ASCII. The loop has no early exit, so that it can be vectorised.
 fn is_plain(bytes: &[u8]) -> bool {
     bytes.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
 }

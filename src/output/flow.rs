@@ -1,6 +1,6 @@
 //! `flowindent`: how deep each thread's records stand, and which get an arrow.
 //!
-//! Of one firing's records, the first goes in at an entry and the last comes out at a return.
+//! When a firing has several records, the first gets the arrow of an entry and the last gets the arrow of a return.
 
 use super::{Firing, Mark};
 

@@ -32,7 +32,7 @@ pub(super) struct Scale {
 }
 
 impl Scale {
-    /// With `zoom`, the largest count fills 95% of the width; without, all of them together fill it.
+    /// With `zoom`, the largest count fills 95% of the width. Without it, all the counts together fill the width.
     pub fn new(counts: impl Iterator<Item = i64>, zoom: bool) -> Scale {
         counts.fold(Scale::default(), |scale, count| {
             let size = u128::from(count.unsigned_abs());
@@ -44,7 +44,7 @@ impl Scale {
         })
     }
 
-    /// The share of `steps` that `count` has, to the nearest.
+    /// The share of `steps` that `count` has, rounded to the nearest step.
     fn share(&self, count: i64, steps: usize) -> usize {
         let scaled = u128::from(count.unsigned_abs()) * 95 * steps as u128;
         (2 * scaled + self.total).checked_div(2 * self.total).unwrap_or(0) as usize

@@ -7,6 +7,7 @@
 
 mod aggregation;
 mod consumer;
+pub(crate) mod delivery;
 mod destination;
 mod distribution;
 mod dump;

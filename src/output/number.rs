@@ -19,7 +19,7 @@ pub(super) fn repeat(out: &mut Vec<u8>, byte: u8, count: usize) {
     }
 }
 
-/// For text that is mostly a separator or nothing, which is not worth a call of `memcpy`.
+/// Appends text that is usually one byte or empty, and so is not worth a call of `memcpy`.
 #[inline(always)]
 pub(super) fn append(out: &mut Vec<u8>, text: &[u8]) {
     match *text {

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use super::number::{Spec, append, pad, repeat};
 use super::value::{Integer, Symbols, Value};
 use super::{Measure, Row, Table, escape, histogram};
-use crate::compile;
+use crate::events::RawValue;
 use crate::lang::format::{Conversion, Count, Format, Length, Piece};
 
 /// The largest width or precision that a traced value can ask for.
@@ -18,7 +18,7 @@ const MAX_COUNT: u64 = 1 << 20;
 #[derive(Clone, Copy)]
 pub struct Printf<'a> {
     pub(crate) format: &'a Format,
-    pub(crate) values: &'a [compile::Value<'a>],
+    pub(crate) values: &'a [RawValue<'a>],
     pub(crate) symbols: &'a Symbols,
 }
 

@@ -6,7 +6,7 @@ use super::sorting::sorted;
 use super::{Aggregation, Distribution, Style, Symbols, Value};
 use crate::lang::tree;
 
-/// In place of the entry of an aggregation that lacks a row's key.
+/// Stands for the entry of an aggregation that lacks a row's key.
 const MISSING: u32 = u32::MAX;
 /// How many rows are fetched from memory together.
 const AHEAD: usize = 64;

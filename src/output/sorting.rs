@@ -5,7 +5,7 @@
 
 const DIGIT: usize = 7;
 
-/// The next bytes of a string, and then how many there were, or one more if it goes on.
+/// Packs the next seven bytes of a string and their count into a number. The count is 8 if the string goes on.
 fn digit(rest: &[u8]) -> u64 {
     let bytes = rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
     u64::from_be_bytes(bytes) & !0xff | rest.len().min(DIGIT + 1) as u64

@@ -5,8 +5,7 @@ use std::fmt;
 use bstr::BStr;
 use hashbrown::HashMap;
 
-use crate::compile;
-use crate::events::Frame;
+use crate::events::{Frame, RawValue};
 
 /// An integer or pointer, with the size and sign of its D type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,17 +96,22 @@ pub(crate) struct Symbols {
 
 impl Symbols {
     #[inline(always)]
-    pub fn resolve<'a>(&'a self, value: compile::Value<'a>) -> Value<'a> {
+    pub fn resolve<'a>(&'a self, value: RawValue<'a>) -> Value<'a> {
         static UNKNOWN: Frame = Frame::Unwalkable;
         let frames = |id| self.stacks.get(&id).map_or(std::slice::from_ref(&UNKNOWN), Vec::as_slice);
         match value {
-            compile::Value::Int(bits, int) => Value::Integer(Integer { bits, size: int.bytes, signed: int.signed }),
-            compile::Value::Float(bits) => Value::Float(f64::from_bits(bits)),
-            compile::Value::String(text) => Value::String(text),
-            compile::Value::Bytes(bytes) => Value::Bytes(bytes),
-            compile::Value::Stack(id) => Value::Stack(frames(id)),
-            compile::Value::Symbol(id, _) => Value::Symbol(frames(id).first().unwrap_or(&UNKNOWN)),
+            RawValue::Int(bits, int) => Value::Integer(Integer { bits, size: int.bytes, signed: int.signed }),
+            RawValue::Float(bits) => Value::Float(f64::from_bits(bits)),
+            RawValue::String(text) => Value::String(text),
+            RawValue::Bytes(bytes) => Value::Bytes(bytes),
+            RawValue::Stack(id) => Value::Stack(frames(id)),
+            RawValue::Symbol(id, _) => Value::Symbol(frames(id).first().unwrap_or(&UNKNOWN)),
         }
+    }
+
+    /// The value as a number, or 0 if it is missing or is no integer.
+    pub fn number(&self, value: Option<&RawValue>) -> i64 {
+        value.and_then(|&value| self.resolve(value).as_i64()).unwrap_or(0)
     }
 
     pub(super) fn name_of(&self, address: u64) -> Option<&Frame> {

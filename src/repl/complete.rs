@@ -7,8 +7,9 @@ use rdtrace::format::{printable, terminal};
 use rdtrace::{Listed, Options, ProbeInfo, Result};
 use rustyline::completion::{FilenameCompleter, Pair, longest_common_prefix};
 
-use super::Repl;
 use super::commands::{self, COMMANDS, Takes};
+use super::input::Completion;
+use super::state::Repl;
 use crate::signature;
 
 /// How many lines a list of choices may take.
@@ -16,9 +17,6 @@ const MOST_LINES: usize = 20;
 
 /// Where the word starts, and what may stand for it.
 type Completions = (usize, Vec<Pair>);
-
-/// Where the word starts, and a longer one to put there.
-pub type Completion = Option<(usize, String)>;
 
 /// The choices in columns that are read downwards.
 fn columns(choices: &[Pair], screen_width: usize) -> String {
@@ -143,7 +141,7 @@ impl Repl {
         offer(before, start, names)
     }
 
-    /// `others` are offered too while there is no colon.
+    /// Until a colon has been typed, `others` are offered too.
     fn description(&mut self, before: &str, mut others: Vec<String>) -> Completions {
         let start = description_start(before);
         let word = &before[start..];

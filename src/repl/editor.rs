@@ -51,7 +51,7 @@ impl Editor {
         editor.bind_sequence(KeyEvent(KeyCode::Enter, Modifiers::ALT), Cmd::Newline);
         screen.print_through(editor.create_external_printer()?)?;
         let history = history_file();
-        // There is none at first, and one that cannot be used is reported when it is written.
+        // There is no history file at first, and one that cannot be used is reported when it is written.
         history.iter().for_each(|file| _ = editor.load_history(file));
         Ok(Editor { editor, screen, history })
     }
@@ -122,7 +122,7 @@ impl Hinter for Helper {
     type Hint = Unfinished;
 
     fn hint(&self, line: &str, _: usize, _: &Context) -> Option<Unfinished> {
-        // This is the first that rustyline calls once it has the terminal.
+        // This is the first method that rustyline calls once it has the terminal.
         self.screen.prompt_shown();
         (line.ends_with('\n') && lines::needs_more(line)).then_some(Unfinished)
     }
@@ -163,7 +163,7 @@ impl Highlighter for Helper {
     }
 }
 
-/// Only the terminal's own palette, which suits its background.
+/// Colours come only from the terminal's own palette, which suits its background.
 fn color(kind: Highlight) -> &'static str {
     match kind {
         Highlight::Comment => "2",

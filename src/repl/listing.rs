@@ -1,28 +1,15 @@
-//! `:list`, and the words for probes and processes.
+//! `:list` and the probes that a description matches.
 
 use std::collections::BTreeMap;
 
 use rdtrace::{Error, Listed, ProbeInfo, Result, Script};
 
-use super::Repl;
+use super::state::Repl;
+use super::words::count;
 use crate::signature::{Shown, arguments, notes};
 
 /// With more probes than this, only their names are shown.
 const MOST_DESCRIBED: usize = 12;
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// A command that has not started has no name of its own yet.
-pub fn processes(pids: &[i32], have_started: bool) -> String {
-    let describe = |pid: &i32| match std::fs::read(format!("/proc/{pid}/comm")) {
-        Ok(name) if have_started => format!("{pid} ({})", String::from_utf8_lossy(&name).trim_end().escape_debug()),
-        _ if have_started => pid.to_string(),
-        _ => format!("Process {pid}"),
-    };
-    pids.iter().map(describe).collect::<Vec<_>>().join(", ")
-}
 
 fn describe(Listed { signature, .. }: &Listed) -> String {
     let argument = |Shown { index, from, name, c_type }| {

@@ -7,10 +7,10 @@ use hashbrown::HashMap;
 use rdtrace::format::{Output, Tables, Text, printable};
 use rdtrace::{Action, Consumer, Error, Firing, Measure, Message, Result, Snapshot, Table, Value};
 
-use super::listing;
 use super::screen::Screen;
+use super::words;
 
-/// Fails for a format that would make no sense between prompts.
+/// Refuses a format that would make no sense between prompts.
 pub fn check_format(name: Option<&str>) -> Result<()> {
     match name {
         None | Some("table" | "text") => Ok(()),
@@ -177,7 +177,7 @@ impl Consumer for Printer {
             return self.note(&format!("rdtrace: {}", fault.cause()));
         };
         let times = match message {
-            Message::Repeated { count, .. } => format!(" {}", listing::count(count as usize, "more time")),
+            Message::Repeated { count, .. } => format!(" {}", words::count(count as usize, "more time")),
             _ => format!(" at {}:{}", fault.probe.function, fault.probe.name),
         };
         let place = fault.action().map_or("its predicate".into(), |number| format!("action #{number}"));

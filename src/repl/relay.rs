@@ -15,14 +15,14 @@ use rdtrace::format::printable;
 
 use super::screen::Screen;
 
-/// How many milliseconds, and how many bytes, the end of a line is waited for.
+/// An unfinished line is shown after this many milliseconds, or when it has this many bytes.
 const LINE_TIME: u8 = 100;
 const LINE_SIZE: usize = 1 << 16;
 
 pub struct Relay {
     master: PtyMaster,
     path: PathBuf,
-    /// With no one on this side, reading the other would fail.
+    /// This is kept open, because reading the master fails while no one has the slave open.
     _slave: File,
 }
 

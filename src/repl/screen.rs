@@ -27,11 +27,12 @@ struct State {
     /// Whether lines may be left out of a flood, and how many have been.
     sheds: bool,
     skipped: usize,
-    /// From the request for an input until the editor has left the terminal.
+    /// This is set from the request for an input until the editor has left the terminal.
     is_reading: bool,
     /// Whether the editor may be handed text now.
     takes_text: bool,
-    /// Whether it has text that it may not have printed. If it has left, that waits for the next prompt, as does the rest.
+    /// Whether the editor holds text that it may not have printed yet. If the editor has left the terminal, that text
+    /// and all that follows it wait for the next prompt.
     is_handed: bool,
     /// Whether a live view has the screen.
     is_held: bool,
@@ -67,7 +68,7 @@ impl State {
     }
 }
 
-/// Writes at the cursor. A terminal that has gone ends the session through its input.
+/// Writes at the cursor. Errors are ignored: if the terminal has gone, reading from it fails and ends the session.
 pub fn draw(text: &[u8]) {
     let _ = io::stdout().write_all(text).and_then(|()| io::stdout().flush());
 }
@@ -100,7 +101,7 @@ impl Screen {
         result
     }
 
-    /// Waits for at most `time`, and says whether `is_done`.
+    /// Waits until `is_done` holds or `time` has passed, and says whether it holds.
     fn wait(&self, time: Duration, is_done: impl Fn(&State) -> bool) -> bool {
         self.state.1.wait_timeout_while(self.lock(), time, |state| !is_done(state)).is_ok_and(|it| !it.1.timed_out())
     }
@@ -163,7 +164,7 @@ impl Screen {
                 state.is_handed = true;
                 drop(state);
                 let _ = editor.print(text).and_then(|()| editor.print(NOTHING.into()));
-                // An editor that has left accepts anything at once, so it may hold the text still: ask at its next prompt.
+                // An editor that has left the terminal accepts text without printing it, so ask again at its next prompt.
                 let has_left = |state: &mut State| !state.takes_text && !state.is_closing;
                 while has_left(&mut screen.lock()) {
                     drop(screen.state.1.wait_while(screen.lock(), has_left));

@@ -1,4 +1,4 @@
-//! The commands that keep the prompt away while tracing goes on: `:wait` and `:watch`. Ctrl-C ends them, and nothing else.
+//! The commands that keep the prompt away while tracing goes on: `:wait` and `:watch`. Ctrl-C ends only the command.
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,8 +8,9 @@ use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
 use rdtrace::format::{Top, terminal};
 use rdtrace::{Error, Result};
 
+use super::commands;
 use super::screen::{Screen, draw};
-use super::{Repl, commands};
+use super::state::Repl;
 
 /// How soon Ctrl-C, or the end of the processes, is noticed.
 const GLANCE: Duration = Duration::from_millis(20);
@@ -63,7 +64,7 @@ impl Drop for Live {
 }
 
 impl Repl {
-    /// Delivers output for `time`. Says whether it ended sooner: by Ctrl-C, or as tracing or all of `pids` ended.
+    /// Delivers output for `time`. Gives `true` if Ctrl-C, the end of tracing or the end of all `pids` came first.
     fn pass(&mut self, pids: &[i32], time: Option<Duration>) -> Result<bool> {
         let start = Instant::now();
         self.screen.shed(true);
@@ -84,7 +85,7 @@ impl Repl {
     pub(super) fn wait_for(&mut self, pids: &[i32], time: Option<Duration>) -> Result<()> {
         self.pass(pids, time)?;
         if self.interrupted.swap(false, SeqCst) && self.is_interactive {
-            // After the echo of Ctrl-C.
+            // The terminal has echoed Ctrl-C, so start a new line.
             self.printer.note("")?;
         }
         Ok(())

@@ -41,7 +41,7 @@ impl Session {
         let mut draft = self.open(script)?;
         match self.parse(&mut draft, script, false, Environment::check_input)? {
             Input::Aggregation(id) => {
-                Ok(Entered::Aggregation(self.results.aggregations[id as usize].description.name.clone()))
+                Ok(Entered::Aggregation(self.declared.environment.aggregations()[id as usize].name.clone()))
             }
             Input::Program(program) => {
                 self.generate(&mut draft, program)?;
@@ -49,7 +49,7 @@ impl Session {
             }
             Input::Expression(program) => {
                 self.generate(&mut draft, program)?;
-                draft.clauses.iter_mut().for_each(|clause| clause.is_expression = true);
+                draft.clauses.iter_mut().for_each(|clause| clause.schema.is_expression = true);
                 let added = self.enable(draft)?;
                 added.clauses.for_each(|id| self.clauses[id as usize].is_deleted = true);
                 Ok(Entered::Expression)
@@ -58,6 +58,15 @@ impl Session {
     }
 
     fn enable(&mut self, mut draft: Draft) -> Result<Added> {
+        let added = self.hand_over(&mut draft).inspect_err(|_| self.restore_tracer())?;
+        let declares = draft.declared.environment.name_count() > self.declared.environment.name_count();
+        self.inputs.push(saving::Input { source: draft.source.clone(), clauses: added.clauses.clone(), declares });
+        self.commit(draft);
+        Ok(added)
+    }
+
+    /// Gives the helper a draft's settings, declarations and clauses. It enables either all of the clauses or none.
+    fn hand_over(&mut self, draft: &mut Draft) -> Result<Added> {
         let for_tracer = |clause: &Clause| tracer::Clause {
             id: clause.id,
             descriptions: clause.descriptions.iter().map(to_probe).collect(),
@@ -82,12 +91,6 @@ impl Session {
                 errors.push(unmatched(&clause.descriptions[found.description], found.hint));
             }
         }
-        if !errors.is_empty() {
-            return Err(draft.error(errors));
-        }
-        let declares = draft.declared.environment.name_count() > self.declared.environment.name_count();
-        self.inputs.push(saving::Input { source: draft.source.clone(), clauses: added.clauses.clone(), declares });
-        self.commit(draft);
-        Ok(added)
+        if errors.is_empty() { Ok(added) } else { Err(draft.error(errors)) }
     }
 }

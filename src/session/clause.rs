@@ -1,9 +1,8 @@
 //! The clauses that a session holds.
 
 use super::{Error, Result, Session};
-use crate::compile::{self, Layout};
-use crate::lang::tree::{self, Description};
-use crate::lang::{Source, Span};
+use crate::events::{ClauseSchema, Recorded};
+use crate::lang::tree::{self, AggregationId, Description, Statement};
 use crate::vm;
 
 /// A clause of a script that was added.
@@ -15,21 +14,18 @@ pub struct Clause {
     pub probes: usize,
     /// If a description had no probe when it was added: why, and what would match.
     pub hint: Option<String>,
-    /// Whether it stands for an expression, whose value is shown bare.
-    pub(super) is_expression: bool,
-    pub(super) layout: Layout,
-    pub(super) strsize: u32,
+    pub(super) schema: ClauseSchema,
+    /// The aggregations that it adds to or acts on.
+    pub(super) aggregations: Vec<AggregationId>,
     pub(super) code: vm::Bytecode,
     pub(super) descriptions: Vec<Description>,
-    pub(super) source: Source,
-    pub(super) span: Span,
     pub(super) is_deleted: bool,
 }
 
 impl Clause {
     /// The clause as it was written.
     pub fn text(&self) -> String {
-        self.source.text(self.span).into()
+        self.schema.source.text(self.schema.span).into()
     }
 
     /// Its bytecode, one instruction to a line.
@@ -39,14 +35,25 @@ impl Clause {
 
     /// Whether it can print anything before tracing ends.
     pub fn prints_while_tracing(&self) -> bool {
-        let prints = |recorded: &compile::Recorded| !matches!(recorded.action, tree::Action::Exit(_));
-        self.layout.actions.iter().any(prints)
+        let prints = |recorded: &Recorded| !matches!(recorded.action, tree::Action::Exit(_));
+        self.schema.layout.actions.iter().any(prints)
             && self.descriptions.iter().any(|it| !["END", "ERROR"].contains(&&*it.name))
     }
+}
 
-    pub(super) fn location(&self) -> String {
-        self.source.location(self.span)
-    }
+/// Every aggregation that these statements name.
+pub(super) fn aggregations_in(statements: &[Statement]) -> Vec<AggregationId> {
+    use tree::Action::{Clear, Denormalize, Normalize, Printa, Trunc};
+    let named = |statement: &Statement| match statement {
+        Statement::If { then, otherwise, .. } => [aggregations_in(then), aggregations_in(otherwise)].concat(),
+        Statement::Action(Printa { aggregations, .. }) => aggregations.clone(),
+        Statement::Aggregate { aggregation, .. }
+        | Statement::Action(
+            Clear(aggregation) | Denormalize(aggregation) | Trunc { aggregation, .. } | Normalize { aggregation, .. },
+        ) => vec![*aggregation],
+        _ => Vec::new(),
+    };
+    statements.iter().flat_map(named).collect()
 }
 
 impl Session {

@@ -5,12 +5,13 @@
 
 use std::path::PathBuf;
 
+use super::clause::aggregations_in;
 use super::targets::{Targets, to_probe};
 use super::{Clause, Error, Options, Result, Script, Session};
 use crate::compile::{self, Compiler};
+use crate::events::ClauseSchema;
 use crate::lang::tree::{self, Description, Program};
 use crate::lang::{self, Context, Diagnostic, Diagnostics, Environment, Settings, Source};
-use crate::output::Aggregation;
 use crate::probe::catalogue::Signature;
 
 /// What scripts and libraries have declared.
@@ -198,19 +199,15 @@ impl Session {
             let id = (self.clauses.len() + draft.clauses.len()) as u32;
             let compiled = draft.compiler.clause(id, &clause, draft.declared.environment.aggregations(), &options);
             let compile::Compiled { code, layout } = compiled.map_err(|error| draft.error(vec![error]))?;
-            let tree::Clause { descriptions, strsize, span, .. } = clause;
-            let source = draft.source.clone();
+            let tree::Clause { descriptions, body, strsize, span, .. } = clause;
             draft.clauses.push(Clause {
                 id,
                 probes: 0,
                 hint: None,
-                is_expression: false,
-                layout,
-                strsize,
+                schema: ClauseSchema { layout, strsize, is_expression: false, source: draft.source.clone(), span },
+                aggregations: aggregations_in(&body),
                 code,
                 descriptions,
-                source,
-                span,
                 is_deleted: false,
             });
         }
@@ -218,9 +215,8 @@ impl Session {
     }
 
     pub(super) fn commit(&mut self, draft: Draft) {
-        let aggregations = &mut self.results.aggregations;
-        let new = &draft.declared.environment.aggregations()[aggregations.len()..];
-        aggregations.extend(new.iter().cloned().map(Aggregation::new));
+        let schemas = draft.clauses.iter().map(|clause| clause.schema.clone());
+        self.results.extend(schemas, draft.declared.environment.aggregations());
         self.clauses.extend(draft.clauses);
         (self.options, self.declared, self.compiler) = (draft.options, draft.declared, draft.compiler);
     }

@@ -5,23 +5,18 @@
 mod adding;
 mod arguments;
 mod clause;
-mod delivery;
 mod draft;
 mod error;
-mod held;
 mod listing;
 mod options;
 mod outline;
 mod preprocess;
-mod reports;
 mod running;
 mod saving;
 mod script;
 mod targets;
 
 use std::ffi::{OsStr, OsString};
-
-use hashbrown::HashMap;
 
 pub use self::adding::{Added, Entered};
 pub use self::clause::Clause;
@@ -32,9 +27,8 @@ pub use self::running::Ended;
 pub use self::saving::Saved;
 pub use self::script::Script;
 use crate::compile::Compiler;
-use crate::events::ProbeInfo;
-use crate::lang::{Highlight, highlight};
 use crate::output::Snapshot;
+use crate::output::delivery::Results;
 use crate::tracer::{Config, Tracer};
 
 /// One run of tracing. Dropping it releases every attached process and ends every spawned one.
@@ -46,12 +40,11 @@ pub struct Session {
     options: Options,
     declared: draft::Declared,
     compiler: Compiler,
-    /// By id. Deleted clauses stay, as their records may still be on the way.
+    /// A clause's id is its index, so deleted clauses stay.
     clauses: Vec<Clause>,
     inputs: Vec<saving::Input>,
     targets: targets::Targets,
-    probes: HashMap<u32, ProbeInfo>,
-    results: delivery::Results,
+    results: Results,
     progress: running::Progress,
 }
 
@@ -66,7 +59,6 @@ impl Session {
             clauses: Vec::new(),
             inputs: Vec::new(),
             targets: Default::default(),
-            probes: HashMap::new(),
             results: Default::default(),
             progress: Default::default(),
         })
@@ -82,7 +74,8 @@ impl Session {
         self.options.set(name, value)
     }
 
-    /// Starts a command, which is held before its first instruction until [`release`](Self::release). Gives its pid.
+    /// Starts a command, which is held before its first instruction until
+    /// [`start_commands`](Self::start_commands). Gives its pid.
     pub fn spawn(&mut self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<i32> {
         let command: Vec<OsString> = command.into_iter().map(|word| word.as_ref().into()).collect();
         let program = command.first().ok_or_else(|| Error::Input("the command is empty; name a program".into()))?;
@@ -91,7 +84,7 @@ impl Session {
         words.extend(unset.into_iter().map(|name| format!("-u{name}").into()));
         words.extend(set.into_iter().map(OsString::from).chain(command.iter().cloned()));
         self.tracer.configure(config(&self.options, false))?;
-        let pid = self.tracer.spawn(&words)?;
+        let pid = self.tracer.spawn(&words).inspect_err(|_| self.restore_tracer())?;
         self.targets.name(pid, Some(program));
         Ok(pid)
     }
@@ -99,10 +92,7 @@ impl Session {
     /// Traces a running process and its descendants.
     pub fn attach(&mut self, pid: i32) -> Result<()> {
         self.tracer.configure(config(&self.options, false))?;
-        if let Err(error) = self.tracer.attach(pid) {
-            self.tracer.configure(config(&self.options, self.targets.is_system_wide()))?;
-            return Err(error.into());
-        }
+        self.tracer.attach(pid).inspect_err(|_| self.restore_tracer())?;
         self.targets.name(pid, None);
         Ok(())
     }
@@ -131,22 +121,24 @@ impl Session {
 
     /// Forgets every key of an aggregation, or of all of them.
     pub fn truncate(&mut self, name: Option<&str>) {
-        let name = name.map(|name| name.strip_prefix('@').unwrap_or(name));
-        let named =
-            self.results.aggregations.iter_mut().filter(|it| name.is_none_or(|name| it.description.name == name));
-        named.for_each(|aggregation| aggregation.retain(&[]));
+        self.results.truncate(name.map(|name| name.strip_prefix('@').unwrap_or(name)));
     }
 
     /// Drops an aggregation, unless an enabled clause names it, so that its name can take other keys or another function.
     pub fn forget(&mut self, name: &str) {
         let name = name.strip_prefix('@').unwrap_or(name);
-        let names_it = |text: String| {
-            highlight(&text).into_iter().any(|(at, kind)| kind == Highlight::Aggregation && text[at][1..] == *name)
-        };
-        if !self.clauses().map(Clause::text).any(names_it) {
+        let declared = self.declared.environment.aggregations();
+        if !self.clauses().flat_map(|clause| &clause.aggregations).any(|&id| declared[id as usize].name == name) {
             self.truncate(Some(name));
             self.declared.environment.forget_aggregation(name);
         }
+    }
+
+    /// Gives the helper the session's own settings and declarations again, after a call that changed them has failed.
+    /// This can fail only if the helper has gone, which the next call reports.
+    fn restore_tracer(&mut self) {
+        let _ = self.tracer.configure(config(&self.options, self.targets.is_system_wide()));
+        let _ = self.tracer.declare(self.declared.signatures.clone());
     }
 }
 

@@ -7,7 +7,8 @@ use crate::output::format::Outline;
 impl Session {
     /// The outline of these clauses, which must be of this session.
     pub fn outline<'a>(&self, clauses: impl IntoIterator<Item = &'a Clause>) -> Outline {
-        let actions = clauses.into_iter().flat_map(|clause| &clause.layout.actions).map(|recorded| &recorded.action);
+        let actions =
+            clauses.into_iter().flat_map(|clause| &clause.schema.layout.actions).map(|recorded| &recorded.action);
         Outline::new(self.declared.environment.aggregations(), actions)
     }
 

@@ -10,7 +10,8 @@ use crate::lang::{MAX_SCRIPT_BYTES, Source};
 
 /// DTrace's own macros, and a script is free to call a variable `linux` or `unix`.
 ///
-/// For a GCC this old, system headers keep to the C that D can read. For none at all, they would drop `packed` too.
+/// It claims to be an old GCC, so that system headers keep to the C that D can read. If it claimed to be no GCC at
+/// all, they would drop `packed` too.
 const PREDEFINED: &[&str] = &[
     "-xc",
     "-std=gnu99",
@@ -53,7 +54,7 @@ pub(super) fn preprocess(source: &Source, arguments: &[String]) -> Result<Source
         unreachable!("all three were piped")
     };
     let (output, complaints) = std::thread::scope(|scope| {
-        // A write fails only if cpp has gone, and then its status tells.
+        // A write fails only if cpp has gone, and then its exit status gives the reason.
         scope.spawn(move || stdin.write_all(marker.as_bytes()).and_then(|()| stdin.write_all(body)));
         let complaints = scope.spawn(|| read_at_most(stderr, 1 << 14));
         (read_at_most(stdout, MAX_SCRIPT_BYTES + 1), complaints.join().unwrap_or_default())

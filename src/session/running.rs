@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::delivery::Delivery;
-use super::{Error, Result, Session};
-use crate::events::Event;
-use crate::output::{Consumer, Message};
-use crate::tracer::Stopper;
+use super::{Error, Options, Result, Session};
+use crate::events::{Event, Frame};
+use crate::output::delivery::{Buffers, Run};
+use crate::output::{Consumer, Style};
+use crate::tracer::{Stopper, Tracer};
 
 /// How tracing ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,26 +34,31 @@ impl Session {
         Ok(())
     }
 
-    /// Starts, and lets the spawned commands run.
+    /// The same as [`start_commands`](Self::start_commands).
     pub fn release(&mut self) -> Result<()> {
+        self.start_commands()
+    }
+
+    /// Lets the spawned commands run. It calls [`start`](Self::start) first, if that has not been done.
+    pub fn start_commands(&mut self) -> Result<()> {
         self.start()?;
         self.tracer.release()?;
-        self.targets.release();
+        self.targets.commands_have_started();
         Ok(())
     }
 
-    /// Releases, and delivers everything until a clause exits, the processes end or the session is stopped.
+    /// Starts the spawned commands, and delivers everything until a clause exits, the processes end or the session is stopped.
     pub fn run(&mut self, consumer: &mut dyn Consumer) -> Result<Ended> {
         // What `BEGIN` prints or runs comes before anything that a command does.
         self.start()?;
         self.sync(consumer)?;
         if self.progress.ended.is_none() {
-            self.release()?;
+            self.start_commands()?;
         }
         self.wait(consumer)
     }
 
-    /// Delivers everything for `time`, until [`Stopper::wake`], or until tracing ends, which it then says.
+    /// Delivers everything for `time`, or until [`Stopper::wake`] is called. If tracing ends first, it says how.
     pub fn poll(&mut self, consumer: &mut dyn Consumer, time: Duration) -> Result<Option<Ended>> {
         let deadline = Instant::now().checked_add(time);
         while self.progress.ended.is_none() && !std::mem::take(&mut self.progress.woken) {
@@ -74,7 +79,7 @@ impl Session {
         while self.progress.syncing && self.progress.ended.is_none() {
             self.step(consumer, None)?;
         }
-        self.results.reports.flush(consumer)?;
+        self.results.report(consumer)?;
         Ok(consumer.idle()?)
     }
 
@@ -100,14 +105,13 @@ impl Session {
 
     /// Delivers one event, if one comes before the deadline.
     fn step(&mut self, consumer: &mut dyn Consumer, deadline: Option<Instant>) -> Result<()> {
-        let reports = &mut self.results.reports;
-        if reports.due().is_some_and(|due| due <= Instant::now()) {
-            reports.flush(consumer)?;
+        if self.results.reports_due().is_some_and(|due| due <= Instant::now()) {
+            self.results.report(consumer)?;
         }
         let mut event = self.tracer.next(Some(Duration::ZERO));
         if let Ok(None) = event {
             consumer.idle()?;
-            let deadline = deadline.into_iter().chain(reports.due()).min();
+            let deadline = deadline.into_iter().chain(self.results.reports_due()).min();
             event = self.tracer.next(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
         }
         // What was gathered before the helper died is still delivered.
@@ -119,27 +123,43 @@ impl Session {
     }
 
     fn deliver(&mut self, event: Event, consumer: &mut dyn Consumer) -> Result<()> {
-        let Session { clauses, probes, results, options, tracer, progress, .. } = self;
-        let is_quiet = options.is_quiet();
-        let mut delivery = Delivery { clauses, probes, results, options, tracer, consumer };
-        match event {
-            Event::Probe(probe) => _ = probes.insert(probe.id, probe),
-            Event::Stack { id, frames } => _ = results.symbols.stacks.insert(id, frames),
-            Event::Records(batch) => delivery.records(crate::events::records(&batch))?,
-            Event::Deltas(deltas) => delivery.deltas(&deltas)?,
-            Event::Lost { what, count } => delivery.lose(what, count)?,
-            Event::Notice(text) => consumer.message(Message::Notice(text))?,
-            Event::Failed(why) => _ = progress.failure.get_or_insert(why),
-            Event::ProcessExited { .. } if is_quiet => {}
-            Event::ProcessExited { pid, status } => consumer.message(Message::ProcessExited { pid, status })?,
+        let Session { results, options, tracer, progress, .. } = self;
+        match &event {
+            Event::Failed(why) => _ = progress.failure.get_or_insert(why.clone()),
             Event::Woken => progress.woken = true,
             Event::Synced => progress.syncing = false,
-            Event::Ended { exit } => {
-                progress.ended = Some(Ended { exit });
-                delivery.finish()?;
-                return progress.failure.take().map_or(Ok(()), |why| Err(Error::Tracing(why)));
-            }
+            &Event::Ended { exit } => progress.ended = Some(Ended { exit }),
+            _ => {}
         }
-        Ok(())
+        results.deliver(event, &mut LiveRun { options, tracer }, consumer)?;
+        progress.failure.take_if(|_| progress.ended.is_some()).map_or(Ok(()), |why| Err(Error::Tracing(why)))
+    }
+}
+
+/// The parts of a session that a record's actions can reach.
+struct LiveRun<'a> {
+    options: &'a mut Options,
+    tracer: &'a mut Tracer,
+}
+
+impl Run for LiveRun<'_> {
+    fn style(&self) -> &Style {
+        &self.options.style
+    }
+
+    fn buffers(&self) -> Buffers {
+        self.options.buffers
+    }
+
+    fn set_option(&mut self, name: &str, value: Option<&str>) -> std::result::Result<(), String> {
+        self.options.set_live(name, value).map_err(|error| error.to_string())
+    }
+
+    fn stop(&mut self) {
+        self.tracer.stopper().stop();
+    }
+
+    fn symbolize(&mut self, address: u64) -> Option<Frame> {
+        self.tracer.symbolize(address).ok()
     }
 }

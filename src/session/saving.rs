@@ -65,13 +65,13 @@ impl Session {
     fn part(&self, input: &Input, kept: &[u32]) -> Vec<u8> {
         let (source, mut out, mut copied) = (input.source.bytes(), Vec::new(), 0);
         for clause in input.clauses.clone().map(|id| &self.clauses[id as usize]) {
-            let (start, end) = (clause.span.start as usize, clause.span.end as usize);
+            let (start, end) = (clause.schema.span.start as usize, clause.schema.span.end as usize);
             out.extend(without_options(&source[copied..start]));
             copied = end;
             if !is_wanted(clause) && !kept.contains(&clause.id) {
                 continue;
             }
-            let (head, mut rest) = if clause.is_expression {
+            let (head, mut rest) = if clause.schema.is_expression {
                 let close = if source.contains_str("//") { "\n}" } else { " }" };
                 (&b"BEGIN"[..], [b" { ", source.trim(), close.as_bytes()].concat())
             } else {
@@ -97,10 +97,10 @@ impl Session {
 }
 
 fn is_wanted(clause: &Clause) -> bool {
-    if clause.is_expression { clause.code.facts().writes_globals } else { !clause.is_deleted }
+    if clause.schema.is_expression { clause.code.facts().writes_globals } else { !clause.is_deleted }
 }
 
-/// The options head the script as they stand now, and only a first line may start with `#!`.
+/// Drops `#pragma D option` lines, since the current options head the script, and `#!` lines, which can only come first.
 fn without_options(text: &[u8]) -> Vec<u8> {
     let is_option = |line: &[u8]| line.fields().take(3).eq([&b"#pragma"[..], b"D", b"option"]);
     text.lines_with_terminator()

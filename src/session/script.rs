@@ -8,7 +8,7 @@ use super::preprocess::preprocess;
 use super::{Error, Options, Result};
 use crate::lang::{LastField, MAX_SCRIPT_BYTES, Source};
 
-/// Just past the checker's limit, so that an endless file gets its error too.
+/// How much of a file is read. It is just past the checker's limit, so that an endless file gets the checker's error.
 const MOST_READ: u64 = MAX_SCRIPT_BYTES as u64 + 4;
 
 /// D text to add to a session.

@@ -37,7 +37,8 @@ impl Targets {
         self.named.retain(|target| target.pid != pid);
     }
 
-    pub fn release(&mut self) {
+    /// Notes that the commands are running, so that their probes are read from the processes from now on.
+    pub fn commands_have_started(&mut self) {
         self.named.iter_mut().for_each(|target| target.program = None);
     }
 
@@ -51,7 +52,7 @@ impl Targets {
         !self.has_named
     }
 
-    /// Processes change, so a survey serves only one request.
+    /// Marks the last survey as stale. Processes change, so a survey serves only one request.
     pub fn drop_survey(&mut self) {
         self.is_stale = true;
     }

@@ -15,7 +15,7 @@ impl Aside {
         Aside { text: Text::new(Output::writer(io::stderr(), io::stderr().is_terminal())), is_mid_line: false }
     }
 
-    /// As under `-q`, but traced values are kept apart.
+    /// Prints an action as `-q` would, but with a space between traced values.
     pub fn action(&mut self, firing: &Firing, action: Action) -> io::Result<()> {
         let is_bare = matches!(action, Action::Trace(value) if !matches!(value, Value::Stack(_)));
         if std::mem::replace(&mut self.is_mid_line, is_bare) {

@@ -14,7 +14,7 @@ use crate::output::{Action, Consumer, Firing, Message, Output, Snapshot};
 
 /// A frame is drawn if it has at least one part in this many of the width.
 const RESOLUTION: u128 = 10_000;
-/// Stands for the stacks whose very first frame has less.
+/// The name under which stacks are gathered when even their first frame is too narrow to draw.
 const NARROW: &str = "[too narrow to draw]";
 
 pub(super) struct Flame {
@@ -47,7 +47,8 @@ impl Flame {
             lines.push(format!("{} {}", stack.split(';').map(shown).collect::<Vec<_>>().join(";"), weight / scale));
             Ok(())
         })?;
-        // inferno sorts whole lines, which would part `a` from `a;b` when there is an `a.b`. It reverses a chart's.
+        // inferno sorts whole lines, which would part `a` from `a;b` when there is an `a.b`. So the picture is drawn as
+        // a flame chart, whose lines inferno does not sort but only reverses.
         lines.reverse();
 
         let mut options = Options::default();

@@ -23,10 +23,10 @@ pub struct Look {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Gives way when the terminal is narrow.
+    /// The column shrinks when the terminal is narrow.
     Text,
     Number,
-    /// Left out when the terminal is narrow.
+    /// The column is left out when the terminal is narrow.
     Picture,
 }
 
@@ -57,7 +57,7 @@ impl Grid {
         }
     }
 
-    /// Appends a row that needs no wrapping, for a small part of what comfy-table takes.
+    /// Appends a row that needs no wrapping. This is much faster than going through comfy-table.
     fn pad(&self, out: &mut String, widths: &[Option<usize>], cells: &[String]) -> Option<()> {
         for (index, (cell, kind, width)) in self.shown(widths, cells).enumerate() {
             let spare = width.checked_sub(cell.width()).filter(|_| !cell.contains('\n'))?;
@@ -148,7 +148,7 @@ impl Grid {
         let fits = |widths: &Vec<Option<usize>>| {
             widths.iter().flatten().enumerate().map(|(index, width)| gap(index) + width).sum::<usize>() <= room
         };
-        // A number that is cut short would read as another, so whole columns go.
+        // A number that is cut short would read as another number, so whole columns are left out instead.
         let fewest = if self.cuts { 1 } else { widths.len() };
         let narrower = (fewest..=widths.len())
             .rev()

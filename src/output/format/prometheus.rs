@@ -23,7 +23,7 @@ fn family(aggregation: &tree::Aggregation) -> (String, &'static str) {
     let name = format!("rdtrace_{}", name.replace(|character| !is_in_name(character), "_"));
     match aggregation.function {
         Aggregator::Count => (format!("{}_total", name.strip_suffix("_total").unwrap_or(&name)), "counter"),
-        // It falls if a value is negative.
+        // A sum falls if a value is negative, so it is not a counter.
         Aggregator::Sum => (name, "untyped"),
         Aggregator::Min | Aggregator::Max | Aggregator::Avg | Aggregator::Stddev => (name, "gauge"),
         Aggregator::Quantize | Aggregator::Lquantize { .. } | Aggregator::Llquantize { .. } => (name, "histogram"),
@@ -90,7 +90,8 @@ fn sample(out: &mut dyn Write, name: &str, suffix: &str, labels: &str, value: i1
 fn histogram(out: &mut dyn Write, name: &str, labels: &str, distribution: &Distribution) -> io::Result<()> {
     let (mut count, mut lines, start) = (0, String::new(), format!("{name}_bucket{{{labels}le=\""));
     let (mut bound, mut total) = (itoa::Buffer::new(), itoa::Buffer::new());
-    // The buckets left out would read zero, which a sum does not miss. A missing higher one would spoil it.
+    // Empty negative buckets are left out, as they add nothing to a sum across hosts. Higher ones are cumulative, so
+    // each must be there.
     for bucket in distribution.all_buckets().skip_while(|bucket| bucket.count == 0 && bucket.high < 0) {
         count += i128::from(bucket.count);
         if bucket.high < i64::MAX {

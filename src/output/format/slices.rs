@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-/// Beyond this many firings that await their ends, a thread's oldest is given up.
+/// When a thread has this many open slices, its oldest is given up and becomes an instant.
 const DEEPEST: usize = 4096;
 
 /// What a probe does to slices. `pair` is the same for the two ends.

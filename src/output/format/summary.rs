@@ -109,7 +109,7 @@ pub(super) fn buckets(title: &str, of: &Distribution, utf8: bool) -> (Vec<(Strin
     (titles.into_iter().chain([(String::new(), Kind::Picture)]).collect(), used.map(row).collect())
 }
 
-/// With a comma between thousands.
+/// Spells a number with commas between the thousands.
 pub(super) fn grouped(number: i64) -> String {
     let mut text = itoa::Buffer::new().format(number).to_owned();
     let first = usize::from(number < 0) + 1;

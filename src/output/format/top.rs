@@ -28,7 +28,7 @@ pub struct Top {
 }
 
 impl Top {
-    /// At most `height` lines.
+    /// Draws the next frame, in at most `height` lines.
     pub fn frame(&mut self, snapshot: Snapshot, look: Look, height: usize) -> Vec<String> {
         let seconds = self.drawn.replace(Instant::now()).map(|then| then.elapsed().as_secs_f64());
         self.past.resize_with(snapshot.aggregations.len(), Past::default);
@@ -68,7 +68,7 @@ fn largest(totals: &[i64], count: usize) -> Vec<u32> {
     entries
 }
 
-/// How many rows each aggregation gets: one each in turn, while lines last.
+/// How many rows each aggregation gets. They take one each in turn until no line is left.
 fn quotas(aggregations: &[Aggregation], height: usize) -> Vec<usize> {
     let (mut quotas, mut left) = (vec![0; aggregations.len()], height.saturating_sub(1));
     for _ in 0..height {

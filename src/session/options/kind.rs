@@ -21,12 +21,12 @@ pub(super) enum Kind {
     Version,
     /// Takes any value or none, and means nothing here.
     Ignored,
-    /// Ignoring it would give other results than DTrace does. With the remedy.
+    /// The option is refused, since ignoring it would give other results than DTrace does. The text is the remedy.
     Refused(&'static str),
 }
 
 impl Kind {
-    /// The error says what the option takes.
+    /// Reads a value and sets the option. The error says what the option takes.
     pub(super) fn apply(self, options: &mut Options, value: Option<&str>) -> Result<(), String> {
         let text = value.unwrap_or_default();
         match self {

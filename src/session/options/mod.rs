@@ -10,19 +10,8 @@ use self::table::{EARLY, FIXED, LIVE};
 use super::Error;
 use crate::lang::{Diagnostics, suggest};
 use crate::output::Style;
+use crate::output::delivery::Buffers;
 use crate::tracer::Engine;
-
-/// When records are delivered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Policy {
-    /// As they come.
-    #[default]
-    Switch,
-    /// At the end, which comes when `bufsize` is full.
-    Fill,
-    /// At the end, and only the last `bufsize` of them.
-    Ring,
-}
 
 /// A session's options. What is not set has its default.
 #[derive(Clone, Debug, Default)]
@@ -40,8 +29,7 @@ pub struct Options {
     settings: Vec<(String, Option<String>)>,
     pub(crate) style: Style,
     pub(super) argref: bool,
-    pub(super) bufpolicy: Policy,
-    pub(super) bufsize: Option<u64>,
+    pub(super) buffers: Buffers,
     pub(super) cpp: bool,
     pub(super) cpp_arguments: Vec<String>,
     pub(super) defaultargs: bool,
@@ -58,7 +46,6 @@ pub struct Options {
     pub(super) scratchsize: Option<u32>,
     /// `NAME=value` to set, and `NAME` to unset.
     pub(super) setenv: Vec<String>,
-    pub(super) specsize: Option<u64>,
     pub(super) strsize: Option<u32>,
     pub(super) ustackframes: Option<u32>,
     pub(super) verbose: bool,

@@ -1,8 +1,8 @@
 //! Every option, in one table that serves `-x`, `#pragma D option` and `setopt`.
 
-use super::Policy;
 use super::kind::Kind::{Choice, Flag, Ignored, Number, Rate, Refused, Text, Version};
 use super::kind::{ANY, Kind};
+use crate::output::delivery::Policy;
 use crate::tracer::Engine;
 use crate::vm;
 
@@ -40,10 +40,12 @@ pub(super) const FIXED: &[(&str, Kind)] = &[
     ("btfpath", Ignored),
     (
         "bufpolicy",
-        Choice(&["switch", "fill", "ring"], |it, at| it.bufpolicy = [Policy::Switch, Policy::Fill, Policy::Ring][at]),
+        Choice(&["switch", "fill", "ring"], |it, at| {
+            it.buffers.policy = [Policy::Switch, Policy::Fill, Policy::Ring][at]
+        }),
     ),
     ("bufresize", Choice(&["auto", "manual"], |_, _| ())),
-    ("bufsize", Number(1, ANY, |it, size| it.bufsize = Some(size))),
+    ("bufsize", Number(1, ANY, |it, size| it.buffers.bufsize = Some(size))),
     ("cleanrate", Rate),
     ("core", Ignored),
     ("cpp", Flag(|it, on| it.cpp = on)),
@@ -99,7 +101,7 @@ pub(super) const FIXED: &[(&str, Kind)] = &[
     ("pspec", Flag(|it, on| it.pspec = on)),
     ("scratchsize", Number(0, vm::ALLOCA_BYTES as u64, |it, size| it.scratchsize = Some(size as u32))),
     ("setenv", Text(|it, setting| it.setenv.push(setting.into()))),
-    ("specsize", Number(0, ANY, |it, size| it.specsize = Some(size))),
+    ("specsize", Number(0, ANY, |it, size| it.buffers.specsize = Some(size))),
     ("stackframes", IGNORED_NUMBER),
     ("statusrate", Rate),
     (

@@ -1,10 +1,11 @@
-//! Records kept back: a speculation's until it is committed, and all of them under `bufpolicy=ring` or `fill`.
+//! Records that are kept back. Those of a speculation wait until it is committed, and under `bufpolicy=ring` or `fill`
+//! all records wait until tracing ends.
 //!
 //! A record is charged what it would take in DTrace, so that a `specsize` chosen there holds as much here.
 
 use std::collections::VecDeque;
 
-use crate::compile::{Layout, Value};
+use crate::events::{RawValue, RecordLayout};
 
 /// The default of `bufsize` and `specsize`.
 const DEFAULT_SIZE: u64 = 4 << 20;
@@ -14,12 +15,12 @@ const HEADER_SIZE: u64 = 8;
 pub(super) type Raw<'a> = (i32, i32, &'a [u8]);
 
 /// The charge for a record with these actions.
-pub(super) fn charge(layout: &Layout, mut data: &[u8]) -> u64 {
-    let size = |value: &Value| match value {
-        Value::Int(_, int) => int.bytes.into(),
-        Value::String(text) => text.len() as u64 + 1,
-        Value::Bytes(bytes) => bytes.len() as u64,
-        Value::Float(_) | Value::Stack(_) | Value::Symbol(..) => 8,
+pub(super) fn charge(layout: &RecordLayout, mut data: &[u8]) -> u64 {
+    let size = |value: &RawValue| match value {
+        RawValue::Int(_, int) => int.bytes.into(),
+        RawValue::String(text) => text.len() as u64 + 1,
+        RawValue::Bytes(bytes) => bytes.len() as u64,
+        RawValue::Float(_) | RawValue::Stack(_) | RawValue::Symbol(..) => 8,
     };
     let (mut total, mut values) = (HEADER_SIZE, Vec::new());
     while layout.read(&mut data, &mut values).is_some() {

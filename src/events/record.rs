@@ -2,12 +2,11 @@
 //!
 //! The bytes come from a target's memory, so nothing is taken on trust: what does not fit its layout is `None`.
 
-use crate::lang::tree::{Action, Aggregator, Int, Repr, SymbolStyle};
-use crate::vm::Histogram;
+use crate::lang::tree::{Action, Int, Repr, SymbolStyle};
 
-/// A value in a record or a key.
+/// A value in a record or a key, in which a stack or a symbol is still an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value<'a> {
+pub enum RawValue<'a> {
     /// In the form that [`Int::wrap`] gives.
     Int(u64, Int),
     /// The bits of a `double`.
@@ -20,20 +19,20 @@ pub enum Value<'a> {
     Symbol(u64, SymbolStyle),
 }
 
-impl<'a> Value<'a> {
+impl<'a> RawValue<'a> {
     /// Takes one value off the front of a key or of a record's data.
     #[inline(always)]
-    pub fn read(repr: Repr, bytes: &mut &'a [u8]) -> Option<Value<'a>> {
+    pub fn read(repr: Repr, bytes: &mut &'a [u8]) -> Option<RawValue<'a>> {
         let word = read_word(bytes)?;
         let mut text = || bytes.split_off(..(word as usize & !7).checked_add(8)?).map(|text| &text[..word as usize]);
         Some(match repr {
-            Repr::Void => Value::Int(0, Int::I32),
-            Repr::Int(int) => Value::Int(int.wrap(word), int),
-            Repr::Float => Value::Float(word),
-            Repr::String => Value::String(text()?),
-            Repr::Bytes(size) => Value::Bytes(text().filter(|text| text.len() == size as usize)?),
-            Repr::Stack => Value::Stack(word),
-            Repr::Symbol(style) => Value::Symbol(word, style),
+            Repr::Void => RawValue::Int(0, Int::I32),
+            Repr::Int(int) => RawValue::Int(int.wrap(word), int),
+            Repr::Float => RawValue::Float(word),
+            Repr::String => RawValue::String(text()?),
+            Repr::Bytes(size) => RawValue::Bytes(text().filter(|text| text.len() == size as usize)?),
+            Repr::Stack => RawValue::Stack(word),
+            Repr::Symbol(style) => RawValue::Symbol(word, style),
         })
     }
 }
@@ -45,7 +44,7 @@ fn read_word(bytes: &mut &[u8]) -> Option<u64> {
 
 /// The actions that can be in one clause's records. Under an `if`, some may be missing from a record.
 #[derive(Clone, Debug, Default)]
-pub struct Layout {
+pub struct RecordLayout {
     pub actions: Vec<Recorded>,
 }
 
@@ -59,26 +58,16 @@ pub struct Recorded {
     pub values: Vec<Repr>,
 }
 
-impl Layout {
+impl RecordLayout {
     /// Takes the next action off the front of a record's data, which must not be empty, and leaves its values in
     /// `values`.
     #[inline(always)]
-    pub fn read<'a>(&self, data: &mut &'a [u8], values: &mut Vec<Value<'a>>) -> Option<&Action> {
+    pub fn read<'a>(&self, data: &mut &'a [u8], values: &mut Vec<RawValue<'a>>) -> Option<&Action> {
         let recorded = self.actions.get(read_word(data)? as usize)?;
         values.clear();
         for &repr in &recorded.values {
-            values.push(Value::read(repr, data)?);
+            values.push(RawValue::read(repr, data)?);
         }
         Some(&recorded.action)
-    }
-}
-
-/// The buckets of an aggregating function, if it has any.
-pub fn histogram(function: Aggregator) -> Option<Histogram> {
-    match function {
-        Aggregator::Quantize => Some(Histogram::Quantize),
-        Aggregator::Lquantize { base, step, levels } => Some(Histogram::Lquantize { base, step, levels }),
-        Aggregator::Llquantize { factor, low, high, steps } => Some(Histogram::Llquantize { factor, low, high, steps }),
-        _ => None,
     }
 }

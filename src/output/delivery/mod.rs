@@ -1,0 +1,78 @@
+//! Turns events into calls of a [`Consumer`], and keeps the aggregations that they add up to.
+//!
+//! [`Results`] takes events from anywhere. What it needs from their source is the small trait [`Run`], so it works with
+//! no helper and no process.
+
+mod actions;
+mod gathered;
+mod held;
+mod records;
+mod reports;
+mod run;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::time::Instant;
+
+use self::gathered::Gathered;
+use self::records::Delivery;
+pub(crate) use self::run::{Buffers, Policy, Run};
+use super::{Aggregation, Consumer, Message, Snapshot, Style};
+use crate::events::{self, ClauseSchema, Event, Schema};
+use crate::lang::tree;
+
+/// All that a run has gathered, and the schema by which its events are read.
+#[derive(Default)]
+pub(crate) struct Results {
+    schema: Schema,
+    gathered: Gathered,
+}
+
+impl Results {
+    /// Makes the next clauses known. `aggregations` lists all that are declared so far, the earlier ones included.
+    pub fn extend(&mut self, clauses: impl IntoIterator<Item = ClauseSchema>, aggregations: &[tree::Aggregation]) {
+        let known = &mut self.gathered.aggregations;
+        known.extend(aggregations[known.len()..].iter().cloned().map(Aggregation::new));
+        self.schema.clauses.extend(clauses);
+    }
+
+    pub fn snapshot<'a>(&'a self, style: &'a Style) -> Snapshot<'a> {
+        self.gathered.snapshot(style)
+    }
+
+    /// Forgets every key of the aggregations of this name, or of all of them.
+    pub fn truncate(&mut self, name: Option<&str>) {
+        let all = self.gathered.aggregations.iter_mut();
+        all.filter(|it| name.is_none_or(|name| it.description.name == name)).for_each(|it| it.retain(&[]));
+    }
+
+    /// When [`Results::report`] should next be called.
+    pub fn reports_due(&self) -> Option<Instant> {
+        self.gathered.reports.due()
+    }
+
+    /// Delivers the counts of the errors and drops that have been repeated since the last call.
+    pub fn report(&mut self, consumer: &mut dyn Consumer) -> io::Result<()> {
+        self.gathered.reports.flush(consumer)
+    }
+
+    /// Takes in one event. Those that only steer a session, such as `Synced`, are ignored.
+    pub fn deliver(&mut self, event: Event, run: &mut impl Run, consumer: &mut dyn Consumer) -> io::Result<()> {
+        let (policy, is_quiet) = (run.buffers().policy, run.style().quiet);
+        let mut delivery = Delivery { schema: &self.schema, gathered: &mut self.gathered, run, consumer };
+        match event {
+            Event::Probe(probe) => _ = self.schema.probes.insert(probe.id, probe),
+            Event::Stack { id, frames } => _ = self.gathered.symbols.stacks.insert(id, frames),
+            Event::Records(batch) => delivery.records(events::records(&batch), policy)?,
+            Event::Deltas(deltas) => delivery.deltas(&deltas)?,
+            Event::Lost { what, count } => delivery.lose(what, count)?,
+            Event::Notice(text) => consumer.message(Message::Notice(text))?,
+            Event::ProcessExited { .. } if is_quiet => {}
+            Event::ProcessExited { pid, status } => consumer.message(Message::ProcessExited { pid, status })?,
+            Event::Ended { .. } => delivery.finish()?,
+            Event::Failed(_) | Event::Woken | Event::Synced => {}
+        }
+        Ok(())
+    }
+}
