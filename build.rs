@@ -17,7 +17,7 @@ const FLAGS: &[&str] = &[
     // The entry saves no vector register, so none may be used.
     "-Cllvm-args=-force-attribute=noimplicitfloat",
     "-Cno-vectorize-loops",
-    // Its loops run a few times, too few to repay an unrolled copy's set-up.
+    // The agent's loops run only a few times, so unrolling them costs more in set-up than it saves.
     "-Cllvm-args=-unroll-runtime=false",
     "-Cno-vectorize-slp",
     // Otherwise the cost of a short firing moves by a tenth with any change to the code before its handler.
@@ -28,8 +28,9 @@ const FLAGS: &[&str] = &[
 ];
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/agent");
-    println!("cargo::rerun-if-changed=src/vm");
+    for source in ["src/agent", "src/vm", "src/arch/x86_64/abi.rs", "src/arch/x86_64/resident"] {
+        println!("cargo::rerun-if-changed={source}");
+    }
     println!("cargo::rustc-check-cfg=cfg(rdtrace_agent, fuzzing)");
     let target = var("TARGET").expect("cargo sets TARGET");
     if !(target.starts_with("x86_64-") && target.contains("-linux-")) {
@@ -37,6 +38,6 @@ fn main() {
     }
     let image = Path::new(&var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("agent.so");
     let mut rustc = Command::new(var_os("RUSTC").expect("cargo sets RUSTC"));
-    let status = rustc.args(FLAGS).args(["--target", &target, "src/agent/image.rs", "-o"]).arg(image).status();
+    let status = rustc.args(FLAGS).args(["--target", &target, "src/agent/root.rs", "-o"]).arg(image).status();
     assert!(status.is_ok_and(|status| status.success()), "the agent did not compile");
 }

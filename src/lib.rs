@@ -71,5 +71,5 @@ pub mod editing {
     pub use crate::lang::{Braces, Highlight, highlight, is_incomplete};
 }
 
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub mod fuzzing;

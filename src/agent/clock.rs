@@ -1,20 +1,21 @@
 //! The clocks, and an estimate of `CLOCK_MONOTONIC` that takes less than half the time to read.
 //!
-//! A thread that reads the time often goes on from its last true reading by the processor's counter, for a short
-//! stretch, at the rate that its last two readings showed. So the estimate follows every change that the kernel makes
-//! to the clock's rate, and its error is that of pairing a reading with the counter: some tens of nanoseconds.
+//! A thread that reads the time often takes a true reading only now and then. For a short stretch after each, it adds
+//! the time that the processor's counter has advanced, at the rate that its last two readings showed. So the estimate
+//! follows every change that the kernel makes to the clock's rate. Its error comes from reading the clock and the
+//! counter at slightly different moments, and is some tens of nanoseconds.
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::host::constants;
-use crate::layout::Clock;
-use crate::x86;
+use super::layout::Clock;
+use super::span::constants;
+use crate::arch::resident;
 
 pub const REALTIME: u64 = 0;
 const MONOTONIC: u64 = 1;
 pub const THREAD_CPU_TIME: u64 = 3;
 
-/// The counts for which an estimate is made, which take some 25 µs.
+/// How far the counter may advance before a true reading is needed again. This takes some 25 µs.
 const STRETCH: u64 = 1 << 16;
 /// Readings further apart than this give no rate, since the machine may have been suspended between them.
 const LONGEST_GAP: u64 = 16 * STRETCH;
@@ -28,7 +29,7 @@ pub fn read(id: u64) -> u64 {
     unsafe {
         match core::mem::transmute::<u64, Option<extern "C" fn(u64, *mut u64)>>(constants().clock) {
             Some(clock_gettime) => clock_gettime(id, time.as_mut_ptr()),
-            None => _ = x86::syscall(x86::SYS_CLOCK_GETTIME, [id, time.as_mut_ptr() as u64, 0, 0]),
+            None => _ = resident::syscall(resident::SYS_CLOCK_GETTIME, [id, time.as_mut_ptr() as u64, 0, 0]),
         }
     }
     time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
@@ -48,11 +49,11 @@ impl Clock {
         self.give(read(MONOTONIC))
     }
 
-    /// `None` past the end of the stretch.
+    /// Estimates the time, or returns `None` if a true reading is due.
     #[inline(always)]
     pub fn try_estimate(&self) -> Option<u64> {
         let rate = Some(self.rate.load(Relaxed)).filter(|&rate| rate != 0)?;
-        let counts = x86::counter().wrapping_sub(self.count.load(Relaxed));
+        let counts = resident::counter().wrapping_sub(self.count.load(Relaxed));
         (counts < STRETCH).then(|| self.give(self.time.load(Relaxed).wrapping_add(counts.wrapping_mul(rate) / STRETCH)))
     }
 
@@ -62,7 +63,7 @@ impl Clock {
         if constants().counter_is_clock == 0 {
             return self.exact();
         }
-        let (before, time, count) = (x86::counter(), read(MONOTONIC), x86::counter());
+        let (before, time, count) = (resident::counter(), read(MONOTONIC), resident::counter());
         let (gap, mut rate) = (count.wrapping_sub(self.count.load(Relaxed)), 0);
         if gap >= STRETCH && count.wrapping_sub(before) <= LONGEST_READING {
             if gap <= LONGEST_GAP {

@@ -3,72 +3,57 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::fence;
 
-use crate::clock;
-use crate::layout::*;
-use crate::reader::Reader;
-use crate::vm::{self, Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Resident, Site, Start};
-use crate::x86::{self, Frame, slot, span};
-
-#[inline(always)]
-pub fn header() -> &'static Header {
-    // SAFETY: the tracer maps the header before any trampoline, and never unmaps it.
-    unsafe { &*span(HEADER).cast() }
-}
-
-#[inline(always)]
-pub fn constants() -> &'static Constants {
-    // SAFETY: part of the span, and written only while no thread is in a firing.
-    unsafe { &*span(CONSTANTS).cast() }
-}
+use super::layout::*;
+use super::reader::Reader;
+use super::span::{self, header};
+use super::{clock, mailbox};
+use crate::arch::abi::{FIRST_ARGUMENT, FIRST_VECTOR, GENERAL_REGISTERS, REGISTERS, SANDBOX_CALLS};
+use crate::arch::resident::{self, Frame, slot};
+use crate::vm::threaded::{self, Resident};
+use crate::vm::{Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Site, Start};
 
 /// Runs a hook that has one site, and needs neither a fence nor the tracer.
 ///
 /// # Safety
-/// Only for the entry, with the slot of the running thread and the head of the frame's hook.
+/// Only the entry may call this. It passes the slot of the running thread and the head of the frame's hook.
 #[inline(never)]
 pub unsafe extern "C" fn fire(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     // SAFETY: the tracer alone writes the heads and the image, between firings.
     let start = unsafe { Start::from_addresses(head.site, head.first) };
-    vm::fire(frame, &slot.state, start);
+    threaded::fire(frame, &slot.state, start);
 }
 
 /// Runs any hook.
 ///
 /// # Safety
-/// As for `fire`, with the frame whole.
+/// The conditions of [`fire`] apply, and the frame must hold every general register.
 pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     if header().divert.load(Relaxed) & FENCED != 0 {
-        // Orders the store of the sequence before the loads of what the tracer changes once it sees the thread idle.
+        // The tracer changes things once it has seen that the thread is not in a firing. So the store that marks the
+        // firing must be visible before this thread loads any of them.
         fence(SeqCst);
     }
     if head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) != 0 {
         frame.divert();
     } else if head.traits & ONE_SITE != 0 {
-        // SAFETY: the caller's.
+        // SAFETY: the caller has promised what `fire` needs.
         unsafe { fire(frame, slot, head) };
     } else {
-        // SAFETY: as for the heads.
-        let sites = unsafe {
-            let count = span(LISTS).add(head.list as usize).cast::<u32>();
-            core::slice::from_raw_parts(count.add(1), *count as usize)
-        };
-        sites.iter().for_each(|&offset| fire_site(frame, slot, offset));
+        span::sites(head).for_each(|site| fire_site(frame, slot, site));
     }
 }
 
-/// Out of line, so that handlers are only ever jumped to.
+/// This is not inlined, so that the handlers of operations are only ever reached by jumps.
 #[inline(never)]
-fn fire_site(frame: &mut Frame, slot: &Slot, offset: u32) {
-    // SAFETY: the offset is a hook's.
-    let site = unsafe { Site::from_address(span(IMAGE).add(offset as usize)) };
-    vm::fire(frame, &slot.state, site.into());
+fn fire_site(frame: &mut Frame, slot: &Slot, site: Site) {
+    threaded::fire(frame, &slot.state, site.into());
 }
 
 impl Frame {
     #[inline(always)]
     fn head(&self) -> &'static HookHead {
-        // SAFETY: the tracer alone writes these read-only tables, while no thread is in a firing.
-        unsafe { &*span(HOOKS).cast::<HookHead>().add(self.hook as usize) }
+        // SAFETY: only the entry makes a frame, with the index that its trampoline has pushed.
+        unsafe { span::head(self.hook) }
     }
 
     /// Calls the tracer, showing it the first `registers` registers.
@@ -76,28 +61,28 @@ impl Frame {
     fn call(&mut self, call: u32, arguments: [u64; 3], registers: u8) -> Option<(u64, u64)> {
         let mailbox = &slot().mailbox;
         (0..registers).zip(&mailbox.registers).for_each(|(number, cell)| cell.store(self.register(number), Relaxed));
-        crate::mailbox::call(mailbox, call, arguments)
+        mailbox::call(mailbox, call, arguments)
     }
 
+    /// Hands the firing to the tracer, unless there is nothing for it to do.
     #[cold]
     #[inline(never)]
     fn divert(&mut self) {
         let HookHead { traits, list, .. } = *self.head();
-        let is_sandboxing = traits & SANDBOX != 0 && SANDBOX_CALLS.contains(&(self.register(5) as u32));
+        let is_sandboxing = traits & SANDBOX != 0 && SANDBOX_CALLS.contains(&(self.register(FIRST_ARGUMENT) as u32));
         let fires = (list != 0 || traits & ONE_SITE != 0) && header().closed.load(Relaxed) == 0;
         if fires || is_sandboxing || traits & LOADER != 0 {
             // Only the thread itself can read these two exactly.
             let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
-            self.call(CALL_FIRE, [self.hook.into(), used, cpu], 33);
+            self.call(CALL_FIRE, [self.hook.into(), used, cpu], REGISTERS);
         }
     }
 }
 
 impl Resident for Frame {
     #[inline(always)]
-    fn globals() -> &'static GlobalState {
-        // SAFETY: the tracer maps the globals before it lets any hook use them.
-        unsafe { &*span(GLOBALS).cast() }
+    fn globals<'a>(&self) -> &'a GlobalState {
+        span::globals()
     }
 }
 
@@ -105,9 +90,9 @@ impl Host for Frame {
     #[inline(always)]
     fn register(&mut self, number: u8) -> u64 {
         match number {
-            0..16 => self.registers[usize::from(number)],
-            16 => self.head().pc,
-            _ => x86::vector_register(number - 17),
+            0..GENERAL_REGISTERS => self.registers[usize::from(number)],
+            GENERAL_REGISTERS => self.head().pc,
+            _ => resident::vector_register(number - FIRST_VECTOR),
         }
     }
 
@@ -143,7 +128,7 @@ impl Host for Frame {
 
     #[inline(always)]
     fn logarithm(word: u64) -> u32 {
-        x86::logarithm(word)
+        resident::logarithm(word)
     }
 
     #[inline(always)]
@@ -165,7 +150,7 @@ impl Host for Frame {
             Builtin::Pid => slot().pid.load(Relaxed).into(),
             Builtin::Tid => slot().tid.load(Relaxed).into(),
             Builtin::Errno => slot().errno.load(Relaxed).into(),
-            Builtin::Cpu => x86::cpu(),
+            Builtin::Cpu => resident::cpu(),
             _ => self.call(CALL_BUILTIN, [which as u64, 0, 0], 0).map_or(0, |(value, _)| value),
         }
     }
@@ -180,7 +165,7 @@ impl Host for Frame {
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {
-        let (value, fault) = self.call(CALL_ASK, request.to_words(), 17).unwrap_or_default();
+        let (value, fault) = self.call(CALL_ASK, request.to_words(), FIRST_VECTOR).unwrap_or_default();
         FaultKind::from_number(fault).map_or(Ok(value), |kind| Err(Fault { kind, value }))
     }
 }

@@ -1,11 +1,17 @@
 //! What the agent and the tracer agree on: where things lie in a target, and the words they exchange there.
 //!
-//! The tracer reserves one span in each process. All but its last part is private and read-only to the target, so
-//! the agent trusts it. The header, the globals and the slots are shared and writable, so the tracer does not.
+//! The *span* is the one range of addresses in a process that holds the agent's code and its tables. A *hook* is a place
+//! in the program's code from which a trampoline calls the agent; it runs the sites of one or more probes. A *slot* is
+//! the memory that belongs to one thread.
+//!
+//! Most of the span is private and read-only to the target, so the agent trusts it. The header, the globals and the slots
+//! are shared and writable, so the tracer does not trust them.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+pub use crate::arch::abi::ALWAYS_SAVED;
+use crate::arch::abi::{PAGE, REGISTERS};
 use crate::vm::{Name, ThreadState};
 
 const MIB: usize = 1 << 20;
@@ -21,7 +27,7 @@ pub const LISTS: usize = HOOKS + 16 * MIB;
 /// The linker's image.
 pub const IMAGE: usize = LISTS + 32 * MIB;
 pub const HEADER: usize = IMAGE + 128 * MIB;
-pub const GLOBALS: usize = HEADER + 4096;
+pub const GLOBALS: usize = HEADER + PAGE as usize;
 
 /// Facts about the process, which never change while the agent runs.
 #[repr(C)]
@@ -39,63 +45,60 @@ pub struct Constants {
 pub struct HookHead {
     /// The address of the instruction that the hook stands before.
     pub pc: u64,
-    /// With `ONE_SITE`, the addresses of that site and of its first instruction.
+    /// If the hook has the trait `ONE_SITE`, these are the addresses of that site and of its first instruction.
     pub site: u64,
     pub first: u64,
     pub traits: u32,
-    /// Without `ONE_SITE`, the offset of its sites in `LISTS`.
+    /// If the hook lacks the trait `ONE_SITE`, this is the offset of its list of sites in `LISTS`.
     pub list: u32,
 }
 
-/// Every hook has this trait.
+/// A trait of every hook, by which the tracer can have all firings handed to it.
 pub const ANY: u32 = 1;
 /// Its clauses use global variables.
 pub const USES_GLOBALS: u32 = 2;
 /// The dynamic linker passes it whenever its list of libraries changes.
 pub const LOADER: u32 = 4;
-/// It begins `prctl` or `syscall`, and concerns the tracer if their first argument is one of [`SANDBOX_CALLS`].
+/// It begins `prctl` or `syscall`, and concerns the tracer if their first argument is one of `abi::SANDBOX_CALLS`.
 pub const SANDBOX: u32 = 8;
 /// It has exactly one site.
 pub const ONE_SITE: u32 = 16;
-/// Every hook has this trait too.
+/// A trait of every hook, by which the tracer can make all firings begin with a fence.
 pub const FENCED: u32 = 32;
 /// It may read a register that is not in [`ALWAYS_SAVED`], or must run on its slot's stack.
 pub const WHOLE_FRAME: u32 = 64;
-/// A bit for each register that every firing saves, by DWARF number: those that a call may change, and `rbp`.
-pub const ALWAYS_SAVED: u16 = 0b1111_0111_0111;
-/// `PR_SET_SECCOMP`, `SYS_prctl` and `SYS_seccomp`.
-pub const SANDBOX_CALLS: [u32; 3] = [22, 157, 317];
 
 /// The part of a robust futex that holds its owner, which the kernel clears when the owner dies.
 pub const OWNER_MASK: u32 = 0x3fff_ffff;
 
-/// One for each process.
+/// What the tracer shares with all the threads of one process.
 #[repr(C)]
 pub struct Header {
     /// A robust futex that the tracer holds. Without an owner, nothing fires.
     pub owner: AtomicU32,
-    /// A hook with any of these traits is left to the tracer, but for three. `FENCED` is here while firings must begin
-    /// with a fence. `ONE_SITE` and `WHOLE_FRAME` always are, so that one comparison tells the firings that need care.
+    /// The agent hands a hook to the tracer if it has any of these traits, not counting `FENCED`, `ONE_SITE` and
+    /// `WHOLE_FRAME`. `FENCED` is set for as long as firings must begin with a fence. The other two are always set, so
+    /// that the entry can pick out the simplest firings with one comparison.
     pub divert: AtomicU32,
     /// Not zero before `BEGIN` and after `exit()`.
     pub closed: AtomicU32,
     /// Not zero while the consumer takes no records: they are then dropped without asking.
     pub stalled: AtomicU32,
-    /// From 1 to 4095. Changing it makes threads prove their pages again.
+    /// A number above 0 and below `PAGE`. Changing it makes threads prove their pages again.
     pub epoch: AtomicU64,
     _own_cache_line: [AtomicU64; 5],
     /// Counts calls to the tracer.
     pub bell: AtomicU32,
     /// Not zero while the tracer watches the bell, so that it need not be woken.
     pub polling: AtomicU32,
-    /// Firings in threads whose gs base names no slot.
+    /// Firings in threads that have no slot.
     pub strays: AtomicU64,
 }
 
 pub const SLOT_MAGIC: u32 = 0x7264_7472;
 pub const PROVED_PAGES: usize = 4096;
 
-/// One for each thread, at its gs base.
+/// What the tracer shares with one thread. A register of the thread points to it: on x86-64, the gs base.
 #[repr(C, align(4096))]
 pub struct Slot {
     pub magic: AtomicU32,
@@ -111,11 +114,11 @@ pub struct Slot {
     pub faulted: AtomicU32,
     pub pid: AtomicU32,
     pub tid: AtomicU32,
-    /// Of the last system call that the script saw return.
+    /// The error number of the last system call that the script saw return.
     pub errno: AtomicU32,
     /// The handlers of SIGSEGV and SIGBUS when a page was last proved.
     pub handlers: [AtomicU64; 2],
-    /// The epoch in the low 12 bits, and above them how many pages were proved in it.
+    /// How many pages the thread has proved in an epoch, times `PAGE`, plus that epoch.
     pub proofs: AtomicU64,
     pub clock: Clock,
     pub mailbox: Mailbox,
@@ -169,8 +172,8 @@ pub struct Mailbox {
     pub call: AtomicU32,
     /// The call's arguments; then the result, and the kind of fault or 0.
     pub words: [AtomicU64; 3],
-    /// As the VM numbers them.
-    pub registers: [AtomicU64; 33],
+    /// The thread's registers, by DWARF number.
+    pub registers: [AtomicU64; REGISTERS as usize],
 }
 
 /// Run the hook with this index; `vtimestamp` and `cpu` follow it.
@@ -181,6 +184,3 @@ pub const CALL_ROOM: u32 = 1;
 pub const CALL_ASK: u32 = 2;
 /// `Host::builtin`.
 pub const CALL_BUILTIN: u32 = 3;
-
-/// The prefix, otherwise meaningless, that marks the loads which may fault. Each loads into `rax`.
-pub const GUARDED_LOAD: u8 = 0x3e;

@@ -3,9 +3,9 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use crate::host::{constants, header};
-use crate::layout::{ANSWERED, ASKED, Mailbox, OWNER_MASK, SLEEPING};
-use crate::x86::{SYS_FUTEX, syscall};
+use super::layout::{ANSWERED, ASKED, Mailbox, OWNER_MASK, SLEEPING};
+use super::span::{constants, header};
+use crate::arch::resident::{SYS_FUTEX, syscall};
 
 const FUTEX_WAIT: u64 = 0;
 const FUTEX_WAKE: u64 = 1;
@@ -17,7 +17,7 @@ fn futex(word: &AtomicU32, operation: u64, value: u32) {
     unsafe { syscall(SYS_FUTEX, [word.as_ptr() as u64, operation, value.into(), PATIENCE.as_ptr() as u64]) };
 }
 
-/// Gives the result and the kind of fault; `None` if the tracer has gone.
+/// Makes a call, and returns its result with the kind of fault or 0. Returns `None` if the tracer has gone.
 #[inline(never)]
 pub fn call(mailbox: &Mailbox, call: u32, arguments: [u64; 3]) -> Option<(u64, u64)> {
     mailbox.call.store(call, Relaxed);

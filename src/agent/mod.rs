@@ -1,5 +1,20 @@
-//! The VM's host inside a target. The library holds only the layout that it shares with the tracer: `build.rs`
-//! compiles the rest, from `image.rs`, into a position-independent image that the tracer embeds.
+//! The agent, which is the VM's host inside a target.
+//!
+//! `build.rs` compiles this folder and `vm` from `root.rs` into a position-independent image that the tracer embeds.
+//! The library itself needs only [`layout`]. Test builds compile the rest as well, so that unit tests and clippy see it.
 
 #[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod layout;
+
+#[cfg(any(rdtrace_agent, test))]
+mod clock;
+#[cfg(any(rdtrace_agent, test))]
+pub mod host;
+#[cfg(any(rdtrace_agent, test))]
+mod mailbox;
+#[cfg(any(rdtrace_agent, test))]
+mod reader;
+#[cfg(any(rdtrace_agent, test))]
+mod span;
+#[cfg(test)]
+mod tests;

@@ -1,22 +1,23 @@
 //! Reading the target's memory from inside it, at addresses that a script supplies.
 //!
 //! A page is proved readable by a system call, and then read directly until the tracer starts a new epoch. If it has
-//! gone meanwhile, the load faults and the tracer steps over it. The kernel resets the handler of a fault that is
-//! blocked, so a thread that blocks faults proves every read, and the others note the handlers for the tracer to put
-//! back.
+//! been unmapped in the meantime, the load faults and the tracer steps over it.
+//!
+//! When a thread faults with the signal blocked, the kernel resets that signal's handler. So a thread that blocks SIGSEGV
+//! or SIGBUS proves the page again for every read. Other threads note the handlers, so that the tracer can put them back.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::host::header;
-use crate::layout::{PROVED_PAGES, Slot};
-use crate::x86::{SYS_RT_SIGACTION, SYS_RT_SIGPROCMASK, guarded_load, guarded_word, syscall};
+use super::layout::{PROVED_PAGES, Slot};
+use super::span::header;
+use crate::arch::abi::PAGE;
+use crate::arch::resident::{SYS_RT_SIGACTION, SYS_RT_SIGPROCMASK, guarded_load, guarded_word, syscall};
 
-const PAGE: u64 = 4096;
 const EINVAL: i64 = 22;
 /// SIGSEGV and SIGBUS.
 const FAULTS: [u64; 2] = [11, 7];
-/// Past this many proofs in one epoch, the handlers and the mask are taken to be as they were.
+/// After this many proofs in one epoch, a thread assumes that its handlers and its signal mask have not changed.
 const CAREFUL_PROOFS: u64 = 64;
 
 #[derive(Clone, Copy)]
@@ -126,10 +127,10 @@ impl Reader<'_> {
         self.confirm(address).map(|()| word)
     }
 
-    /// As `Host::try_scan`, for words that all lie in one page that has been proved.
+    /// Implements `Host::try_scan`. It gives up unless all the words lie in one page that has been proved.
     #[inline(always)]
     pub fn try_scan(self, address: u64, count: usize, accept: impl Fn(usize, u64) -> bool) -> Option<u64> {
-        // Only the first page's cell is looked in, and it never holds the proof of the next.
+        // The cell of the first page is compared with the proof of the last, so a scan that crosses pages fails here.
         let end = address.wrapping_add(8 * count as u64 + 7);
         if count >= PAGE as usize / 8 || self.cell(address).load(Relaxed) != Self::proof(end) {
             return None;
@@ -144,7 +145,7 @@ impl Reader<'_> {
         self.confirm(address).ok().map(|()| last)
     }
 
-    /// `read_string`, for a string whose words all lie in one page that has been proved.
+    /// Does what `read_string` does, but gives up unless the whole string lies in one page that has been proved.
     #[inline(always)]
     pub fn try_read_string(self, address: u64, limit: usize, into: &mut [u8]) -> Option<usize> {
         if !self.is_proved(address) {
@@ -159,7 +160,7 @@ impl Reader<'_> {
                 return None;
             }
             _ => {
-                // As a branch, this leaves the length of a string that ends in a NUL waiting for nothing else.
+                // Keeping this a branch, and not a conditional move, lets the common case go on without the limit.
                 core::hint::cold_path();
                 copy.limit
             }
@@ -221,7 +222,7 @@ impl<'a> StringCopy<'a> {
         (nuls != 0).then(|| self.length + nuls.trailing_zeros() as usize / 8)
     }
 
-    /// Copies the words that end by the offset `end`, as far as the limit or a NUL, whose place it gives.
+    /// Copies whole words up to the offset `end` or the limit. If it meets a NUL, it stops and returns its position.
     #[inline(always)]
     fn whole_words(&mut self, end: usize) -> Option<usize> {
         let end = self.limit.min(end.saturating_sub(7));

@@ -4,6 +4,8 @@
 //! key costs only the buckets that it has used.
 
 use super::bytes::Word;
+#[cfg(not(rdtrace_agent))]
+use super::code::Op;
 use super::host::{Host, Need};
 use super::machine::Machine;
 use super::state::{AggregationTable, Loss, ThreadState};
@@ -45,7 +47,7 @@ impl Kind {
         }
     }
 
-    /// Takes in a value, if this is one of the two kinds that most firings use, where that is one addition.
+    /// Adds a value to a `Count` or a `Sum`, the two kinds that most firings use. For other kinds it returns `false`.
     #[inline(always)]
     pub(super) fn add(self, cells: &Cells, value: impl Fn() -> u64) -> bool {
         let adds = self as u8 >= Kind::Count as u8;
@@ -57,7 +59,8 @@ impl Kind {
     }
 }
 
-/// Takes in a value of any kind. Given the kind and not the header, its callers would dispatch through a table.
+/// Adds a value to data of any kind. It takes the header because, given the kind, the compiler would make each caller
+/// dispatch on it through a table.
 #[inline(never)]
 pub(super) fn update(header: Header, cells: &Cells, value: u64) {
     let kind = header.kind();
@@ -77,7 +80,7 @@ impl ThreadState {
         core::hint::select_unpredictable(selector.is_multiple_of(2), &self.aggregations[0], &self.aggregations[1])
     }
 
-    /// Out of line, so that its frame is gone while the thread waits for room.
+    /// This is not inlined, so that its frame is gone while the thread waits for room.
     #[inline(never)]
     fn insert(&self, header: Header, words: &[Word], value: u64) -> bool {
         let sample = header.kind().sample(value);
@@ -187,16 +190,14 @@ pub enum Histogram {
 #[cfg(not(rdtrace_agent))]
 impl Histogram {
     /// The operation that finds a value's bucket, and its immediate.
-    pub fn operation(self) -> (super::Op, u64) {
+    pub fn operation(self) -> (Op, u64) {
         let pack = |fields: [u16; 4]| fields.iter().rev().fold(0, |packed, &field| packed << 16 | u64::from(field));
         match self {
-            Histogram::Quantize => (super::Op::Quantize, 0),
+            Histogram::Quantize => (Op::Quantize, 0),
             Histogram::Lquantize { base, step, levels } => {
-                (super::Op::Lquantize, pack([base as u16, (base >> 16) as u16, step, levels]))
+                (Op::Lquantize, pack([base as u16, (base >> 16) as u16, step, levels]))
             }
-            Histogram::Llquantize { factor, low, high, steps } => {
-                (super::Op::Llquantize, pack([factor, low, high, steps]))
-            }
+            Histogram::Llquantize { factor, low, high, steps } => (Op::Llquantize, pack([factor, low, high, steps])),
         }
     }
 

@@ -10,8 +10,8 @@ use super::bytes::{Buffer, Word};
 use super::code::{Instruction, Op};
 use super::host::{FaultKind, Host, Need};
 use super::machine::{Abandoned, Machine};
-use super::memory::Region;
 use super::record::{put_integer, put_text};
+use super::region::Region;
 use super::state::{Loss, ThreadState};
 use super::table::{ATTEMPTS, Hasher, Header, IntegerKey, Key, Kind, Table};
 
@@ -56,7 +56,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
         Buffer::new(&self.heap).skip(blob.offset() * 8).take(blob.words() * 8)
     }
 
-    /// Gives an element that is to be opened `words` words that it already reads as, or zeroes if it was not set.
+    /// Makes sure that an element has `words` words of its own. They keep its old contents, or are zero if it was not set.
     #[inline(never)]
     fn open(&self, value: &Word, words: usize, shared: bool) -> Option<Blob> {
         let old = Blob(value.0.load(Acquire));
@@ -100,7 +100,7 @@ impl ThreadState {
 }
 
 impl<'a, H: Host> Machine<'a, H> {
-    /// The key that `Field::Keys` describes. Integers alone serve as they lie in their registers.
+    /// The key that `Field::Keys` describes. A key that holds only integers is used where it lies, in the registers.
     #[inline(always)]
     pub(super) fn key(&self, header: Header, first: u8, mut texts: u32) -> Result<Key<'a>, Abandoned> {
         let thread = self.thread;
@@ -192,7 +192,7 @@ impl<'a, H: Host> Machine<'a, H> {
         Ok(())
     }
 
-    /// One attempt at a change; `None` if there is no room.
+    /// Makes one attempt at a change, and returns `None` if there is no room.
     #[inline(always)]
     fn change<const W: usize, const S: usize>(
         &self,

@@ -8,11 +8,10 @@ use super::code::{Field, Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle};
 use super::host::Request;
 use super::state::{ALLOCA_BYTES, GLOBAL_BYTES, VARIABLE_BYTES};
 use super::table::Header;
+use crate::arch::abi::REGISTERS;
 
 /// How many arguments a probe can have.
 pub const ARGUMENTS: u32 = 12;
-/// The highest DWARF number that a host is asked for.
-pub const LAST_REGISTER: u8 = 32;
 
 /// The predicate and the body of one clause.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,7 +113,7 @@ impl Bytecode {
             Field::Width => (c < 64, "the shift is too wide"),
             Field::Target => (x > 0 && offset + (x as usize) < self.code.len(), "the jump leaves the clause"),
             Field::Argument => (x < ARGUMENTS, "there is no such argument"),
-            Field::Number => (op != Op::Register || x <= LAST_REGISTER.into(), "the thread has no such register"),
+            Field::Number => (op != Op::Register || x < REGISTERS.into(), "the thread has no such register"),
             Field::Size => (matches!(x, 1 | 2 | 4 | 8), "no integer has this size"),
             Field::Variable => (variable(self.variable_bytes), "there is no such variable"),
             Field::Global => (variable(self.global_bytes), "there is no such global"),

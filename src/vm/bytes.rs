@@ -122,7 +122,7 @@ impl<'a> Bytes<'a> {
         Some(rest)
     }
 
-    /// Zero if `words` start with what `pack` would store.
+    /// Returns zero if `words` start with what `pack` would store.
     #[inline(always)]
     pub fn difference(self, words: &[Word]) -> u64 {
         let Some(words) = words.get(..self.len / 8 + 1) else { return 1 };
@@ -222,7 +222,7 @@ impl<'a> Buffer<'a> {
     /// Sets eight bytes, which may reach into those that follow the view.
     #[inline(always)]
     pub fn set_word(self, offset: usize, word: u64) {
-        // SAFETY: as for `set`; eight bytes of the same atomics follow the view.
+        // SAFETY: the view was made from atomics, which may be written, and eight more bytes of them follow it.
         unsafe {
             self.0.start.add(offset.min(self.0.len)).cast::<u64>().cast_mut().write_unaligned(word);
         }
@@ -232,7 +232,7 @@ impl<'a> Buffer<'a> {
     #[inline(always)]
     pub fn put(self, text: Bytes) {
         let words = self.0.start.cast::<u64>().cast_mut();
-        // SAFETY: as for `set_word`; no word starts past the end of the view.
+        // SAFETY: no word starts past the end of the view, and the eight bytes that follow it may be written.
         text.take(self.0.len).each_word(|index, word| unsafe { words.add(index).write_unaligned(word) });
     }
 
@@ -253,11 +253,14 @@ impl<'a> Buffer<'a> {
         (len & !7..len).for_each(|index| self.set(index, 0));
     }
 
-    /// Lends the bytes for a host to fill. Only a thread's own buffers are lent.
+    /// Lends the bytes for a host to fill.
+    ///
+    /// # Safety
+    /// Nothing else may use these bytes until `fill` returns. That holds for the scratch memory of the firing thread,
+    /// which a host never touches while it reads for the VM, and which no other thread uses.
     #[inline(always)]
-    pub fn lend<T>(self, fill: impl FnOnce(&mut [u8]) -> T) -> T {
-        // SAFETY: the bytes are in bounds, and only the firing thread uses its buffers. A stray write by the target
-        // changes their values, on which no bound depends.
+    pub unsafe fn lend<T>(self, fill: impl FnOnce(&mut [u8]) -> T) -> T {
+        // SAFETY: the bytes are in bounds, and the caller has promised that this is the only reference in use.
         fill(unsafe { core::slice::from_raw_parts_mut(self.0.start.cast_mut(), self.0.len) })
     }
 }

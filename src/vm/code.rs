@@ -12,7 +12,7 @@ pub const MAX_STRSIZE: u32 = 64 << 10;
 pub const MAX_KEYS: usize = 32;
 
 /// See [`Op::ArgumentRegister`].
-pub const NARROW: u32 = 16;
+pub const NARROW: u32 = crate::arch::abi::GENERAL_REGISTERS as u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(rdtrace_agent), derive(serde::Serialize, serde::Deserialize))]
@@ -35,11 +35,11 @@ macro_rules! operations {
         pub enum Op { $($(#[$doc])* $name,)* }
 
         /// An array with an item for each operation: the instance of a function for its number.
-        #[cfg(rdtrace_agent)]
+        #[cfg(any(rdtrace_agent, test, fuzzing))]
         macro_rules! for_each_op {
             ($function:ident::<$host:ty>) => { [$($function::<$host, { Op::$name as u8 }>),*] };
         }
-        #[cfg(rdtrace_agent)]
+        #[cfg(any(rdtrace_agent, test, fuzzing))]
         pub(super) use for_each_op;
 
         impl Op {
@@ -137,13 +137,13 @@ operations! {
     StoreGlobal(Global, V),
     /// Adds atomically, and gives the old value.
     AddGlobal(Out, Global, V),
-    /// `Aggregate`, where there is no key.
+    /// The form of `Aggregate` for no key.
     AggregateUnkeyed(A, Keys, C),
-    /// `Aggregate`, where the key is one integer.
+    /// The form of `Aggregate` for one integer key.
     AggregateByInteger(A, Keys, C),
-    /// `Aggregate`, where the key is one `TextHandle`.
+    /// The form of `Aggregate` for one `TextHandle` as the key.
     AggregateByText(A, Keys, C),
-    /// `Aggregate`, where the key is the string that an argument points to.
+    /// The form of `Aggregate` whose key is the string that an argument points to.
     AggregateByArgument(A, Aggregation, Argument, C),
     Timestamp(Out),
     /// Gives the bucket of `b`.
@@ -155,7 +155,7 @@ operations! {
     /// Adds `a` atomically, and leaves the old value in `a`.
     AddElement(Out, Keys, Scope),
 
-    // Those above are quick.
+    // The module `quick` runs the operations above. Those below always need the machine.
     Divide(Out, B, V),
     DivideSigned(Out, B, V),
     Remainder(Out, B, V),

@@ -3,29 +3,18 @@
 //! Names seldom move, and comparing one where it lies costs a fraction of copying, hashing and comparing it. A hint
 //! only says which entry to compare with, so a string that has changed is never taken for the old one.
 
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::host::Host;
-use super::state::{AggregationTable, ThreadState};
+use super::state::{AggregationTable, Hint, ThreadState};
 use super::table::{CELLS, Cells, Header, Sought, TextKey};
 
 /// Strings of this length or more get no hint.
 const LENGTHS: usize = 1 << 12;
-/// The low bytes of a word, by how many.
+/// The mask at index `n` selects the low `n` bytes of a word.
 static MASKS: [u64; 9] = [0, !0 >> 56, !0 >> 48, !0 >> 40, !0 >> 32, !0 >> 24, !0 >> 16, !0 >> 8, !0];
 
-#[repr(C)]
-pub struct Hint {
-    /// The complement of the thread's selector, which changes whenever an entry may have gone.
-    tag: AtomicU32,
-    /// The entry's offset in the heap times `LENGTHS`, plus the string's length.
-    place: AtomicU32,
-}
-
-pub type Hints = [Hint; 4096];
-
-/// Keeps a test a branch of its own. Several that are merged into one take twice the instructions.
+/// Tests a condition with a branch of its own. If the compiler merges several tests, they take twice the instructions.
 #[inline(always)]
 fn expect(holds: bool) -> Option<()> {
     if !holds {
@@ -74,7 +63,7 @@ impl ThreadState {
         let (whole, words) = (len / 8, &entry[2..]);
         expect(Header(entry[0].get()).with_key_words(1) == header)?;
         let last = host.try_scan(address, whole, |index, word| words[index].get() == word)?;
-        // The last word's bytes of the string, and the NUL after them unless the limit ends it.
+        // Compare the rest of the string, and the NUL after it unless the limit is what ends the string.
         let mask = MASKS[len % 8 + usize::from((len as u64) < limit)];
         expect((last ^ words[whole].get()) & mask == 0)?;
         words[whole + 1..].first_chunk()

@@ -5,8 +5,7 @@ pub const STRUCTURE_BYTES: usize = 512;
 
 /// The firing thread and its process.
 pub trait Host {
-    /// A register by DWARF number: 0 to 16, then the low halves of `xmm0` to `xmm15` as 17 to 32. Nothing higher is
-    /// asked for.
+    /// The value of a register, or the low half of a vector register. `number` is below `abi::REGISTERS`.
     fn register(&mut self, number: u8) -> u64;
 
     /// The value of an argument at `Location::Given(index)`.
@@ -34,26 +33,26 @@ pub trait Host {
     /// byte of the string, or its NUL within the limit, may fail.
     fn read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Result<usize, u64>;
 
-    /// `load`, which may give up wherever that would take long.
+    /// Does what `load` does, but may return `None` instead of doing anything slow.
     #[inline]
     fn try_load(&mut self, address: u64, size: u8) -> Option<u64> {
         self.load(address, size).ok()
     }
 
-    /// `read_string`, which may give up likewise.
+    /// Does what `read_string` does, but may return `None` instead of doing anything slow.
     #[inline]
     fn try_read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Option<usize> {
         self.read_string(address, limit, into).ok()
     }
 
-    /// Gives the word after the `count` words at `address`, if `accept` takes each of those with its index. It may give
-    /// up.
+    /// Shows `accept` each of the `count` words at `address` with its index. If it accepts them all, returns the word
+    /// that follows them. May return `None` instead of doing anything slow.
     #[inline]
     fn try_scan(&mut self, _address: u64, _count: usize, _accept: impl Fn(usize, u64) -> bool) -> Option<u64> {
         None
     }
 
-    /// `ilog2` of a word that is not zero.
+    /// Computes `ilog2` of a word that is not zero.
     #[inline]
     fn logarithm(word: u64) -> u32 {
         word.checked_ilog2().unwrap_or(0)
@@ -61,13 +60,13 @@ pub trait Host {
 
     fn builtin(&mut self, which: Builtin) -> u64;
 
-    /// `Builtin::Timestamp`, which may be out by a fraction of a microsecond but never goes back in one thread.
+    /// Estimates `Builtin::Timestamp`. It may be out by a fraction of a microsecond, but never goes back in one thread.
     #[inline]
     fn estimate_time(&mut self) -> u64 {
         self.builtin(Builtin::Timestamp)
     }
 
-    /// `estimate_time`, which may give up wherever that would take long.
+    /// Does what `estimate_time` does, but may return `None` instead of reading the true clock.
     #[inline]
     fn try_estimate_time(&mut self) -> Option<u64> {
         None
@@ -184,9 +183,9 @@ pub enum Request {
     },
     /// Gives the id of a one-frame stack. Addresses that print alike must get one id, since ids serve as keys.
     Address(u64),
-    /// As `Address`, with one id for the whole function.
+    /// Like `Address`, but all the addresses in a function share one id.
     Function(u64),
-    /// As `Address`, with one id for the whole module.
+    /// Like `Address`, but all the addresses in a module share one id.
     Module(u64),
     Caller,
     StackDepth,

@@ -8,6 +8,7 @@ use core::marker::PhantomData;
 
 use super::bytes::Bytes;
 use super::code::{Instruction, TextHandle};
+use crate::arch::abi::RegisterSet;
 
 /// Precedes a clause's instructions. The statement number of each, a `u32`, follows them.
 #[derive(Clone, Copy)]
@@ -23,9 +24,9 @@ pub struct ClauseHeader {
 #[repr(C)]
 pub struct Linked {
     pub instruction: Instruction,
-    /// Its clause's. In the clause's header it would take four loads to reach.
+    /// The clause's `strsize`. It is repeated here because reaching the clause's header takes four loads.
     pub strsize: u32,
-    /// As `sequences::handler` gives it.
+    /// The number of the function that runs it in the agent, which `sequences::handler` chooses.
     pub handler: u16,
     /// The hash of an aggregation that has no key, for bucket 0.
     pub home: u16,
@@ -37,7 +38,8 @@ pub struct Linked {
 pub struct SiteHeader {
     /// Its own offset.
     pub offset: u32,
-    /// The offset of the instruction at which the agent starts: its only clause's first, or one that runs each clause.
+    /// The offset of the instruction at which the agent starts. If the site has one clause, this is that clause's first
+    /// instruction. Otherwise it is a special instruction whose handler runs each clause in turn.
     pub first: u32,
     /// The offset of a list of the offsets of each clause's instructions, last clause first.
     pub clauses: u32,
@@ -46,10 +48,10 @@ pub struct SiteHeader {
     /// The offset of the site that a fault fires, or 0.
     pub error: u32,
     pub probe: u32,
-    /// How many sources there are.
-    pub sources: u32,
     /// A bit for each general register that its clauses may read, or show to the tracer.
-    pub registers: u16,
+    pub registers: RegisterSet,
+    /// How many sources there are.
+    pub sources: u16,
     /// 1 if its clauses neither record nor use globals, so that no other thread's time is compared with theirs.
     pub keeps_time_private: u16,
     /// The provider, module, function and name, each a `TextHandle`.
@@ -89,13 +91,14 @@ pub struct Source {
     pub size: u8,
     /// 1 for a `float`, which is widened to a `double`.
     pub single: u8,
-    /// If it is a string without a NUL, the argument that is its length; otherwise no argument's number.
+    /// If it points to a string without a NUL, this is the number of the argument that holds the length. Otherwise it is
+    /// too high to be an argument's number.
     pub length: u8,
     /// 1, or 0 for an address without a base.
     pub has_base: u8,
-    /// The bits of its size.
+    /// Has a 1 for each bit that a value of this size has.
     pub mask: u64,
-    /// The highest of those if it is signed, and otherwise 0.
+    /// The sign bit if the value is signed, and otherwise 0.
     pub sign: u64,
     /// A constant or a displacement.
     pub value: u64,
@@ -176,19 +179,19 @@ impl<'a> Site<'a> {
         (cursor, Counter::new(cursor.code()))
     }
 
-    /// As `SiteHeader::first`.
+    /// The offset of the instruction at which the agent starts.
     #[inline(always)]
     pub fn first_offset(self) -> u32 {
         self.header().first
     }
 
-    /// As `SiteHeader::registers`.
-    pub fn registers(self) -> u16 {
+    /// The general registers that its clauses may read, or show to the tracer.
+    pub fn registers(self) -> RegisterSet {
         self.header().registers
     }
 
     /// The clause in which `counter` stands.
-    #[cfg(rdtrace_agent)]
+    #[cfg(any(rdtrace_agent, test, fuzzing))]
     #[inline(always)]
     pub(super) fn clause_of(self, counter: Counter) -> Cursor<'a> {
         let mut cursor = self.start().0;
@@ -200,21 +203,21 @@ impl<'a> Site<'a> {
 }
 
 /// A site, and the instruction at which the agent starts there.
-#[cfg(rdtrace_agent)]
+#[cfg(any(rdtrace_agent, test, fuzzing))]
 pub struct Start<'a>(pub(super) Site<'a>, pub(super) Counter<'a>);
 
-#[cfg(rdtrace_agent)]
+#[cfg(any(rdtrace_agent, test, fuzzing))]
 impl Start<'_> {
     /// # Safety
     /// `site` is as for `Site::from_address`, and `first` is that site's `first_offset` in the same copy.
     #[inline(always)]
     pub unsafe fn from_addresses(site: u64, first: u64) -> Self {
-        // SAFETY: the caller's.
+        // SAFETY: the caller has promised what `from_address` needs.
         Start(unsafe { Site::from_address(site as _) }, Counter::new(first as _))
     }
 }
 
-#[cfg(rdtrace_agent)]
+#[cfg(any(rdtrace_agent, test, fuzzing))]
 impl<'a> From<Site<'a>> for Start<'a> {
     fn from(site: Site<'a>) -> Self {
         Start(site, Counter::new(site.at(site.first_offset())))

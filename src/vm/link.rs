@@ -1,17 +1,18 @@
 //! Builds the image that firings run.
 //!
 //! The image only grows, so a tracer copies just its new end to a target, and a firing under way is never disturbed.
-//! Names and lists of clauses are stored once, however many sites use them. So is a clause, and once more for each way
-//! in which sites keep the arguments that it reads in registers.
+//! Names, clauses and lists of clauses are stored once, however many sites use them. In addition, a clause is copied for
+//! each distinct way in which sites keep its arguments in registers, so that the copy can read those registers directly.
 
 use hashbrown::HashMap;
 
-use super::bytecode::{ARGUMENTS, Bytecode, Facts, LAST_REGISTER, VerifyError};
+use super::bytecode::{ARGUMENTS, Bytecode, Facts, VerifyError};
 use super::code::{Field, Instruction, NARROW, Op, TextHandle};
 use super::image::{ClauseHeader, Linked, Site, SiteHeader, Source, SourceKind};
-use super::memory::Region;
+use super::region::Region;
 use super::sequences;
 use super::table::{Header, hash};
+use crate::arch::abi::{self, ALL_GENERAL, GENERAL_REGISTERS, REGISTERS, RegisterSet};
 
 /// The id that DTrace gives `dtrace:::ERROR`.
 const ERROR_PROBE: u32 = 3;
@@ -34,7 +35,7 @@ pub struct Operand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     Constant(u64),
-    /// `shift` is 8 for `%ah` and its like, and otherwise 0.
+    /// The value is the register shifted right by `shift` bits.
     Register {
         number: u8,
         shift: u8,
@@ -64,7 +65,7 @@ impl Operand {
     }
 
     fn source(self, argument: usize) -> Source {
-        let exists = |register: Option<u8>| register.is_none_or(|number| number <= LAST_REGISTER);
+        let exists = |register: Option<u8>| register.is_none_or(|number| number < REGISTERS);
         let unreadable = (SourceKind::Unreadable, None, None, 0, argument as u64);
         let single = self.float && self.size == 4;
         let (kind, base, index, scale, value) = match self.location {
@@ -73,12 +74,15 @@ impl Operand {
             Location::Given(index) => (SourceKind::Given, None, None, 0, index.into()),
             Location::Structure(offset) => (SourceKind::Structure, None, None, 0, offset.into()),
             Location::Register { number, shift } if exists(Some(number)) => {
-                let kind =
-                    if number < 16 && shift == 0 && !single { SourceKind::Register } else { SourceKind::Shifted };
+                let kind = if number < GENERAL_REGISTERS && shift == 0 && !single {
+                    SourceKind::Register
+                } else {
+                    SourceKind::Shifted
+                };
                 (kind, Some(number), None, shift, 0)
             }
             Location::Memory { base, index, scale, displacement } if exists(base) && exists(index) => {
-                let is_plain = !single && base.max(index).is_none_or(|number| number < 16);
+                let is_plain = !single && base.max(index).is_none_or(|number| number < GENERAL_REGISTERS);
                 (if is_plain { SourceKind::Memory } else { SourceKind::OddMemory }, base, index, scale, displacement)
             }
             _ => unreadable,
@@ -121,8 +125,8 @@ struct List {
     /// A bit for each argument that they read.
     arguments: u16,
     reads_strings: bool,
-    /// Every bit if they, or the `ERROR` clauses, may read any register.
-    registers: u16,
+    /// All general registers if these clauses or the `ERROR` clauses may read any register, and otherwise none.
+    registers: RegisterSet,
     keeps_time_private: bool,
 }
 
@@ -140,7 +144,7 @@ fn registers(sources: &[Source]) -> Registers {
     })
 }
 
-/// Those of `registers` that have a bit in `arguments`.
+/// Keeps the registers of those arguments that have a bit in `arguments`.
 fn only(arguments: u16, registers: Registers) -> Registers {
     std::array::from_fn(|number| registers[number].filter(|_| arguments >> number & 1 != 0))
 }
@@ -162,6 +166,9 @@ pub struct Linker {
     lists: HashMap<(Vec<u32>, Vec<u32>, Registers), List>,
     error_sites: HashMap<u32, u32>,
     names: HashMap<String, TextHandle>,
+    /// The numbers of the handlers that it has chosen.
+    #[cfg(test)]
+    pub handlers: std::collections::BTreeSet<u16>,
 }
 
 impl Default for Linker {
@@ -174,6 +181,8 @@ impl Default for Linker {
             lists: HashMap::new(),
             error_sites: HashMap::new(),
             names: HashMap::new(),
+            #[cfg(test)]
+            handlers: Default::default(),
         }
     }
 }
@@ -247,7 +256,7 @@ impl Linker {
     fn append_site(&mut self, probe: u32, names: [&str; 4], list: List, error: u32, sources: &[Source]) -> u32 {
         let names = names.map(|name| self.name(name).0);
         let (offset, clauses, later) = (self.end(), list.offset, list.later);
-        let read = |source: &Source| 1 << (source.base % 16) | 1 << (source.index % 16);
+        let read = |source: &Source| 1 << abi::general(source.base) | 1 << abi::general(source.index);
         let registers = sources.iter().map(read).fold(list.registers, |all, some| all | some);
         self.append(&[SiteHeader {
             offset,
@@ -257,7 +266,7 @@ impl Linker {
             later,
             error,
             probe,
-            sources: sources.len() as u32,
+            sources: sources.len() as u16,
             keeps_time_private: list.keeps_time_private.into(),
             names,
         }]);
@@ -283,7 +292,7 @@ impl Linker {
         if entries.is_empty() || prologue.code.len() > 1 {
             entries.insert(0, self.append_clause(&prologue, registers));
         }
-        // The image, and not a second clause that reuses an id, says what will run.
+        // The facts come from the entries in the image, since a second clause with the same id would not be linked.
         let facts = entries.iter().map(|entry| entry.facts).fold(Facts::default(), Facts::merge);
         let handled = handlers
             .into_iter()
@@ -306,7 +315,7 @@ impl Linker {
             arguments: facts.arguments,
             reads_strings: facts.reads_strings,
             keeps_time_private: !(with_errors.records || with_errors.reads_globals || with_errors.writes_globals),
-            registers: if with_errors.registers || with_errors.stacks { u16::MAX } else { 0 },
+            registers: if with_errors.registers || with_errors.stacks { ALL_GENERAL } else { 0 },
         };
         self.lists.insert(key, list);
         Ok(list)
@@ -352,6 +361,8 @@ impl Linker {
             home: hash(Header(code[at].imm), std::iter::empty()) as u16,
         };
         let code: Vec<_> = (0..code.len()).map(link).collect();
+        #[cfg(test)]
+        self.handlers.extend(code.iter().map(|linked| linked.handler));
         self.append(&[ClauseHeader { id, instructions: code.len() as u32, scratchsize: scratchsize.into() }]);
         let offset = self.append(&code);
         self.append(&clause.statements);

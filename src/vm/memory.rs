@@ -5,42 +5,15 @@
 
 use super::bytes::{Buffer, Bytes, Writer};
 use super::code::{Instruction, TextHandle};
-use super::host::{FaultKind, Host, STRUCTURE_BYTES, numbered};
-use super::image::{Site, Source, SourceKind};
+use super::host::{FaultKind, Host};
+use super::image::{Source, SourceKind};
 use super::machine::{Abandoned, Machine};
-use super::quick::try_read_string;
-use super::state::{Loss, ThreadState, VARIABLE_BYTES};
+use super::quick::{string_limit, try_read_string};
+use super::region::Region;
+use super::state::{Loss, VARIABLE_BYTES};
 
-numbered! {
-    /// Memory that a D pointer can point into.
-    Region {
-        /// `self->` and `this->` variables, and temporaries.
-        Thread = 0,
-        Globals = 1,
-        Alloca = 2,
-        Copyin = 3,
-        ThreadArrays = 4,
-        GlobalArrays = 5,
-    }
-}
-
-const FIRST_TAG: u64 = 0xd7a0;
-const OFFSET_BITS: u32 = 48;
 /// Keeps the first address that `alloca` gives from looking like null when it is cut to an `int`.
 const ALLOCA_START: usize = 8;
-
-impl Region {
-    #[inline(always)]
-    pub fn address(self, offset: usize) -> u64 {
-        (FIRST_TAG + self as u64) << OFFSET_BITS | offset as u64
-    }
-
-    #[inline(always)]
-    pub(super) fn of(address: u64) -> Option<(Region, usize)> {
-        let region = Region::from_number((address >> OFFSET_BITS).wrapping_sub(FIRST_TAG))?;
-        Some((region, (address % (1 << OFFSET_BITS)) as usize))
-    }
-}
 
 /// The first word of a string variable, before its characters.
 const NEVER_SET: u64 = 0;
@@ -55,27 +28,6 @@ fn string_variable<'a>(memory: Buffer<'a>, instruction: &Instruction) -> Option<
         SET => Some(variable.skip(8).until_nul()),
         NEVER_SET if instruction.c != 0 => Some(variable.take(0)),
         _ => None,
-    }
-}
-
-/// How much of a string to read. One byte more than fits tells a string that is cut from one that just fits.
-#[inline(always)]
-pub(super) fn string_limit(strsize: usize, limit: u64) -> usize {
-    (strsize + 1).min(limit as usize)
-}
-
-impl ThreadState {
-    /// The bytes of a text that is not null.
-    #[inline(always)]
-    pub(super) fn text<'a>(&'a self, site: Site<'a>, text: TextHandle) -> Option<Bytes<'a>> {
-        let memory = if text.is_constant() { site.constants() } else { self.memory().bytes() };
-        memory.part(text.offset(), text.size()).filter(|_| text.0 != 0)
-    }
-
-    /// Room after the `temporaries` in use, which is taken only by `keep`.
-    #[inline(always)]
-    pub(super) fn spare(&self, temporaries: u32, len: usize) -> Option<Buffer<'_>> {
-        self.memory().part(VARIABLE_BYTES + temporaries as usize, len)
     }
 }
 
@@ -126,7 +78,7 @@ impl<'a, H: Host> Machine<'a, H> {
         self.keep(len).0
     }
 
-    /// All that may be reached from an address of the VM's own; `None` for the target's.
+    /// The memory from `address` to the end of its region, or `None` if the address is the target's.
     #[inline(never)]
     fn reach(&self, address: u64) -> Option<Buffer<'a>> {
         let (region, offset) = Region::of(address)?;
@@ -150,14 +102,17 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     /// Fills `into` from any address.
+    ///
+    /// # Safety
+    /// `into` is scratch memory of the firing thread.
     #[inline(never)]
-    pub(super) fn read(&mut self, address: u64, into: Buffer) -> Result<(), Abandoned> {
+    unsafe fn read(&mut self, address: u64, into: Buffer) -> Result<(), Abandoned> {
         if Region::of(address).is_some() {
             into.copy(self.own(address, into.len() as u64)?.bytes());
-        } else if into.len() != 0
-            && let Err(address) = into.lend(|into| self.host.read(address, into))
-        {
-            return self.fail(FaultKind::BadAddress, address);
+        } else if into.len() != 0 {
+            // SAFETY: the caller has promised that the bytes are the thread's own.
+            let result = unsafe { into.lend(|into| self.host.read(address, into)) };
+            return result.or_else(|address| self.fail(FaultKind::BadAddress, address));
         }
         Ok(())
     }
@@ -186,18 +141,21 @@ impl<'a, H: Host> Machine<'a, H> {
     pub(super) fn copy(&mut self, to: u64, from: u64, len: u64) -> Result<(), Abandoned> {
         let to = self.own(to, len)?;
         if Region::of(from).is_some() {
-            return self.read(from, to);
+            to.copy(self.own(from, len)?.bytes());
+            return Ok(());
         }
         // A host is lent only this thread's buffers, and a read that fails halfway must leave variables as they were.
         let spare = self.spare(to.len())?;
-        self.read(from, spare)?;
+        // SAFETY: spare bytes are the thread's scratch.
+        unsafe { self.read(from, spare) }?;
         to.copy(spare.bytes());
         Ok(())
     }
 
     #[inline(never)]
     pub(super) fn snapshot(&mut self, address: u64, len: u64) -> Result<TextHandle, Abandoned> {
-        self.read(address, self.spare(len as usize)?)?;
+        // SAFETY: spare bytes are the thread's scratch.
+        unsafe { self.read(address, self.spare(len as usize)?) }?;
         Ok(self.keep(len as usize))
     }
 
@@ -219,27 +177,12 @@ impl<'a, H: Host> Machine<'a, H> {
         let Some(to) = Buffer::new(&self.thread.copyin).part(start, len as usize) else {
             return self.fail(FaultKind::NoScratch, len);
         };
-        self.read(address, to)?;
+        // SAFETY: `to` is part of the thread's scratch for `copyin`.
+        unsafe { self.read(address, to) }?;
         // Scripts take `stringof` of such a copy, which must not run on into the next one.
         to.set_word(to.len(), 0);
         self.firing.copyin += (len as u32 + 8) & !7;
         Ok(Region::Copyin.address(start))
-    }
-
-    /// The address of the firing's copy of the host's structure, which is made when it is first needed.
-    #[cold]
-    #[inline(never)]
-    pub(super) fn structure(&mut self) -> Result<u64, Abandoned> {
-        if self.firing.structure_end == 0 {
-            let Some(to) = Buffer::new(&self.thread.copyin).part(self.firing.copyin as usize, STRUCTURE_BYTES) else {
-                return self.fail(FaultKind::NoScratch, STRUCTURE_BYTES as u64);
-            };
-            to.clear();
-            to.lend(|into| into.first_chunk_mut().map(|into| self.host.structure(into)));
-            self.firing.copyin += STRUCTURE_BYTES as u32;
-            self.firing.structure_end = self.firing.copyin;
-        }
-        Ok(Region::Copyin.address(self.firing.structure_end as usize - STRUCTURE_BYTES))
     }
 
     /// The string of at most `limit` bytes at any address.
@@ -257,7 +200,7 @@ impl<'a, H: Host> Machine<'a, H> {
         self.read_target_string(address, limit)
     }
 
-    /// `argument_string`, where nothing is cut and nothing has to be proved.
+    /// Does what `argument_string` does, but gives up if the string would be cut or the read would be slow.
     #[inline(always)]
     pub(super) fn try_argument_string(&mut self, source: &Source, limit: u64) -> Option<u64> {
         let (address, length) = source.try_string(self.host, self.cursor.site())?;
@@ -283,7 +226,8 @@ impl<'a, H: Host> Machine<'a, H> {
     fn read_target_string(&mut self, address: u64, limit: u64) -> Result<u64, Abandoned> {
         let strsize = self.strsize;
         let limit = string_limit(strsize, limit);
-        match self.spare(limit + 8)?.lend(|into| self.host.read_string(address, limit, into)) {
+        // SAFETY: this is scratch memory of the firing thread, and the host is given nothing else of it.
+        match unsafe { self.spare(limit + 8)?.lend(|into| self.host.read_string(address, limit, into)) } {
             Ok(len) => Ok(self.keep_string(len, len.min(strsize))),
             Err(address) => self.fail(FaultKind::BadAddress, address),
         }

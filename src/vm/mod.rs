@@ -1,15 +1,18 @@
 //! The virtual machine: bytecode, its one interpreter, and the variables, tables and buffers that a firing touches.
 //!
 //! This folder is compiled twice: into the tracer, and with `--cfg rdtrace_agent` into the `no_std` agent that runs
-//! inside the target. What the agent includes never allocates, never panics and uses no floating point.
+//! inside the target. What the agent includes never allocates, never panics and uses no floating point. Tests and fuzz
+//! targets compile the agent's way of dispatching, `threaded`, as well.
 //!
 //! Code is trusted, because only the [`Linker`] makes images and it verifies them. State is not: it lies in memory that
 //! the target can write, so every offset read from it is checked or masked, and every loop over it is bounded.
 
 mod aggregate;
+mod arguments;
 mod arrays;
 mod bytes;
 mod code;
+mod execute;
 mod hints;
 mod host;
 mod image;
@@ -19,22 +22,21 @@ mod memory;
 mod network;
 mod quick;
 mod record;
+mod region;
 mod sequences;
 mod state;
 mod strings;
 mod subroutines;
 mod table;
-#[cfg(rdtrace_agent)]
-mod threaded;
+#[cfg(any(rdtrace_agent, test, fuzzing))]
+pub mod threaded;
 
-pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request, STRUCTURE_BYTES};
-#[cfg(rdtrace_agent)]
-pub use image::{Site, Start};
 #[cfg(not(rdtrace_agent))]
-pub use machine::fire;
+pub use execute::fire;
+pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request, STRUCTURE_BYTES};
+#[cfg(any(rdtrace_agent, test))]
+pub use image::{Site, Start};
 pub use state::{GlobalState, ThreadState};
-#[cfg(rdtrace_agent)]
-pub use threaded::{Resident, fire};
 
 #[cfg(not(rdtrace_agent))]
 mod bytecode;
@@ -54,14 +56,18 @@ pub use {
     code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle},
     deltas::{Delta, Deltas},
     link::{Linker, Location, Operand, SiteSpec},
-    memory::Region,
     record::{FaultRecord, Record},
+    region::Region,
     state::{ALLOCA_BYTES, GLOBAL_BYTES, SPECULATIONS, VARIABLE_BYTES},
     table::{Header, Kind},
     upkeep::{DEFAULT_DYNVARSIZE, Private},
 };
 
 #[cfg(any(test, fuzzing))]
+pub(crate) mod agreement;
+#[cfg(any(test, fuzzing))]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+pub use sequences::EACH_CLAUSE;

@@ -1,32 +1,33 @@
-//! The operations that need no [`Machine`](super::machine::Machine), at least while nothing goes wrong.
+//! The *quick* operations, which need no [`Machine`](super::machine::Machine) as long as nothing goes wrong.
 //!
-//! They are all that most predicates and most aggregations need. One that would fault, or has to make room or call the
-//! tracer, declines before it has changed anything that a script can see, and the machine runs it instead.
+//! Most predicates and most aggregations use no others. If a quick operation would fault, or has to make room or call
+//! the tracer, it *declines* before it has changed anything that a script can see, and the machine runs it instead.
 
 use super::aggregate::{quantize, update};
-use super::bytes::{Bytes, Word};
+use super::bytes::{Buffer, Bytes, Word};
 use super::code::{NARROW, Op, TextHandle};
 use super::host::{Builtin, Host};
 use super::image::{Counter, Site, Source, SourceKind};
-use super::memory::string_limit;
-use super::state::{GlobalState, ThreadState};
+use super::state::{GlobalState, ThreadState, VARIABLE_BYTES};
 use super::table::{Header, IntegerKey, Key, Kind, TextKey};
+use crate::arch::abi::general;
 
+/// What came of trying an instruction.
 pub enum Step<'a> {
-    /// On to the next instruction.
+    /// Go on to the next instruction.
     Next,
-    /// The same, with a value that the caller is to put in register `a`.
+    /// Put this value in register `a`, and go on to the next instruction.
     Result(u64),
     Jump(Counter<'a>),
     /// The clause is over.
     End,
-    /// A thorough `step` may take the instruction, and nothing has been done.
+    /// This was not the commonest case, so nothing has been done. A thorough `step` may still succeed.
     Rare,
     /// The instruction needs the machine, and nothing has been done.
     Declined,
 }
 
-/// What need not be read from an instruction or its registers.
+/// What the caller already knows about an instruction and its registers, so that `step` need not read it.
 #[derive(Clone, Copy)]
 pub struct Known {
     pub op: Op,
@@ -50,6 +51,19 @@ fn extend(value: u64, shift: u8, mask: u64) -> u64 {
 }
 
 impl ThreadState {
+    /// The bytes of a text that is not null.
+    #[inline(always)]
+    pub(super) fn text<'a>(&'a self, site: Site<'a>, text: TextHandle) -> Option<Bytes<'a>> {
+        let memory = if text.is_constant() { site.constants() } else { self.memory().bytes() };
+        memory.part(text.offset(), text.size()).filter(|_| text.0 != 0)
+    }
+
+    /// The `len` free bytes after the `temporaries` in use. They stay free unless `Machine::keep` takes them.
+    #[inline(always)]
+    pub(super) fn spare(&self, temporaries: u32, len: usize) -> Option<Buffer<'_>> {
+        self.memory().part(VARIABLE_BYTES + temporaries as usize, len)
+    }
+
     /// Starts a firing.
     #[inline(always)]
     pub(super) fn begin(&self) {
@@ -92,10 +106,10 @@ impl Source {
     #[inline(always)]
     fn try_read(&self, host: &mut impl Host) -> Option<u64> {
         if self.kind == SourceKind::Register {
-            return Some(self.sized(host.register(self.base % 16)));
+            return Some(self.sized(host.register(general(self.base))));
         }
         if self.kind == SourceKind::Memory {
-            let address = self.address(|number| host.register(number % 16));
+            let address = self.address(|number| host.register(general(number)));
             return Some(self.sized(host.try_load(address, self.size)?));
         }
         core::hint::cold_path();
@@ -110,7 +124,13 @@ impl Source {
     }
 }
 
-/// Copies a string that is not cut to the spare bytes after the `temporaries` in use.
+/// How much of a string to read. One byte more than fits tells a string that is cut from one that just fits.
+#[inline(always)]
+pub(super) fn string_limit(strsize: usize, limit: u64) -> usize {
+    (strsize + 1).min(limit as usize)
+}
+
+/// Copies a string to the spare bytes after the `temporaries` in use. Gives up if it is longer than `strsize`.
 #[inline(always)]
 pub fn try_read_string<'a>(
     host: &mut impl Host,
@@ -122,13 +142,14 @@ pub fn try_read_string<'a>(
 ) -> Option<Bytes<'a>> {
     let limit = string_limit(strsize, limit);
     let spare = thread.spare(temporaries, limit + 8)?;
-    let len = spare.lend(|into| host.try_read_string(address, limit, into))?;
+    // SAFETY: this is scratch memory of the firing thread, and the host is given nothing else of it.
+    let len = unsafe { spare.lend(|into| host.try_read_string(address, limit, into)) }?;
     (len <= strsize).then(|| spare.bytes().take(len))
 }
 
 /// Runs the instruction at `counter`, in one of the clauses of `site`. Unless it is `THOROUGH`, it takes only the
 /// commonest case of each operation, which needs fewer registers.
-#[inline(always)]
+#[cfg_attr(not(any(test, fuzzing)), inline(always))]
 pub fn step<'a, const THOROUGH: bool, H: Host>(
     known: Known,
     host: &mut H,
@@ -148,7 +169,7 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
     let header = || Header(instruction.imm).with_detail(c());
     // SAFETY: only the operations that name an argument call this.
     let source = || unsafe { counter.source(site) };
-    // Where a clause often ends, looking for that is cheaper than dispatching on it.
+    // Clauses often end after these operations, and testing for `End` here is cheaper than dispatching to it.
     // SAFETY: `End` does not call this.
     let done = || if unsafe { counter.skip(1) }.instruction().op == Op::End { Step::End } else { Step::Next };
     let store = |cell: &Word, value: u64| {

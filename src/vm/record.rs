@@ -24,7 +24,7 @@ pub fn put_integer(space: &[Word], integer: u64, mut see: impl FnMut(u64)) -> Op
     Some(rest)
 }
 
-/// As `put_integer`, for the length of `text` and each of its words.
+/// Writes the length of `text` and then each of its words, in the same way as `put_integer`.
 #[inline(always)]
 pub fn put_text<'a>(space: &'a [Word], text: Bytes, mut see: impl FnMut(u64)) -> Option<&'a [Word]> {
     text.pack(put_integer(space, text.len() as u64, &mut see)?, see)

@@ -6,7 +6,7 @@
 
 use self::Input::{Any, From, Unread, Zero};
 use super::code::Op::{self, *};
-use super::table::Kind::{self, Count, Sum};
+use super::table::Kind::{self, Count};
 
 /// What is known of a register that an instruction reads.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ pub const fn any(op: Op) -> Part {
     Part { op, inputs: [Any; 3], kind: None, has_plain_array: false }
 }
 
-/// One that reads no register.
+/// A part that reads no register.
 const fn load(op: Op) -> Part {
     on(op, Unread, Unread)
 }
@@ -48,10 +48,6 @@ const fn count(op: Op, key: Input, bucket: Input) -> Part {
     Part { kind: Some(Count), ..on(op, key, bucket) }
 }
 
-const fn sum(op: Op, key: Input, value: Input) -> Part {
-    Part { inputs: [value, key, Zero], kind: Some(Sum), ..any(op) }
-}
-
 const fn element(op: Op, key: Input, value: Input) -> Part {
     Part { inputs: [value, key, Unread], has_plain_array: true, ..any(op) }
 }
@@ -59,30 +55,33 @@ const fn element(op: Op, key: Input, value: Input) -> Part {
 const ARGUMENT: Part = load(ArgumentRegister);
 const VARIABLE: Part = load(LoadVariable);
 
-#[cfg(rdtrace_agent)]
-pub const MOST_PARTS: usize = 4;
+#[cfg(any(rdtrace_agent, test, fuzzing))]
+pub const MOST_PARTS: usize = 3;
 
-/// The linker takes the first that fits, and `threaded::handlers` numbers them.
-/// All parts but the last give a result.
+/// The sequences that the ready-made tools and the manual's one-liners use. The linker takes the first that fits, and
+/// `threaded::handlers` numbers them. Every part but the last must give a result.
 pub const SEQUENCES: &[&[Part]] = &[
+    // `/arg0 == 1/`, and the other signed comparisons.
     &[ARGUMENT, on(JumpEqual, From(0), Zero)],
     &[ARGUMENT, on(JumpNotEqual, From(0), Zero)],
     &[ARGUMENT, on(JumpLess, From(0), Zero)],
     &[ARGUMENT, on(JumpLessOrEqual, From(0), Zero)],
     &[ARGUMENT, on(JumpGreater, From(0), Zero)],
     &[ARGUMENT, on(JumpGreaterOrEqual, From(0), Zero)],
+    // `/self->start/`
     &[VARIABLE, on(JumpEqual, From(0), Zero)],
+    // `count()` with no key, by `copyinstr(arg0)` and by `arg0`.
     &[count(AggregateUnkeyed, Unread, Zero)],
     &[count(AggregateByArgument, Unread, Zero)],
-    &[ARGUMENT, sum(AggregateUnkeyed, Unread, From(0))],
     &[ARGUMENT, count(AggregateByInteger, From(0), Zero)],
-    &[ARGUMENT, ARGUMENT, sum(AggregateByInteger, From(0), From(1))],
+    // `@ = quantize(arg0)`, and `quantize` of any other value.
     &[ARGUMENT, on(Quantize, From(0), Unread), count(AggregateUnkeyed, Unread, From(1))],
     &[on(Quantize, Any, Unread), count(AggregateUnkeyed, Unread, From(0))],
+    // `self->start = timestamp` and `timestamp - self->start`.
     &[load(Timestamp), on(StoreVariable, Unread, From(0))],
     &[load(Timestamp), VARIABLE, on(Subtract, From(0), From(1))],
+    // `self->depth++`, and loads and stores of `self->start[self->depth]`.
     &[VARIABLE, on(StoreVariable, Unread, From(0))],
-    &[VARIABLE, element(LoadElement, From(0), Unread), on(JumpEqual, From(1), Zero)],
     &[VARIABLE, element(LoadElement, From(0), Unread)],
     &[VARIABLE, element(StoreElement, From(0), Any)],
 ];
@@ -90,10 +89,10 @@ pub const SEQUENCES: &[&[Part]] = &[
 /// The number of the function that runs each of a site's clauses.
 pub const EACH_CLAUSE: usize = Op::ALL.len() + SEQUENCES.len();
 
-/// The number of the function that runs the first of `code`, and perhaps more: its operation's, or past those a
-/// sequence's.
+/// Chooses the handler for the first instruction of `code`. If a sequence starts there, the result is the number of
+/// operations plus the sequence's index. Otherwise it is the number of the instruction's operation.
 #[cfg(not(rdtrace_agent))]
-pub fn handler(code: &[super::Instruction]) -> u8 {
+pub fn handler(code: &[super::code::Instruction]) -> u8 {
     let fits = |at: usize, part: &Part| {
         let writer = |register| code[..at].iter().rposition(|instruction| instruction.a == register);
         let holds = |(input, register): (Input, u8)| match input {
@@ -104,7 +103,7 @@ pub fn handler(code: &[super::Instruction]) -> u8 {
         };
         code.get(at).is_some_and(|instruction| {
             instruction.op == part.op
-                && part.kind.is_none_or(|kind| kind == super::Header(instruction.imm).kind())
+                && part.kind.is_none_or(|kind| kind == super::table::Header(instruction.imm).kind())
                 && (!part.has_plain_array || instruction.has_plain_array())
                 && part.inputs.into_iter().zip([instruction.a, instruction.b, instruction.c]).all(holds)
         })

@@ -1,8 +1,9 @@
 //! What persists between firings. All zeroes is the initial state, there are no pointers, and a page is touched only
 //! when it is needed.
 
+use core::sync::atomic::AtomicU32;
+
 use super::bytes::{Buffer, Word};
-use super::hints::Hints;
 use super::table::Table;
 
 const KIB: usize = 1 << 10;
@@ -31,6 +32,17 @@ const fn padded(bytes: usize) -> usize {
 pub(super) type AggregationTable = Table<{ MIB / 8 }, { MIB / 16 }>;
 pub(super) type ThreadArrays = Table<{ 16 * MIB / 8 }, { 16 * MIB / 16 }>;
 pub(super) type GlobalArrays = Table<{ 128 * MIB / 8 }, { 128 * MIB / 16 }>;
+
+/// Where a string's entry in an aggregation was last found. See the module `hints`.
+#[repr(C)]
+pub struct Hint {
+    /// The complement of the thread's selector, which changes whenever an entry may have gone.
+    pub tag: AtomicU32,
+    /// The entry's offset in the heap times `hints::LENGTHS`, plus the string's length.
+    pub place: AtomicU32,
+}
+
+pub type Hints = [Hint; 4096];
 
 /// What a firing has had to leave out.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use super::bytes::Bytes;
 use super::code::{Instruction, Op, TextHandle};
 use super::host::{Builtin, FaultKind, Host, Name, Request};
 use super::machine::{Abandoned, Machine};
-use super::memory::Region;
+use super::region::Region;
 use super::state::Loss;
 use super::{json, network, strings};
 
@@ -71,7 +71,8 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(never)]
     fn name(&mut self, which: Name) -> Result<u64, Abandoned> {
         let strsize = self.strsize;
-        let len = self.spare(strsize + 1)?.lend(|into| self.host.name(which, into));
+        // SAFETY: this is scratch memory of the firing thread, and the host is given nothing else of it.
+        let len = unsafe { self.spare(strsize + 1)?.lend(|into| self.host.name(which, into)) };
         Ok(self.keep_string(len, len.min(strsize)))
     }
 

@@ -14,7 +14,7 @@ use super::host::numbered;
 pub const ATTEMPTS: usize = 64;
 /// How far a search goes. The index is at most half full, so only garbage makes a run this long.
 pub const PROBES: usize = 512;
-/// No entry takes fewer words, which with one slot for every two words keeps the index half empty.
+/// No entry takes fewer words than this. The index has a slot for every two words, so it stays at least half empty.
 pub const SMALLEST_ENTRY: usize = 4;
 /// The most words that an entry's data takes.
 pub const CELLS: usize = 6;
@@ -33,7 +33,7 @@ numbered! {
         Max = 3,
         /// The count, and the sum in two words, low first. No 2^64 values can overflow it.
         Avg = 4,
-        /// As `Avg`, and then the sum of squares in three words.
+        /// The words of `Avg`, and then the sum of squares in three words.
         Stddev = 5,
         /// One word: how many values there were.
         Count = 6,
@@ -158,7 +158,8 @@ impl<'a> Key<'a> {
         Key { header, words, hash: hash(header, words.iter().map(Word::get)) }
     }
 
-    /// For an aggregation without a key. `home` is the hash of `header`, which has no bucket yet: that only adds to it.
+    /// The key of an aggregation that has none. The linker has computed `home`, the hash of `header` without a bucket, so
+    /// only the hash of the bucket remains to be added.
     #[inline(always)]
     pub fn none(header: Header, home: u16, bucket: u64) -> Self {
         let hash = Hasher(Header(0).with_detail(bucket).0).finish() + usize::from(home);
@@ -182,7 +183,7 @@ pub trait Sought: Copy {
 
     fn hash(self) -> usize;
 
-    /// Zero if these, of which there are `len`, are its words.
+    /// Returns zero if `words`, which holds `len` words, equals the key.
     fn difference(self, words: &[Word]) -> u64;
 }
 
@@ -301,7 +302,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
         (header.get() == key.header().0 && key.difference(words) == 0).then_some(data)
     }
 
-    /// Unless it is `THOROUGH`, looks in the first slot only.
+    /// Finds a key's data. Unless it is `THOROUGH`, it looks only in the first slot where the key could be.
     #[inline(always)]
     pub fn look_up<const THOROUGH: bool>(&self, capacity: usize, key: impl Sought) -> Option<&Cells> {
         match THOROUGH {

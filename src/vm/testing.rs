@@ -1,6 +1,7 @@
 //! A host for tests, which does the tracer's work itself.
 
 use super::*;
+use crate::arch::abi::REGISTERS;
 
 /// Where the pretended target's only memory starts.
 pub const MEMORY: u64 = 0x10_0000;
@@ -8,11 +9,17 @@ pub const MEMORY: u64 = 0x10_0000;
 pub struct TestHost<'a> {
     pub thread: &'a ThreadState,
     pub globals: &'a GlobalState,
-    pub registers: [u64; 33],
+    pub registers: [u64; REGISTERS as usize],
     pub memory: Vec<u8>,
     pub dynvarsize: u64,
     /// Whether `make_room` refuses.
     pub stalled: bool,
+    /// Whether it fires as the agent does, through `threaded`.
+    pub threaded: bool,
+    /// Whether the methods that may give up ever succeed. Without them there are no hints and no quick reads.
+    pub short_cuts: bool,
+    /// How many times `try_scan` has read a whole string that a hint named.
+    pub scans: usize,
     pub records: Vec<Vec<u8>>,
     pub deltas: Deltas,
     pub requests: Vec<Request>,
@@ -24,10 +31,13 @@ impl<'a> TestHost<'a> {
         TestHost {
             thread,
             globals,
-            registers: [0; 33],
+            registers: [0; _],
             memory: Vec::new(),
             dynvarsize: DEFAULT_DYNVARSIZE,
             stalled: false,
+            threaded: false,
+            short_cuts: true,
+            scans: 0,
             records: Vec::new(),
             deltas: Deltas::default(),
             requests: Vec::new(),
@@ -36,7 +46,11 @@ impl<'a> TestHost<'a> {
     }
 
     pub fn fire(&mut self, linker: &Linker, site: u32) {
-        fire(self, self.thread, self.globals, linker.site(site).expect("a site"));
+        let (thread, site) = (self.thread, linker.site(site).expect("a site"));
+        match self.threaded {
+            true => threaded::fire(self, thread, site.into()),
+            false => fire(self, thread, self.globals, site),
+        }
     }
 
     pub fn drain(&mut self) {
@@ -46,6 +60,15 @@ impl<'a> TestHost<'a> {
 
     fn byte(&self, address: u64) -> Result<u8, u64> {
         self.memory.get(address.wrapping_sub(MEMORY) as usize).copied().ok_or(address)
+    }
+}
+
+impl threaded::Resident for TestHost<'_> {
+    fn globals<'a>(&self) -> &'a GlobalState
+    where
+        Self: 'a,
+    {
+        self.globals
     }
 }
 
@@ -79,6 +102,25 @@ impl Host for TestHost<'_> {
             }
         }
         Ok(limit)
+    }
+
+    fn try_load(&mut self, address: u64, size: u8) -> Option<u64> {
+        self.load(address, size).ok().filter(|_| self.short_cuts)
+    }
+
+    fn try_read_string(&mut self, address: u64, limit: usize, into: &mut [u8]) -> Option<usize> {
+        self.read_string(address, limit, into).ok().filter(|_| self.short_cuts)
+    }
+
+    fn try_scan(&mut self, address: u64, count: usize, accept: impl Fn(usize, u64) -> bool) -> Option<u64> {
+        let mut word = |index: usize| self.try_load(address.wrapping_add(8 * index as u64), 8);
+        let last = (0..count).all(|index| word(index).is_some_and(|word| accept(index, word))).then(|| word(count))?;
+        self.scans += 1;
+        last
+    }
+
+    fn try_estimate_time(&mut self) -> Option<u64> {
+        (self.short_cuts && !self.clock.is_multiple_of(3)).then(|| self.builtin(Builtin::Timestamp))
     }
 
     fn builtin(&mut self, which: Builtin) -> u64 {

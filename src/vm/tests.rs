@@ -9,6 +9,7 @@ use super::bytes::Word;
 use super::table::Table;
 use super::testing::{MEMORY, TestHost, add_site, clause};
 use super::*;
+use crate::arch::abi::{FIRST_VECTOR, REGISTERS};
 
 fn instruction(op: Op, [a, b, c]: [u8; 3], x: u32, imm: u64) -> Instruction {
     Instruction { op, a, b, c, x, imm }
@@ -71,6 +72,7 @@ fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
         let random = &mut Rng::with_seed(seed);
         let (thread, globals) = (ThreadState::private(), GlobalState::private());
         let mut host = TestHost::new(&thread, &globals);
+        host.threaded = seed % 4 >= 2;
         (host.memory, host.dynvarsize) = (b"some text\0and more of it, which has no end".to_vec(), 1 << 18);
         for round in 0..400 {
             let clauses: Vec<_> = (0..4).map(|id| random_clause(id, random)).collect();
@@ -109,6 +111,24 @@ fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
 }
 
 #[test]
+fn the_agent_and_the_tracer_agree_on_random_bytecode() {
+    let (mut records, mut keys) = (0, 0);
+    for seed in 0..600 {
+        let random = &mut Rng::with_seed(seed);
+        let clauses: Vec<_> = (0..6).map(|id| agreement::clearing_registers(random_clause(id, random))).collect();
+        let (mut linker, clauses) = (Linker::default(), clauses.iter().collect::<Vec<_>>());
+        let site = add_site(&mut linker, &clauses[..random.usize(1..6)], &clauses[5..], &[(0, 1)]);
+        let (outcome, _) = agreement::check(&linker, site, agreement::Reference::Alike, 4, |host, firing| {
+            let random = &mut Rng::with_seed(seed << 8 | (firing as u64 / 2));
+            host.memory = b"some text\0and more of it, which has no end".to_vec();
+            host.registers.fill_with(|| telling_word(random));
+        });
+        (records, keys) = (records + outcome.records.len(), keys + outcome.aggregations.len());
+    }
+    assert!(records > 1000 && keys > 10, "{records} records and {keys} keys");
+}
+
+#[test]
 fn the_verifier_refuses_what_the_interpreter_does_not_check() {
     let reason =
         |op, registers, x, imm| clause(0, vec![instruction(op, registers, x, imm)]).verify().unwrap_err().reason;
@@ -116,7 +136,7 @@ fn the_verifier_refuses_what_the_interpreter_does_not_check() {
     assert_eq!(reason(Op::JumpEqual, [0; 3], 2, 0), "the jump leaves the clause");
     assert_eq!(reason(Op::Move, [0; 3], 0, 1), "it writes r0");
     assert_eq!(reason(Op::Argument, [1, 0, 0], 12, 0), "there is no such argument");
-    assert_eq!(reason(Op::Register, [1, 0, 0], 33, 0), "the thread has no such register");
+    assert_eq!(reason(Op::Register, [1, 0, 0], REGISTERS.into(), 0), "the thread has no such register");
     assert_eq!(reason(Op::StoreGlobal, [0; 3], 512, 0), "there is no such global");
     assert_eq!(reason(Op::StoreVariableString, [0; 3], 480, 24), "there is no such variable");
     assert_eq!(reason(Op::String, [1, 0, 0], 0, TextHandle::constant(30, 30).0), "there is no such string");
@@ -134,14 +154,14 @@ fn reads_every_form_of_operand() {
         (operand(Location::Constant(u64::MAX), 4, false), Ok(0xffff_ffff)),
         (operand(Location::Given(2), 4, true), Ok(0x102)),
         (operand(memory, 2, true), Ok(-2i64 as u64)),
-        (Operand { float: true, ..operand(register(17, 0), 4, false) }, Ok(1.5f64.to_bits())),
+        (Operand { float: true, ..operand(register(FIRST_VECTOR, 0), 4, false) }, Ok(1.5f64.to_bits())),
         (operand(memory, 4, true), Err(Fault { kind: FaultKind::BadAddress, value: MEMORY + 4 })),
-        (operand(register(40, 0), 8, true), Err(Fault { kind: FaultKind::UnreadableArgument, value: 0 })),
+        (operand(register(REGISTERS, 0), 8, true), Err(Fault { kind: FaultKind::UnreadableArgument, value: 0 })),
     ];
     let (thread, globals) = (ThreadState::private(), GlobalState::private());
     let mut host = TestHost::new(&thread, &globals);
     host.registers[..3].copy_from_slice(&[0x1234_80f2, MEMORY, 2]);
-    (host.registers[17], host.memory) = (1.5f32.to_bits().into(), vec![0, 0, 0xfe, 0xff]);
+    (host.registers[usize::from(FIRST_VECTOR)], host.memory) = (1.5f32.to_bits().into(), vec![0, 0, 0xfe, 0xff]);
     let code = [(Op::Argument, [1, 0, 0]), (Op::RecordInteger, [0, 0, 1]), (Op::Emit, [0; 3])];
     let clause = clause(5, code.map(|(op, registers)| instruction(op, registers, 0, 0)).to_vec());
     let mut linker = Linker::default();

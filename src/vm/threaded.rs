@@ -16,15 +16,17 @@ use super::state::{GlobalState, ThreadState};
 
 /// A host that finds the globals by itself, which leaves the handlers one more register.
 pub trait Resident: Host + Sized {
-    fn globals() -> &'static GlobalState;
+    fn globals<'a>(&self) -> &'a GlobalState
+    where
+        Self: 'a;
 }
 
-/// Runs the rest of a clause, and says whether the machine has run the rest of the firing too.
+/// A handler runs the rest of a clause. It returns `true` if the machine has run the rest of the firing as well.
 type Handler<'a, S> = fn(&mut S, &'a ThreadState, Counter<'a>, Site<'a>) -> bool;
 
 /// What the handlers work on: the host alone, or the machine once it has been set up.
 trait Stage<'a>: Sized {
-    type Host: Resident;
+    type Host: Resident + 'a;
 
     fn host(&mut self) -> &mut Self::Host;
 
@@ -38,7 +40,7 @@ trait Stage<'a>: Sized {
     fn decline(&mut self, op: Op, thread: &'a ThreadState, counter: Counter<'a>, site: Site<'a>) -> bool;
 }
 
-impl<'a, H: Resident> Stage<'a> for H {
+impl<'a, H: Resident + 'a> Stage<'a> for H {
     type Host = H;
 
     #[inline(always)]
@@ -62,7 +64,7 @@ impl<'a, H: Resident> Stage<'a> for H {
     }
 }
 
-impl<'a, H: Resident> Stage<'a> for Machine<'a, H> {
+impl<'a, H: Resident + 'a> Stage<'a> for Machine<'a, H> {
     type Host = H;
 
     #[inline(always)]
@@ -90,7 +92,7 @@ impl<'a, H: Resident> Stage<'a> for Machine<'a, H> {
 
 /// Runs the clauses enabled at a site.
 #[inline(always)]
-pub fn fire<H: Resident>(host: &mut H, thread: &ThreadState, Start(site, first): Start) {
+pub fn fire<'a, H: Resident + 'a>(host: &mut H, thread: &'a ThreadState, Start(site, first): Start<'a>) {
     thread.begin();
     dispatch(host, thread, first, site);
 }
@@ -103,13 +105,13 @@ fn dispatch<'a, S: Stage<'a>>(stage: &mut S, thread: &'a ThreadState, counter: C
     handler(stage, thread, counter, site)
 }
 
-/// One for each operation, then one for each sequence, then `each_clause`.
+/// The table of handlers. It has one for each operation, then one for each sequence, and `each_clause` last.
 const fn handlers<'a, S: Stage<'a>>() -> [Handler<'a, S>; EACH_CLAUSE + 1] {
     macro_rules! numbered {
         ($($number:literal)*) => { [$(run::<S, { Op::ALL.len() as u8 + $number }>),*] };
     }
     let operations: [Handler<S>; Op::ALL.len()] = for_each_op!(run::<S>);
-    let sequences: [Handler<S>; SEQUENCES.len()] = numbered!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19);
+    let sequences: [Handler<S>; SEQUENCES.len()] = numbered!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
     let mut all = [each_clause::<S> as Handler<S>; _];
     let (first, second) = all.split_at_mut(operations.len());
     first.copy_from_slice(&operations);
@@ -159,12 +161,18 @@ fn run_in_machine<'a, H: Resident + 'a, const OP: u8>(
 }
 
 #[inline(never)]
-fn start_machine<'a, H: Resident>(host: &mut H, thread: &'a ThreadState, counter: Counter<'a>, site: Site<'a>) -> bool {
-    let machine = &mut Machine::new(host, thread, H::globals(), site.clause_of(counter));
+fn start_machine<'a, H: Resident + 'a>(
+    host: &mut H,
+    thread: &'a ThreadState,
+    counter: Counter<'a>,
+    site: Site<'a>,
+) -> bool {
+    let globals = host.globals();
+    let machine = &mut Machine::new(host, thread, globals, site.clause_of(counter));
     machine.decline(counter.instruction().op, thread, counter, site)
 }
 
-/// What a handler runs at place `at`.
+/// The part that a handler runs as its step number `at`, if it has that many.
 const fn part(handler: u8, at: usize) -> Option<Part> {
     match (handler as usize).checked_sub(Op::ALL.len()) {
         None if at == 0 => Some(any(Op::ALL[handler as usize])),
@@ -176,8 +184,8 @@ const fn part(handler: u8, at: usize) -> Option<Part> {
 /// Repeats code for each place in a sequence. A loop might not be unrolled, and each part must be compiled for itself.
 macro_rules! each_place {
     ($at:ident => $body:expr) => {
-        const { assert!(MOST_PARTS == 4) };
-        each_place!($at => $body; 0 1 2 3)
+        const { assert!(MOST_PARTS == 3) };
+        each_place!($at => $body; 0 1 2)
     };
     ($at:ident => $body:expr; $($number:literal)*) => {
         $({
@@ -210,8 +218,8 @@ fn attempt<'a, S: Stage<'a>, const HANDLER: u8, const THOROUGH: bool>(
             Input::From(earlier) => results[earlier],
         };
         let known = Known { op, inputs: [value(a), value(b), value(c)], kind, has_plain_array };
-        let temporaries = stage.temporaries();
-        match step::<THOROUGH, _>(known, stage.host(), thread, S::Host::globals(), site, counter, temporaries) {
+        let (temporaries, globals) = (stage.temporaries(), stage.host().globals());
+        match step::<THOROUGH, _>(known, stage.host(), thread, globals, site, counter, temporaries) {
             Step::Next => {}
             Step::Result(result) => results[AT] = Some(result),
             Step::End => return stage.end(thread),

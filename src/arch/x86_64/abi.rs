@@ -2,6 +2,8 @@
 //!
 //! Registers go by their DWARF numbers: the general ones first, then the program counter, then the vector ones.
 
+#![allow(dead_code, reason = "some of it is for the agent alone")]
+
 /// The size of a page of memory.
 pub const PAGE: u64 = 4096;
 
@@ -20,3 +22,26 @@ pub const REGISTERS: u8 = 33;
 
 /// The general registers by number, with the program counter last.
 pub type General = [u64; PC + 1];
+
+/// A set of general registers, with one bit for each.
+pub type RegisterSet = u32;
+/// The set of all general registers.
+pub const ALL_GENERAL: RegisterSet = (1 << GENERAL_REGISTERS) - 1;
+/// The registers that the agent's entry saves in every firing: those that a call may change, and `rbp`.
+pub const ALWAYS_SAVED: RegisterSet = 0b1111_0111_0111;
+/// The number of the register that holds a function's first argument.
+pub const FIRST_ARGUMENT: u8 = 5;
+
+/// Returns the number of a general register unchanged, in a way that shows the compiler that it is in range.
+#[inline(always)]
+pub const fn general(number: u8) -> u8 {
+    number % GENERAL_REGISTERS
+}
+
+/// The first arguments with which `prctl` or `syscall` can install a seccomp filter: `PR_SET_SECCOMP`, `SYS_prctl` and
+/// `SYS_seccomp`.
+pub const SANDBOX_CALLS: [u32; 3] = [22, 157, 317];
+
+/// The instruction prefix that marks those of the agent's loads which may fault. It has no other effect. Each such
+/// instruction loads into `rax`.
+pub const GUARDED_LOAD: u8 = 0x3e;

@@ -1,4 +1,4 @@
-//! The agent's image, and what a thread's place in it means. The labels are those of `agent/x86.rs`.
+//! The agent's image, and what a thread's place in it means. The labels are those of `resident/entry.rs`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -7,14 +7,16 @@ use std::sync::LazyLock;
 use iced_x86::{Decoder, DecoderOptions};
 use object::{Object, ObjectSegment, ObjectSymbol};
 
+use super::abi::GUARDED_LOAD;
 use super::registers::{General, PC, Registers};
-use crate::agent::layout::GUARDED_LOAD;
 use crate::os::memory::Memory;
 
 static FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
-pub static IMAGE: LazyLock<Image> = LazyLock::new(|| Image::load().expect("build.rs links a valid image"));
+pub static AGENT: LazyLock<Agent> = LazyLock::new(|| Agent::load().expect("build.rs links a valid image"));
+pub use AGENT as IMAGE;
 
-pub struct Image {
+/// The agent as `build.rs` has compiled it, with the offsets of its labels.
+pub struct Agent {
     bytes: Vec<u8>,
     /// Each word that holds an address, and the offset that it points at.
     relocations: Vec<(usize, u64)>,
@@ -37,15 +39,15 @@ pub struct Image {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Zone {
     Outside,
-    /// Saving or restoring registers, with no use of its slot ahead.
+    /// It is saving or restoring registers, and will not use its slot without checking it first.
     Margin,
-    /// About to use its slot, though not in a firing. Moved to this address, it is in the margin.
+    /// It is not in a firing, but is about to use its slot. Moving it to this address puts it in the margin.
     Threshold(u64),
     Firing,
 }
 
-impl Image {
-    fn load() -> Option<Image> {
+impl Agent {
+    fn load() -> Option<Agent> {
         // The parser wants aligned bytes, which the allocator gives and `include_bytes` does not.
         let copy = FILE.to_vec();
         let file = object::File::parse(&*copy).ok()?;
@@ -58,7 +60,7 @@ impl Image {
         let label = |name: &str| Some(file.symbol_by_name(&format!("rdtrace_{name}"))?.address());
         let mut hasher = DefaultHasher::new();
         bytes.hash(&mut hasher);
-        Some(Image {
+        Some(Agent {
             bytes,
             relocations: relocations.map(|(at, relocation)| (at as usize, relocation.addend() as u64)).collect(),
             version: hasher.finish() | 1,
@@ -87,7 +89,7 @@ impl Image {
         base..base + self.bytes.len() as u64
     }
 
-    /// `deferring` says whether the thread's slot holds deferred signals.
+    /// Says where a thread at `pc` stands. `deferring` says whether the thread's slot holds deferred signals.
     pub fn zone(&self, base: u64, pc: u64, deferring: bool) -> Zone {
         let offset = pc.wrapping_sub(base);
         let within = |range: Range<u64>| range.contains(&offset);

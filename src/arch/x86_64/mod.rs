@@ -13,6 +13,9 @@ pub mod inject;
 pub mod patch;
 #[allow(unsafe_code)]
 pub mod registers;
+#[cfg(test)]
+#[allow(unsafe_code)]
+pub mod resident;
 pub mod sdt;
 pub mod seccomp;
 pub mod shadow_stack;

@@ -1,21 +1,21 @@
-//! The root of the agent: a `no_std` crate of `vm` and this folder.
+//! The root of the agent: a `no_std` crate made of this folder, `vm`, and the part of `arch` that runs in a target.
 //!
 //! It runs on a thread of someone's service, at any instruction. So it has no C library, thread-local storage,
 //! allocator, writable data or vector registers, and no path that panics: the link fails if one is left.
 
 #![no_std]
-// Both halves have parts that only the tracer uses.
+// These modules have parts that only the tracer uses.
 #![allow(dead_code, unused_imports)]
 
+#[path = "mod.rs"]
+mod agent;
+#[cfg_attr(target_arch = "x86_64", path = "../arch/x86_64")]
+mod arch {
+    pub mod abi;
+    pub mod resident;
+}
 #[path = "../vm/mod.rs"]
 mod vm;
-
-mod clock;
-mod host;
-mod layout;
-mod mailbox;
-mod reader;
-mod x86;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

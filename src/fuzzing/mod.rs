@@ -2,24 +2,37 @@
 
 use crate::address::Address;
 use crate::arch::code;
-use crate::compile::{Compiler, Options};
+use crate::compile::{Compiled, Compiler, Options};
 use crate::lang::{Environment, Settings, Source};
-use crate::vm::testing::{MEMORY, TestHost, add_site, clause};
-use crate::vm::{Deltas, GlobalState, Instruction, Linker, Op, Record, SiteSpec, ThreadState};
+use crate::vm::agreement::{self, Reference};
+use crate::vm::testing::{MEMORY, add_site, clause};
+use crate::vm::{Instruction, Linker, Op, Record, SiteSpec};
 
-/// A script is refused with a printable report, or compiles to code that verifies and whose records fit their layouts.
-pub fn script(text: &[u8]) {
+#[cfg(test)]
+mod tests;
+
+/// Links all the clauses of a script at one site. Returns `None` if the script is refused, with a printable report.
+fn link(text: &[u8]) -> Option<(Vec<Compiled>, Linker, u32)> {
     let mut environment = Environment::default();
     let settings = &mut Settings { destructive: true, defaultargs: true, ..Settings::default() };
     let program = match environment.check(&Source::new("script", text), settings) {
         Ok(program) => program,
-        Err(errors) => return assert!(!errors.render(false, true).contains(|c: char| c.is_control() && c != '\n')),
+        Err(errors) => {
+            assert!(!errors.render(false, true).contains(|c: char| c.is_control() && c != '\n'));
+            return None;
+        }
     };
     let mut compiler = Compiler::default();
     let compile = |(id, clause)| compiler.clause(id, clause, environment.aggregations(), &Options::default()).ok();
-    let Some(compiled) = (0..).zip(&program.clauses).map(compile).collect::<Option<Vec<_>>>() else { return };
+    let compiled = (0..).zip(&program.clauses).map(compile).collect::<Option<Vec<_>>>()?;
     let mut linker = Linker::default();
     let site = add_site(&mut linker, &compiled.iter().map(|clause| &clause.code).collect::<Vec<_>>(), &[], &[(4, 5)]);
+    Some((compiled, linker, site))
+}
+
+/// A script is refused, or compiles to code that verifies and whose records fit their layouts.
+pub fn script(text: &[u8]) {
+    let Some((compiled, linker, site)) = link(text) else { return };
     for record in run(&linker, site) {
         let Record { clause, mut data, .. } = Record::parse(&record).expect("a record");
         while !data.is_empty() {
@@ -49,7 +62,8 @@ pub fn operands(text: &[u8]) {
     run(&linker, site);
 }
 
-/// Instructions of 16 bytes each are refused by the verifier, or stay in bounds and end.
+/// Instructions of 16 bytes each are refused by the verifier, or stay in bounds, end, and do the same in the agent
+/// as in the tracer.
 pub fn bytecode(bytes: &[u8]) {
     let decode = |&[op, a, b, c, x0, x1, x2, x3, imm @ ..]: &[u8; 16]| {
         let op = Op::ALL[usize::from(op) % Op::ALL.len()];
@@ -58,21 +72,17 @@ pub fn bytecode(bytes: &[u8]) {
     let clause = clause(0, bytes.as_chunks().0.iter().map(decode).collect());
     if clause.verify().is_ok() {
         let _ = (clause.facts(), clause.to_string());
-        let mut linker = Linker::default();
+        let (mut linker, clause) = (Linker::default(), agreement::clearing_registers(clause));
         let site = add_site(&mut linker, &[&clause], &[&clause], &[(4, 5)]);
         run(&linker, site).iter().for_each(|record| _ = Record::parse(record));
     }
 }
 
-/// Fires twice, so that the second firing meets what the first left, and gives the records.
+/// Fires three times with each interpreter, so that later firings meet what earlier ones left, and returns the records.
 fn run(linker: &Linker, site: u32) -> Vec<Vec<u8>> {
-    let (thread, globals) = (ThreadState::private(), GlobalState::private());
-    let mut host = TestHost::new(&thread, &globals);
-    (host.memory, host.dynvarsize) = (b"some text\0and more of it, which has no end".to_vec(), 1 << 18);
-    host.registers[..6].copy_from_slice(&[MEMORY, 7, u64::MAX, 0, MEMORY + 10, 16]);
-    host.fire(linker, site);
-    host.fire(linker, site);
-    host.drain();
-    Deltas::parse(&host.deltas.take()).for_each(drop);
-    host.records
+    let (outcome, _) = agreement::check(linker, site, Reference::Alike, 3, |host, _| {
+        host.memory = b"some text\0and more of it, which has no end".to_vec();
+        host.registers[..6].copy_from_slice(&[MEMORY, 7, u64::MAX, 0, MEMORY + 10, 16]);
+    });
+    outcome.records
 }

@@ -1,29 +1,19 @@
-//! The agent's machine code: its entry, its system calls, its loads that may fault, and the `memcpy` family.
+//! The agent's entry, which saves the program's registers, finds the thread's slot and runs the hook.
 //!
-//! The tracer knows the labels of the entry. From `gate` to `entered` the code can be restarted, and from `check` to
-//! `taken` it can be skipped while nothing is deferred, so no signal handler ever returns to a use of the gs base.
+//! A signal handler must never return to code that is about to use the gs base, since the tracer may have taken the
+//! slot away in the meantime. So the tracer knows the labels here (see `arch::agent`). It moves a thread that is between
+//! `gate` and `entered` back to `gate`. It moves one that is between `check` and `taken` on to `leave`, provided that no
+//! signal has been deferred.
 
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
-use crate::layout::*;
+use super::{Frame, SYS_RT_SIGPROCMASK};
+use crate::agent::layout::*;
 
-pub const SYS_RT_SIGACTION: u64 = 13;
-pub const SYS_RT_SIGPROCMASK: u64 = 14;
 const SYS_EXIT: u64 = 60;
-pub const SYS_FUTEX: u64 = 202;
-pub const SYS_CLOCK_GETTIME: u64 = 228;
 const SYS_MEMBARRIER: u64 = 324;
 const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED: u64 = 4;
-
-/// What the entry leaves on the stack, above a word for the flags.
-#[repr(C)]
-pub struct Frame {
-    /// By DWARF number. Without `WHOLE_FRAME`, only those of `ALWAYS_SAVED` mean anything.
-    pub registers: [u64; 16],
-    return_address: u64,
-    pub hook: u32,
-}
 
 // A trampoline has stepped over the red zone, pushed its hook's index and called here.
 global_asm!(
@@ -94,7 +84,8 @@ global_asm!(
     "rdtrace_unblocked:",
     "   pop rax",
     "   jmp rdtrace_leave",
-    // The tracer has a thread call `clone` here, and go on at r9. The new one spares it the wait for the kernel.
+    // The tracer makes a thread call `clone` here and then go on at r9. The new thread registers the process with
+    // `membarrier`, which is slow, so that no thread of the program has to wait for it.
     "rdtrace_enlist:",
     "   syscall",
     "   test rax, rax",
@@ -140,54 +131,12 @@ global_asm!(
     register = const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED,
     fenced = const FENCED,
     exit = const SYS_EXIT,
-    fire = sym crate::host::fire,
-    fire_with_care = sym crate::host::fire_with_care,
-);
-
-// Byte loops, as the direction flag is the target's. The VM keeps them off its hot paths.
-global_asm!(
-    ".globl memcpy, memmove, memset, memcmp, bcmp",
-    ".hidden memcpy, memmove, memset, memcmp, bcmp",
-    "memmove:",
-    "   mov rax, rdi",
-    "   sub rax, rsi",
-    "   cmp rax, rdx",
-    "   jae memcpy",
-    "2: mov cl, [rsi + rdx - 1]",
-    "   mov [rdi + rdx - 1], cl",
-    "   dec rdx",
-    "   jnz 2b",
-    "memcpy:",
-    "   xor eax, eax",
-    "   jmp 3f",
-    "2: mov cl, [rsi + rax]",
-    "   mov [rdi + rax], cl",
-    "   inc rax",
-    "3: cmp rax, rdx",
-    "   jb 2b",
-    "   mov rax, rdi",
-    "   ret",
-    "2: mov [rdi + rdx], sil",
-    "memset:",
-    "   sub rdx, 1",
-    "   jae 2b",
-    "   mov rax, rdi",
-    "   ret",
-    "memcmp:",
-    "bcmp:",
-    "   xor eax, eax",
-    "2: sub rdx, 1",
-    "   jb 3f",
-    "   movzx eax, byte ptr [rdi]",
-    "   movzx ecx, byte ptr [rsi]",
-    "   inc rdi",
-    "   inc rsi",
-    "   sub eax, ecx",
-    "   jz 2b",
-    "3: ret",
+    fire = sym crate::agent::host::fire,
+    fire_with_care = sym crate::agent::host::fire_with_care,
 );
 
 /// The address `offset` bytes into the span.
+#[cfg(not(test))]
 #[inline(always)]
 pub fn span(offset: usize) -> *const u8 {
     let base: *const u8;
@@ -205,85 +154,4 @@ pub fn slot() -> &'static Slot {
         asm!("mov {}, gs:[{}]", out(reg) address, const offset_of!(Slot, address), options(pure, nomem, nostack, preserves_flags));
         &*address
     }
-}
-
-/// # Safety
-/// As for the system call.
-#[inline(always)]
-pub unsafe fn syscall(number: u64, [a, b, c, d]: [u64; 4]) -> i64 {
-    let result;
-    // SAFETY: the caller's.
-    unsafe {
-        asm!(
-            "syscall",
-            inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
-            lateout("rcx") _, lateout("r11") _, options(nostack),
-        );
-    }
-    result
-}
-
-/// Loads the word at `index` of an array of the target's. If that faults, the tracer makes it zero and sets the slot's
-/// `faulted`.
-#[inline(always)]
-pub fn guarded_word(array: u64, index: usize) -> u64 {
-    let word;
-    // SAFETY: reads only, and the tracer recovers from a fault.
-    unsafe {
-        asm!(".byte {}", "mov rax, [{} + 8 * {}]", const GUARDED_LOAD, in(reg) array, in(reg) index, lateout("rax") word, options(nostack, preserves_flags));
-    }
-    word
-}
-
-#[inline(always)]
-pub fn guarded_load(address: u64) -> u64 {
-    guarded_word(address, 0)
-}
-
-/// The time-stamp counter. In a thread that has forbidden itself this, the tracer reads it instead.
-#[inline(always)]
-pub fn counter() -> u64 {
-    // SAFETY: changes nothing, and the tracer recovers from a fault.
-    unsafe { core::arch::x86_64::_rdtsc() }
-}
-
-/// The low half of `xmm<index>`, which is still the program's, since the agent uses no vector register.
-#[inline(never)]
-pub fn vector_register(index: u8) -> u64 {
-    macro_rules! read {
-        ($($number:literal)*) => {
-            match index {
-                $($number => {
-                    let value;
-                    // SAFETY: reads a register.
-                    unsafe { asm!(concat!("movq {}, xmm", $number), out(reg) value, options(nomem, nostack)) };
-                    value
-                })*
-                _ => 0,
-            }
-        };
-    }
-    read!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
-}
-
-/// `ilog2` of a word that is not zero. `bsr` takes AMD's processors four times as long as `lzcnt`.
-#[inline(always)]
-pub fn logarithm(word: u64) -> u32 {
-    let count = |word: u64| {
-        let count: u32;
-        // SAFETY: computes a number and nothing else.
-        unsafe { asm!("lzcnt {:r}, {}", lateout(reg) count, in(reg) word, options(pure, nomem, nostack)) };
-        count
-    };
-    // A processor without `lzcnt` takes it for `bsr`, and this is right for both.
-    count(word) ^ count(1)
-}
-
-/// The CPU's number, which Linux keeps in the limit of a segment for the vDSO's `getcpu`.
-#[inline(always)]
-pub fn cpu() -> u64 {
-    let mut limit = 0u32;
-    // SAFETY: `lsl` cannot fault.
-    unsafe { asm!("lsl {:e}, {:e}", inout(reg) limit, in(reg) 0x7bu32, options(nomem, nostack)) };
-    u64::from(limit & 0xfff)
 }

@@ -1,0 +1,48 @@
+//! The parts of the span, as the agent finds them at fixed distances from its own code.
+
+use super::layout::{CONSTANTS, Constants, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS};
+#[cfg(not(test))]
+use crate::arch::resident::span;
+use crate::vm::{GlobalState, Site};
+
+#[cfg(test)]
+fn span(offset: usize) -> *const u8 {
+    super::tests::SPAN.get().wrapping_add(offset)
+}
+
+#[inline(always)]
+pub fn header() -> &'static Header {
+    // SAFETY: the tracer maps the header before any trampoline, and never unmaps it.
+    unsafe { &*span(HEADER).cast() }
+}
+
+#[inline(always)]
+pub fn constants() -> &'static Constants {
+    // SAFETY: part of the span, and written only while no thread is in a firing.
+    unsafe { &*span(CONSTANTS).cast() }
+}
+
+#[inline(always)]
+pub fn globals() -> &'static GlobalState {
+    // SAFETY: the tracer maps the globals before it lets any hook use them.
+    unsafe { &*span(GLOBALS).cast() }
+}
+
+/// # Safety
+/// `hook` is the index that a trampoline has pushed.
+#[inline(always)]
+pub unsafe fn head(hook: u32) -> &'static HookHead {
+    // SAFETY: the tracer alone writes these read-only tables, while no thread is in a firing.
+    unsafe { &*span(HOOKS).cast::<HookHead>().add(hook as usize) }
+}
+
+/// The sites of a hook that does not have the trait `ONE_SITE`.
+#[inline(always)]
+pub fn sites(head: &HookHead) -> impl Iterator<Item = Site<'static>> {
+    // SAFETY: only the tracer makes heads, and it has written this list and each site in it beforehand.
+    unsafe {
+        let count = span(LISTS).add(head.list as usize).cast::<u32>();
+        let offsets = core::slice::from_raw_parts(count.add(1), *count as usize);
+        offsets.iter().map(|&offset| Site::from_address(span(IMAGE).add(offset as usize)))
+    }
+}
