@@ -15,7 +15,7 @@ pub struct Ident {
 
 #[derive(Debug)]
 pub enum Item {
-    Clause(Clause),
+    Clause(ParsedClause),
     Declaration(Declaration),
     Inline { declared: Parameter, value: Expr },
     Translator { output: Parameter, input: Parameter, members: Vec<(Ident, Expr)> },
@@ -23,7 +23,7 @@ pub enum Item {
 }
 
 #[derive(Debug)]
-pub struct Clause {
+pub struct ParsedClause {
     pub descriptions: Vec<Ident>,
     pub predicate: Option<Expr>,
     pub body: Option<Vec<Statement>>,
@@ -48,10 +48,10 @@ pub enum ExprKind {
     String(Arc<[u8]>),
     Name(Scope, Name),
     Aggregation(Name),
-    /// Also `sizeof` and `stringof`.
+    /// An operator before its operand. `sizeof` and `stringof` count as such.
     Prefix(&'static str, Expr),
     Postfix(&'static str, Expr),
-    /// Also the comma.
+    /// An operator between two operands. The comma counts as one.
     Binary(&'static str, Expr, Expr),
     Assign(&'static str, Expr, Expr),
     Conditional(Expr, Expr, Expr),
@@ -69,7 +69,7 @@ pub enum ExprKind {
 #[derive(Clone, Debug)]
 pub struct Declaration {
     pub specifiers: Specifiers,
-    /// Each with the width of a bit-field.
+    /// The things declared, each with its width if it is a bit-field.
     pub declarators: Vec<(Declarator, Option<Expr>)>,
 }
 
@@ -87,7 +87,7 @@ pub enum Specifier {
     /// `struct` or `union`
     Record(&'static str, Option<Ident>, Option<Vec<Declaration>>),
     Enum(Option<Ident>, Option<Vec<(Ident, Option<Expr>)>>),
-    /// Those just after a definition belong to the type, and the others to what is declared.
+    /// An attribute just after a definition belongs to the type. Any other belongs to what is declared.
     Attribute(Attribute),
 }
 
@@ -100,7 +100,7 @@ pub enum Attribute {
 #[derive(Clone, Debug, Default)]
 pub struct Declarator {
     pub name: Option<Ident>,
-    /// In the order in which they apply to the specifiers' type.
+    /// The pointers, arrays and functions, in the order in which they apply to the specifiers' type.
     pub derivations: Vec<Derivation>,
     pub attributes: Vec<Attribute>,
 }
@@ -117,7 +117,7 @@ pub enum Derivation {
 #[derive(Clone, Debug, Default)]
 pub struct Parameters {
     pub list: Vec<Parameter>,
-    /// Where its `...` is.
+    /// The place of the `...`, if the list has one.
     pub variadic: Option<Span>,
 }
 

@@ -1,5 +1,6 @@
 //! What the checker needs to know from outside the script.
 
+use super::probe_type::ProbeType;
 use super::tree::Description;
 
 /// The session, as the checker sees it.
@@ -37,9 +38,11 @@ pub struct Settings {
     pub destructive: bool,
     /// `-e`, `-h`, `-G` or `-x empty`: a source with nothing in it is no error.
     pub allow_empty: bool,
-    /// For provider files, whose types are C's business: an unknown name in a probe's parameters is taken as a type.
+    /// Takes an unknown name in a probe's parameters for a type. Provider files need this, as only the C compiler knows
+    /// their types.
     pub foreign_types: bool,
-    /// `-s`: a description needs a predicate or actions, where on the command line it may stand alone.
+    /// The source is a file given with `-s`, where a description needs a predicate or actions. On the command line it
+    /// may stand alone.
     pub script_file: bool,
     /// The source is from a `-L` folder, and may depend on another.
     pub library: bool,
@@ -47,7 +50,7 @@ pub struct Settings {
     pub pspec: bool,
     /// Room for `alloca` and `copyin` in one clause.
     pub scratchsize: u32,
-    /// The frames of a `ustack()` that gives no count, if the option is set.
+    /// The number of frames in a `ustack()` that gives no count, if the option is set.
     pub ustackframes: Option<u32>,
     /// The same for `jstack()`.
     pub jstackframes: Option<u32>,
@@ -108,8 +111,8 @@ pub struct Argument {
     pub name: Option<String>,
     /// The `argN` that it is made from.
     pub index: u8,
-    /// The C type of that `argN`. `string` means a pointer that is read with `copyinstr`.
-    pub c_type: String,
+    /// The type of that `argN`.
+    pub ty: ProbeType,
     /// The type that a translator turns it into.
-    pub translated: Option<String>,
+    pub translated: Option<ProbeType>,
 }

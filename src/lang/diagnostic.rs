@@ -61,7 +61,7 @@ impl Diagnostic {
 
         // ariadne's own heading has no place for the tag where DTrace puts it.
         let picture = drawn.lines().skip(1).map(|line| line.to_str_lossy().trim_end().to_owned() + "\n");
-        // It is given only the one line, which it numbers 1 in a margin of that width.
+        // ariadne is given only the one line, so it numbers it 1 and makes the margin one digit wide.
         let number = line.number.max(1).to_string();
         let widen = |(index, text): (usize, String)| match index {
             2 => text.replacen("1 │", &format!("{number} │"), 1),
@@ -85,7 +85,7 @@ fn printable(bytes: &[u8]) -> String {
     bytes.chars().map(harmless).collect()
 }
 
-/// Messages quote the script, where a name may be megabytes long.
+/// Shortens a message. Messages quote the script, in which a name may be megabytes long.
 fn shortened(message: &str) -> String {
     const KEPT: usize = 600;
     let bytes = message.as_bytes();

@@ -117,7 +117,7 @@ impl Environment {
         Ok(result)
     }
 
-    /// Declares what the library has for the words in `text`.
+    /// Reads those preludes of the library that define a word of `text`.
     pub(super) fn read_preludes(&mut self, text: &[u8], grammar: &Grammar, strsize: u32) {
         for (index, (words, prelude)) in PRELUDES.into_iter().enumerate() {
             if !self.preludes_read[index] && words.iter().any(|word| text.contains_str(word)) {
@@ -125,7 +125,8 @@ impl Environment {
                 let source = Source::new("library", prelude);
                 let settings = &mut Settings { strsize, ..Settings::default() };
                 let (typedefs, tags) = (self.typedefs.clone(), self.tags.clone());
-                // It fails only where an earlier input has taken one of its names, and then that input's stands.
+                // A prelude fails only if an earlier input has taken one of its names. That input's meaning is then
+                // kept.
                 let _ = self.program(&Scanned::new(&source, settings), grammar, settings);
                 for (now, before) in [(&mut self.typedefs, typedefs), (&mut self.tags, tags)] {
                     now.values_mut().for_each(|named| named.predefined = true);
@@ -164,7 +165,7 @@ impl Environment {
                 Err(errors) => checker.errors.extend(errors.into_iter().chain(redefinition)),
             }
         }
-        // After an item has been lost, what depends on it would be reported too.
+        // After a faulty declaration, the clauses that depend on it would give errors that only confuse.
         if checker.errors.is_empty() {
             for clause in &clauses {
                 if checker.errors.len() < MAX_ERRORS {
@@ -185,7 +186,8 @@ impl Environment {
     }
 }
 
-/// `translator struct s {` reads as a second definition of the structure, which is the better thing to report.
+/// `translator struct s {` lacks its input, but it also reads as a second definition of the structure. This gives that
+/// error, which is the one that DTrace reports.
 fn translator_without_input(item: &lex::Item, environment: &Environment) -> Option<Diagnostic> {
     let [
         (Token::Symbol("translator"), _),

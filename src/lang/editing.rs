@@ -33,7 +33,7 @@ pub enum Highlight {
     Macro,
 }
 
-/// The items of `text`; none if it is an expression or statements.
+/// The top-level items of `text`. There are none if it is an expression or a list of statements.
 fn items(text: &str, all: &[(Lexeme, Span)], environment: &Environment) -> Vec<Item> {
     let code: Vec<_> = all.iter().copied().filter(lex::is_code).collect();
     let settings = Settings { defaultargs: true, target: Some(1), ..Settings::default() };
@@ -77,7 +77,7 @@ pub fn is_incomplete(text: &str) -> bool {
 #[derive(Default)]
 pub struct Braces {
     open: isize,
-    /// What the next line goes on from: a comment's opening, or lines that end in a backslash.
+    /// The text that the next line continues: the opening of a comment, or lines that end in a backslash.
     start: Vec<u8>,
 }
 

@@ -6,16 +6,19 @@ use std::sync::Arc;
 use super::ast::{self, Name};
 use super::lex::TypeNames;
 use super::library::{self, constants, functions, kernel};
+use super::probe_type::RecordType;
 use super::tree::{Aggregation, AggregationId, Int, Scope, Variable};
 use super::types::{Type, Types};
 
-/// Clone it to undo an input that fails at a later stage.
+/// The types, variables and aggregations of a session. To undo an input that fails at a later stage, keep a clone.
 #[derive(Clone, Debug)]
 pub struct Environment {
     pub(super) types: Types,
     pub(super) typedefs: HashMap<Name, NamedType>,
-    /// By their full names: `struct point`.
+    /// Structures, unions and enumerations by their full names, such as `struct point`.
     pub(super) tags: HashMap<Name, NamedType>,
+    /// The tables of records that probes' arguments have brought, with the type made for each record so far.
+    pub(super) imported: Vec<(Arc<[RecordType]>, Vec<Option<Type>>)>,
     pub(super) symbols: HashMap<(Scope, Name), Symbol>,
     /// Functions and `extern` objects, which headers declare and D cannot reach.
     pub(super) externals: HashSet<Name>,
@@ -42,7 +45,7 @@ pub(super) enum Symbol {
     Inline(Arc<Inline>),
 }
 
-/// Checked where it is defined, and again at each use, since `args` means something else in each clause.
+/// An inline is checked where it is defined and again at each use, since `args` means something else in each clause.
 #[derive(Debug)]
 pub(super) struct Inline {
     pub ty: Type,
@@ -64,6 +67,7 @@ impl Default for Environment {
             types: Types::default(),
             typedefs: library::typedefs().map(|(name, ty)| (name.into(), NamedType { ty, predefined: true })).collect(),
             tags: HashMap::new(),
+            imported: Vec::new(),
             symbols: HashMap::new(),
             externals: HashSet::new(),
             variable_count: 0,
@@ -91,7 +95,8 @@ impl Environment {
         self.variable_count as usize + self.aggregations.len()
     }
 
-    /// The first of `count` macro arguments, `$0` among them, that no input has used: DTrace's "extraneous argument".
+    /// The first of `count` macro arguments that no input has used, which DTrace calls extraneous. The count includes
+    /// `$0`.
     pub fn unused_argument(&self, count: usize) -> Option<usize> {
         (1..count).find(|index| !self.used_arguments.contains(index))
     }

@@ -74,7 +74,7 @@ impl Format {
         })
     }
 
-    /// Parses `text`, or gives the tag and the words of its first fault.
+    /// Parses `text`. A failure gives the tag and the message of the first error.
     pub fn parse(mut text: &[u8]) -> Result<Format, (Tag, String)> {
         let mut pieces = Vec::new();
         let mut literal = Vec::new();

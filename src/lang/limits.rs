@@ -6,12 +6,13 @@ pub const MAX_SCRIPT_BYTES: usize = 16 << 20;
 /// recurses over the tree, so this bounds their stacks.
 pub const MAX_NESTING: u32 = 1000;
 
-/// Types built from types: pointers, arrays and members.
+/// How deep pointers, arrays and members may be nested in one type.
 pub const MAX_TYPE_NESTING: u32 = 100;
 
 pub const MAX_TYPE_BYTES: u64 = 1 << 30;
 
-/// Nodes that inlines and translators may add to one input, as each can use the last twice.
+/// The number of nodes that inlines and translators may add to one input. Each inline can use the one before it twice,
+/// so without a limit the tree could grow exponentially.
 pub const MAX_EXPANSION: u32 = 1_000_000;
 
 /// Errors reported in one run.

@@ -1,7 +1,7 @@
-//! D's front end: text in, a checked [`tree::Program`] or every error out.
+//! D's front end. It turns text into a checked [`tree::Program`], or gives every error that it finds.
 //!
-//! It knows nothing of processes, and does no I/O. An [`Environment`] carries declarations from one input to the next, and an input that
-//! fails leaves it as it was.
+//! It knows nothing of processes, and does no I/O. An [`Environment`] carries declarations from one input to the next.
+//! An input that fails leaves the environment as it was.
 
 #![forbid(unsafe_code)]
 
@@ -18,11 +18,13 @@ mod library;
 mod limits;
 mod parse;
 mod pragma;
+mod probe_type;
 mod source;
 mod standalone;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+mod type_reader;
 mod types;
 
 pub use context::{Argument, Context, LastField, Settings};
@@ -30,7 +32,9 @@ pub use diagnostic::{Diagnostic, Diagnostics, suggest};
 pub use editing::{Braces, Highlight, highlight, is_incomplete};
 pub use environment::Environment;
 pub use limits::MAX_SCRIPT_BYTES;
+pub use probe_type::{ProbeType, TypeForm};
 pub use source::{Source, Span};
+pub use type_reader::TypeReader;
 
 /// What was typed at a prompt.
 #[derive(Clone, Debug)]

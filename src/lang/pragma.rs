@@ -18,7 +18,7 @@ const PREPROCESSOR: [&str; 10] =
 pub struct Pragmas {
     /// The names that pragmas are about, which the source must declare.
     pub annotated: Vec<(String, Span)>,
-    /// From each of these offsets on, the most that a member is aligned to.
+    /// Each `#pragma pack`: its offset in the source, and the greatest alignment of a member from there on.
     packs: Vec<(u32, Option<u32>)>,
     pushed: Vec<Option<u32>>,
 }
@@ -29,7 +29,7 @@ impl Pragmas {
         self.packs[..self.packs.partition_point(|(start, _)| *start < offset)].last()?.1
     }
 
-    /// `None` if the text after `pack` is malformed.
+    /// Obeys a `#pragma pack`. Gives `None` if the text after `pack` is malformed.
     fn pack(&mut self, text: &str, offset: u32) -> Option<()> {
         let now = self.pack_at(offset);
         let size = |text: &str| text.parse().ok().filter(|size: &u32| size.is_power_of_two() && *size <= 16);

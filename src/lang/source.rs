@@ -114,7 +114,8 @@ fn line_marker(line: &[u8]) -> Option<(usize, Option<Cow<'_, str>>)> {
     Some((number, rest.split_str("\"").nth(1).map(String::from_utf8_lossy)))
 }
 
-/// Where `marked` of the line that `cpp` made lies in the line as written: all of it, if a macro hides the place.
+/// Finds where the part `marked` of a line that `cpp` made lies in the line as it was written. If a macro hides the
+/// place, the whole line is given.
 fn find_again(made: &[u8], marked: std::ops::Range<usize>, written: &[u8]) -> std::ops::Range<usize> {
     let piece = &made[marked.clone()];
     let earlier = made[..marked.start].find_iter(piece).count();

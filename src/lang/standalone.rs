@@ -4,7 +4,7 @@
 
 use super::types::{Def, Member, Type, Types};
 
-/// How many pointers deep records are written out. Those beyond are only named.
+/// Records are written out in full up to this many pointers deep. Deeper ones are only named.
 const POINTERS_FOLLOWED: u32 = 3;
 
 /// The most members and gaps written for one type.
@@ -23,7 +23,7 @@ pub fn parameter(types: &Types, ty: Type) -> String {
     (0..=POINTERS_FOLLOWED).rev().find_map(spell).unwrap_or_else(|| types.name(ty))
 }
 
-/// Its methods give nothing once the room is used up.
+/// Writes types out. Its methods give `None` once `room` members and gaps have been written.
 struct Speller<'a> {
     types: &'a Types,
     room: u32,

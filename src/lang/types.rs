@@ -21,7 +21,7 @@ pub enum Def {
     Array(Type, u32),
     /// A structure or union, with its members once it is complete.
     Record(Name, Option<Arc<[Member]>>),
-    /// With its values, and the integer that holds them.
+    /// An enumeration, with its values and the integer that holds them.
     Enum(Name, Arc<[(String, i64)]>, Int),
     /// A name in a provider file that only the C compiler knows.
     Foreign(Name),
@@ -39,7 +39,7 @@ pub struct Member {
 #[derive(Clone, Debug)]
 struct Entry {
     def: Def,
-    /// 0 if unknown.
+    /// The size in bytes, which is 0 if it is not known.
     size: u32,
     align: u32,
     depth: u32,
@@ -96,7 +96,7 @@ impl Type {
 #[derive(Clone, Debug)]
 pub struct Types {
     entries: Vec<Entry>,
-    /// Pointers (with no length) and arrays, by what they are made from.
+    /// The pointer and array types made so far, by their element type and length. A pointer has no length.
     derived: HashMap<(Type, Option<u32>), Type>,
     shapes: HashMap<Type, Arc<Shape>>,
 }
@@ -127,7 +127,7 @@ impl Types {
         &self.entries[ty.0 as usize]
     }
 
-    /// The room for a `string` in the structures and arrays declared from now on.
+    /// Sets the room that a `string` takes in the structures and arrays that are declared from now on.
     pub fn set_strsize(&mut self, strsize: u32) {
         self.entries[Type::STRING.0 as usize].size = strsize;
     }
@@ -166,9 +166,19 @@ impl Types {
         self.add(Entry { def, size, align: size.max(1), depth: 0 })
     }
 
+    /// The enumeration with this name and these values, which is declared if it is new.
+    pub fn enumeration(&mut self, name: &Name, values: &Arc<[(String, i64)]>, int: Int) -> Type {
+        let is_it = |entry: &Entry| matches!(&entry.def, Def::Enum(a, b, c) if (a, b, *c) == (name, values, int));
+        match self.entries.iter().position(is_it) {
+            Some(position) => Type(position as u32),
+            None => self.declare(Def::Enum(name.clone(), values.clone(), int)),
+        }
+    }
+
     /// A type like `ty` but for its alignment.
     pub fn aligned(&mut self, ty: Type, align: u32) -> Type {
-        // Floating types are known by their ids, and an incomplete record is yet to change.
+        // A floating type is recognised by its id, and an incomplete record will still change, so neither may be
+        // copied.
         let is_same = align == self.align(ty) || self.size(ty) == 0 || ty.is_float() || ty == Type::STRING;
         if is_same { ty } else { self.add(Entry { align, ..self.entry(ty).clone() }) }
     }
@@ -183,7 +193,7 @@ impl Types {
         &self.entry(ty).def
     }
 
-    /// 0 for `void`, functions and incomplete types.
+    /// The size in bytes. It is 0 for `void`, functions and incomplete types.
     pub fn size(&self, ty: Type) -> u32 {
         self.entry(ty).size
     }
@@ -206,7 +216,7 @@ impl Types {
         }
     }
 
-    /// Some for integers and enumerations.
+    /// The width and sign of an integer or an enumeration. Gives `None` for other types.
     pub fn integer(&self, ty: Type) -> Option<Int> {
         match self.repr(ty) {
             Repr::Int(int) if !ty.is_float() && !self.is_pointer(ty) => Some(int),
@@ -251,7 +261,8 @@ impl Types {
         }
     }
 
-    /// A string, or what D takes for one where it wants one: a pointer to, or array of, characters.
+    /// Whether D accepts the type where it wants a string: a string itself, a pointer to characters or an array of
+    /// them.
     pub fn is_text(&self, ty: Type) -> bool {
         matches!(self.element(ty), Some(Type::CHAR | Type::UCHAR))
     }
@@ -263,7 +274,7 @@ impl Types {
         }
     }
 
-    /// As C spells it.
+    /// The type's name, as C spells it.
     pub fn name(&self, ty: Type) -> String {
         let (mut ty, mut declarator) = (ty, String::new());
         let base: &str = loop {

@@ -21,7 +21,7 @@ pub struct Description {
 /// The name of one probe.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
-    /// With the process id, for a provider that belongs to a process: `hotspot4121`.
+    /// A provider that belongs to a process has the process id at its end, as in `hotspot4121`.
     pub provider: String,
     pub module: String,
     pub function: String,
@@ -48,6 +48,7 @@ impl Description {
         let pid = self.provider.strip_prefix(&signature.provider).unwrap_or(digits).parse().unwrap_or(0);
         self.matches_provider(&signature.provider, Process { pid, named: None })
             && self.name_glob().matches(&signature.name)
+            && (signature.function.is_empty() || Glob::new(&self.function).matches(&signature.function))
     }
 
     /// Whether the module field matches. A glob sees only the full name, or `*c` would match `libc.so.6`.
@@ -60,8 +61,8 @@ impl Description {
         self.matches_provider(provider, Process { pid, named: Some(pid) }) && self.name_glob().matches(name)
     }
 
-    /// Whether the module field is the very name of `module`, so that no library loaded later is meant. A wrapper's
-    /// `a.out` may yet exec another, but a misspelt function is far more likely.
+    /// Whether the module field is the very name of `module`, so that no library loaded later is meant. This
+    /// holds for `a.out` too: a wrapper may yet exec another program, but a misspelt function is far more likely.
     pub fn names_module(&self, module: &Module) -> bool {
         module.names().any(|name| name == self.module)
     }
@@ -88,7 +89,7 @@ impl fmt::Display for Name {
 pub(super) enum Glob {
     Any,
     Literal(String),
-    /// The text too, as Go's `main.(*T).f` and C++'s `operator[]` look like patterns.
+    /// A pattern that also matches its own text, since Go's `main.(*T).f` and C++'s `operator[]` look like patterns.
     Pattern(Pattern, String),
 }
 

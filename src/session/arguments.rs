@@ -6,7 +6,7 @@ use super::listing::signature;
 use super::targets::Targets;
 use crate::lang;
 use crate::probe::Description;
-use crate::probe::catalogue::{self, Argument, Signature};
+use crate::probe::catalogue::{self, Signature};
 
 /// The probes that a provider file or the catalogue describes, whether or not any process has them.
 fn known(declared: &[Signature]) -> impl Iterator<Item = &Signature> {
@@ -35,7 +35,7 @@ impl Targets {
         if signatures.is_empty() {
             signatures.extend(known(declared).filter(|it| description.matches_signature(it)).cloned().map(Cow::Owned));
         }
-        let typed: Vec<_> = signatures.iter().map(|signature| typed(signature)).collect();
+        let typed: Vec<_> = signatures.iter().map(|signature| &signature.typed).collect();
         let Some((first, others)) = typed.split_first() else {
             return Err(format!("`{description}` matches no known probe: {}", survey.explain(description)));
         };
@@ -51,26 +51,5 @@ impl Targets {
             return Err(format!("the probes of `{description}` differ in their arguments; give each its own clause"));
         }
         Ok(arguments)
-    }
-}
-
-/// The `args[]` of one probe.
-fn typed(signature: &Signature) -> Vec<lang::Argument> {
-    let plain = |index: usize, shown: &Argument| lang::Argument {
-        name: Some(shown.name.clone()).filter(|name| !name.is_empty()),
-        index: index as u8,
-        c_type: if shown.is_string() { "string".into() } else { shown.c_type.clone() },
-        translated: None,
-    };
-    let translated = |(index, to): &(usize, Argument)| match &signature.args[*index] {
-        from if from.c_type == to.c_type || from.is_string() && to.is_string() => plain(*index, to),
-        // A translator is found by the names of its types.
-        from => {
-            lang::Argument { c_type: from.declared.clone(), translated: Some(to.declared.clone()), ..plain(*index, to) }
-        }
-    };
-    match &signature.translated[..] {
-        [] => signature.args.iter().enumerate().map(|(index, argument)| plain(index, argument)).collect(),
-        list => list.iter().map(translated).collect(),
     }
 }

@@ -8,6 +8,8 @@ use super::draft::unmatched;
 use super::targets::{Targets, to_probe};
 use super::{Clause, Error, Result, Script, Session};
 use crate::events::ProbeInfo;
+use crate::lang::tree::Int;
+use crate::lang::{ProbeType, TypeForm};
 use crate::probe::catalogue::{Argument, Signature};
 use crate::probe::{self, Description, Name};
 use crate::vm::Operand;
@@ -15,9 +17,9 @@ use crate::vm::Operand;
 /// A probe, as `-l` shows it.
 #[derive(Clone, Debug)]
 pub struct Listed {
-    /// Its id is its place in the list of all probes, so it holds while the processes stay the same.
+    /// The probe. Its id is its place in the list of all probes, and holds while the processes stay the same.
     pub probe: ProbeInfo,
-    /// Its arguments, and when it fires. For a probe that nothing declares, only the sizes of its arguments.
+    /// Its arguments, and when it fires. If nothing declares the probe, only the sizes of its arguments are known.
     pub signature: Cow<'static, Signature>,
 }
 
@@ -60,7 +62,7 @@ impl Session {
 }
 
 impl Targets {
-    /// For each description, its probes, or why it has none.
+    /// Gives the probes of each description, or the reason why it has none.
     fn list(
         &mut self,
         descriptions: &[Description],
@@ -83,18 +85,22 @@ impl Targets {
     }
 }
 
-/// What a provider file says comes first, then what the binary or the catalogue does.
+/// The signature of a probe. One from a provider file is preferred to one from the binary or the catalogue.
 pub(super) fn signature(probe: &probe::Listed, declared: &[Signature]) -> Cow<'static, Signature> {
     let is_it = |it: &&Signature| it.describes(&probe.name);
-    let sizes = || Cow::Owned(Signature { args: probe.operands.iter().map(sized).collect(), ..Signature::default() });
+    let sizes = || Cow::Owned(Signature::of_types(probe.operands.iter().map(sized)));
     declared.iter().find(is_it).cloned().map(Cow::Owned).or_else(|| probe.signature.clone()).unwrap_or_else(sizes)
 }
 
-/// All that a note says of an argument.
-fn sized(operand: &Operand) -> Argument {
-    let c_type = match operand {
-        Operand { float: true, .. } => "double".into(),
-        Operand { signed, size, .. } => format!("{}int{}_t", if *signed { "" } else { "u" }, 8 * u32::from(*size)),
+/// An argument of which only the size and the sign are known, from the probe's note.
+fn sized(operand: &Operand) -> (Argument, ProbeType) {
+    let &Operand { signed, size, float, .. } = operand;
+    let (c_type, form) = match float {
+        true => ("double".into(), TypeForm::Float(8)),
+        false => (
+            format!("{}int{}_t", if signed { "" } else { "u" }, 8 * u32::from(size)),
+            TypeForm::Int(Int { bytes: size, signed }),
+        ),
     };
-    Argument { name: String::new(), declared: c_type.clone(), c_type }
+    (Argument { name: String::new(), declared: c_type.clone(), c_type }, form.into())
 }

@@ -146,7 +146,8 @@ impl Checker<'_> {
         }
     }
 
-    /// The text of `expr`, for a message. That of an expansion is in another place, perhaps another source.
+    /// The text of `expr`, for a message. Within an expansion there is none, as the text lies elsewhere, perhaps in
+    /// another source.
     pub(super) fn source_text(&self, expr: &ast::Expr) -> String {
         if self.expanding { "...".into() } else { self.source.text(expr.span).into() }
     }
@@ -213,7 +214,7 @@ impl Checker<'_> {
         Ok(self.member_at(base.expr, &member, name.span))
     }
 
-    /// `base` is the record or its address.
+    /// Gives a member of a record. `base` is either the record or its address.
     pub(super) fn member_at(&self, base: Expr, member: &Member, span: Span) -> Value {
         let object = self.object(fold::with_constant(BinaryOp::Add, base, member.offset.into()), member.ty, span);
         match member.bits {

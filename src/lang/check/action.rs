@@ -82,7 +82,7 @@ impl Checker<'_> {
         }
     }
 
-    /// Oracle's DTrace takes a pointer, and illumos's the object itself.
+    /// Checks `print`. Oracle's DTrace takes a pointer and illumos's takes the object itself, so both are accepted.
     pub(super) fn print(&mut self, value: Value) -> Checked<Action> {
         let (ty, span) = (value.ty, value.span);
         let shown = match self.types().element(ty) {

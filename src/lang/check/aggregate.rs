@@ -133,7 +133,8 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// A constant parameter that must fit in a `T`. The tags are for one that is not constant, and one that does not fit.
+    /// Reads a constant parameter that must fit in a `T`. The first tag is for a value that is not constant, and the
+    /// second for one that does not fit.
     fn parameter<T: TryFrom<i128>>(&self, value: &Value, what: &str, tags: [Tag; 2]) -> Checked<T> {
         let Some(known) = self.constant(value) else {
             return fail(tags[0], value.span, format!("the {what} must be an integer constant"));

@@ -6,11 +6,10 @@ use super::{Checked, Checker, counted, fail, refuse};
 use crate::lang::ast::{self, Ident};
 use crate::lang::context::Argument;
 use crate::lang::diagnostic::{Diagnostic, suggest};
-use crate::lang::lex::Lexer;
-use crate::lang::lex::lexeme::lexemes;
 use crate::lang::library::constants;
 use crate::lang::limits::MAX_ARGUMENTS;
-use crate::lang::source::{Source, Span};
+use crate::lang::probe_type::ProbeType;
+use crate::lang::source::Span;
 use crate::lang::tree::{Expr, ExprKind, Int, Repr, Subroutine};
 use crate::lang::types::Type;
 
@@ -77,7 +76,7 @@ impl Checker<'_> {
             }
             chosen = Some(argument);
         }
-        let Some(Argument { index: index @ ..MAX_ARGUMENTS, c_type, translated, .. }) = chosen else {
+        let Some(Argument { index: index @ ..MAX_ARGUMENTS, ty, translated, .. }) = chosen else {
             return refuse(
                 "D_ARGS_NONE",
                 span,
@@ -85,7 +84,7 @@ impl Checker<'_> {
                 "use it in a clause, on one of the first 12 arguments",
             );
         };
-        let ty = self.argument_type(&c_type, span)?;
+        let ty = self.argument_type(&ty, span)?;
         let raw = Expr { kind: ExprKind::Argument(index), repr: Repr::Int(Int::I64) };
         let (expr, ty) = match self.types().repr(ty) {
             Repr::String => (fold::call(Subroutine::Copyinstr, vec![fold::convert(raw, ADDRESS)], Repr::String), ty),
@@ -96,7 +95,7 @@ impl Checker<'_> {
                 return refuse(
                     "D_ARGS_TYPE",
                     span,
-                    format!("a probe cannot pass a whole `{c_type}`"),
+                    format!("a probe cannot pass a whole `{}`", self.types().name(ty)),
                     format!("read `arg{index}`"),
                 );
             }
@@ -110,20 +109,9 @@ impl Checker<'_> {
         self.translate(output, value, span).map_err(|error| Diagnostic { tag: "D_ARGS_XLATOR", ..error })
     }
 
-    fn argument_type(&mut self, written: &str, span: Span) -> Checked<Type> {
-        let source = Source::new("", written);
-        self.env.read_preludes(source.bytes(), self.grammar, self.settings.strsize);
-        let code = lexemes(source.bytes());
-        let item = Lexer::new(source.bytes(), &code, &self.settings).statements(self.env);
-        match item.parse(|tokens| self.grammar.type_name(tokens, &source)).map(|name| self.plain_type(&name)) {
-            Ok(Ok(ty)) if self.types().is_array(ty) => Ok(self.decayed(ty)),
-            Ok(Ok(ty)) => Ok(ty),
-            // What a pointer points to matters only to a script that follows it, and that needs a definition anyway.
-            _ if written.trim_end().ends_with('*') => Ok(Type::VOID_POINTER),
-            _ => {
-                let message = format!("this argument's type, `{written}`, has not been declared");
-                refuse("D_ARGS_TYPE", span, message, "give it a `typedef`, or use `arg0` and its kind")
-            }
-        }
+    /// As in C, an array is passed as a pointer to its first element.
+    fn argument_type(&mut self, ty: &ProbeType, span: Span) -> Checked<Type> {
+        let ty = self.import(ty, span)?;
+        Ok(if self.types().is_array(ty) { self.decayed(ty) } else { ty })
     }
 }

@@ -27,7 +27,7 @@ impl Checker<'_> {
         self.attributes(Attributes::default(), list[of_definition(list)].iter().filter_map(attribute))
     }
 
-    /// Those among the specifiers that apply to each thing declared.
+    /// The attributes among the specifiers that apply to each of the things declared.
     pub(super) fn shared_attributes(&mut self, Specifiers { list, .. }: &Specifiers) -> Checked<Attributes> {
         let taken = of_definition(list);
         self.attributes(

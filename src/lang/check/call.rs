@@ -88,7 +88,7 @@ impl Checker<'_> {
         Ok(values)
     }
 
-    /// The error says what the parameter wants.
+    /// Whether the parameter accepts the value. The error says what the parameter wants instead.
     fn accepts(&self, parameter: Parameter, value: &Value) -> Result<(), &'static str> {
         let types = self.types();
         let points_to_in6 =
@@ -190,7 +190,8 @@ impl Checker<'_> {
     }
 }
 
-/// The pointer behind an `args[N]` that is a string, since scripts written for DTrace's `char *` copy it in themselves.
+/// The pointer behind an `args[N]` that is a string. Scripts written for DTrace see a `char *` there, and copy it in
+/// themselves.
 fn string_argument(value: &Value) -> Option<Expr> {
     match (&value.form, &value.expr.kind, value.expr.repr) {
         (Form::ReadOnly, ExprKind::Call(Subroutine::Copyinstr, arguments), Repr::String) if arguments.len() == 1 => {

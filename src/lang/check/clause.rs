@@ -13,7 +13,7 @@ use crate::lang::format::Format;
 use crate::lang::library::functions::Does;
 use crate::lang::limits::MAX_ERRORS;
 use crate::lang::source::Span;
-use crate::lang::tree::{Action, Clause, Description, Expr, Program, Repr, Sink, Statement};
+use crate::lang::tree::{Action, CheckedClause, Description, Expr, Program, Repr, Sink, Statement};
 use crate::lang::types::Type;
 
 /// What the clause has done so far. A clause's record goes to one place: the output or one speculation.
@@ -69,7 +69,7 @@ impl Ordering {
 }
 
 impl Checker<'_> {
-    pub fn clause(&mut self, clause: &ast::Clause) -> Clause {
+    pub fn clause(&mut self, clause: &ast::ParsedClause) -> CheckedClause {
         self.descriptions.clear();
         for written in &clause.descriptions {
             let description = self.description(written);
@@ -90,7 +90,8 @@ impl Checker<'_> {
         let mut predicate = check_predicate(self);
         self.tentative = false;
         let body = if written.is_empty() { vec![Statement::Action(Action::Default)] } else { self.block(written) };
-        // `/self->x/ { self->x = 0; }` is a clause like any other, even where it is the first to name the variable.
+        // The predicate is checked again after the body, as in `/self->x/ { self->x = 0; }` the body is what declares
+        // the variable.
         if predicate.as_ref().is_err_and(|error| matches!(error.tag, "D_IDENT_UNDEF" | "D_VAR_UNDEF")) {
             predicate = check_predicate(self);
         }
@@ -98,9 +99,16 @@ impl Checker<'_> {
         self.finish(predicate, body, clause.span)
     }
 
-    fn finish(&mut self, predicate: Option<Expr>, body: Vec<Statement>, span: Span) -> Clause {
+    fn finish(&mut self, predicate: Option<Expr>, body: Vec<Statement>, span: Span) -> CheckedClause {
         let descriptions = std::mem::take(&mut self.descriptions);
-        Clause { descriptions, predicate, body, temporaries: self.temporaries.1, strsize: self.settings.strsize, span }
+        CheckedClause {
+            descriptions,
+            predicate,
+            body,
+            temporaries: self.temporaries.1,
+            strsize: self.settings.strsize,
+            span,
+        }
     }
 
     fn description(&self, Ident { name: text, span }: &Ident) -> Checked<Description> {

@@ -22,7 +22,7 @@ impl Checker<'_> {
         value
     }
 
-    /// The same, for a body written elsewhere: an error is reported where it is used.
+    /// Checks a body that was written elsewhere. An error in it is reported at `span`, where it is used.
     fn expansion(&mut self, bindings: Vec<(Name, Value)>, body: &ast::Expr, span: Span) -> Checked<Value> {
         let outer = std::mem::replace(&mut self.expanding, true);
         let value = self.with_bindings(bindings, body);
@@ -30,7 +30,7 @@ impl Checker<'_> {
         value.map(|value| Value { span, ..value }).map_err(|error| Diagnostic { span, ..error })
     }
 
-    /// A parameter while its definition is checked.
+    /// A stand-in for a parameter, which is used while the definition itself is checked.
     fn unknown(&self, name: &Name, ty: Type, span: Span) -> (Name, Value) {
         let expr = Expr { kind: ExprKind::Temporary(0), repr: self.types().repr(ty) };
         (name.clone(), Value::new(expr, ty, span).with(Form::ReadOnly))
@@ -81,7 +81,7 @@ impl Checker<'_> {
         let parameters: Vec<(Name, Type)> = keys.into_iter().map(|(name, ty)| (name.unwrap_or_default(), ty)).collect();
         let bindings = parameters.iter().map(|(name, ty)| self.unknown(name, *ty, declared.span)).collect();
         let checked = self.with_bindings(bindings, &value).and_then(|value| self.declared_as(value, ty));
-        // One that reads `args` can be checked only in a clause.
+        // An inline that reads `args` can be checked only in a clause.
         if let Err(error) = checked
             && error.tag != "D_ARGS_NONE"
         {

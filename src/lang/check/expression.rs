@@ -24,7 +24,7 @@ impl Checker<'_> {
         exprs.iter().map(|expr| self.value(expr)).collect()
     }
 
-    /// Takes out a bit-field, or makes a whole translation.
+    /// Finishes a value that [`Checker::lazy`] gave: it takes out a bit-field, or makes a whole translation.
     pub(super) fn settle(&mut self, value: Value) -> Checked<Value> {
         match value.form.clone() {
             Form::Bits { shift, width } => Ok(self.extract(value, shift, width)),

@@ -49,7 +49,7 @@ pub fn unary(op: UnaryOp, operand: Expr, int: Int) -> Expr {
     }
 }
 
-/// Converts the operands to `int` too.
+/// Applies a binary operator, after converting both operands to `int`.
 pub fn binary(op: BinaryOp, left: Expr, right: Expr, int: Int) -> Expr {
     use BinaryOp::*;
     let left = to_int(left, int);
@@ -81,7 +81,7 @@ pub fn with_constant(op: BinaryOp, left: Expr, right: u64) -> Expr {
     binary(op, left, constant(right, Int::U64), Int::U64)
 }
 
-/// Converts the operands to `repr` too.
+/// Compares two operands, after converting both to `repr`.
 pub fn compare(op: CompareOp, left: Expr, right: Expr, repr: Repr) -> Expr {
     let (left, right) = (convert(left, repr), convert(right, repr));
     let (Some(a), Some(b)) = (value_of(&left), value_of(&right)) else {
@@ -134,7 +134,7 @@ pub fn call(subroutine: Subroutine, arguments: Vec<Expr>, repr: Repr) -> Expr {
     Expr { kind: ExprKind::Call(subroutine, arguments), repr }
 }
 
-/// The same address, but one that may be written through if it is within a variable.
+/// Gives the same address in a form that may be written through, if it lies within a variable.
 pub fn writable(mut address: Expr) -> Expr {
     let mut root = &mut address;
     loop {
@@ -179,7 +179,8 @@ impl Prologue {
     }
 }
 
-/// One expression with the effects of all of `effects`, no deeper than it must be. It overwrites `spare`.
+/// Joins `effects` into one expression that has them in order and is as shallow as it can be. It overwrites the
+/// temporary `spare`.
 pub fn in_order(spare: u32, mut effects: Vec<Expr>) -> Option<Expr> {
     if effects.len() <= 1 {
         return effects.pop();

@@ -15,6 +15,7 @@ mod enumeration;
 mod expand;
 mod expression;
 mod fold;
+mod import;
 mod operator;
 mod printf;
 mod provider;
@@ -51,12 +52,12 @@ pub struct Checker<'a> {
     settings: Settings,
     /// The first aggregation that this input defines.
     first_aggregation: AggregationId,
-    /// Names, as written, whose defining statement failed.
+    /// The names, as written, whose defining statement failed. Later uses of them are not reported.
     lost: HashSet<String>,
-    /// The probes of the clause being checked; none in a declaration.
+    /// The probe descriptions of the clause that is being checked. The list is empty in a declaration.
     descriptions: Vec<Description>,
     ordering: Ordering,
-    /// Temporaries taken by this statement, and the most that any in this clause took.
+    /// The number of temporaries that this statement has taken, and the most that any statement of this clause took.
     temporaries: (u32, u32),
     /// The parameters of the inline or translator being expanded.
     bindings: Vec<(Name, Value)>,
@@ -65,7 +66,8 @@ pub struct Checker<'a> {
     /// How many structures are being defined.
     open_records: u32,
     expanding: bool,
-    /// An unknown name will be tried again, so searching for a suggestion would be wasted.
+    /// Set while an expression is checked that will be tried again if a name is unknown. No suggestion is searched for
+    /// then.
     tentative: bool,
     /// Nodes that expansions have added.
     expanded: u32,

@@ -70,7 +70,7 @@ impl Checker<'_> {
 
     pub(super) fn binary(&mut self, operator: &str, left: &ast::Expr, right: &ast::Expr, span: Span) -> Checked<Value> {
         let (left, right) = match (self.value(left), self.value(right)) {
-            // In `tick-1()`, the call is the fault and the unknown name a symptom.
+            // In `tick-1()`, the call is the real mistake, and the unknown name only follows from it.
             (Err(_), Err(error)) if error.tag == "D_FUNC_IDENT" => return Err(error),
             (left, right) => (left?, right?),
         };
@@ -108,7 +108,8 @@ impl Checker<'_> {
         }
     }
 
-    /// A zero that comes from an inline or its argument may be guarded by a test, and is left to run time.
+    /// Whether the script spells the value out here. A zero from an inline or its argument may be guarded by a test, so
+    /// dividing by it is left to run time.
     fn is_literal(&self, value: &Value) -> bool {
         !self.expanding && !matches!(value.form, Form::ReadOnly)
     }

@@ -15,7 +15,7 @@ fn is_float(letter: u8) -> bool {
     b"eEfgG".contains(&letter)
 }
 
-/// `argN`, which has no type of its own to say that it holds a floating-point value.
+/// Whether the expression is `argN`. That has no type to say whether it holds a floating-point value.
 fn is_untyped_argument(expr: &Expr) -> bool {
     matches!(expr.kind, ExprKind::Argument(_))
 }
@@ -122,7 +122,7 @@ impl Checker<'_> {
         Ok(recorded)
     }
 
-    /// The error says what the conversion wants.
+    /// Whether the conversion can print the value. The error says what the conversion wants instead.
     fn prints(&self, conversion: &Conversion, value: &Value) -> Result<(), &'static str> {
         let types = self.types();
         let is_address = types.is_scalar(value.ty) || types.is_array(value.ty);

@@ -2,6 +2,7 @@
 
 use super::{Checked, Checker, fail, refuse};
 use crate::lang::ast::{self, Ident, Parameters, Specifier};
+use crate::lang::probe_type::ProbeType;
 use crate::lang::source::Span;
 use crate::lang::standalone;
 use crate::lang::tree::{Int, Parameter, ProbeDefinition, Provider, Repr};
@@ -80,7 +81,8 @@ impl Checker<'_> {
         };
         let (name, standalone) = (name.map(|name| name.name.to_string()), standalone::parameter(self.types(), ty));
         let is_foreign = matches!(self.types().def(ty), Def::Foreign(_));
-        Parameter { name, c_type, resolved, repr, is_pointer, is_foreign, standalone }
+        let ty = ProbeType::of(self.types(), if is_foreign { Type::LONG } else { ty });
+        Parameter { name, c_type, resolved, repr, is_pointer, is_foreign, ty, standalone }
     }
 
     /// The comments that lead up to `span` on lines of their own, with no blank line after them.

@@ -14,7 +14,7 @@ use crate::lang::tree::Int;
 use crate::lang::types::{Def, Member, Type};
 
 #[derive(Default)]
-struct Layout {
+struct RecordBuilder {
     is_union: bool,
     packed: bool,
     members: Vec<Member>,
@@ -24,7 +24,7 @@ struct Layout {
     align: u32,
 }
 
-impl Layout {
+impl RecordBuilder {
     /// Finds room for `bits` at a multiple of `align` bytes, and gives the first of them.
     fn place(&mut self, bits: u64, align: Option<u32>) -> u64 {
         let start = self.next().next_multiple_of(align.map_or(1, |align| 8 * u64::from(align)));
@@ -72,8 +72,12 @@ impl Checker<'_> {
         let ty = known.unwrap_or_else(|| self.add_tag(name.clone(), Def::Record(name.clone(), None)));
         let Some(lines) = lines else { return Ok(ty) };
         unscoped(&name, span)?;
-        let mut layout =
-            Layout { is_union: keyword == "union", packed, align: aligned.unwrap_or(1), ..Layout::default() };
+        let mut layout = RecordBuilder {
+            is_union: keyword == "union",
+            packed,
+            align: aligned.unwrap_or(1),
+            ..RecordBuilder::default()
+        };
         for line in lines {
             self.members(line, &mut layout)?;
             if layout.end / 8 > MAX_TYPE_BYTES {
@@ -93,7 +97,7 @@ impl Checker<'_> {
         self.within_limits(ty, span).map(|()| ty)
     }
 
-    fn members(&mut self, line: &Declaration, layout: &mut Layout) -> Checked<()> {
+    fn members(&mut self, line: &Declaration, layout: &mut RecordBuilder) -> Checked<()> {
         let span = line.specifiers.span;
         let (class, base) = self.specifiers(&line.specifiers)?;
         if let Some(class) = class {
@@ -133,7 +137,7 @@ impl Checker<'_> {
     }
 
     /// Gives a member's first bit, and the alignment that it asks of the whole.
-    fn find_room(&self, layout: &mut Layout, ty: Type, width: Option<u8>, attributes: Attributes) -> (u64, u32) {
+    fn find_room(&self, layout: &mut RecordBuilder, ty: Type, width: Option<u8>, attributes: Attributes) -> (u64, u32) {
         let (natural, packed) = (self.types().align(ty), layout.packed || attributes.packed);
         let capped = |align: u32| align.min(self.pack.unwrap_or(align));
         let least = if packed && (width.is_none() || self.pack.is_none()) { 1 } else { natural };

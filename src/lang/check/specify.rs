@@ -11,7 +11,7 @@ use crate::lang::types::{Def, Type};
 
 pub struct Declared {
     pub ty: Type,
-    /// Those of an associative array, whose values are `ty`.
+    /// The keys, if this is an associative array. Its values then have the type `ty`.
     pub keys: Vec<(Option<Name>, Type)>,
 }
 
@@ -83,7 +83,7 @@ impl Checker<'_> {
     }
 
     /// A type with no storage class and no keys, as in a cast.
-    pub(super) fn plain_type(&mut self, written: &ast::Parameter) -> Checked<Type> {
+    pub fn plain_type(&mut self, written: &ast::Parameter) -> Checked<Type> {
         let (class, base) = self.specifiers(&written.specifiers)?;
         if let Some(class) = class.filter(|class| *class != "register") {
             return fail(
@@ -186,7 +186,7 @@ impl Checker<'_> {
         parameters.list.iter().map(key).collect()
     }
 
-    /// The types of a function's or probe's parameters; none for `(void)`.
+    /// The types of a function's or probe's parameters. The list is empty for `(void)`.
     pub(super) fn prototype(&mut self, parameters: &Parameters) -> Checked<Vec<Type>> {
         let mut types = Vec::new();
         for parameter in &parameters.list {

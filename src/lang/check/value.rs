@@ -52,7 +52,7 @@ impl Value {
         Value::new(fold::constant(value, int), Type::of(int), span)
     }
 
-    /// Something that only certain functions can take.
+    /// A value with no code behind it, such as an aggregation's name, which only certain functions can take.
     pub fn placeholder(form: Form, ty: Type, span: Span) -> Value {
         Value { expr: Expr { kind: ExprKind::Constant(0), repr: Repr::Void }, ty, span, form }
     }
@@ -75,7 +75,7 @@ pub fn wider(a: Int, b: Int) -> Int {
     }
 }
 
-/// How arithmetic of type `int` is carried.
+/// The integer in which arithmetic of type `int` is really done: 64 bits in place of a signed 32.
 pub fn carried(int: Int) -> Int {
     if int == Int::I32 { Int::I64 } else { int }
 }
@@ -146,7 +146,7 @@ impl Checker<'_> {
         *taken - 1
     }
 
-    /// Computes `value` in `prologue`, and gives what stands for it.
+    /// Computes `value` once, in `prologue`, and gives an expression that stands for the result.
     pub(super) fn keep(&mut self, prologue: &mut Prologue, value: Expr) -> Expr {
         if matches!(value.kind, ExprKind::Constant(_) | ExprKind::String(_)) {
             value

@@ -11,14 +11,14 @@ pub enum Kind {
     Clause,
     Declaration,
     Provider,
-    /// All of the text, as the inside of a block.
+    /// The whole text, read as the inside of a block.
     Statements,
 }
 
 pub struct Item {
     pub kind: Kind,
     pub tokens: Vec<(Token, Span)>,
-    /// If there are any, `tokens` is not worth parsing.
+    /// Errors in single tokens. If there are any, the item is not parsed.
     pub errors: Vec<Diagnostic>,
     /// The text ended before the item did.
     pub unfinished: bool,

@@ -8,7 +8,7 @@ use crate::lang::source::Span;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lexeme {
     Comment,
-    /// From a `/*` with no `*/` to the end.
+    /// A comment that has no `*/`. It runs to the end of the text.
     OpenComment,
     /// From `#` to the end of the line.
     Directive,
@@ -17,7 +17,7 @@ pub enum Lexeme {
     Number,
     /// A string or character constant.
     Quoted,
-    /// One whose line ended first.
+    /// A string or character constant whose line ends before its closing quote.
     OpenQuote,
     Aggregation,
     Macro,
@@ -25,7 +25,7 @@ pub enum Lexeme {
     Stray,
 }
 
-/// Longest first.
+/// The longest symbols come first, so that they are tried before their prefixes.
 const SYMBOLS: [&str; 47] = [
     "<<=", ">>=", "...", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "^^", "+=", "-=", "*=",
     "/=", "%=", "&=", "|=", "^=", "(", ")", "[", "]", "{", "}", ";", ",", ":", "?", ".", "=", "+", "-", "*", "/", "%",

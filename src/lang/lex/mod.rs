@@ -30,10 +30,10 @@ pub trait TypeNames {
 
 pub struct Lexer<'a> {
     text: &'a [u8],
-    /// Those still to come, without comments and directives.
+    /// The lexemes that are still to come, without comments and directives.
     lexemes: &'a [(Lexeme, Span)],
     pub macros: Macros<'a>,
-    /// Names of types that have been assigned to, which as in DTrace makes variables of them.
+    /// The names of types that the script has assigned to. As in DTrace, that makes them variables.
     shadowed: HashSet<Name>,
 }
 
@@ -130,7 +130,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// An action block; or, where there is something else, as much as will be skipped after the error.
+    /// Reads an action block. If something else stands there, reads as much as is to be skipped after the error.
     fn block(&mut self, item: &mut Item, types: &dyn TypeNames) {
         let angled = self.peek(0) == Some("<");
         let opened_at = item.tokens.len() + 1;
@@ -152,7 +152,7 @@ impl<'a> Lexer<'a> {
         item.unfinished = angled || depth > 0;
     }
 
-    /// False for a C function with a body, as system headers have: it is skipped.
+    /// Reads a declaration. Gives false for a C function with a body, which system headers have and which is skipped.
     fn declaration(&mut self, item: &mut Item, types: &dyn TypeNames) -> bool {
         let mut depth = 0;
         let mut is_function = false;

@@ -15,7 +15,7 @@ pub struct Nesting {
 /// What one pair of brackets holds.
 #[derive(Default)]
 struct Level {
-    /// Operators in this statement so far; each may be the parent of all before it.
+    /// The number of operators in this statement so far. Each may be the parent of everything before it.
     operators: u32,
     /// The deepest closed pair of brackets in this statement.
     inner: u32,
@@ -24,7 +24,7 @@ struct Level {
 }
 
 impl Nesting {
-    /// Counts a token, given its text if it is a symbol or keyword. False once the limit is passed.
+    /// Counts a token, given its text if it is a symbol or keyword. Gives false once the limit is passed.
     pub fn admit(&mut self, symbol: Option<&str>, commas_separate: bool) -> bool {
         if std::mem::take(&mut self.ended) && symbol != Some("else") {
             self.current = Level { deepest: self.current.depth(), ..Level::default() };

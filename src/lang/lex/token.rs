@@ -14,7 +14,7 @@ pub enum Token {
     Aggregation(Name),
     Integer(u64, Int),
     String(Arc<[u8]>),
-    /// With its macros expanded.
+    /// A probe description, with its macros expanded.
     Description(Name),
     /// The `/` after a predicate.
     PredicateEnd,
@@ -27,7 +27,7 @@ pub const QUALIFIERS: [&str; 4] = ["const", "restrict", "userland", "volatile"];
 pub const TYPE_WORDS: [&str; 9] = ["char", "double", "float", "int", "long", "short", "signed", "unsigned", "void"];
 const DECLARATION_WORDS: [&str; 5] = ["enum", "inline", "struct", "translator", "union"];
 const OTHER_WORDS: [&str; 6] = ["else", "if", "offsetof", "sizeof", "stringof", "xlate"];
-/// C's, which D reserves and does not have.
+/// The keywords of C that D reserves but does not use.
 pub const RESERVED: [&str; 10] =
     ["break", "case", "continue", "default", "do", "for", "goto", "return", "switch", "while"];
 

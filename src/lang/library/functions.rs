@@ -22,13 +22,13 @@ pub enum Parameter {
     /// A pointer that is written through.
     Buffer,
     In6Address,
-    /// Left to the function's own check.
+    /// Any value is accepted here, and the function's own check decides.
     Any,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Does {
-    /// With the type of its result.
+    /// A subroutine, with the type of its result.
     Subroutine(S, Type),
     Stack {
         mixed: bool,

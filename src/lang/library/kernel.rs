@@ -46,7 +46,7 @@ pub const TYPES: [&str; 12] = [
 pub const INSTEAD_OF_TYPES: &str =
     "use `curpsinfo`, or declare the program's own structure and read it with `copyin()`";
 
-/// What to use in place of a variable or function of the kernel's; none if it is not one.
+/// What to use in place of a variable or function of the kernel. Gives `None` for any other name.
 pub fn instead_of(name: &str) -> Option<&'static str> {
     if name.contains('`') {
         return Some("read the program's own data with `copyin()`, at an address that a probe passes");

@@ -30,7 +30,8 @@ pub const VARIABLES: [(&str, Builtin, Type); 20] = [
     ("walltimestamp", Builtin::Walltimestamp, Type::LONG),
 ];
 
-/// What `process.d` builds `curpsinfo` from. The names leave `euid`, `sid` and the rest free for scripts.
+/// The variables from which `process.d` builds `curpsinfo`. The prefix leaves `euid`, `sid` and the rest free for
+/// scripts.
 const PROCESS: [(&str, Builtin, Type); 9] = [
     ("__pr_euid", Builtin::Euid, Type::UINT),
     ("__pr_egid", Builtin::Egid, Type::UINT),
@@ -156,8 +157,9 @@ pub fn typedefs() -> impl Iterator<Item = (&'static str, Type)> {
     TYPEDEFS.iter().flat_map(|(ty, names)| names.iter().map(|name| (*name, *ty)))
 }
 
-/// Declarations written in D, each with the words that call for it. One is read only when a script has such a word, so
-/// that the others pay nothing at start-up.
+/// The preludes: declarations written in D, each with the words that call for it. A prelude is read only when a script
+/// has
+/// one of its words, so other scripts pay nothing at start-up.
 pub const PRELUDES: [(&[&str], &str); 2] = [
     (&["psinfo", "curcpu", "cpuinfo", "zonename"], include_str!("process.d")),
     (&["in_addr", "in6_addr", "timespec", "timeval", "caddr_t"], include_str!("system.d")),

@@ -9,7 +9,7 @@ use crate::lang::lex::Token;
 use crate::lang::source::Span;
 use crate::lang::tree::Scope;
 
-/// Loosest first.
+/// The binary operators by precedence, from the loosest to the tightest.
 const BINARY: [&[&str]; 11] = [
     &["||"],
     &["^^"],
@@ -27,7 +27,7 @@ const ASSIGNMENT: [&str; 11] = ["=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "
 const PREFIX: [&str; 9] = ["++", "--", "&", "*", "+", "-", "~", "!", "stringof"];
 
 pub struct Expressions {
-    /// With the comma operator.
+    /// An expression that may hold the comma operator.
     pub full: Rule<Expr>,
     pub assignment: Rule<Expr>,
 }

@@ -12,13 +12,13 @@ use chumsky::prelude::*;
 use self::declaration::Types;
 use self::error::Miss;
 use self::expression::{Expressions, expressions};
-use super::ast::{Clause, Ident, Item, Parameter, Probe, Statement};
+use super::ast::{Ident, Item, Parameter, ParsedClause, Probe, Statement};
 use super::diagnostic::Diagnostic;
 use super::lex::Token;
 use super::source::{Source, Span};
 
 type Spanned = (Token, Span);
-/// It owns its tokens, so that one parser serves item after item.
+/// The input owns its tokens, so that one parser can serve item after item.
 type Tokens = MappedInput<'static, Token, Span, Stream<std::vec::IntoIter<Spanned>>, fn(Spanned) -> Spanned>;
 type Extra = extra::Err<Miss>;
 /// Rules are boxed to keep the compiler's work small.
@@ -139,7 +139,7 @@ fn clause(expressions: &Expressions, statements: &Rule<Vec<Statement>>) -> Rule<
     (descriptions.then(predicate.or_not()))
         .then(between("{", statements.clone(), "}").or(angled).or_not())
         .map_with(|((descriptions, predicate), body), extra| {
-            Item::Clause(Clause { descriptions, predicate, body, span: extra.span() })
+            Item::Clause(ParsedClause { descriptions, predicate, body, span: extra.span() })
         })
         .boxed()
 }

@@ -95,15 +95,27 @@ impl Context for Probes {
     }
 
     fn arguments(&mut self, description: &Description) -> Result<Vec<Argument>, String> {
+        let read = |text: &str| {
+            let mut reader = super::TypeReader::default();
+            reader.declare(
+                "struct node { struct node *next; enum { RED, BLACK } colour : 1; union { int i; char c; }; };",
+            );
+            reader.read(text)
+        };
         let argument = |index, name: &str, c_type: &str| Argument {
             name: Some(name.into()),
             index,
-            c_type: c_type.into(),
+            ty: read(c_type),
             translated: None,
         };
         let second = if description.name == "wide" { "size_t" } else { "const unsigned short" };
-        let translated = Argument { translated: Some("struct view *".into()), ..argument(1, "view", second) };
-        Ok(vec![argument(0, "class", "string"), argument(1, "length", second), translated])
+        let translated = Argument { translated: Some(read("struct view *")), ..argument(1, "view", second) };
+        Ok(vec![
+            argument(0, "class", "string"),
+            argument(1, "length", second),
+            translated,
+            argument(2, "node", "struct node *"),
+        ])
     }
 }
 
@@ -124,6 +136,15 @@ fn typed_arguments_come_from_the_context() {
     assert_eq!(error("narrow, wide { trace(args[1]); }").tag, "D_ARGS_MULTI");
     assert_eq!(error("wide { trace(args->lenght); }").help.unwrap(), "did you mean `length`?");
     assert_eq!(error("#pragma D option a=b=c /* why */\r\nBEGIN {}").message, "a is Some(\"b=c\")");
+}
+
+#[test]
+fn a_recursive_type_of_a_provider_is_one_type_of_the_script() {
+    let script = "a { trace(args->node->colour); trace(args->node->c); trace(sizeof (*args->node)); }
+        b { self->n = args->node; } c { self->n = args->node->next->next->next->next->next; }";
+    let values = traced(check_with(script, &mut Probes).unwrap());
+    assert_eq!(values[1].1, Repr::Int(Int { bytes: 1, signed: true }));
+    assert!(matches!(values[2].0, ExprKind::Constant(16)), "{values:?}");
 }
 
 #[test]

@@ -12,19 +12,19 @@ pub struct Expr {
 
 #[derive(Clone, Debug)]
 pub enum ExprKind {
-    /// Already wrapped. With [`Repr::String`] it is 0, the null string.
+    /// A number that is already cut to the repr's width. With [`Repr::String`] it is 0, the null string.
     Constant(u64),
-    /// Without its NUL, and shorter than `strsize`.
+    /// A string constant without its NUL. It is shorter than `strsize`.
     String(Arc<[u8]>),
-    /// `argN`, below 12. `args[N]` is this under a `Convert` or a `copyinstr`.
+    /// `argN`, where N is below 12. `args[N]` becomes this inside a `Convert` or a `copyinstr`.
     Argument(u8),
     /// `uregs[]`, by DWARF number: 0 to 16.
     Register(u8),
     Builtin(Builtin),
     /// An unset variable or element reads as zeroes. A `String` or `Bytes` in [`Place::Memory`] is its own address.
     Load(Place),
-    /// Where a `String` or `Bytes` variable or element is kept, for writing into it: an element is created.
-    /// Never [`Place::Memory`].
+    /// Where a `String` or `Bytes` variable or element is kept, for writing into it. A missing element is created.
+    /// The place is never [`Place::Memory`].
     Address(Place),
     /// `value` has the place's repr, and is the result. Storing zero frees an element. One exception: a `Bytes` place
     /// may be given the integer `Constant(0)`, which zeroes or frees it.
@@ -51,11 +51,16 @@ pub enum ExprKind {
     Compare(CompareOp, Box<Expr>, Box<Expr>),
     /// The operands are any integers. Gives 0 or 1.
     Logical(LogicalOp, Box<Expr>, Box<Expr>),
-    /// Condition (any integer), then, otherwise.
+    /// The condition, which is any integer, and the values for when it is true and when it is false.
     Conditional(Box<Expr>, Box<Expr>, Box<Expr>),
-    /// To this expression's repr. Integer to integer wraps. `String` or `Bytes` to [`Int::U64`] gives the address.
-    /// [`Int::U64`] or `Bytes` to `String` is `stringof`: the text at that address, in scratch or in the target, ending
-    /// within the `Bytes`. [`Int::U64`] to `Bytes` is what lies at that address. Anything to `Void` discards.
+    /// Converts the operand to this expression's repr.
+    ///
+    /// - An integer is wrapped to another integer.
+    /// - A `String` or `Bytes` becomes an [`Int::U64`] by giving its address.
+    /// - An [`Int::U64`] or `Bytes` becomes a `String` as by `stringof`. The text lies at that address, in scratch
+    ///   memory or in the target, and ends within the `Bytes`.
+    /// - An [`Int::U64`] becomes the `Bytes` that lie at that address.
+    /// - Converting to `Void` discards the value.
     Convert(Box<Expr>),
     /// Arguments have the reprs that [`Subroutine`] lists; optional ones may be missing from the end.
     Call(Subroutine, Vec<Expr>),
@@ -102,7 +107,7 @@ pub struct Variable {
     pub name: String,
     pub scope: Scope,
     pub repr: Repr,
-    /// Empty unless it is an associative array, which [`Scope::Clause`] never is.
+    /// The keys of an associative array; other variables have none. A `this->` variable is never such an array.
     pub keys: Vec<Repr>,
 }
 

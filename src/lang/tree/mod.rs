@@ -25,7 +25,7 @@ use super::source::Span;
 /// What one input added.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    pub clauses: Vec<Clause>,
+    pub clauses: Vec<CheckedClause>,
     pub providers: Vec<Provider>,
 }
 
@@ -36,17 +36,18 @@ pub struct Description {
     pub module: String,
     pub function: String,
     pub name: String,
-    /// Set, with the fields empty, when the description is a number.
+    /// The probe's id, if the description is a number. The four fields are then empty.
     pub id: Option<u32>,
-    /// As it was written.
+    /// The description as it was written.
     pub text: String,
     pub span: Span,
 }
 
+/// A clause whose types have been checked, ready to be compiled.
 #[derive(Clone, Debug)]
-pub struct Clause {
+pub struct CheckedClause {
     pub descriptions: Vec<Description>,
-    /// An integer.
+    /// The predicate, which is an integer.
     pub predicate: Option<Expr>,
     /// An empty or missing block is [`Action::Default`].
     pub body: Vec<Statement>,
@@ -115,7 +116,7 @@ pub enum Action {
         factor: Expr,
     },
     Denormalize(AggregationId),
-    /// Both are strings.
+    /// `setopt`. The name and the value are both strings.
     Setopt {
         name: Expr,
         value: Option<Expr>,
@@ -137,3 +138,5 @@ pub enum Sink {
     System,
     Freopen,
 }
+
+pub type Clause = CheckedClause;

@@ -1,6 +1,7 @@
 //! `provider` definitions.
 
 use super::Repr;
+use crate::lang::ProbeType;
 use crate::lang::source::Span;
 
 /// `provider name { probe ...; };`
@@ -36,6 +37,8 @@ pub struct Parameter {
     pub is_pointer: bool,
     /// The type is a name that only the C compiler knows, so `repr` is a stand-in.
     pub is_foreign: bool,
-    /// The type in D, spelt so that it needs no declaration.
+    /// The type as the checker is to be given it.
+    pub ty: ProbeType,
+    /// The type in D, spelt so that it needs no declaration, for the section of signatures in a binary.
     pub standalone: String,
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Name;
 use crate::lang::tree::{Parameter, ProbeDefinition};
+use crate::lang::{self, ProbeType, TypeForm, TypeReader};
 
 /// The ELF section in which a binary carries the signatures of its own probes.
 pub const SECTION: &str = ".rdtrace.probes";
@@ -16,11 +17,11 @@ pub const SECTION: &str = ".rdtrace.probes";
 /// One argument of a probe. `args[N]` and `argN` are the same argument.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Argument {
-    /// What follows `args->`; empty if the provider gave no name.
+    /// The name that follows `args->`. It is empty if the provider gave no name.
     pub name: String,
     /// The type as the provider spelt it, for people.
     pub declared: String,
-    /// The same type for the checker, needing no other declaration: `int64_t`, or `struct { int id; } *`.
+    /// The same type without the provider's own names: `int64_t`, or `struct { int id; } *`.
     pub c_type: String,
 }
 
@@ -29,25 +30,41 @@ impl Argument {
     pub fn is_string(&self) -> bool {
         matches!(self.c_type.as_str(), "char *" | "const char *" | "string")
     }
+
+    /// This argument as an element of `args[]` that is made from `arg{index}`.
+    fn typed(&self, index: usize, ty: ProbeType) -> lang::Argument {
+        lang::Argument {
+            name: Some(self.name.clone()).filter(|name| !name.is_empty()),
+            index: index as u8,
+            ty: if self.is_string() { TypeForm::String.into() } else { ty },
+            translated: None,
+        }
+    }
 }
 
 /// What a provider declares about one probe.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
-    /// Without a pid: `hotspot`.
+    /// The provider's name without a pid, such as `hotspot`.
     pub provider: String,
-    /// With dashes: `class-loaded`.
+    /// The probe's name with dashes, such as `class-loaded`.
     pub name: String,
     /// What the site passes.
     pub args: Vec<Argument>,
-    /// If there are any, `args[]` is these instead, each made by a translator from the argument of that index.
+    /// If there are any of these, they make up `args[]`. A translator makes each from the argument of its index.
     pub translated: Vec<(usize, Argument)>,
-    /// When the probe fires, in a sentence; may be empty.
+    /// When the probe fires, in a sentence. It may be empty.
     pub about: String,
     /// The boolean JVM flag without which it never fires, such as `DTraceMethodProbes`.
     pub flag: Option<String>,
     /// Another probe of the provider whose semaphore must be raised for this one to fire.
     pub companion: Option<String>,
+    /// The function field, for a provider whose arguments depend on it. It is empty for any other.
+    #[serde(skip)]
+    pub(crate) function: String,
+    /// `args[]`, as the checker takes it. The public fields say the same in words.
+    #[serde(skip)]
+    pub(crate) typed: Vec<lang::Argument>,
 }
 
 impl Signature {
@@ -60,14 +77,42 @@ impl Signature {
         };
         let lines = probe.comment.trim().lines().take_while(|line| !line.trim().is_empty());
         let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || c.is_control()));
-        Self {
+        let signature = Self {
             provider: provider.into(),
             name: probe.name.replace("__", "-"),
             args: probe.parameters.iter().map(argument).collect(),
             translated: probe.translated.iter().flatten().map(|(to, from)| (*from, argument(to))).collect(),
             about: words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
             ..Self::default()
-        }
+        };
+        let parameters = probe.parameters.iter().chain(probe.translated.iter().flatten().map(|(to, _)| to));
+        signature.with_types(parameters.map(|parameter| parameter.ty.clone()).collect(), &mut TypeReader::default())
+    }
+
+    /// The signature of a probe whose provider has the types themselves, each with the words for it.
+    pub(crate) fn of_types(arguments: impl IntoIterator<Item = (Argument, ProbeType)>) -> Self {
+        let (args, types): (Vec<_>, Vec<_>) = arguments.into_iter().unzip();
+        let typed = args.iter().zip(types).enumerate().map(|(index, (shown, ty))| shown.typed(index, ty)).collect();
+        Self { args, typed, ..Self::default() }
+    }
+
+    /// Works out `args[]`, given the type of each of `args` and then of each of `translated`.
+    fn with_types(mut self, types: Vec<ProbeType>, reader: &mut TypeReader) -> Self {
+        let plain = |((index, shown), ty): ((usize, &Argument), ProbeType)| shown.typed(index, ty);
+        let translated = |((index, to), ty): (&(usize, Argument), ProbeType)| match &self.args[*index] {
+            from if from.c_type == to.c_type || from.is_string() && to.is_string() => to.typed(*index, ty),
+            // A script's translator is found by the names of its types, so these are left for the script to define.
+            from => lang::Argument {
+                ty: reader.read(&from.declared),
+                translated: Some(reader.read(&to.declared)),
+                ..to.typed(*index, ty)
+            },
+        };
+        self.typed = match self.translated.is_empty() {
+            true => self.args.iter().enumerate().zip(types).map(plain).collect(),
+            false => self.translated.iter().zip(types.into_iter().skip(self.args.len())).map(translated).collect(),
+        };
+        self
     }
 
     /// A declared probe as [`parse`] reads it.
@@ -101,12 +146,15 @@ impl Signature {
     /// Whether this is the probe `name`, whose provider has a pid.
     pub(crate) fn describes(&self, name: &Name) -> bool {
         let is_pid = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
-        name.provider.strip_prefix(&self.provider).is_some_and(is_pid) && self.is_named(&name.name)
+        name.provider.strip_prefix(&self.provider).is_some_and(is_pid)
+            && self.is_named(&name.name)
+            && (self.function.is_empty() || self.function == name.function)
     }
 
-    fn parse(provider: &str, line: &str) -> Option<Self> {
+    fn parse(provider: &str, line: &str, reader: &mut TypeReader) -> Option<Self> {
         let (line, about) = line.split_once(" # ").unwrap_or((line, ""));
         let (name, rest) = line.split_once('(')?;
+        let (function, name) = name.split_once(':').unwrap_or(("", name));
         let (args, attributes) = rest.rsplit_once(')')?;
         let attribute = |key| attributes.split(' ').skip_while(|word| *word != key).nth(1).map(String::from);
         let argument = |text: &str| {
@@ -127,7 +175,11 @@ impl Signature {
                 None => passed.push(argument(text)),
             }
         }
-        Some(Self {
+        let types =
+            passed.iter().chain(translated.iter().map(|(_, to)| to)).map(|it| reader.read(&it.c_type)).collect();
+        let signature = Self {
+            function: function.into(),
+            typed: Vec::new(),
             provider: provider.into(),
             name: name.into(),
             args: passed,
@@ -135,26 +187,30 @@ impl Signature {
             about: about.into(),
             flag: attribute("needs"),
             companion: attribute("with"),
-        })
+        };
+        Some(signature.with_types(types, reader))
     }
 }
 
 /// Reads signatures, skipping any line that is not one. A line `provider NAME` is followed by one for each probe:
 ///
 /// ```text
-/// NAME(TYPE NAME, ...) [needs JVM_FLAG] [with OTHER_PROBE] [# WHEN IT FIRES]
+/// [FUNCTION:]NAME(TYPE NAME, ...) [needs JVM_FLAG] [with OTHER_PROBE] [# WHEN IT FIRES]
 /// ```
 ///
 /// An argument without a name is its type and a space. A type may be `AS DECLARED = FOR THE CHECKER`.
-/// Translated arguments come last, as `INDEX -> TYPE NAME`.
+/// Translated arguments come last, as `INDEX -> TYPE NAME`. A line `declare DECLARATIONS` defines types, in C, for the
+/// lines after it.
 pub fn parse(text: &str) -> Vec<Signature> {
     let mut provider = "";
     let mut signatures = Vec::new();
+    let mut reader = TypeReader::default();
     // The text may come from a target, and is shown on a terminal.
     for line in text.split(['\n', '\0']).filter(|line| !line.contains(char::is_control)) {
-        match line.strip_prefix("provider ") {
-            Some(name) => provider = name,
-            None => signatures.extend(Signature::parse(provider, line)),
+        match line.split_once(' ') {
+            Some(("provider", name)) => provider = name,
+            Some(("declare", declarations)) => reader.declare(declarations),
+            _ => signatures.extend(Signature::parse(provider, line, &mut reader)),
         }
     }
     signatures
@@ -174,7 +230,7 @@ pub fn providers() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(name, _)| *name)
 }
 
-/// Every probe of a built-in provider, named without a pid. Empty for any other.
+/// Every probe of a built-in provider, which is named without a pid. Any other provider has none.
 pub fn signatures(provider: &str) -> &'static [Signature] {
     static PARSED: [OnceLock<Vec<Signature>>; BUILT_IN.len()] = [const { OnceLock::new() }; BUILT_IN.len()];
     match providers().position(|name| name == provider) {
@@ -197,7 +253,11 @@ mod tests {
     #[test]
     fn every_built_in_line_is_a_described_probe_with_named_arguments() {
         for (provider, text) in BUILT_IN {
-            assert_eq!(signatures(provider).len(), text.lines().count() - 1, "{provider}");
+            assert_eq!(
+                signatures(provider).len(),
+                text.lines().filter(|line| !line.starts_with("declare ")).count() - 1,
+                "{provider}"
+            );
             for signature in signatures(provider) {
                 assert_eq!(signature.provider, provider);
                 assert!(signature.about.ends_with('.'), "{signature:?}");
@@ -222,6 +282,24 @@ mod tests {
         let entry = lookup("hotspot", "method-entry", 7).unwrap();
         assert_eq!(entry.string_bounds().collect::<Vec<_>>(), [(1, 2), (3, 4), (5, 6)]);
         assert_eq!(entry.flag.as_deref(), Some("DTraceMethodProbes"));
+    }
+
+    #[test]
+    fn a_signature_may_depend_on_the_function_and_use_declared_types() {
+        let text =
+            "provider sys\ndeclare struct pair { int a; long b; };\nget:entry(char *path, struct pair *out, mine_t *p)";
+        let [get] = &parse(text)[..] else { panic!() };
+        let name = |function: &str| Name {
+            provider: "sys".into(),
+            module: String::new(),
+            function: function.into(),
+            name: "entry".into(),
+        };
+        assert!(get.describes(&name("get")) && !get.describes(&name("put")));
+        let forms: Vec<_> = get.typed.iter().map(|argument| argument.ty.form.clone()).collect();
+        let pointer = |form: TypeForm| TypeForm::Pointer(form.into());
+        assert_eq!(forms, [TypeForm::String, pointer(TypeForm::Record(0)), pointer(TypeForm::Named("mine_t".into()))]);
+        assert_eq!(get.typed[1].ty.records[0].members[1].offset, 8);
     }
 
     #[test]
