@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use nix::sys::signal::{SigHandler, Signal};
 use nix::unistd::{ForkResult, fork};
 
-use crate::procfs::{self, Fields};
+use crate::procfs::{self};
 
 /// Runs `body` in a new process, which exits with what it returns. Gives the child's pid.
 pub fn child(body: impl FnOnce() -> i32) -> nix::Result<i32> {
@@ -71,5 +71,6 @@ pub fn survives(calls: &[(i64, [u64; 6])], refusals: &[i32]) -> bool {
 
 /// Whether this process has a handler for `signal`, rather than ignoring it or leaving it the default action.
 pub fn is_handled(signal: Signal) -> bool {
-    Fields::status(std::process::id() as i32).mask("SigCgt") & super::ptrace::signal_bit(signal as i32) != 0
+    // Without `/proc`, the default action is safer for a command than a handler of ours.
+    procfs::has_handler(std::process::id() as i32, signal as i32).unwrap_or(true)
 }

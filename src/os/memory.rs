@@ -52,11 +52,11 @@ impl crate::stack::Memory for Memory {
 /// Memory as a debugger reaches it: read-only pages can be written, each becoming a private copy.
 ///
 /// It stays bound to the address space that it was opened on, so a write never lands in a later program.
-pub struct Text(File);
+pub struct CodeMemory(File);
 
-impl Text {
-    pub fn open(tid: i32) -> io::Result<Text> {
-        OpenOptions::new().read(true).write(true).open(format!("/proc/{tid}/mem")).map(Text)
+impl CodeMemory {
+    pub fn open(tid: i32) -> io::Result<CodeMemory> {
+        OpenOptions::new().read(true).write(true).open(format!("/proc/{tid}/mem")).map(CodeMemory)
     }
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {

@@ -11,9 +11,8 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
-use pete::{Registers, Tracee};
 
-use crate::procfs::{self, Fields, Stat};
+use crate::procfs::{self, Fields};
 
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
 
@@ -108,7 +107,7 @@ pub fn await_thread(tid: i32) -> Option<Report> {
         }
         // SAFETY: both pointers are valid, and no `siginfo` is asked for.
         let timed_out = unsafe { libc::sigtimedwait(child.as_ref(), std::ptr::null_mut(), &patience) } < 0;
-        if timed_out && Stat::of(tid).is_none_or(|stat| stat.is_dead()) {
+        if timed_out && procfs::has_ended(tid) {
             return None;
         } else if timed_out && procfs::is_frozen(tid) {
             interrupt(tid);
@@ -132,12 +131,8 @@ impl Stopped {
         self.tid
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.tid)
-    }
-
-    fn tracee(&self) -> Tracee {
-        Tracee::new(self.pid(), None, pete::Stop::Attach)
     }
 
     /// A request whose arguments are plain numbers.
@@ -155,18 +150,6 @@ impl Stopped {
     /// Keeps this stop from being reported again, for a thread that stays stopped.
     pub fn acknowledge(&self) {
         wait(Some(self.tid), libc::WSTOPPED | libc::WNOHANG);
-    }
-
-    pub fn registers(&self) -> nix::Result<Registers> {
-        self.tracee().registers().map_err(|_| Errno::ESRCH)
-    }
-
-    pub fn set_registers(&self, registers: &Registers) -> nix::Result<()> {
-        self.tracee().set_registers(*registers).map_err(|_| Errno::ESRCH)
-    }
-
-    pub fn float_registers(&self) -> nix::Result<libc::user_fpregs_struct> {
-        ptrace::getregset::<ptrace::regset::NT_PRFPREG>(self.pid())
     }
 
     /// The blocked signals; signal `n` is bit `n - 1`.
@@ -268,7 +251,10 @@ pub fn share_memory(one: i32, other: i32) -> bool {
 
 /// Whether a parked thread is still so, rather than being killed. A failure in one that is killed is no one's concern.
 pub fn is_alive(tid: i32) -> bool {
-    let status = Fields::status(tid);
+    let status = match Fields::status(tid) {
+        Ok(status) => status,
+        Err(error) => return !procfs::is_gone(&error),
+    };
     let killed = (status.mask("SigPnd") | status.mask("ShdPnd")) & signal_bit(libc::SIGKILL) != 0;
     let exiting = matches!(peek_thread(tid), Some(Report::Stopped(_, Cause::Exiting)));
     status.get::<char>("State").is_some_and(|state| state == 't') && !killed && !exiting

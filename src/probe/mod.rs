@@ -3,20 +3,19 @@
 //! Nothing here stops a process or reads its memory. A process is known by `/proc/PID/maps` and by files that are
 //! proved to be the mapped ones, so an address is never taken from another build.
 
-mod builtin;
 pub mod catalogue;
 mod description;
-mod hint;
 mod hooks;
-mod ifunc;
-mod pid;
-mod provider;
+mod providers;
+mod site;
 mod survey;
-mod usdt;
+mod trigger;
+mod wording;
 
-pub use builtin::{Kind, Proc, builtins};
 pub use description::{Description, Name};
-pub use hint::explain;
-pub use provider::{Caveat, Probe, Process, Site, find};
+pub(crate) use providers::STUB;
+pub use providers::{explain, find, standing};
+use site::Matcher;
+pub use site::{Caveat, Place, Probe, Process, Site};
 pub use survey::{Listed, Survey};
-pub(crate) use usdt::STUB;
+pub use trigger::{Proc, Trigger};

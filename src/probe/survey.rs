@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::catalogue::Signature;
-use super::{Description, Name, Process, builtins, explain, find, hint, pid};
+use super::{Description, Name, Probe, Process, explain, find, standing};
 use crate::elf::{Error, Files, Modules};
 use crate::vm::Operand;
 
@@ -23,13 +23,6 @@ pub struct Listed {
     pub signature: Option<Cow<'static, Signature>>,
     /// Those of its first site.
     pub operands: Arc<[Operand]>,
-}
-
-impl Modules {
-    /// Keeps the modules that have USDT probes, and those of which a user would expect it.
-    pub fn keep_likely(&mut self) {
-        self.loaded.retain(|module| !module.elf.sdt_notes().is_empty() || hint::should_have_probes(module));
-    }
 }
 
 impl Survey {
@@ -62,7 +55,7 @@ impl Survey {
             let process = Process { pid, named: None };
             let Ok(mut modules) = self.files.modules(pid) else { continue };
             // A machine can have more libraries loaded than we may hold open.
-            if !descriptions.iter().any(|description| pid::is_wanted(description, process)) {
+            if !descriptions.iter().any(|description| description.could_match_any_module(process)) {
                 modules.keep_likely();
             }
             self.processes.push((process, modules));
@@ -71,13 +64,8 @@ impl Survey {
 
     /// The probes that `description` matches: the built-in ones, then those of each process.
     pub fn list(&self, description: &Description) -> Result<Vec<Listed>, Error> {
-        let mut listed: Vec<_> = (builtins(description).into_iter())
-            .map(|at| Listed {
-                name: at.name.clone(),
-                signature: super::catalogue::lookup(&at.name.provider, &at.name.name, 0).map(Cow::Borrowed),
-                operands: Arc::default(),
-            })
-            .collect();
+        let event = |probe: Probe| Listed { name: probe.name, signature: probe.signature, operands: Arc::default() };
+        let mut listed: Vec<_> = standing(description).into_iter().map(event).collect();
         for (process, modules) in &self.processes {
             for module in &modules.loaded {
                 listed.extend(find(description, *process, module)?.into_iter().map(|probe| Listed {

@@ -1,9 +1,13 @@
-//! What `/proc` says about processes and threads. Everything here gives nothing for one that has gone.
+//! What `/proc` says about processes and threads.
+//!
+//! A read can fail because the thread has gone, which [`is_gone`] tells, or for want of descriptors or permission. So
+//! whatever a decision rests on gives its error, and the caller chooses what is safe. Names and lists, which are
+//! only shown or searched, are empty when they cannot be read.
 
 pub mod maps;
 
 use std::fs;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -11,12 +15,35 @@ use hashbrown::HashMap;
 
 pub use maps::{Mapping, mappings};
 
-fn read(id: i32, file: &str) -> String {
+fn read_bytes(id: i32, file: &str) -> io::Result<Vec<u8>> {
     // These files claim to be empty, so `fs::read` would take them in ten small pieces.
-    let mut bytes = Vec::with_capacity(4096);
-    let read =
-        fs::File::open(format!("/proc/{id}/{file}")).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
-    String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).into_owned()
+    let (path, mut bytes) = (format!("/proc/{id}/{file}"), Vec::with_capacity(4096));
+    let read = fs::File::open(&path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    read.map(|_| bytes).inspect_err(|error| log::debug!("cannot read {path}: {error}"))
+}
+
+fn read(id: i32, file: &str) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read_bytes(id, file)?).into_owned())
+}
+
+/// Whether a read has failed because its thread no longer exists.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH))
+}
+
+/// Whether a thread is known to have ended, whether or not it has been reaped.
+pub fn has_ended(tid: i32) -> bool {
+    Stat::of(tid).map_or_else(|error| is_gone(&error), |stat| stat.is_dead())
+}
+
+/// Whether the process of a thread has a handler for `signal`, rather than ignoring it or leaving it the default.
+pub fn has_handler(tid: i32, signal: i32) -> io::Result<bool> {
+    Ok(Fields::status(tid)?.mask("SigCgt") >> (signal - 1) & 1 != 0)
+}
+
+/// The process that is known to be tracing a thread.
+pub fn tracer(tid: i32) -> Option<i32> {
+    Fields::status(tid).ok()?.get("TracerPid").filter(|&tracer| tracer != 0)
 }
 
 /// The names in a folder that are numbers.
@@ -40,7 +67,7 @@ pub fn threads(pid: i32) -> Vec<i32> {
 /// The live descendants of a process, parents first, but for the branches that start at one which is not `wanted`.
 pub fn descendants(pid: i32, wanted: impl Fn(i32) -> bool) -> Vec<i32> {
     let mut children = HashMap::<i32, Vec<i32>>::new();
-    for (child, stat) in processes().into_iter().filter_map(|child| Some((child, Stat::of(child)?))) {
+    for (child, stat) in processes().into_iter().filter_map(|child| Some((child, Stat::of(child).ok()?))) {
         // A process outlives its first thread.
         if !stat.is_dead() || threads(child).len() > 1 {
             children.entry(stat.parent).or_default().push(child);
@@ -56,7 +83,7 @@ pub fn descendants(pid: i32, wanted: impl Fn(i32) -> bool) -> Vec<i32> {
 
 /// The id by which a process or a thread knows itself, in its own pid namespace.
 pub fn own_id(id: i32) -> Option<i32> {
-    Fields::status(id).values("NSpid").last()?.parse().ok()
+    Fields::status(id).ok()?.values("NSpid").last()?.parse().ok()
 }
 
 /// Something that is equal for processes in one namespace of this kind.
@@ -66,33 +93,35 @@ pub fn namespace(id: i32, kind: &str) -> Option<PathBuf> {
 
 /// A variable of the environment that a program was started with.
 pub fn variable(pid: i32, name: &str) -> Option<String> {
-    read(pid, "environ").split('\0').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    read(pid, "environ")
+        .ok()?
+        .split('\0')
+        .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }
 
 /// The processes that one thread has made.
 pub fn children(tid: i32) -> Vec<i32> {
-    read(tid, &format!("task/{tid}/children")).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    read(tid, &format!("task/{tid}/children"))
+        .unwrap_or_default()
+        .split_whitespace()
+        .filter_map(|pid| pid.parse().ok())
+        .collect()
 }
 
 /// The system call that a thread sleeps in, or -1 if it sleeps outside any.
-fn sleeps_in(tid: i32) -> Option<i64> {
-    read(tid, "syscall").split(' ').next()?.parse().ok()
-}
-
-/// Whether the thread sleeps in a system call that makes a child, as a parent does in `vfork`.
-pub fn awaits_child(tid: i32) -> bool {
-    matches!(sleeps_in(tid), Some(libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3))
+pub fn sleeps_in(tid: i32) -> Option<i64> {
+    read(tid, "syscall").ok()?.split(' ').next()?.parse().ok()
 }
 
 /// Whether the thread is held on its way to user space, as by `docker pause`.
 pub fn is_frozen(tid: i32) -> bool {
-    let sleeps = || Stat::of(tid).is_some_and(|stat| stat.state == 'S');
+    let sleeps = || Stat::of(tid).is_ok_and(|stat| stat.state == 'S');
     sleeps() && sleeps_in(tid) == Some(-1) && sleeps()
 }
 
 /// The name of the program, as D's `execname` gives it.
 pub fn name(pid: i32) -> String {
-    read(pid, "comm").trim_end_matches('\n').to_owned()
+    read(pid, "comm").unwrap_or_default().trim_end_matches('\n').to_owned()
 }
 
 /// `process 4121 (java)`, safe to print.
@@ -102,32 +131,32 @@ pub fn describe(pid: i32) -> String {
 
 /// The arguments, joined by spaces.
 pub fn command_line(pid: i32) -> Vec<u8> {
-    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let bytes = read_bytes(pid, "cmdline").unwrap_or_default();
     bytes.strip_suffix(&[0]).unwrap_or(&bytes).iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect()
 }
 
 /// An entry of the auxiliary vector.
 pub fn auxiliary(tid: i32, key: u64) -> Option<u64> {
-    let bytes = fs::read(format!("/proc/{tid}/auxv")).ok()?;
+    let bytes = read_bytes(tid, "auxv").ok()?;
     let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
     words.as_chunks::<2>().0.iter().find(|pair| pair[0] == key).map(|pair| pair[1])
 }
 
 /// The soft limit that `/proc/PID/limits` calls `name`; `None` if there is none.
-pub fn limit(tid: i32, name: &str) -> Option<u64> {
-    read(tid, "limits").lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+pub fn limit(tid: i32, name: &str) -> io::Result<Option<u64>> {
+    Ok(read(tid, "limits")?.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()))
 }
 
 /// A file of `name: values` lines.
 pub struct Fields(String);
 
 impl Fields {
-    pub fn status(tid: i32) -> Fields {
-        Fields(read(tid, "status"))
+    pub fn status(tid: i32) -> io::Result<Fields> {
+        read(tid, "status").map(Fields)
     }
 
-    pub fn scheduler(tid: i32) -> Fields {
-        Fields(read(tid, "sched"))
+    pub fn scheduler(tid: i32) -> io::Result<Fields> {
+        read(tid, "sched").map(Fields)
     }
 
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -162,8 +191,11 @@ pub struct Stat {
 }
 
 impl Stat {
-    pub fn of(tid: i32) -> Option<Stat> {
-        let text = read(tid, &format!("task/{tid}/stat"));
+    pub fn of(tid: i32) -> io::Result<Stat> {
+        Stat::parse(&read(tid, &format!("task/{tid}/stat"))?).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    fn parse(text: &str) -> Option<Stat> {
         // The name comes second and may hold anything, so fields are counted from its closing parenthesis.
         let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3);
@@ -181,9 +213,29 @@ impl Stat {
     pub fn is_dead(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
     }
+
+    /// Whether the thread is dead, or in a sleep that no signal ends.
+    pub fn cannot_run(&self) -> bool {
+        self.state == 'D' || self.is_dead()
+    }
 }
 
 /// The nanoseconds that a thread has spent on a CPU, as of its last switch or timer tick.
-pub fn cpu_time(tid: i32) -> u64 {
-    read(tid, "schedstat").split(' ').next().and_then(|time| time.parse().ok()).unwrap_or(0)
+pub fn cpu_time(tid: i32) -> io::Result<u64> {
+    let time = read(tid, "schedstat")?.split(' ').next().and_then(|time| time.parse().ok());
+    time.ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_has_gone_gives_an_error_and_not_zeroes() {
+        let (own, none) = (std::process::id() as i32, i32::MAX);
+        assert_eq!(Fields::status(own).unwrap().get("Uid"), Some(nix::unistd::getuid().as_raw()));
+        assert!(!has_handler(own, libc::SIGKILL).unwrap() && !has_ended(own));
+        assert!(is_gone(&has_handler(none, libc::SIGINT).unwrap_err()) && has_ended(none));
+        assert!(is_gone(&cpu_time(none).unwrap_err()) && is_gone(&limit(none, "Max stack size").unwrap_err()));
+    }
 }

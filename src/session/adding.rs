@@ -67,7 +67,7 @@ impl Session {
 
     /// Gives the helper a draft's settings, declarations and clauses. It enables either all of the clauses or none.
     fn hand_over(&mut self, draft: &mut Draft) -> Result<Added> {
-        let for_tracer = |clause: &Clause| tracer::Clause {
+        let for_tracer = |clause: &Clause| tracer::TracedClause {
             id: clause.id,
             descriptions: clause.descriptions.iter().map(to_probe).collect(),
             code: clause.code.clone(),

@@ -42,7 +42,7 @@ impl Session {
     /// Lets the spawned commands run. It calls [`start`](Self::start) first, if that has not been done.
     pub fn start_commands(&mut self) -> Result<()> {
         self.start()?;
-        self.tracer.release()?;
+        self.tracer.start_commands()?;
         self.targets.commands_have_started();
         Ok(())
     }

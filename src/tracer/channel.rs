@@ -1,25 +1,26 @@
 //! The socket between the front and the helper: its messages and their framing.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Clause, Config, Error, Match};
+use super::{Config, Error, Match, TracedClause};
 use crate::events::{Event, Frame};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     Configure(Config),
     Declare(Vec<crate::probe::catalogue::Signature>),
     Spawn(Vec<OsString>),
     Attach(i32),
     Detach(i32),
-    Enable(Vec<Clause>),
+    Enable(Vec<TracedClause>),
     Disable(Vec<u32>),
     Go,
-    Release,
+    StartCommands,
     Targets,
     Symbolize(u64),
     /// Answered by an event, not a reply.
@@ -51,6 +52,18 @@ pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) {
     postcard::to_io(message, &mut *out).expect("a message is plain data");
     let length = (out.len() - start - 8) as u64;
     out[start..start + 8].copy_from_slice(&length.to_ne_bytes());
+}
+
+/// Answers each command with `error` until the front goes, for a helper that could not start.
+pub fn refuse_commands(mut socket: &UnixStream, error: &Error) {
+    let (mut inbox, mut reply) = (Inbox::default(), Vec::new());
+    encode(&Message::Reply(Err(error.clone())), &mut reply);
+    let _ = socket.set_nonblocking(false);
+    while inbox.fill(socket).is_ok_and(|more| more) {
+        while inbox.take::<Command>().is_some() {
+            let _ = socket.write_all(&reply);
+        }
+    }
 }
 
 /// Bytes received and not yet decoded.

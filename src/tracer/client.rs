@@ -15,7 +15,7 @@ use nix::sys::socket::{MsgFlags, send};
 use nix::unistd::Pid;
 
 use super::channel::{self, Command, Inbox, Message, Reply};
-use super::{Clause, Config, Error, Match, helper};
+use super::{Config, Error, Match, TracedClause, helper};
 use crate::events::{Event, Frame};
 use crate::os::fork;
 
@@ -68,13 +68,15 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn start(config: Config) -> Result<Tracer> {
+        super::logging::start().map_err(Error)?;
         let start = || -> std::io::Result<Tracer> {
             let (socket, other) = UnixStream::pair()?;
             let sender = Stopper(Arc::new(Mutex::new(socket.try_clone()?)));
             let helper = Pid::from_raw(fork::child(move || helper::main(config, other))?);
+            log::debug!("the helper is process {helper}");
             Ok(Tracer { helper, socket, sender, inbox: Inbox::default(), events: VecDeque::new() })
         };
-        start().map_err(|error| Error(format!("cannot start the helper process: {error}; check `ulimit -u` and `-n`")))
+        start().map_err(|error| Error::cannot_start(&error))
     }
 
     fn receive(&mut self, timeout: Option<Duration>) -> Result<Option<Message>> {
@@ -98,7 +100,9 @@ impl Tracer {
         self.sender.send(&command)?;
         loop {
             match self.receive(None)? {
-                Some(Message::Reply(reply)) => return reply,
+                Some(Message::Reply(reply)) => {
+                    return reply.inspect_err(|error| log::debug!("the helper refuses: {error}"));
+                }
                 Some(Message::Event(event)) => self.events.push_back(event),
                 None => {}
             }
@@ -136,7 +140,7 @@ impl Tracer {
     }
 
     /// Enables all of `clauses`, or none if a description matches nothing and may not.
-    pub fn enable(&mut self, clauses: Vec<Clause>) -> Result<Vec<Match>> {
+    pub fn enable(&mut self, clauses: Vec<TracedClause>) -> Result<Vec<Match>> {
         let reply = self.call(Command::Enable(clauses))?;
         let Reply::Matches(matches) = reply else { unreachable!("this command is answered with matches") };
         Ok(matches)
@@ -152,8 +156,8 @@ impl Tracer {
     }
 
     /// Lets the spawned commands run.
-    pub fn release(&mut self) -> Result<()> {
-        self.call(Command::Release).map(drop)
+    pub fn start_commands(&mut self) -> Result<()> {
+        self.call(Command::StartCommands).map(drop)
     }
 
     /// Asks for everything gathered so far, and [`Event::Synced`] after it.

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use hashbrown::HashSet;
 
+use super::Error;
 use super::channel::{self, Command, Inbox, Message};
 use crate::events::Event;
 use crate::os::{MILLISECOND, now};
@@ -25,7 +26,11 @@ pub struct Outbox {
     progress: u64,
     said: HashSet<String>,
     /// The front has closed the socket, or died.
-    pub closed: bool,
+    closed: bool,
+    /// Why tracing cannot give a right answer.
+    failure: Option<String>,
+    /// The argument of `exit()`.
+    exit: Option<i32>,
 }
 
 impl Outbox {
@@ -41,6 +46,8 @@ impl Outbox {
             progress: 0,
             said: HashSet::new(),
             closed: false,
+            failure: None,
+            exit: None,
         })
     }
 
@@ -69,6 +76,36 @@ impl Outbox {
         if self.said.insert(key) {
             self.event(Event::Notice(text()));
         }
+    }
+
+    /// Notes why tracing must end. Of several reasons, the first is reported.
+    pub fn fail(&mut self, why: String) {
+        log::error!("{why}");
+        self.failure.get_or_insert(why);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Turns a failure into the error of the command that caused it, so that tracing can go on.
+    pub fn take_failure(&mut self) -> Result<(), Error> {
+        self.failure.take().map_or(Ok(()), |why| Err(Error(why)))
+    }
+
+    /// Notes the status to end with. An earlier one stands, unless this one `overrides` it.
+    pub fn set_exit(&mut self, status: i32, overrides: bool) {
+        self.exit = self.exit.filter(|_| !overrides).or(Some(status));
+    }
+
+    /// Sends the last events.
+    pub fn end(&mut self) {
+        self.failure.take().into_iter().for_each(|why| self.event(Event::Failed(why)));
+        self.event(Event::Ended { exit: self.exit });
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
     }
 
     pub fn is_empty(&self) -> bool {

@@ -7,6 +7,12 @@ use serde::{Deserialize, Serialize};
 #[error("{0}")]
 pub(crate) struct Error(pub String);
 
+impl Error {
+    pub(super) fn cannot_start(cause: &std::io::Error) -> Error {
+        Error(format!("cannot start the helper process: {cause}; check `ulimit -u`, `-n` and `-v`"))
+    }
+}
+
 /// How a site delivers its firings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Engine {
@@ -41,11 +47,11 @@ pub struct Config {
 
 /// A clause as the tracer needs it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Clause {
+pub struct TracedClause {
     /// Clauses on one probe run in the order of their ids.
     pub id: u32,
     pub descriptions: Vec<crate::probe::Description>,
-    pub code: crate::vm::Clause,
+    pub code: crate::vm::Bytecode,
 }
 
 /// How one description of a clause fared.

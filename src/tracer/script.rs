@@ -1,24 +1,24 @@
 //! The clauses that are enabled, and the linking of a probe's clauses into something that can be fired.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::Clause;
-use crate::arch::registers::SYSCALL_ARGUMENTS;
+use super::TracedClause;
 use crate::events::ProbeInfo;
-use crate::probe::{self, Description, Kind, Name};
+use crate::probe::catalogue::Signature;
+use crate::probe::{self, Description, Name, Place, Probe, Site, Trigger};
 use crate::runtime;
-use crate::vm::{self, Facts, Linker, Location, Operand, SiteSpec};
+use crate::vm::{self, Facts, Linker, SiteSpec};
 
-/// The first register that the host fills with the arguments of a built-in probe.
-pub const ARGUMENT_REGISTERS: usize = 17;
 const FIRST_FREE_PROBE_ID: u32 = 4;
 
-/// What runs at one place: a site of the linker's for each probe there.
+/// What runs at one place: the linked form of each probe that has a site there.
 #[derive(Clone, Default)]
 pub struct Hook {
+    /// Offsets in a linker's image.
     pub sites: Vec<u32>,
     pub reads_globals: bool,
     pub writes_globals: bool,
@@ -28,16 +28,22 @@ pub struct Hook {
     pub sandbox: bool,
 }
 
+impl Hook {
+    pub fn uses_globals(&self) -> bool {
+        self.reads_globals || self.writes_globals
+    }
+}
+
 /// A linker, with the ids of the probes linked into it.
 #[derive(Default)]
-pub struct Image {
+pub struct LinkedProbes {
     pub linker: Rc<Linker>,
     ids: HashMap<Name, u32>,
     /// The probes that no record has named yet. A server's workers have many that never fire.
     unannounced: HashMap<u32, Name>,
 }
 
-impl Image {
+impl LinkedProbes {
     /// The probe's name, the first time that it is asked for.
     pub fn announce(&mut self, id: u32) -> Option<ProbeInfo> {
         let Name { provider, module, function, name } = self.unannounced.remove(&id)?;
@@ -45,60 +51,41 @@ impl Image {
     }
 }
 
-/// One site of a probe, and the clauses enabled on it.
-pub struct Enabling<'a> {
-    pub name: &'a Name,
-    pub fixed_id: Option<u32>,
-    pub operands: &'a [Operand],
-    pub lengths: &'a [(u8, u8)],
-    pub clauses: &'a [u32],
+/// How the records of one clause are to be treated.
+#[derive(Clone, Copy)]
+pub struct RecordRule {
+    /// The aggregations must be gathered before such a record is sent.
+    pub acts_on_aggregations: bool,
 }
 
 #[derive(Default)]
 pub struct Script {
-    clauses: BTreeMap<u32, (Clause, Facts)>,
-    /// Changes whenever the clauses do.
-    pub generation: u64,
-    /// The distinct descriptions that a module could match, each with its clauses.
-    pub descriptions: Vec<(Description, Vec<u32>)>,
-    /// The clauses on each built-in probe.
-    pub builtins: BTreeMap<Name, (Kind, Vec<u32>)>,
+    clauses: BTreeMap<u32, (TracedClause, Facts)>,
+    generation: u64,
+    descriptions: Vec<(Description, Vec<u32>)>,
+    /// The enabled probes that belong to no module, each with its clauses.
+    standing: BTreeMap<Name, (Probe, Vec<u32>)>,
     /// The probes that the user's provider files describe.
-    pub declared: Vec<crate::probe::catalogue::Signature>,
+    declared: Vec<Signature>,
     error_clauses: Vec<u32>,
     /// The clauses that have ever been able to run in a target, and so the only ones that its records may name.
     in_targets: HashSet<u32>,
-    /// What any clause does, or did before it was disabled.
-    pub anywhere: Facts,
-    /// What any clause that runs for a target does.
-    pub for_targets: Facts,
-    pub variable_bytes: usize,
-    pub global_bytes: usize,
+    anywhere: Facts,
+    for_targets: Facts,
+    variable_bytes: usize,
+    global_bytes: usize,
     acting_on_aggregations: HashSet<u32>,
-    probes: std::cell::Cell<u32>,
-}
-
-fn merge(all: &mut Facts, facts: &Facts) {
-    all.reads_globals |= facts.reads_globals;
-    all.writes_globals |= facts.writes_globals;
-    all.arguments |= facts.arguments;
-    all.mixed_stacks |= facts.mixed_stacks;
-    all.reads_numbers |= facts.reads_numbers;
-    all.records |= facts.records;
-    all.exits |= facts.exits;
-    all.destructive |= facts.destructive;
-}
-
-/// Whether a built-in probe fires in a traced thread, rather than in the helper alone.
-pub fn needs_target(kind: Kind) -> bool {
-    matches!(kind, Kind::Profile(_) | Kind::Syscall { .. } | Kind::Proc(_))
+    probe_count: Cell<u32>,
+    /// The standing probes as the helper runs them, and the hook for each event.
+    own_probes: LinkedProbes,
+    hooks: HashMap<Trigger, Rc<Hook>>,
 }
 
 impl Script {
-    pub fn add(&mut self, clauses: Vec<Clause>) {
+    pub fn add(&mut self, clauses: Vec<TracedClause>) {
         for clause in clauses {
             let facts = clause.code.facts();
-            merge(&mut self.anywhere, &facts);
+            self.anywhere = self.anywhere.merge(facts);
             self.variable_bytes = self.variable_bytes.max(clause.code.variable_bytes as usize);
             self.global_bytes = self.global_bytes.max(clause.code.global_bytes as usize);
             self.acting_on_aggregations.extend(facts.acts_on_aggregations.then_some(clause.id));
@@ -112,6 +99,10 @@ impl Script {
         self.index();
     }
 
+    pub fn declare(&mut self, signatures: Vec<Signature>) {
+        self.declared = signatures;
+    }
+
     fn index(&mut self) {
         let mut by_description = HashMap::<&Description, Vec<u32>>::new();
         for (&id, (clause, _)) in &self.clauses {
@@ -119,11 +110,11 @@ impl Script {
         }
         self.generation += 1;
         self.descriptions.clear();
-        self.builtins.clear();
+        self.standing.clear();
         let mut for_targets = Vec::new();
         for (description, ids) in by_description {
-            for builtin in probe::builtins(description) {
-                self.builtins.entry(builtin.name).or_insert((builtin.kind, Vec::new())).1.extend(&ids);
+            for probe in probe::standing(description) {
+                self.standing.entry(probe.name.clone()).or_insert((probe, Vec::new())).1.extend(&ids);
             }
             if description.could_match_a_module() {
                 for_targets.extend(&ids);
@@ -132,13 +123,13 @@ impl Script {
         }
         self.descriptions.sort_by_key(|(_, ids)| ids[0]);
         self.error_clauses.clear();
-        for (kind, ids) in self.builtins.values_mut() {
+        for (probe, ids) in self.standing.values_mut() {
             ids.sort_unstable();
             ids.dedup();
-            if *kind == Kind::Error {
+            if probe.triggers().any(|trigger| trigger == Trigger::Error) {
                 self.error_clauses.clone_from(ids);
             }
-            if *kind == Kind::Error || needs_target(*kind) {
+            if probe.triggers().any(|trigger| trigger == Trigger::Error || trigger.needs_target()) {
                 for_targets.extend(&*ids);
             }
         }
@@ -146,18 +137,47 @@ impl Script {
         self.in_targets.extend(for_targets);
     }
 
+    /// A number that changes whenever the clauses do.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// The distinct descriptions that a module could match, each with its clauses.
+    pub fn descriptions(&self) -> &[(Description, Vec<u32>)] {
+        &self.descriptions
+    }
+
+    /// What any clause does, or did before it was disabled.
+    pub fn anywhere(&self) -> Facts {
+        self.anywhere
+    }
+
+    /// What any clause that runs for a target does.
+    pub fn for_targets(&self) -> Facts {
+        self.for_targets
+    }
+
+    /// The size of the `self->` and `this->` variables.
+    pub fn variable_bytes(&self) -> usize {
+        self.variable_bytes
+    }
+
+    pub fn global_bytes(&self) -> usize {
+        self.global_bytes
+    }
+
+    fn known<'a>(&'a self, ids: &'a [u32]) -> impl Iterator<Item = &'a (TracedClause, Facts)> {
+        ids.iter().filter_map(|id| self.clauses.get(id))
+    }
+
     pub fn facts(&self, clauses: &[u32]) -> Facts {
-        let mut all = Facts::default();
-        clauses.iter().for_each(|id| merge(&mut all, &self.clauses[id].1));
-        all
+        self.known(clauses).fold(Facts::default(), |all, &(_, facts)| all.merge(facts))
     }
 
-    pub fn runs_in_targets(&self, clause: u32) -> bool {
-        self.in_targets.contains(&clause)
-    }
-
-    pub fn acts_on_aggregations(&self, clause: u32) -> bool {
-        !self.acting_on_aggregations.is_empty() && self.acting_on_aggregations.contains(&clause)
+    /// `None` if the clause cannot have made a record where this one was found, which is `in_target` or in the helper.
+    pub fn record_rule(&self, clause: u32, in_target: bool) -> Option<RecordRule> {
+        let acts_on_aggregations = self.acting_on_aggregations.contains(&clause);
+        (!in_target || self.in_targets.contains(&clause)).then_some(RecordRule { acts_on_aggregations })
     }
 
     /// Whether a clause that could be on this probe of process `pid` reads the argument of this number.
@@ -178,59 +198,91 @@ impl Script {
             enables,
             reads: &|probe, argument| self.reads(probe, pid, argument),
             jstack: self.anywhere.mixed_stacks,
-            samples: self.has_builtin(|kind| matches!(kind, Kind::Profile(_))),
+            samples: self.triggers().any(|trigger| matches!(trigger, Trigger::Profile(_))),
         })
     }
 
-    pub fn has_builtin(&self, wanted: impl Fn(Kind) -> bool) -> bool {
-        self.builtins.values().any(|&(kind, _)| wanted(kind))
-    }
-
-    /// Links one site into `image`, and adds it to `hook`.
-    pub fn link(&self, image: &mut Image, enabling: Enabling, hook: &mut Hook) -> Result<(), vm::VerifyError> {
-        let Enabling { name, fixed_id, operands, lengths, clauses } = enabling;
-        let probe = image.ids.get(name).copied().unwrap_or_else(|| {
-            let id = fixed_id.unwrap_or_else(|| {
-                FIRST_FREE_PROBE_ID.wrapping_add(self.probes.replace(self.probes.get().wrapping_add(1)))
-            });
-            image.ids.insert(name.clone(), id);
-            image.unannounced.insert(id, name.clone());
+    /// Links one `site` of a probe into `linked`, with these `clauses`, and adds it to `hook`.
+    pub fn link(
+        &self,
+        linked: &mut LinkedProbes,
+        (probe, site): (&Probe, &Site),
+        clauses: &[u32],
+        hook: &mut Hook,
+    ) -> Result<(), vm::VerifyError> {
+        let name = &probe.name;
+        let id = linked.ids.get(name).copied().unwrap_or_else(|| {
+            let next =
+                || FIRST_FREE_PROBE_ID.wrapping_add(self.probe_count.replace(self.probe_count.get().wrapping_add(1)));
+            let id = probe.triggers().find_map(Trigger::fixed_id).unwrap_or_else(next);
+            linked.ids.insert(name.clone(), id);
+            linked.unannounced.insert(id, name.clone());
             id
         });
-        for facts in [self.facts(clauses), self.facts(&self.error_clauses)] {
-            hook.reads_globals |= facts.reads_globals;
-            hook.writes_globals |= facts.writes_globals;
-        }
-        let code = |ids: &[u32]| ids.iter().map(|id| &self.clauses[id].0.code).collect::<Vec<_>>();
-        let (clauses, error_clauses) = (&code(clauses), &code(&self.error_clauses));
-        let names = [&name.provider, &name.module, &name.function, &name.name].map(String::as_str);
-        let exact_time = self.for_targets.reads_numbers;
-        let spec = SiteSpec { probe, names, operands, lengths, clauses, error_clauses, exact_time };
-        hook.sites.push(Rc::make_mut(&mut image.linker).add_site(&spec)?);
+        let facts = self.facts(clauses).merge(self.facts(&self.error_clauses));
+        hook.reads_globals |= facts.reads_globals;
+        hook.writes_globals |= facts.writes_globals;
+        let code = |ids| Vec::from_iter(self.known(ids).map(|(clause, _)| &clause.code));
+        let spec = SiteSpec {
+            probe: id,
+            names: [&name.provider, &name.module, &name.function, &name.name].map(String::as_str),
+            operands: &site.operands,
+            lengths: &probe.lengths(&self.declared),
+            clauses: &code(clauses),
+            error_clauses: &code(&self.error_clauses),
+            exact_time: self.for_targets.reads_numbers,
+        };
+        hook.sites.push(Rc::make_mut(&mut linked.linker).add_site(&spec)?);
         Ok(())
     }
 
-    /// Links the built-in probes that `wanted` accepts, with the clauses from `first` on.
-    pub fn link_builtins(
+    /// Links into `linked` the standing probes whose events `wanted` accepts, with the clauses from `first` on.
+    pub fn link_events(
         &self,
-        image: &mut Image,
+        linked: &mut LinkedProbes,
         first: u32,
-        wanted: impl Fn(Kind) -> bool,
-    ) -> Result<HashMap<Kind, Rc<Hook>>, vm::VerifyError> {
-        let register = |number| Operand::word(Location::Register { number, shift: 0 });
-        let given = [0, 1, 2].map(|index| register(ARGUMENT_REGISTERS as u8 + index));
-        let mut hooks = HashMap::<Kind, Hook>::new();
-        for (name, (kind, clauses)) in self.builtins.iter().filter(|(_, (kind, _))| wanted(*kind)) {
-            let operands = match kind {
-                Kind::Syscall { entry: true, .. } => &SYSCALL_ARGUMENTS.map(register)[..],
-                _ => &given,
-            };
+        wanted: impl Fn(Trigger) -> bool,
+    ) -> Result<HashMap<Trigger, Rc<Hook>>, vm::VerifyError> {
+        let mut hooks = HashMap::<Trigger, Hook>::new();
+        for (probe, clauses) in self.standing.values() {
             let clauses = &clauses[clauses.partition_point(|&id| id < first)..];
-            if !clauses.is_empty() {
-                let enabling = Enabling { name, fixed_id: kind.fixed_id(), operands, lengths: &[], clauses };
-                self.link(image, enabling, hooks.entry(*kind).or_default())?;
+            for site in probe.sites.iter().filter(|_| !clauses.is_empty()) {
+                if let Place::Event(trigger) = site.place
+                    && wanted(trigger)
+                {
+                    self.link(linked, (probe, site), clauses, hooks.entry(trigger).or_default())?;
+                }
             }
         }
-        Ok(hooks.into_iter().map(|(kind, hook)| (kind, Rc::new(hook))).collect())
+        Ok(hooks.into_iter().map(|(trigger, hook)| (trigger, Rc::new(hook))).collect())
+    }
+
+    /// Links for the helper itself the events that `wanted` accepts, with the clauses from `first` on, in place of the
+    /// hooks that those events had.
+    pub fn relink(&mut self, first: u32, wanted: fn(Trigger) -> bool) -> Result<(), vm::VerifyError> {
+        let mut linked = std::mem::take(&mut self.own_probes);
+        let hooks = self.link_events(&mut linked, first, wanted);
+        self.own_probes = linked;
+        self.hooks.retain(|&trigger, _| !wanted(trigger));
+        hooks.map(|hooks| self.hooks.extend(hooks))
+    }
+
+    /// The events that have clauses.
+    pub fn triggers(&self) -> impl Iterator<Item = Trigger> {
+        self.hooks.keys().copied()
+    }
+
+    pub fn has(&self, trigger: Trigger) -> bool {
+        self.hooks.contains_key(&trigger)
+    }
+
+    /// What the helper runs at an event, and the linker that holds it.
+    pub fn hook(&self, trigger: Trigger) -> Option<(Rc<Linker>, Rc<Hook>)> {
+        self.hooks.get(&trigger).map(|hook| (self.own_probes.linker.clone(), hook.clone()))
+    }
+
+    /// As [`LinkedProbes::announce`], for the probes that the helper runs at events.
+    pub fn announce(&mut self, id: u32) -> Option<ProbeInfo> {
+        self.own_probes.announce(id)
     }
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::jump::bell;
 use super::pages::Pages;
 use crate::agent::layout::{ANSWERED, SLEEPING, SLOT_MAGIC, Slot};
+use crate::arch::abi::General;
 use crate::procfs;
 use crate::vm::{Fault, Name};
 
@@ -37,6 +38,10 @@ impl Identity {
         Identity { pid, ..self.clone() }
     }
 }
+
+/// Tells one slot from all others for as long as it is mapped.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SlotKey(usize);
 
 #[derive(Clone)]
 pub struct SlotRef {
@@ -81,6 +86,19 @@ impl SlotRef {
             let padded = text.iter().take(cells.len() - 1).chain(std::iter::repeat(&0));
             cells.iter().zip(padded).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
         }
+    }
+
+    pub fn key(&self) -> SlotKey {
+        SlotKey(std::ptr::from_ref::<Slot>(self).addr())
+    }
+
+    /// A register of the thread that waits on a call, as it has left them in its mailbox.
+    pub fn register(&self, number: u8) -> u64 {
+        self.mailbox.registers.get(usize::from(number)).map_or(0, |cell| cell.load(Relaxed))
+    }
+
+    pub fn general_registers(&self) -> General {
+        std::array::from_fn(|number| self.register(number as u8))
     }
 
     /// Gives its memory back.

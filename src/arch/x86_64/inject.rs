@@ -14,7 +14,7 @@ use object::{LittleEndian as LE, pod};
 
 use super::registers::{self, RED_ZONE, Registers};
 use crate::arch::abi::PAGE;
-use crate::os::memory::{Memory, Text};
+use crate::os::memory::{CodeMemory, Memory};
 use crate::os::ptrace::{self, Cause, Report, Stopped};
 use crate::procfs;
 
@@ -119,7 +119,7 @@ pub struct Injector<'a> {
     /// `None` once the thread has been killed.
     thread: Option<Stopped>,
     tid: i32,
-    text: &'a Text,
+    text: &'a CodeMemory,
     stub: u64,
     /// The thread's own registers, with the stack pointer at the frame.
     registers: Registers,
@@ -164,7 +164,7 @@ impl Injector<'_> {
     fn call_at(&mut self, rip: u64, number: i64, arguments: &[u64]) -> io::Result<u64> {
         let mut registers = Registers { rip, rax: number as u64, ..self.registers };
         for (index, &value) in arguments.iter().enumerate() {
-            *registers::syscall_argument(&mut registers, index) = value;
+            *registers.syscall_argument(index) = value;
         }
         if rip == self.stub + CLOSING {
             registers.rsp += 8;
@@ -224,7 +224,7 @@ pub struct Parked {
 /// Lends `parked` to `body`, and parks it again as it was. It is left `None` if the thread is killed meanwhile.
 pub fn inject<T>(
     parked: &mut Option<Parked>,
-    text: &Text,
+    text: &CodeMemory,
     body: impl FnOnce(&mut Injector) -> io::Result<T>,
 ) -> io::Result<T> {
     let thread = &parked.as_ref().ok_or(Errno::ESRCH)?.thread;
@@ -237,7 +237,7 @@ pub fn inject<T>(
     let stub = spare_room(tid).ok_or_else(|| io::Error::other("its code has no spare room for a stub"))?;
     let covered = text.read(stub, STUB_SIZE)?;
 
-    let r = registers::on_return(original);
+    let r = original.on_return();
     let frame = [u64::MAX, mask, r.rax, r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9, r.rcx, r.r11, r.eflags, r.rip];
     let rsp = original.rsp.wrapping_sub(RED_ZONE + size_of_val(&frame) as u64);
     text.write(rsp, pod::bytes_of_slice(&frame))?;
@@ -261,7 +261,7 @@ pub fn inject<T>(
 }
 
 /// Makes a thread that has just done an exec do it again, once it is detached, so that set-id bits take effect.
-pub fn repeat_exec(thread: &Stopped, text: &Text) -> io::Result<()> {
+pub fn repeat_exec(thread: &Stopped, text: &CodeMemory) -> io::Result<()> {
     let mut registers = thread.registers()?;
     let path = procfs::auxiliary(thread.tid(), libc::AT_EXECFN).ok_or(Errno::ENOENT)?;
     let count = Memory(thread.tid()).word(registers.rsp).ok_or(Errno::EFAULT)?;

@@ -1,9 +1,13 @@
-//! Registers, in ptrace's form and in the VM's, and what they mean at a system call.
+//! A stopped thread's registers, and what they mean at a system call. Only this folder can name one of them.
 
-pub use pete::Registers;
+use nix::errno::Errno;
+use nix::sys::ptrace::{getregset, regset::NT_PRFPREG};
 
+use super::abi::FIRST_VECTOR;
 pub use super::abi::{General, PC};
 use crate::os::memory::Memory;
+use crate::os::ptrace::Stopped;
+use crate::procfs;
 
 /// The DWARF numbers of a system call's arguments.
 pub const SYSCALL_ARGUMENTS: [u8; 6] = [5, 4, 1, 10, 8, 9];
@@ -20,86 +24,163 @@ pub const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTART_FROM_BLOCK: i64 = -516;
 const RESTARTS: [i64; 4] = [-512, -513, RESTART_UNLESS_HANDLED, RESTART_FROM_BLOCK];
 
-pub fn general(r: &Registers) -> General {
-    [
-        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
-        r.rip,
-    ]
-}
-
-/// The low half of `xmm<index>`.
-pub fn vector(registers: &libc::user_fpregs_struct, index: usize) -> u64 {
-    u64::from(registers.xmm_space[index * 4]) | u64::from(registers.xmm_space[index * 4 + 1]) << 32
-}
-
-pub fn is_64_bit(registers: &Registers) -> bool {
-    registers.cs == USER_CODE_SEGMENT
-}
-
 pub const USER_CODE_SEGMENT: u64 = 0x33;
+/// Why a program that keeps something of its own in [`Registers::slot_base`] cannot have jumps.
+pub const SLOT_REGISTER_OBJECTION: &str = "it uses the gs register, which the jump engine needs";
 
-/// The system call that the thread is in or is just leaving.
-pub fn syscall(registers: &Registers) -> Option<i64> {
-    Some(registers.orig_rax as i64).filter(|&number| number >= 0)
+macro_rules! registers {
+    ($($name:ident)*) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct Registers {
+            $(pub(super) $name: u64,)*
+        }
+
+        impl Stopped {
+            pub fn registers(&self) -> nix::Result<Registers> {
+                let pete::Registers { $($name),* } = self.tracee().registers().map_err(|_| Errno::ESRCH)?;
+                Ok(Registers { $($name),* })
+            }
+
+            pub fn set_registers(&self, &Registers { $($name),* }: &Registers) -> nix::Result<()> {
+                self.tracee().set_registers(pete::Registers { $($name),* }).map_err(|_| Errno::ESRCH)
+            }
+        }
+    };
 }
 
-pub fn syscall_argument(registers: &mut Registers, index: usize) -> &mut u64 {
-    let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = registers;
-    [rdi, rsi, rdx, r10, r8, r9].into_iter().nth(index).expect("a system call has six arguments")
-}
+registers!(r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss fs_base gs_base ds es fs gs);
 
-/// Whether the kernel will run the thread's system call again, unless a signal handler comes first.
-pub fn will_restart(registers: &Registers) -> bool {
-    syscall(registers).is_some() && RESTARTS.contains(&(registers.rax as i64))
-}
-
-/// The registers with which the thread next runs its own code, if no signal comes.
-pub fn on_return(mut registers: Registers) -> Registers {
-    if will_restart(&registers) {
-        let from_block = registers.rax as i64 == RESTART_FROM_BLOCK;
-        registers.rax = if from_block { libc::SYS_restart_syscall as u64 } else { registers.orig_rax };
-        registers.rip -= SYSCALL.len() as u64;
-        registers.orig_rax = u64::MAX;
+impl Stopped {
+    fn tracee(&self) -> pete::Tracee {
+        pete::Tracee::new(self.pid(), None, pete::Stop::Attach)
     }
-    registers
+
+    /// The low half of the vector register with this DWARF number.
+    pub fn vector_register(&self, number: u8) -> Option<u64> {
+        let all = getregset::<NT_PRFPREG>(self.pid()).ok()?;
+        let &[low, high, ..] = all.xmm_space.as_chunks::<4>().0.get(usize::from(number.checked_sub(FIRST_VECTOR)?))?;
+        Some(u64::from(low) | u64::from(high) << 32)
+    }
 }
 
-/// The `CLONE_*` flags of the thread's system call, if that is one which makes a child.
-pub fn clone_flags(registers: &Registers, memory: Memory) -> Option<i32> {
-    match syscall(registers)? {
-        libc::SYS_fork => Some(0),
-        libc::SYS_vfork => Some(libc::CLONE_VM | libc::CLONE_VFORK),
-        libc::SYS_clone => Some(registers.rdi as i32),
-        libc::SYS_clone3 => memory.word(registers.rdi).map(|flags| flags as i32),
-        _ => None,
+impl Registers {
+    pub fn pc(&self) -> u64 {
+        self.rip
     }
+
+    pub fn set_pc(&mut self, pc: u64) {
+        self.rip = pc;
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.rsp
+    }
+
+    /// Where the agent looks for the thread's slot. The gs base serves, since later threads reuse fs bases.
+    pub fn slot_base(&self) -> u64 {
+        self.gs_base
+    }
+
+    pub fn set_slot_base(&mut self, base: u64) {
+        self.gs_base = base;
+    }
+
+    pub fn general(&self) -> General {
+        let Registers { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, .. } = *self;
+        [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
+    }
+
+    pub fn is_64_bit(&self) -> bool {
+        self.cs == USER_CODE_SEGMENT
+    }
+
+    /// Where the breakpoint is, if the thread has just run one.
+    pub fn breakpoint_address(&self) -> u64 {
+        self.rip.wrapping_sub(BREAKPOINT.len() as u64)
+    }
+
+    /// The system call that the thread is in or is just leaving.
+    pub fn syscall(&self) -> Option<i64> {
+        Some(self.orig_rax as i64).filter(|&number| number >= 0)
+    }
+
+    pub(super) fn syscall_argument(&mut self, index: usize) -> &mut u64 {
+        let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = self;
+        [rdi, rsi, rdx, r10, r8, r9].into_iter().nth(index).expect("a system call has six arguments")
+    }
+
+    pub fn syscall_result(&self) -> i64 {
+        self.rax as i64
+    }
+
+    pub fn set_syscall_result(&mut self, result: i64) {
+        self.rax = result as u64;
+    }
+
+    /// Whether a system-call stop could be at the call's entry. Every call is entered with this result, and few leave
+    /// with it.
+    pub fn may_be_entering_syscall(&self) -> bool {
+        self.syscall_result() == -i64::from(libc::ENOSYS)
+    }
+
+    /// Makes the kernel take the thread to be in no system call, so that it restarts none.
+    pub fn leave_syscall(&mut self) {
+        self.orig_rax = u64::MAX;
+    }
+
+    /// Whether the kernel will run the thread's system call again, unless a signal handler comes first.
+    pub fn will_restart(&self) -> bool {
+        self.syscall().is_some() && RESTARTS.contains(&self.syscall_result())
+    }
+
+    /// The registers with which the thread next runs its own code, if no signal comes.
+    pub fn on_return(mut self) -> Registers {
+        if self.will_restart() {
+            let from_block = self.syscall_result() == RESTART_FROM_BLOCK;
+            self.rax = if from_block { libc::SYS_restart_syscall as u64 } else { self.orig_rax };
+            self.rip -= SYSCALL.len() as u64;
+            self.leave_syscall();
+        }
+        self
+    }
+
+    /// The `CLONE_*` flags of the thread's system call, if that is one which makes a child.
+    pub fn clone_flags(&self, memory: Memory) -> Option<i32> {
+        match self.syscall()? {
+            libc::SYS_fork => Some(0),
+            libc::SYS_vfork => Some(libc::CLONE_VM | libc::CLONE_VFORK),
+            libc::SYS_clone => Some(self.rdi as i32),
+            libc::SYS_clone3 => memory.word(self.rdi).map(|flags| flags as i32),
+            _ => None,
+        }
+    }
+
+    /// Does an `rdtsc` or `rdtscp` for a thread that has forbidden itself those. Returns whether it stood at one.
+    pub fn read_counter(&mut self, memory: Memory) -> bool {
+        match memory.bytes(self.rip) {
+            Some([0x0f, 0x31, _]) => self.rip += 2,
+            Some([0x0f, 0x01, 0xf9]) => (self.rip, self.rcx) = (self.rip + 3, 0),
+            _ => return false,
+        }
+        // SAFETY: reads a counter.
+        let counter = unsafe { std::arch::x86_64::_rdtsc() };
+        (self.rdx, self.rax) = (counter >> 32, counter & u64::from(u32::MAX));
+        true
+    }
+
+    /// Whether the thread is one of the kernel's `io_uring` workers, which never run in user space.
+    pub fn is_kernel_worker(&self) -> bool {
+        self.rip == 0 && self.rsp == 0
+    }
+}
+
+/// Whether the thread sleeps in a system call that makes a child, as a parent does in `vfork`.
+pub fn awaits_child(tid: i32) -> bool {
+    matches!(procfs::sleeps_in(tid), Some(libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3))
 }
 
 /// Where a thread inside a restartable sequence must go before it runs anywhere else; the kernel would send it there.
 pub fn rseq_abort(rseq: u64, pc: u64, memory: Memory) -> Option<u64> {
     let [_, start, length, abort] = memory.words(memory.word(rseq + 8)?, 4)[..] else { return None };
     (pc.wrapping_sub(start) < length).then_some(abort)
-}
-
-/// Does an `rdtsc` or `rdtscp` for a thread that has forbidden itself those. Returns whether it stood at one.
-pub fn read_counter(registers: &mut Registers, memory: Memory) -> bool {
-    match memory.bytes(registers.rip) {
-        Some([0x0f, 0x31, _]) => registers.rip += 2,
-        Some([0x0f, 0x01, 0xf9]) => (registers.rip, registers.rcx) = (registers.rip + 3, 0),
-        _ => return false,
-    }
-    // SAFETY: reads a counter.
-    let counter = unsafe { std::arch::x86_64::_rdtsc() };
-    (registers.rdx, registers.rax) = (counter >> 32, counter & u64::from(u32::MAX));
-    true
-}
-
-/// Whether the thread is one of the kernel's `io_uring` workers, which never run in user space.
-pub fn is_kernel_worker(registers: &Registers) -> bool {
-    registers.rip == 0 && registers.rsp == 0
-}
-
-pub fn zeroed() -> Registers {
-    // SAFETY: the structure is made of integers.
-    unsafe { std::mem::zeroed() }
 }

@@ -103,12 +103,12 @@ pub fn allows_membarrier(thread: &Stopped) -> bool {
 
 fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow: fn() -> bool) -> bool {
     let filter_count = |status: &Fields| status.get::<usize>("Seccomp_filters");
-    let status = Fields::status(thread.tid());
+    let Ok(status) = Fields::status(thread.tid()) else { return false };
     match (status.get("Seccomp").unwrap_or(0), filter_count(&status)) {
         (libc::SECCOMP_MODE_DISABLED, _) => true,
         (libc::SECCOMP_MODE_FILTER, Some(count)) => filters_allow(thread, count, calls).unwrap_or_else(|| {
             // In a container, every process has the runtime's filters and those alone, the helper included.
-            filter_count(&Fields::status(std::process::id() as i32)) == Some(count)
+            Fields::status(std::process::id() as i32).is_ok_and(|own| filter_count(&own) == Some(count))
                 && same_container(thread.tid())
                 && own_filters_allow()
         }),

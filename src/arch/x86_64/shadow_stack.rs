@@ -6,7 +6,7 @@ pub const OBJECTION: &str = "it has a shadow stack, or asks for one, and a moved
     without `glibc.cpu.hwcaps=SHSTK` in GLIBC_TUNABLES";
 
 pub fn is_on(pid: i32) -> bool {
-    Fields::status(pid).get::<String>("x86_Thread_features").is_some_and(|feature| feature == "shstk")
+    Fields::status(pid).is_ok_and(|status| status.get::<String>("x86_Thread_features").as_deref() == Some("shstk"))
 }
 
 /// Whether the C library may turn one on for a program that is just starting, which it does after probes are enabled.

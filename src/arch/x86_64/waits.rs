@@ -8,7 +8,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, OpA
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::time::TimeValLike;
 
-use super::registers::{self, RED_ZONE, Registers};
+use super::registers::{RED_ZONE, Registers};
 use crate::os::borrow_descriptor;
 use crate::os::memory::Memory;
 
@@ -38,7 +38,7 @@ impl Wait {
     #[expect(non_upper_case_globals, reason = "these are the C library's names")]
     pub fn of(registers: &Registers) -> Option<Wait> {
         use libc::*;
-        let (timeout, error) = match registers::syscall(registers)? {
+        let (timeout, error) = match registers.syscall()? {
             SYS_epoll_wait | SYS_epoll_pwait => (Timeout::Milliseconds(3), 0),
             SYS_epoll_pwait2 => (Timeout::Timespec(3), 0),
             SYS_io_getevents => (Timeout::Timespec(4), 0),
@@ -58,7 +58,7 @@ impl Wait {
 
     /// The whole timeout of the call. `Some(None)` if it has none, and `None` if its EINTR is not a stop's doing.
     pub fn timeout(self, mut registers: Registers, pid: i32, memory: Memory) -> Option<Option<Duration>> {
-        let mut argument = |index| *registers::syscall_argument(&mut registers, index);
+        let mut argument = |index| *registers.syscall_argument(index);
         let timespec = |address| match memory.words(address, 2)[..] {
             [seconds, nanoseconds] => Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds)),
             _ => None,
@@ -103,7 +103,7 @@ impl Wait {
         };
         let register = [Register::RDI, Register::RSI, Register::RDX, Register::R10, Register::R8][index];
         if is_dead(register, registers.rip, memory, &mut 200) {
-            *registers::syscall_argument(registers, index) = value;
+            *registers.syscall_argument(index) = value;
         }
     }
 }

@@ -1,20 +1,19 @@
 //! Answering the calls that agents leave in their mailboxes.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use super::Helper;
-use super::firing::Extra;
-use super::requests::REFUSED;
-use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_ROOM};
-use crate::arch::registers::General;
+use super::owners::Owners;
+use crate::agent::layout::CALL_FIRE;
 use crate::arch::seccomp;
 use crate::os::memory::Memory;
 use crate::os::now;
-use crate::tracer::space::SpaceId;
-use crate::vm::{Builtin, Need, Request};
+use crate::tracer::firing::Context;
+use crate::tracer::gathering::Source;
+use crate::tracer::ids::{SpaceId, ThreadId};
+use crate::tracer::tracees::Tracees;
 
 pub struct Calls {
     /// The spaces with a call that has not been answered yet.
@@ -33,83 +32,74 @@ impl Calls {
     pub fn are_waiting(&self) -> bool {
         !self.postponed.is_empty()
     }
-}
 
-impl Helper {
-    /// Answers the threads that wait on a call. Returns whether a bell had rung.
-    pub(super) fn serve_calls(&mut self) -> bool {
+    /// Answers the threads that wait on a call. Returns whether a bell had rung. The machine is too busy for spinning
+    /// until the time `crowded_until`.
+    pub fn serve(&mut self, owners: &mut Owners, crowded_until: u64) -> bool {
         let mut rung = Vec::new();
-        for (&id, space) in &mut self.spaces {
+        for (id, space) in owners.tracees.spaces_mut() {
             let Some(header) = space.span.as_ref().map(|span| span.header()) else { continue };
             let bell = header.bell.load(SeqCst);
             if std::mem::replace(&mut space.heard, bell) != bell {
-                header.polling.store((self.calls.polls && now() >= self.shy_until).into(), SeqCst);
+                header.polling.store((self.polls && now() >= crowded_until).into(), SeqCst);
                 rung.push(id);
             }
         }
         let any = !rung.is_empty();
-        rung.append(&mut self.calls.postponed);
+        rung.append(&mut self.postponed);
         rung.sort_unstable();
         rung.dedup();
-        rung.into_iter().for_each(|id| self.serve_space(id));
+        for id in rung {
+            let threads = owners.tracees.threads_of(id);
+            let calling = threads.filter(|thread| thread.shared_slot().is_some_and(|slot| slot.call().is_some()));
+            for thread in Vec::from_iter(calling.map(|thread| thread.id)) {
+                self.postponed.extend((!answer(owners, thread)).then_some(id));
+            }
+        }
         any
     }
+}
 
-    /// Has the agents wake the helper again. Returns whether one has called without doing so.
-    pub(super) fn stop_polling(&mut self) -> bool {
-        let spans = self.spaces.values().filter_map(|space| Some((space.heard, space.span.as_ref()?.header())));
-        spans
-            .filter(|(heard, header)| header.polling.swap(0, SeqCst) != 0 && header.bell.load(SeqCst) != *heard)
-            .count()
-            > 0
-    }
+/// Has the agents wake the helper again. Returns whether one has called without doing so.
+pub fn stop_polling(tracees: &Tracees) -> bool {
+    let headers = tracees.spaces().filter_map(|(_, space)| Some((space.heard, space.span.as_ref()?.header())));
+    let unheard =
+        headers.filter(|(heard, header)| header.polling.swap(0, SeqCst) != 0 && header.bell.load(SeqCst) != *heard);
+    unheard.count() > 0
+}
 
-    pub(super) fn serve_space(&mut self, id: SpaceId) {
-        let tids = self.spaces.get(&id).map_or(&[][..], |space| &space.threads);
-        let is_calling = |tid: &i32| self.threads[tid].shared_slot().is_some_and(|slot| slot.call().is_some());
-        let calling: Vec<_> = tids.iter().copied().filter(is_calling).collect();
-        calling.into_iter().for_each(|tid| self.serve_thread(tid));
+/// Returns false if the thread has to wait on for its answer.
+fn answer(owners: &mut Owners, thread: ThreadId) -> bool {
+    let Some(source) = owners.tracees.thread(thread.tid).and_then(Source::of) else { return true };
+    match source.slot.call() {
+        Some((CALL_FIRE, words)) => fire(owners, thread, &source, words),
+        Some((call, words)) => owners.services().answer(&source, call, words),
+        None => true,
     }
+}
 
-    pub(super) fn serve_thread(&mut self, tid: i32) {
-        let Some((id, Some(slot))) = self.threads.get(&tid).map(|thread| (thread.space, thread.slot.clone())) else {
-            return;
-        };
-        let Some((call, words)) = slot.call() else { return };
-        let registers = || slot.mailbox.registers.each_ref().map(|cell| cell.load(Relaxed));
-        let general = || -> General { std::array::from_fn(|number| slot.mailbox.registers[number].load(Relaxed)) };
-        let answer = match call {
-            CALL_FIRE => {
-                let hook =
-                    self.spaces[&id].hooks.get(&(words[0] as u32)).map(|(_, hook)| hook.clone()).unwrap_or_default();
-                if hook.loader {
-                    self.reconcile(id);
-                } else if hook.sandbox && seccomp::is_installing_obstacle(&general(), Memory(tid)) {
-                    self.spaces.entry(id).and_modify(|space| space.bar(&std::io::Error::other(seccomp::OBJECTION)));
-                    self.reconcile(id);
-                }
-                if (hook.loader || hook.sandbox) && self.spaces[&id].halt.is_some() && !self.threads[&tid].leaving {
-                    // The thread must not run on before the change is made, so the answer waits for its trap.
-                    return self.calls.postponed.push(id);
-                }
-                let extra =
-                    Extra::Handed { vectors: &registers()[general().len()..], vtimestamp: words[1], cpu: words[2] };
-                self.fire_site(tid, &hook, &general(), extra);
-                if hook.reads_globals || hook.writes_globals {
-                    self.lend_globals(tid);
-                }
-                Ok(0)
-            }
-            CALL_ROOM => match Need::from_number(words[0]) {
-                Some(Need::Records) if self.throttles(tid) => return self.calls.postponed.push(id),
-                need => Ok(need.is_some_and(|need| self.make_room(Some(tid), need)).into()),
-            },
-            CALL_ASK => Request::from_words(words)
-                .map_or(Err(REFUSED), |request| self.serve_request(Some(tid), &slot, &general(), request)),
-            CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(Some(tid), which))),
-            _ => Err(REFUSED),
-        };
-        slot.answer(answer);
-        self.send_surplus();
+/// Runs a firing that a thread has handed over.
+fn fire(owners: &mut Owners, id: ThreadId, source: &Source, [index, vtimestamp, cpu]: [u64; 3]) -> bool {
+    let Some(space) = owners.tracees.space_mut(id.space) else { return true };
+    let hook = space.hooks.get(&(index as u32)).map(|(_, hook)| hook.clone()).unwrap_or_default();
+    let general = source.slot.general_registers();
+    if hook.loader {
+        owners.enabler().reconcile(id.space);
+    } else if hook.sandbox && seccomp::is_installing_obstacle(&general, Memory(id.tid)) {
+        space.bar(&std::io::Error::other(seccomp::OBJECTION));
+        owners.enabler().reconcile(id.space);
     }
+    let is_leaving = owners.tracees.thread(id.tid).is_some_and(|thread| thread.hold.is_leaving());
+    if (hook.loader || hook.sandbox) && owners.tracees.is_halting(id.space) && !is_leaving {
+        // The thread must not run on before the change is made, so the answer waits for its trap.
+        return false;
+    }
+    let mut services = owners.services();
+    services.fire_site(id.tid, &hook, &general, Context::HandedOver { vtimestamp, cpu });
+    if hook.uses_globals() {
+        services.lend_globals(id);
+    }
+    source.slot.answer(Ok(0));
+    services.gatherer.send_surplus();
+    true
 }

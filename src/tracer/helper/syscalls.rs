@@ -1,81 +1,76 @@
 //! System-call stops: the `syscall` provider, and calls that a stop has interrupted.
-//!
-//! A call that is restarted without a handler having run is one call to the program, so it fires once.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Helper;
-use super::firing::Extra;
-use super::stops::Stop;
+use super::owners::Owners;
 use crate::arch::agent::Zone;
-use crate::arch::registers;
-use crate::os::ptrace::signal_bit;
-use crate::probe::Kind;
-use crate::procfs::Fields;
+use crate::probe::Trigger;
+use crate::procfs;
+use crate::tracer::firing::Context;
+use crate::tracer::thread::Call;
+use crate::tracer::tracees::{Stop, Tracee, moved};
 
-impl Helper {
-    pub(super) fn on_syscall(&mut self, mut stop: Stop) {
-        self.follow_handler(&mut stop);
-        let zone = self.zone(&stop);
-        let Some(thread) = self.threads.get_mut(&stop.tid) else { return };
-        if zone != Zone::Outside {
-            thread.leaving &= zone == Zone::Firing;
-            return self.resume(stop.thread, 0);
-        }
-        thread.leaving = false;
-        // Every call is entered with this result, and few leave with it.
-        let may_be_entering = stop.registers.rax as i64 == -i64::from(libc::ENOSYS);
-        if may_be_entering && (thread.in_syscall.is_none() || stop.thread.is_entering() == Ok(true)) {
-            thread.in_syscall = thread.restarting.take();
-            if thread.in_syscall.is_none() {
-                let number = stop.registers.orig_rax as i64;
-                (thread.in_syscall, thread.waiting.deadline) = (Some(number), None);
-                self.fire_syscall(&stop, number, None);
-            }
-        } else {
-            thread.restarting = thread.in_syscall.take();
-            // The kernel restarts a call only on its way to a signal or a trap, and the signal that broke this one may
-            // have gone to another thread. Without the trap, the program would see the restart code as its errno.
-            thread.wants_trap |= stop.registers.rax as i64 == -i64::from(libc::EINTR);
-            self.settle_syscall(&mut stop);
-        }
-        self.resume_in_turn(stop.commit());
+pub fn on_stop(owners: &mut Owners, mut stop: Stop) {
+    owners.tracees.get(stop.tid).into_iter().for_each(|tracee| moved::follow_handler(tracee, &mut stop));
+    let zone = owners.tracees.zone(&stop);
+    let Some(Tracee { thread, .. }) = owners.tracees.get(stop.tid) else { return };
+    thread.hold.seen(false);
+    if zone != Zone::Outside {
+        return owners.tracees.resume(stop.thread, 0);
     }
-
-    /// Decides whether the call that a thread is leaving has returned, or is to run again.
-    pub(super) fn settle_syscall(&mut self, stop: &mut Stop) {
-        let Some(thread) = self.threads.get_mut(&stop.tid) else { return };
-        thread.waiting.resume_wait(&mut stop.registers, thread.pid, thread.tid);
-        if registers::will_restart(&stop.registers) {
-            thread.restarting = thread.restarting.or(registers::syscall(&stop.registers));
-        } else if let Some(number) = thread.restarting.take() {
-            self.fire_syscall(stop, number, Some(stop.registers.rax as i64));
-        }
-    }
-
-    /// Ends the interrupted call of a thread that is about to run a handler for `signal`.
-    pub(super) fn note_signal(&mut self, stop: &Stop, signal: i32) {
-        let Some(thread) = self.threads.get_mut(&stop.tid) else { return };
-        let matters = thread.restarting.is_some() && (self.traces_syscalls || thread.waiting.deadline.is_some());
-        if matters && Fields::status(stop.tid).mask("SigCgt") & signal_bit(signal) != 0 {
+    let is_inside = matches!(thread.call, Call::Inside(_));
+    if stop.registers.may_be_entering_syscall() && (!is_inside || stop.thread.is_entering() == Ok(true)) {
+        let number = stop.registers.syscall().unwrap_or(-1);
+        if thread.call.enter(number) {
             thread.waiting.deadline = None;
-            let number = thread.restarting.take().unwrap_or(-1);
-            self.fire_syscall(stop, number, Some(-i64::from(libc::EINTR)));
+            fire(owners, &stop, number, None);
         }
+    } else {
+        thread.call.exit();
+        // The kernel restarts a call only on its way to a signal or a trap, and the signal that broke this one may
+        // have gone to another thread. Without the trap, the program would see the restart code as its errno.
+        if stop.registers.syscall_result() == -i64::from(libc::EINTR) {
+            thread.hold.want();
+        }
+        settle(owners, &mut stop);
     }
+    owners.tracees.resume_in_turn(stop.commit());
+}
 
-    /// Fires the call's `return` probe if there is a `result`, and otherwise its `entry`.
-    fn fire_syscall(&mut self, stop: &Stop, number: i64, result: Option<i64>) {
-        let kind = Kind::Syscall { number: number as u32, entry: result.is_none() };
-        let started = self.processes.get(&self.threads[&stop.tid].pid).is_some_and(|process| process.started);
-        if !self.builtins.contains_key(&kind) || !(started || number == libc::SYS_execve) {
-            return;
-        }
-        let error = result.filter(|result| (-4095..0).contains(result));
-        if let Some(slot) = result.and_then(|_| self.slot(stop.tid)) {
-            slot.errno.store(error.map_or(0, |error| -error as u32), Relaxed);
-        }
-        let value = if error.is_some() { -1 } else { result.unwrap_or(0) } as u64;
-        self.fire_builtin(stop.tid, kind, &registers::general(&stop.registers), Extra::Given(&[value, value]));
+/// Decides whether the call that a thread is leaving has returned, or is to run again.
+pub fn settle(owners: &mut Owners, stop: &mut Stop) {
+    let Some(Tracee { thread, .. }) = owners.tracees.get(stop.tid) else { return };
+    thread.waiting.resume_wait(&mut stop.registers, thread.id.pid, thread.id.tid);
+    if let Some(number) = stop.registers.syscall().filter(|_| stop.registers.will_restart()) {
+        thread.call.restart(number);
+    } else if let Some(number) = thread.call.finish() {
+        fire(owners, stop, number, Some(stop.registers.syscall_result()));
     }
+}
+
+/// Ends the interrupted call of a thread that is about to run a handler for `signal`.
+pub fn note_signal(owners: &mut Owners, stop: &Stop, signal: i32) {
+    let Some(Tracee { thread, space }) = owners.tracees.get(stop.tid) else { return };
+    let is_followed = space.stops_at_syscalls || thread.waiting.deadline.is_some();
+    // If that cannot be read, a handler is assumed: the call then ends once too often, but no wait runs over.
+    let has_handler = || procfs::has_handler(stop.tid, signal).unwrap_or(true);
+    if matches!(thread.call, Call::Unsettled(_)) && is_followed && has_handler() {
+        thread.waiting.deadline = None;
+        thread.call.finish().into_iter().for_each(|number| fire(owners, stop, number, Some(-i64::from(libc::EINTR))));
+    }
+}
+
+/// Fires the call's `return` probe if there is a `result`, and otherwise its `entry`.
+fn fire(owners: &mut Owners, stop: &Stop, number: i64, result: Option<i64>) {
+    let trigger = Trigger::Syscall { number: number as u32, entry: result.is_none() };
+    let is_started = owners.tracees.thread(stop.tid).is_some_and(|thread| owners.tracees.is_started(thread.id.pid));
+    if !owners.script.has(trigger) || !(is_started || number == libc::SYS_execve) {
+        return;
+    }
+    let error = result.filter(|result| (-4095..0).contains(result));
+    if let Some(slot) = result.and_then(|_| owners.tracees.slot(stop.tid)) {
+        slot.errno.store(error.map_or(0, |error| -error as u32), Relaxed);
+    }
+    let value = if error.is_some() { -1 } else { result.unwrap_or(0) } as u64;
+    owners.services().fire_event(stop.tid, trigger, &stop.registers.general(), Context::given(&[value]));
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::layout::{HOOKS, JOURNAL};
-use crate::os::memory::Text;
+use crate::os::memory::CodeMemory;
 
 /// Changes whenever the encoding does.
 const FORMAT: u64 = 1;
@@ -74,7 +74,7 @@ pub struct Journal {
     pub indexes: std::collections::BTreeMap<(u64, u8), u32>,
 }
 
-fn read_head(text: &Text, base: u64) -> Option<Head> {
+fn read_head(text: &CodeMemory, base: u64) -> Option<Head> {
     let bytes = text.read(base + JOURNAL as u64, size_of::<Head>()).ok()?;
     bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect::<Vec<_>>().try_into().ok()
 }
@@ -90,12 +90,12 @@ impl Journal {
 
     /// The journal in the span at `base`, with the version of the agent there. None has been written in a span whose
     /// maker was killed early.
-    pub fn read(text: &Text, base: u64) -> Option<(u64, Journal)> {
+    pub fn read(text: &CodeMemory, base: u64) -> Option<(u64, Journal)> {
         let [FORMAT, version, copy, length @ ..=COPY] = read_head(text, base)? else { return None };
         Some((version, postcard::from_bytes(&text.read(copy_address(base, copy), length as usize).ok()?).ok()?))
     }
 
-    pub fn write(&self, text: &Text, base: u64, version: u64) -> io::Result<()> {
+    pub fn write(&self, text: &CodeMemory, base: u64, version: u64) -> io::Result<()> {
         let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
         if bytes.len() as u64 > COPY {
             return Err(io::Error::other("too many sites are enabled"));

@@ -13,17 +13,18 @@ use object::pod::bytes_of_slice;
 use super::Journal;
 use super::bell::Watch;
 use crate::agent::layout::*;
-use crate::arch::agent::{self, IMAGE as AGENT};
+use crate::arch::abi::PAGE;
+use crate::arch::agent::{self, AGENT};
 use crate::arch::inject::{Injector, MEMFD_PATH};
 use crate::arch::seccomp;
 use crate::os::fence;
-use crate::os::memory::Text;
+use crate::os::memory::CodeMemory;
 use crate::procfs::{self, Fields, Mapping};
 use crate::tracer::pages::Pages;
 use crate::tracer::slot::SlotRef;
 use crate::vm::{GlobalState, Linker};
 
-const SIZE: usize = (GLOBALS + size_of::<GlobalState>()).next_multiple_of(4096);
+const SIZE: usize = (GLOBALS + size_of::<GlobalState>()).next_multiple_of(PAGE as usize);
 /// Each further mapping of slots holds as many as there are already, within these bounds.
 const SLOTS_AT_ONCE: Range<usize> = 8..128;
 /// About 20 µs, which is what sleeping and being woken cost.
@@ -33,9 +34,9 @@ static CLOCK_OFFSET: LazyLock<Option<u64>> = LazyLock::new(agent::clock_offset);
 
 /// `mmap` in the target. The mappings are large and sparse, so they must neither fill up nor crowd the program out.
 fn map(injector: &mut Injector, mut arguments: [u64; 6]) -> io::Result<u64> {
-    let ([_, size, protection, flags, ..], status) = (arguments, Fields::status(injector.tid()));
+    let ([_, size, protection, flags, ..], status) = (arguments, Fields::status(injector.tid())?);
     let bytes = |field| status.get::<u64>(field).unwrap_or(0) * 1024;
-    let limit = procfs::limit(injector.tid(), "Max address space").filter(|_| flags & MAP_FIXED as u64 == 0);
+    let limit = procfs::limit(injector.tid(), "Max address space")?.filter(|_| flags & MAP_FIXED as u64 == 0);
     if limit.is_some_and(|limit| size > limit.saturating_sub(bytes("VmSize")) / 8) {
         return Err(io::Error::other("the jump engine would take too much of its limited address space (`ulimit -v`)"));
     }
@@ -82,7 +83,7 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    pub fn find(mappings: &[Mapping], text: &Text) -> Leftovers {
+    pub fn find(mappings: &[Mapping], text: &CodeMemory) -> Leftovers {
         let mut found = Leftovers::default();
         for mapping in mappings.iter().filter(|mapping| mapping.path.as_os_str() == MEMFD_PATH) {
             match mapping.range.start.0.checked_sub(mapping.offset) {
@@ -132,7 +133,12 @@ pub struct Span {
 
 impl Span {
     /// Maps a span, or takes over a leftover one. No thread may be in an agent, and nothing fires until [`Self::own`].
-    pub fn map(injector: &mut Injector, text: &Text, mappings: &[Mapping], leftovers: Leftovers) -> io::Result<Span> {
+    pub fn map(
+        injector: &mut Injector,
+        text: &CodeMemory,
+        mappings: &[Mapping],
+        leftovers: Leftovers,
+    ) -> io::Result<Span> {
         let usable = |(_, journal): &(u64, Option<(u64, Journal)>)| {
             journal.as_ref().is_none_or(|found| found.0 == AGENT.version)
         };
@@ -181,7 +187,7 @@ impl Span {
         if !fence::is_available() || !injector.thread().is_ok_and(seccomp::allows_membarrier) {
             return;
         }
-        if Fields::status(injector.tid()).get("Threads") != Some(1) {
+        if !Fields::status(injector.tid()).is_ok_and(|status| status.get("Threads") == Some(1)) {
             // Here the call takes some 10 ms. Its thread uses no stack, but must not seem to have another's.
             let _ = injector.clone_at(self.base + AGENT.enlist, fence::THREAD_FLAGS, self.base + GLOBALS as u64);
         } else if injector.call(libc::SYS_membarrier, &[fence::REGISTER, 0, 0]).is_ok() {
@@ -243,7 +249,7 @@ impl Span {
     /// address, the traits and the sites of each.
     pub fn write_tables<'a>(
         &mut self,
-        text: &Text,
+        text: &CodeMemory,
         linker: &Linker,
         hooks: impl Iterator<Item = (u32, u64, u32, &'a [u32])>,
     ) -> io::Result<()> {
@@ -276,7 +282,7 @@ impl Span {
         text.write(self.base + HOOKS as u64, bytes_of_slice(table.as_flattened()))
     }
 
-    pub fn write_journal(&self, text: &Text) -> io::Result<()> {
+    pub fn write_journal(&self, text: &CodeMemory) -> io::Result<()> {
         self.journal.write(text, self.base, AGENT.version)
     }
 

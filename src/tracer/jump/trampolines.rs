@@ -9,11 +9,11 @@ use super::placement::{self, Growth};
 use super::span::{Span, map_code};
 use crate::address::{Address, Point};
 use crate::agent::layout::{HOOKS, HookHead, LISTS};
-use crate::arch::agent::IMAGE as AGENT;
+use crate::arch::agent::AGENT;
 use crate::arch::inject::Injector;
 use crate::arch::patch::{DISPLACED_SIZE, Instruction, Patch, Trampoline};
 use crate::elf::Module;
-use crate::os::memory::Text;
+use crate::os::memory::CodeMemory;
 use crate::procfs::{self, Stat};
 
 const SMALLEST_AREA: u64 = 64 << 10;
@@ -42,10 +42,8 @@ impl Area {
     /// Maps an area with room for `size` bytes near `module`.
     pub fn map(injector: &mut Injector, module: &Module, size: u64) -> io::Result<Area> {
         let (tid, size) = (injector.tid(), (size + ALIGNMENT).next_multiple_of(SMALLEST_AREA));
-        let growth = Growth {
-            heap_start: Stat::of(tid).map_or(0, |stat| stat.heap_start),
-            stack_limit: procfs::limit(tid, "Max stack size"),
-        };
+        let growth =
+            Growth { heap_start: Stat::of(tid)?.heap_start, stack_limit: procfs::limit(tid, "Max stack size")? };
         let mappings = procfs::mappings(tid)?;
         let address = placement::near(&mappings, &growth, &extent(module), size);
         let address = address.ok_or_else(|| io::Error::other("no free memory lies within a jump of its code"))?;
@@ -68,7 +66,7 @@ impl Batch {
         }
     }
 
-    pub fn write(self, text: &Text) -> io::Result<()> {
+    pub fn write(self, text: &CodeMemory) -> io::Result<()> {
         self.0.iter().try_for_each(|(at, code)| text.write(*at, code))
     }
 }
@@ -85,7 +83,7 @@ impl Span {
         }
     }
 
-    pub fn add_area(&mut self, text: &Text, area: Area) -> io::Result<()> {
+    pub fn add_area(&mut self, text: &CodeMemory, area: Area) -> io::Result<()> {
         text.write(area.start, &(self.base + AGENT.enter).to_ne_bytes())?;
         self.journal.areas.push(area);
         Ok(())

@@ -4,10 +4,10 @@
 use std::rc::Rc;
 
 use crate::address::{Address, FileAddress, When};
-use crate::arch::patch::{Instruction, Stack};
+use crate::arch::patch::{Instruction, LONGEST_INSTRUCTION, Stack};
 use crate::arch::registers::Registers;
 use crate::elf::Module;
-use crate::os::memory::Text;
+use crate::os::memory::CodeMemory;
 use crate::tracer::script::Hook;
 
 #[derive(Clone)]
@@ -21,13 +21,13 @@ pub struct Breakpoint {
 }
 
 /// Only a debugger's way to a stack makes it grow, or still works once its process is not dumpable.
-impl Stack for &Text {
+impl Stack for &CodeMemory {
     fn read(&mut self, address: Address) -> Option<u64> {
-        Some(u64::from_ne_bytes(Text::read(self, address.0, 8).ok()?.try_into().ok()?))
+        Some(u64::from_ne_bytes(CodeMemory::read(self, address.0, 8).ok()?.try_into().ok()?))
     }
 
     fn write(&mut self, address: Address, value: u64) -> bool {
-        Text::write(self, address.0, &value.to_ne_bytes()).is_ok()
+        CodeMemory::write(self, address.0, &value.to_ne_bytes()).is_ok()
     }
 }
 
@@ -46,12 +46,13 @@ impl Stack for AnyStack {
 
 impl Breakpoint {
     pub(super) fn at(module: &Module, address: FileAddress) -> Option<Breakpoint> {
-        let instruction = Instruction::decode(module.elf.bytes(address, 15), module.address(address))?;
+        let instruction =
+            Instruction::decode(module.elf.bytes(address, LONGEST_INSTRUCTION as u64), module.address(address))?;
         Some(Breakpoint { instruction, displaced: None, hooks: Vec::new(), loops_to: None })
     }
 
     pub(super) fn can_be_emulated(&self) -> bool {
-        self.instruction.emulate(&mut crate::arch::registers::zeroed(), &mut AnyStack)
+        self.instruction.emulate(&mut Registers::default(), &mut AnyStack)
     }
 
     /// The hooks that fire for a thread with these registers.
@@ -65,9 +66,9 @@ impl Breakpoint {
     }
 
     /// Takes a thread past the instruction. Returns false if the instruction faults, with the thread still before it.
-    pub fn pass(&self, registers: &mut Registers, mut stack: &Text) -> bool {
+    pub fn pass(&self, registers: &mut Registers, mut stack: &CodeMemory) -> bool {
         match self.displaced {
-            Some(address) => registers.rip = address,
+            Some(address) => registers.set_pc(address),
             None => return self.instruction.emulate(registers, &mut stack),
         }
         true

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use hashbrown::{HashMap, HashSet};
 
 use super::positions::Positions;
-use super::slots::{Outfit, borrow};
+use super::slots::{SlotSetup, borrow};
 use super::{Breakpoint, Loaded, Space, semaphores};
 use crate::address::{Address, Point, When};
 use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS, WHOLE_FRAME};
@@ -19,7 +19,7 @@ use crate::arch::code::Code;
 use crate::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write, back_edges};
 use crate::arch::registers::BREAKPOINT;
 use crate::elf::Module;
-use crate::os::memory::{Memory, Text};
+use crate::os::memory::CodeMemory;
 use crate::probe::Name;
 use crate::tracer::Engine;
 use crate::tracer::jump::{Area, Batch, Change, Span, Undo};
@@ -53,18 +53,18 @@ struct Goal {
 }
 
 /// A change to a parked space.
-struct Surgery<'a, 'b> {
+struct Installation<'a, 'b> {
     threads: &'a mut [&'b mut Thread],
     engine: Engine,
     batch: Batch,
     shortfalls: Vec<Shortfall>,
 }
 
-impl Surgery<'_, '_> {
+impl Installation<'_, '_> {
     /// What `place` gives, once there is an area of `size` bytes near `module` if it needs one.
     fn placed<T>(
         &mut self,
-        (span, text, module, size): (&mut Span, &Text, &Module, usize),
+        (span, text, module, size): (&mut Span, &CodeMemory, &Module, usize),
         place: impl Fn(&mut Span, &mut Batch) -> io::Result<Option<T>>,
     ) -> io::Result<T> {
         if let Some(placed) = place(span, &mut self.batch)? {
@@ -140,7 +140,7 @@ impl Space {
     }
 
     /// Decides between a jump and a breakpoint for each point of a module, and makes the code that each needs.
-    fn goal(&mut self, index: usize, surgery: &mut Surgery) -> Goal {
+    fn goal(&mut self, index: usize, installation: &mut Installation) -> Goal {
         let Loaded { module, wanted, patches, .. } = &self.modules[index];
         let (module, wanted) = (module.clone(), wanted.clone());
         let installed: HashMap<_, _> =
@@ -148,7 +148,7 @@ impl Space {
         let writes = patches.iter().flat_map(|installed| &installed.1.writes);
         let ours: HashSet<u64> = writes.flat_map(|write| (write.address.0..).take(write.patched.len())).collect();
 
-        let raisable = self.modules[index].raisable(Memory(self.threads[0]));
+        let raisable = self.modules[index].raisable(self.memory());
         let (mut goal, mut left) = (Goal { raisable, ..Goal::default() }, Vec::<(Point, Option<String>)>::new());
         match &wanted.plan {
             None => left.extend(wanted.hooks.keys().map(|&point| (point, None))),
@@ -157,12 +157,12 @@ impl Space {
         let planned = wanted.plan.iter().flat_map(|plan| &plan.patches);
         let mut room: usize = planned.clone().map(|patch| patch.size() + 16).sum();
         for patch in planned {
-            let made = self.require_span(surgery.threads).and_then(|()| {
+            let made = self.require_span(installation.threads).and_then(|()| {
                 if let Some(kept) = installed.get(&patch.points()[0]).filter(|installed| installed.0 == *patch) {
                     return Ok(kept.clone());
                 }
                 let place = (self.span.as_mut().expect("it was required"), &self.text, &module, room);
-                let trampoline = surgery.placed(place, |span, batch| span.trampoline(&module, patch, batch));
+                let trampoline = installation.placed(place, |span, batch| span.trampoline(&module, patch, batch));
                 let trampoline = trampoline.map_err(|error| error.to_string())?;
                 let untouched = trampoline.writes.iter().all(|write| self.is_untouched(write, &ours));
                 if untouched { Ok(Rc::new((patch.clone(), trampoline))) } else { Err(CHANGED_CODE.into()) }
@@ -183,8 +183,8 @@ impl Space {
             let address = module.address(point.address);
             let made = match (goal.breakpoints.remove(&address.0), &reason) {
                 (Some(shared), _) => Ok(shared),
-                (None, Some(reason)) if surgery.engine == Engine::Jump => Err(reason.clone()),
-                (None, _) => self.breakpoint((&module, point, room), &ours, surgery),
+                (None, Some(reason)) if installation.engine == Engine::Jump => Err(reason.clone()),
+                (None, _) => self.breakpoint((&module, point, room), &ours, installation),
             };
             let (probe, breakpoint) = (wanted.names.get(&point).cloned(), made.is_ok());
             let reason = made.map_or_else(Some, |mut made| {
@@ -197,10 +197,10 @@ impl Space {
                 let at = module.address(edge).0;
                 let shared = goal.breakpoints.remove(&at);
                 let made =
-                    shared.or_else(|| self.breakpoint((&module, Point::reached(edge), room), &ours, surgery).ok());
+                    shared.or_else(|| self.breakpoint((&module, Point::reached(edge), room), &ours, installation).ok());
                 goal.breakpoints.extend(made.map(|made| (at, Breakpoint { loops_to: Some(address.0), ..made })));
             }
-            surgery.shortfalls.extend(reason.map(|reason| Shortfall { probe, reason, breakpoint }));
+            installation.shortfalls.extend(reason.map(|reason| Shortfall { probe, reason, breakpoint }));
         }
         goal
     }
@@ -209,7 +209,7 @@ impl Space {
         &mut self,
         (module, point, room): (&Module, Point, usize),
         ours: &HashSet<u64>,
-        surgery: &mut Surgery,
+        installation: &mut Installation,
     ) -> Result<Breakpoint, String> {
         let mut breakpoint = Breakpoint::at(module, point.address).ok_or("its instruction cannot be decoded")?;
         let instruction = breakpoint.instruction;
@@ -226,9 +226,9 @@ impl Space {
             let known = self.breakpoints.get(&write.address.0).and_then(|known| known.displaced);
             breakpoint.displaced = Some(known.map_or_else(
                 || {
-                    self.require_span(surgery.threads)?;
+                    self.require_span(installation.threads)?;
                     let place = (self.span.as_mut().expect("it was required"), &self.text, module, room);
-                    surgery
+                    installation
                         .placed(place, |span, batch| span.displaced(module, &instruction, batch))
                         .map_err(|error| error.to_string())
                 },
@@ -250,7 +250,7 @@ impl Space {
             }
         }
         let heads = self.hooks.iter().map(|(&index, (pc, hook))| {
-            let globals = if hook.reads_globals || hook.writes_globals { USES_GLOBALS } else { 0 };
+            let globals = if hook.uses_globals() { USES_GLOBALS } else { 0 };
             let traits = ANY
                 | globals
                 | if self.has_go { WHOLE_FRAME } else { 0 }
@@ -258,7 +258,7 @@ impl Space {
                 | if hook.sandbox { SANDBOX } else { 0 };
             (index, *pc, traits, &hook.sites[..])
         });
-        span.write_tables(&self.text, &self.image.linker, heads)
+        span.write_tables(&self.text, &self.probes.linker, heads)
     }
 
     /// Records what is in place, and what `goals` will add.
@@ -346,22 +346,22 @@ impl Space {
         &mut self,
         threads: &mut [&mut Thread],
         engine: Engine,
-        outfit: &Outfit,
+        setup: &SlotSetup,
         patient: bool,
     ) -> io::Result<Outcome> {
         self.has_run = true;
         if self.gives_slots() {
-            self.check_gs(threads).unwrap_or_else(|error| self.bar(&error));
+            self.check_slot_bases(threads).unwrap_or_else(|error| self.bar(&error));
         }
         if !self.is_behind() {
-            return self.equip(threads, outfit).map(|()| Outcome::Done(Vec::new()));
+            return self.equip(threads, setup).map(|()| Outcome::Done(Vec::new()));
         }
         let mut positions = Positions::of(threads);
         let leftovers = if self.recovered { Default::default() } else { self.leftovers()? };
         self.recover(&leftovers, threads, &mut positions)?;
         let blockers = self.blockers(&positions, |pc| leftovers.runs_at(pc));
         if patient && !blockers.is_empty() {
-            return Ok(Outcome::Blocked(blockers.into_iter().map(|index| threads[index].tid).collect()));
+            return Ok(Outcome::Blocked(blockers.into_iter().map(|index| threads[index].id.tid).collect()));
         }
         self.recovered = true;
         let has_go = self.modules().any(|module| module.elf.is_go());
@@ -372,15 +372,15 @@ impl Space {
             self.inherited = None;
         }
 
-        let mut surgery = Surgery { threads, engine, batch: Batch::default(), shortfalls: Vec::new() };
+        let mut installation = Installation { threads, engine, batch: Batch::default(), shortfalls: Vec::new() };
         let behind: Vec<_> = (0..self.modules.len()).filter(|&index| !self.modules[index].current).collect();
-        let goals: BTreeMap<_, _> = behind.iter().map(|&index| (index, self.goal(index, &mut surgery))).collect();
-        let Surgery { threads, batch, shortfalls, .. } = surgery;
+        let goals: BTreeMap<_, _> = behind.iter().map(|&index| (index, self.goal(index, &mut installation))).collect();
+        let Installation { threads, batch, shortfalls, .. } = installation;
         batch.write(&self.text)?;
 
         self.write_journal(&goals)?;
         self.write_tables(&goals)?;
-        self.equip(threads, outfit)?;
+        self.equip(threads, setup)?;
         for (index, mut goal) in goals {
             let raisable = std::mem::take(&mut goal.raisable);
             self.rewrite(index, goal, threads, &mut positions)?;

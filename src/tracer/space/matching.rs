@@ -8,14 +8,14 @@ use crate::address::Point;
 use crate::elf::{Error, Files};
 use crate::os::memory::Memory;
 use crate::probe::{self, Caveat, Description, Name, Probe, Process};
-use crate::tracer::script::{Enabling, Hook, Image, Script};
+use crate::tracer::script::{Hook, LinkedProbes, Script};
 
 impl Loaded {
     fn find(&mut self, description: &Description, process: Process) -> Result<Rc<[Probe]>, Error> {
         if !self.found.contains_key(description) {
             self.found.insert(description.clone(), probe::find(description, process, &self.module)?.into());
         }
-        Ok(self.found[description].clone())
+        Ok(self.found.get(description).cloned().unwrap_or_default())
     }
 
     fn want(
@@ -23,21 +23,22 @@ impl Loaded {
         script: &Script,
         process: Process,
         jumps: bool,
-        image: &mut Image,
+        linked: &mut LinkedProbes,
         caveats: &mut Vec<Caveat>,
     ) -> Wanted {
         let mut fail = |text: String| caveats.push(Caveat { argument: None, fatal: true, text: text.into() });
         let mut found = Vec::new();
-        for (description, clauses) in &script.descriptions {
+        for (description, clauses) in script.descriptions() {
             match self.find(description, process) {
                 Ok(probes) => found.push((probes, clauses)),
                 Err(error) => fail(error.to_string()),
             }
         }
-        let mut enabled = BTreeMap::<(&Name, Point), (&Probe, Vec<u32>)>::new();
+        let mut enabled = BTreeMap::<(&Name, Option<Point>), (&Probe, Vec<u32>)>::new();
         for (probes, clauses) in &found {
             for probe in probes.iter() {
-                enabled.entry((&probe.name, probe.sites[0].point)).or_insert((probe, Vec::new())).1.extend(*clauses);
+                let first = probe.sites.first().and_then(|site| site.place.point_in(&self.module));
+                enabled.entry((&probe.name, first)).or_insert((probe, Vec::new())).1.extend(*clauses);
             }
         }
 
@@ -46,24 +47,22 @@ impl Loaded {
         for (probe, mut clauses) in enabled.into_values() {
             clauses.sort_unstable();
             clauses.dedup();
-            let (name, lengths, read) =
-                (Rc::new(probe.name.clone()), &probe.lengths(&script.declared), script.facts(&clauses).arguments);
+            let (name, read) = (Rc::new(probe.name.clone()), script.facts(&clauses).arguments);
             for site in &probe.sites {
+                let Some(point) = site.place.point_in(&self.module) else { continue };
                 shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
-                let enabling =
-                    Enabling { name: &name, fixed_id: None, operands: &site.operands, lengths, clauses: &clauses };
-                if let Err(error) = script.link(image, enabling, hooks.entry(site.point).or_default()) {
+                if let Err(error) = script.link(linked, (probe, site), &clauses, hooks.entry(point).or_default()) {
                     fail(error.to_string());
                 }
-                wanted.names.insert(site.point, name.clone());
+                wanted.names.insert(point, name.clone());
                 wanted.semaphores.extend(&site.semaphores);
             }
         }
         caveats.append(&mut shortfalls);
-        if let Some(point) = self.module.linker_hook().filter(|_| !script.descriptions.is_empty()) {
+        if let Some(point) = self.module.linker_hook().filter(|_| !script.descriptions().is_empty()) {
             hooks.entry(point).or_default().loader = true;
         }
-        for point in self.module.sandbox_hooks().filter(|_| jumps && !script.descriptions.is_empty()) {
+        for point in self.module.sandbox_hooks().filter(|_| jumps && !script.descriptions().is_empty()) {
             hooks.entry(point).or_default().sandbox = true;
         }
         wanted.hooks = hooks.into_iter().map(|(point, hook)| (point, Rc::new(hook))).collect();
@@ -115,7 +114,7 @@ impl Space {
     /// The provider, without its pid, and the name of each enabled probe.
     pub fn enabled(&self, script: &Script) -> impl Iterator<Item = (&str, &str)> {
         let found = script
-            .descriptions
+            .descriptions()
             .iter()
             .flat_map(|(description, _)| self.modules.iter().filter_map(|loaded| loaded.found.get(description)));
         let pid = self.pid.to_string();
@@ -127,9 +126,9 @@ impl Space {
     /// Works out what `script` wants of the modules. Without `plans`, no jumps are wanted.
     pub fn prepare(&mut self, script: &Script, process: Process, mut plans: Option<&mut Plans>) -> Vec<Caveat> {
         let mut caveats = Vec::new();
-        for loaded in self.modules.iter_mut().filter(|loaded| loaded.generation != script.generation) {
-            let mut wanted = loaded.want(script, process, plans.is_some(), &mut self.image, &mut caveats);
-            loaded.generation = script.generation;
+        for loaded in self.modules.iter_mut().filter(|loaded| loaded.generation != script.generation()) {
+            let mut wanted = loaded.want(script, process, plans.is_some(), &mut self.probes, &mut caveats);
+            loaded.generation = script.generation();
             loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
             if !wanted.hooks.is_empty() {
                 wanted.plan = plans
@@ -137,7 +136,7 @@ impl Space {
                     .map(|plans| plans.get(&loaded.module.elf, wanted.hooks.keys().copied().collect(), self.has_run));
                 self.wants_advice |= !wanted.names.is_empty();
             }
-            self.wants_advice |= script.anywhere.mixed_stacks;
+            self.wants_advice |= script.anywhere().mixed_stacks;
             loaded.wanted = Rc::new(wanted);
         }
         caveats

@@ -14,26 +14,25 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use hashbrown::HashMap;
 
 pub use self::breakpoints::Breakpoint;
 pub use self::install::{Outcome, Shortfall};
 pub use self::plans::Plans;
-pub use self::slots::Outfit;
+pub use self::slots::SlotSetup;
 use super::jump::{Inherited, Span};
-use super::script::{Hook, Image};
+use super::script::{Hook, LinkedProbes};
 use super::thread::Thread;
 use crate::address::{Address, Point};
-use crate::arch::agent::{IMAGE as AGENT, Zone};
+use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS};
+use crate::arch::agent::{AGENT, Zone};
 use crate::arch::patch::{Patch, Plan, Trampoline};
 use crate::elf::{Files, Module};
-use crate::os::memory::Text;
+use crate::os::memory::{CodeMemory, Memory};
 use crate::probe::{Description, Name, Probe};
 use crate::stack::Walker;
-
-pub type SpaceId = u64;
 
 /// What the script wants of a module.
 #[derive(Clone, Default)]
@@ -60,29 +59,14 @@ struct Loaded {
     raised: BTreeMap<Address, u16>,
 }
 
-/// Why a space's threads are being parked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Change,
-    Release,
-}
-
-pub struct Halt {
-    pub purpose: Purpose,
-    pub since: u64,
-    /// When the threads that have not stopped were last looked at.
-    pub checked: u64,
-    pub retries: u32,
-}
-
 pub struct Space {
     /// The process whose probes these are. A `vfork` child shares its parent's.
     pub pid: i32,
     /// Live threads, in the order that they came.
     pub threads: Vec<i32>,
-    pub text: Text,
+    pub text: CodeMemory,
     modules: Vec<Loaded>,
-    pub image: Image,
+    pub probes: LinkedProbes,
     pub span: Option<Span>,
     /// Set in a forked child until it has a span of its own.
     inherited: Option<Inherited>,
@@ -96,12 +80,14 @@ pub struct Space {
     /// By their index in the span, with the address of each.
     pub hooks: HashMap<u32, (u64, Rc<Hook>)>,
     pub breakpoints: HashMap<u64, Breakpoint>,
-    pub halt: Option<Halt>,
+    /// Whether probes may fire, and whether the agent may use the globals by itself.
+    is_open: bool,
+    has_globals: bool,
     pub walker: Walker,
     /// The bell's count when the slots were last looked through.
     pub heard: u32,
     /// Whether its threads stop at system calls for the script's sake.
-    pub traces_syscalls: bool,
+    pub stops_at_syscalls: bool,
     /// Whether its runtime has yet to be asked if the enabled probes can fire.
     pub wants_advice: bool,
 }
@@ -111,9 +97,9 @@ impl Space {
         Ok(Space {
             pid,
             threads: Vec::new(),
-            text: Text::open(tid)?,
+            text: CodeMemory::open(tid)?,
             modules: Vec::new(),
-            image: Image::default(),
+            probes: LinkedProbes::default(),
             span: None,
             inherited: None,
             recovered: false,
@@ -122,10 +108,11 @@ impl Space {
             has_run: true,
             hooks: HashMap::new(),
             breakpoints: HashMap::new(),
-            halt: None,
+            is_open: false,
+            has_globals: false,
             walker: Walker::new(pid, files.clone()),
             heard: 0,
-            traces_syscalls: false,
+            stops_at_syscalls: false,
             wants_advice: false,
         })
     }
@@ -139,8 +126,18 @@ impl Space {
             recovered: self.recovered,
             barred: self.barred.clone(),
             breakpoints: self.breakpoints.clone(),
+            stops_at_syscalls: self.stops_at_syscalls,
             ..Space::new(pid, pid, files)?
         })
+    }
+
+    /// A live thread, through which `/proc` shows the space. The process's first thread may have exited.
+    fn any_thread(&self) -> i32 {
+        self.threads.first().copied().unwrap_or(self.pid)
+    }
+
+    pub fn memory(&self) -> Memory {
+        Memory(self.any_thread())
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &Module> {
@@ -149,7 +146,28 @@ impl Space {
 
     /// Whether `thread` is a `vfork` child. Its parent cannot stop until it has gone, so it is given time to go.
     pub fn is_borrowed_by(&self, thread: &Thread) -> bool {
-        thread.pid != self.pid
+        thread.id.pid != self.pid
+    }
+
+    /// Lets probes fire, or keeps them from it.
+    pub fn set_open(&mut self, open: bool) {
+        self.is_open = open;
+        self.publish_gates();
+    }
+
+    /// Lets the agent run the firings that use globals, or has it hand them over. Gives what held before.
+    pub fn allow_globals(&mut self, allowed: bool) -> bool {
+        let before = std::mem::replace(&mut self.has_globals, allowed);
+        self.publish_gates();
+        before
+    }
+
+    /// Tells the agent which hooks it may run by itself.
+    pub fn publish_gates(&self) {
+        let Some(span) = &self.span else { return };
+        let globals = if self.has_globals { 0 } else { USES_GLOBALS };
+        span.header().closed.store((!self.is_open).into(), SeqCst);
+        span.divert(if self.is_open { LOADER | SANDBOX | globals } else { ANY });
     }
 
     /// Whether the threads must be parked for [`Self::install`].
@@ -157,9 +175,9 @@ impl Space {
         self.inherited.is_some() || self.modules.iter().any(|loaded| !loaded.current)
     }
 
-    /// The modules that a change has left behind, which only a semaphore that cannot be written does.
+    /// The modules that the last change has left behind. Only a semaphore that cannot be written causes that.
     pub fn unraised(&self) -> impl Iterator<Item = &Module> {
-        self.modules.iter().filter(|loaded| self.halt.is_none() && !loaded.current).map(|loaded| &loaded.module)
+        self.modules.iter().filter(|loaded| !loaded.current).map(|loaded| &loaded.module)
     }
 
     /// Where `thread`, stopped at `pc`, stands in relation to the agent.

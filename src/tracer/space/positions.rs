@@ -21,9 +21,9 @@ impl Positions {
     pub fn of(threads: &[&mut Thread]) -> Positions {
         let mut positions = Vec::new();
         for (index, thread) in threads.iter().enumerate() {
-            let Some(Ok(registers)) = thread.parked.as_ref().map(|parked| parked.thread.registers()) else { continue };
-            positions.push(Position { thread: index, saved_at: None, pc: registers.rip });
-            let frames = signal_frames::saved_pcs(registers.rsp, Memory(thread.tid)).into_iter();
+            let Some(registers) = thread.registers() else { continue };
+            positions.push(Position { thread: index, saved_at: None, pc: registers.pc() });
+            let frames = signal_frames::saved_pcs(registers.sp(), Memory(thread.id.tid)).into_iter();
             positions.extend(frames.map(|frame| Position { thread: index, saved_at: Some(frame.at), pc: frame.pc }));
         }
         Positions(positions)
@@ -34,14 +34,9 @@ impl Positions {
         for position in &mut self.0 {
             let Some(Address(pc)) = to(Address(position.pc)) else { continue };
             let thread = &threads[position.thread];
-            match (position.saved_at, &thread.parked) {
-                (Some(at), _) => _ = Memory(thread.tid).write(at, &pc.to_ne_bytes()),
-                (None, Some(parked)) => {
-                    let mut registers = parked.thread.registers()?;
-                    registers.rip = pc;
-                    parked.thread.set_registers(&registers)?;
-                }
-                (None, None) => {}
+            match position.saved_at {
+                Some(at) => _ = Memory(thread.id.tid).write(at, &pc.to_ne_bytes()),
+                None => thread.change_registers(|registers| registers.set_pc(pc))?,
             }
             position.pc = pc;
         }

@@ -3,10 +3,10 @@
 
 use super::Loaded;
 use crate::address::Address;
-use crate::os::memory::{Memory, Text};
+use crate::os::memory::{CodeMemory, Memory};
 use crate::tracer::jump::Change;
 
-fn add(text: &Text, Address(address): Address, change: impl Fn(u16) -> u16) {
+fn add(text: &CodeMemory, Address(address): Address, change: impl Fn(u16) -> u16) {
     if let Ok(&[low, high]) = text.read(address, 2).as_deref() {
         let _ = text.write(address, &change(u16::from_le_bytes([low, high])).to_le_bytes());
     }
@@ -33,7 +33,7 @@ impl Loaded {
     }
 
     /// Raises `raisable` and lowers those no longer wanted. Returns whether all that are wanted are now raised.
-    pub(super) fn set_semaphores(&mut self, raisable: Vec<(Address, u16)>, text: &Text) -> bool {
+    pub(super) fn set_semaphores(&mut self, raisable: Vec<(Address, u16)>, text: &CodeMemory) -> bool {
         let lowered = self.raised.extract_if(.., |address, _| !self.wanted.semaphores.contains(address));
         lowered.for_each(|(address, _)| add(text, address, |count| count.saturating_sub(1)));
         raisable.iter().for_each(|&(address, _)| add(text, address, |count| count.wrapping_add(1)));

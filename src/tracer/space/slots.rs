@@ -11,9 +11,9 @@ use super::positions::Positions;
 use crate::address::Address;
 use crate::arch::agent::jump_target;
 use crate::arch::inject::{Injector, MEMFD_PATH, inject};
-use crate::arch::registers::{Registers, SYSCALL, is_kernel_worker};
+use crate::arch::registers::{self, SYSCALL};
 use crate::arch::seccomp;
-use crate::os::memory::Text;
+use crate::os::memory::CodeMemory;
 use crate::procfs::{self, Mapping};
 use crate::tracer::jump::{Leftovers, Span};
 use crate::tracer::slot::{Identity, SlotRef};
@@ -22,39 +22,32 @@ use crate::tracer::thread::Thread;
 /// Runs `body` in one of the parked threads, if its seccomp filters allow.
 pub fn borrow<T>(
     threads: &mut [&mut Thread],
-    text: &Text,
+    text: &CodeMemory,
     body: impl FnOnce(&mut Injector) -> io::Result<T>,
 ) -> io::Result<T> {
-    let can_run = |thread: &Thread| registers(thread).is_some_and(|registers| !is_kernel_worker(&registers));
+    let can_run = |thread: &Thread| thread.registers().is_some_and(|registers| !registers.is_kernel_worker());
     let mut parked = threads.iter_mut().filter(|thread| can_run(thread)).peekable();
     parked.peek().ok_or_else(|| io::Error::other("none of its threads could be stopped"))?;
     let allowed =
-        parked.find(|thread| thread.parked.as_ref().is_some_and(|parked| seccomp::allows_agent(&parked.thread)));
+        parked.find(|thread| thread.hold.parked().is_some_and(|parked| seccomp::allows_agent(&parked.thread)));
     let thread = allowed.ok_or_else(|| io::Error::other(seccomp::OBJECTION))?;
-    inject(&mut thread.parked, text, body)
+    thread.hold.lend(|parked| inject(parked, text, body))
 }
 
-/// `None` for a thread that is not parked, or has been killed.
-fn registers(thread: &Thread) -> Option<Registers> {
-    thread.parked.as_ref()?.thread.registers().ok()
-}
-
-fn set_gs_base(thread: &Thread, gs_base: u64) {
-    if let Some((parked, registers)) = thread.parked.as_ref().zip(registers(thread)) {
-        let _ = parked.thread.set_registers(&Registers { gs_base, ..registers });
-    }
+fn set_slot_base(thread: &Thread, base: u64) {
+    let _ = thread.change_registers(|registers| registers.set_slot_base(base));
 }
 
 /// What a thread's new slot starts with.
-pub struct Outfit<'a> {
+pub struct SlotSetup<'a> {
     pub identity: &'a dyn Fn(i32) -> Identity,
     pub variable_bytes: usize,
-    pub ring: &'a Arc<EventFd>,
+    pub doorbell: &'a Arc<EventFd>,
 }
 
 impl Space {
     pub(super) fn leftovers(&self) -> io::Result<Leftovers> {
-        let mappings = procfs::mappings(self.threads[0])?;
+        let mappings = procfs::mappings(self.any_thread())?;
         Ok(Leftovers::find(&mappings, &self.text))
     }
 
@@ -80,38 +73,36 @@ impl Space {
         Ok(())
     }
 
-    /// Whether a thread's gs base points into the program's memory, and not at a slot of this run or an earlier one.
-    pub fn is_own_gs_base(&self, base: u64) -> bool {
+    /// Whether a thread's slot base points into the program's memory, and not at a slot of this run or an earlier one.
+    pub fn is_own_slot_base(&self, base: u64) -> bool {
         let holds_it =
             |mapping: &Mapping| mapping.range.contains(&Address(base)) && mapping.path.as_os_str() != MEMFD_PATH;
         base != 0
             && !self.span.as_ref().is_some_and(|span| span.has_slot_at(base))
-            && procfs::mappings(self.threads[0]).is_ok_and(|mappings| mappings.iter().any(holds_it))
+            && procfs::mappings(self.any_thread()).is_ok_and(|mappings| mappings.iter().any(holds_it))
     }
 
-    pub(super) fn check_gs(&self, threads: &[&mut Thread]) -> io::Result<()> {
-        let bases = HashSet::<u64>::from_iter(threads.iter().filter_map(|thread| Some(registers(thread)?.gs_base)));
-        if bases.into_iter().any(|base| self.is_own_gs_base(base)) {
-            return Err(io::Error::other("it uses the gs register, which the jump engine needs"));
+    pub(super) fn check_slot_bases(&self, threads: &[&mut Thread]) -> io::Result<()> {
+        let bases =
+            HashSet::<u64>::from_iter(threads.iter().filter_map(|thread| Some(thread.registers()?.slot_base())));
+        if bases.into_iter().any(|base| self.is_own_slot_base(base)) {
+            return Err(io::Error::other(registers::SLOT_REGISTER_OBJECTION));
         }
         Ok(())
     }
 
     /// Maps a span, with no hook in it yet.
     pub(super) fn map_span(&mut self, threads: &mut [&mut Thread]) -> io::Result<()> {
-        let mappings = procfs::mappings(self.threads[0])?;
-        self.check_gs(threads)?;
-        if !threads
-            .iter()
-            .filter_map(|thread| thread.parked.as_ref())
-            .all(|parked| seccomp::allows_agent(&parked.thread))
+        let mappings = procfs::mappings(self.any_thread())?;
+        self.check_slot_bases(threads)?;
+        if !threads.iter().filter_map(|thread| thread.hold.parked()).all(|parked| seccomp::allows_agent(&parked.thread))
         {
             return Err(io::Error::other(seccomp::OBJECTION));
         }
         let leftovers = self.inherited.clone().map_or_else(|| Leftovers::find(&mappings, &self.text), Leftovers::from);
         let (count, text) = (threads.len(), &self.text);
         // A thread started there would stay, stopped with the others.
-        let is_stopped = threads.iter().any(|thread| thread.parked.as_ref().is_some_and(|parked| parked.group_stop));
+        let is_stopped = threads.iter().any(|thread| thread.hold.parked().is_some_and(|parked| parked.group_stop));
         self.span = Some(borrow(threads, text, |injector| {
             let mut span = Span::map(injector, text, &mappings, leftovers)?;
             span.add_slots(injector, count)?;
@@ -124,24 +115,24 @@ impl Space {
     }
 
     /// Gives each parked thread a slot in the span, if there is one, and then lets hooks through to the agent.
-    pub fn equip(&mut self, threads: &mut [&mut Thread], outfit: &Outfit) -> io::Result<()> {
+    pub fn equip(&mut self, threads: &mut [&mut Thread], setup: &SlotSetup) -> io::Result<()> {
         let (Some(span), None) = (&mut self.span, &self.barred) else { return Ok(()) };
-        let lacks = |thread: &Thread| thread.parked.is_some() && thread.shared_slot().is_none();
+        let lacks = |thread: &Thread| thread.is_parked() && thread.shared_slot().is_none();
         let missing = threads.iter().filter(|thread| lacks(thread)).count().saturating_sub(span.free_slots.len());
         if missing > 0 {
             borrow(threads, &self.text, |injector| span.add_slots(injector, missing))?;
         }
         for thread in threads.iter_mut() {
             if let Some(slot) = lacks(thread).then(|| span.free_slots.pop()).flatten() {
-                slot.assign(&(outfit.identity)(thread.pid), thread.tid);
+                slot.assign(&(setup.identity)(thread.id.pid), thread.id.tid);
                 if let Some(private) = thread.slot.replace(slot.clone()) {
-                    private.state.copy_variables_to(&slot.state, outfit.variable_bytes);
+                    private.state.copy_variables_to(&slot.state, setup.variable_bytes);
                 }
-                set_gs_base(thread, slot.address.unwrap_or(0));
+                set_slot_base(thread, slot.address.unwrap_or(0));
             }
             thread.shared_slot().filter(|_| self.has_go).inspect(|slot| slot.use_own_stack());
         }
-        span.own(outfit.ring)
+        span.own(setup.doorbell)
     }
 
     /// Whether each thread must have a slot in the span before it runs.
@@ -153,18 +144,27 @@ impl Space {
         self.span.as_ref().is_some_and(|span| !span.free_slots.is_empty())
     }
 
+    /// Forgets a thread, and frees its slot, which has been emptied.
+    pub fn remove_thread(&mut self, thread: &Thread, variable_bytes: usize) {
+        self.threads.retain(|&other| other != thread.id.tid);
+        if let (Some(span), Some(slot)) = (&mut self.span, thread.shared_slot()) {
+            slot.state.reset(variable_bytes);
+            span.free_slots.push(slot.clone());
+        }
+    }
+
     /// Takes the span's memory back. Every patch must be out, and every slot drained.
     pub fn dismiss_agent(&mut self, threads: &mut [&mut Thread]) {
         let Some(mut span) = self.span.take() else { return };
         span.disown();
         for thread in threads.iter_mut() {
-            if registers(thread).is_some_and(|registers| span.has_slot_at(registers.gs_base)) {
-                set_gs_base(thread, 0);
+            if thread.registers().is_some_and(|registers| span.has_slot_at(registers.slot_base())) {
+                set_slot_base(thread, 0);
             }
             span.free_slots.extend(thread.slot.take().filter(|slot: &SlotRef| slot.address.is_some()));
         }
         // A thread that has not stopped may be in a firing still. Its slot then stays, for the next run to unmap.
-        if threads.iter().all(|thread| thread.parked.is_some() || procfs::awaits_child(thread.tid)) {
+        if threads.iter().all(|thread| thread.is_parked() || registers::awaits_child(thread.id.tid)) {
             span.clear();
             let _ = borrow(threads, &self.text, |injector| span.unmap(injector));
         }

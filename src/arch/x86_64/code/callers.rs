@@ -4,16 +4,25 @@
 //! by decoding the function that holds them.
 
 use hashbrown::HashMap;
-use iced_x86::Instruction;
 
+use super::calls::passing;
 use super::indirect::mention;
 use super::{Code, direct_target};
-use crate::address::FileAddress;
+use crate::address::{FileAddress, Point};
+
+/// A call of a function, or a jump to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Call {
+    /// Where control is certain to pass to the function.
+    pub point: Point,
+    /// Whether the stack then lacks the return address that the function will find there.
+    pub pushes_return: bool,
+}
 
 impl Code<'_> {
     /// The calls and jumps to each of `functions`, which only this file can name. One that may also be reached through a
     /// pointer, or from code that cannot be decoded, is left out.
-    pub fn callers(&self, functions: &[FileAddress]) -> HashMap<FileAddress, Vec<Instruction>> {
+    pub fn callers(&self, functions: &[FileAddress]) -> HashMap<FileAddress, Vec<Call>> {
         let mut callers: HashMap<_, _> = functions.iter().map(|&start| (start, Vec::new())).collect();
         let (Some(&first), Some(&last)) = (functions.iter().min(), functions.iter().max()) else { return callers };
         let mut guesses = Vec::new();
@@ -31,7 +40,8 @@ impl Code<'_> {
             let Some(function) = self.function_at(at) else { continue };
             match function.holding(at) {
                 Some(call) if direct_target(call) == Some(target) => {
-                    callers.entry(target).and_modify(|calls| calls.push(*call));
+                    let call = Call { point: passing(call), pushes_return: call.is_call_near() };
+                    callers.entry(target).and_modify(|calls| calls.push(call));
                 }
                 Some(other) if mention(other) != Some(target) => {}
                 _ => _ = callers.remove(&target),
@@ -43,7 +53,7 @@ impl Code<'_> {
         for target in relocated.chain(table.iter().map(|&word| FileAddress(u64::from_le_bytes(word)))) {
             callers.remove(&target);
         }
-        callers.values_mut().for_each(|calls| calls.dedup_by_key(|call| call.ip()));
+        callers.values_mut().for_each(Vec::dedup);
         callers
     }
 }

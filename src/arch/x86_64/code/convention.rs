@@ -18,6 +18,9 @@ pub enum Convention {
 }
 
 impl Convention {
+    /// That of C.
+    pub const NATIVE: Convention = Self::SystemV;
+
     /// `arg0` to `arg9` at the entry.
     pub fn arguments(self) -> impl Iterator<Item = Operand> {
         let registers: &[u8] = match self {

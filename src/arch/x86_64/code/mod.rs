@@ -9,7 +9,8 @@ mod indirect;
 mod operand;
 mod resolver;
 
-pub use calls::{after_endbr, cold_owner, is_within, passing};
+pub use callers::Call;
+pub use calls::{after_endbr, cold_owner, is_within};
 pub use code::{Code, Function, direct_target, ends_flow};
 pub use convention::{Convention, before_call};
 pub use operand::parse_operands;

@@ -1,14 +1,14 @@
 //! The instruction that a breakpoint has replaced, and the two ways to run it without putting it back.
 
 use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic, OpKind, Register};
-use libc::user_regs_struct;
 
 use super::assembler::{Assembler, OutOfReach};
 use crate::address::Address;
+use crate::arch::registers::Registers;
 
 /// The most bytes that [`Instruction::displace`] returns.
 pub const DISPLACED_SIZE: usize = 64;
-const LONGEST: usize = 15;
+pub const LONGEST_INSTRUCTION: usize = 15;
 
 /// The stack of a stopped thread.
 pub trait Stack {
@@ -21,7 +21,7 @@ pub trait Stack {
 pub struct Instruction {
     pub(super) decoded: iced_x86::Instruction,
     pub(super) displacement_offset: usize,
-    bytes: [u8; LONGEST],
+    bytes: [u8; LONGEST_INSTRUCTION],
 }
 
 impl Instruction {
@@ -30,7 +30,7 @@ impl Instruction {
         let mut decoder = Decoder::with_ip(64, bytes, address.0, DecoderOptions::NONE);
         let decoded = Some(decoder.decode()).filter(|decoded| !decoded.is_invalid())?;
         let displacement_offset = decoder.get_constant_offsets(&decoded).displacement_offset();
-        let mut instruction = Self { decoded, displacement_offset, bytes: [0; LONGEST] };
+        let mut instruction = Self { decoded, displacement_offset, bytes: [0; LONGEST_INSTRUCTION] };
         instruction.bytes[..decoded.len()].copy_from_slice(&bytes[..decoded.len()]);
         Some(instruction)
     }
@@ -51,7 +51,7 @@ impl Instruction {
     }
 
     /// Whether a `jcc` would branch with these registers. True of any other instruction.
-    pub fn is_taken(&self, registers: &user_regs_struct) -> bool {
+    pub fn is_taken(&self, registers: &Registers) -> bool {
         if !self.decoded.is_jcc_short_or_near() {
             return true;
         }
@@ -63,7 +63,7 @@ impl Instruction {
 
     /// Does what the instruction does, `rip` included, if it is one of the simple ones that sites mostly are.
     /// Otherwise returns false, with nothing changed.
-    pub fn emulate(&self, registers: &mut user_regs_struct, stack: &mut impl Stack) -> bool {
+    pub fn emulate(&self, registers: &mut Registers, stack: &mut impl Stack) -> bool {
         self.result(*registers, stack).map(|result| *registers = result).is_some()
     }
 
@@ -75,7 +75,7 @@ impl Instruction {
         Ok(assembler.code)
     }
 
-    fn result(&self, mut after: user_regs_struct, stack: &mut impl Stack) -> Option<user_regs_struct> {
+    fn result(&self, mut after: Registers, stack: &mut impl Stack) -> Option<Registers> {
         let decoded = &self.decoded;
         after.rip = decoded.next_ip();
         match decoded.code() {
@@ -102,7 +102,7 @@ impl Instruction {
     }
 
     /// The value of a register or immediate operand.
-    fn operand(&self, index: u32, registers: &mut user_regs_struct) -> Option<u64> {
+    fn operand(&self, index: u32, registers: &mut Registers) -> Option<u64> {
         match self.decoded.op_kind(index) {
             OpKind::Register => register(registers, self.decoded.op_register(index)).copied(),
             _ => self.decoded.try_immediate(index).ok(),
@@ -110,21 +110,20 @@ impl Instruction {
     }
 }
 
-fn push(value: u64, registers: &mut user_regs_struct, stack: &mut impl Stack) -> Option<()> {
+fn push(value: u64, registers: &mut Registers, stack: &mut impl Stack) -> Option<()> {
     registers.rsp = registers.rsp.wrapping_sub(8);
     stack.write(Address(registers.rsp), value).then_some(())
 }
 
-fn pop(registers: &mut user_regs_struct, stack: &mut impl Stack) -> Option<u64> {
+fn pop(registers: &mut Registers, stack: &mut impl Stack) -> Option<u64> {
     let value = stack.read(Address(registers.rsp))?;
     registers.rsp = registers.rsp.wrapping_add(8);
     Some(value)
 }
 
 /// The whole of a 32-bit or 64-bit general register.
-fn register(registers: &mut user_regs_struct, name: Register) -> Option<&mut u64> {
-    let user_regs_struct { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, .. } =
-        registers;
+fn register(registers: &mut Registers, name: Register) -> Option<&mut u64> {
+    let Registers { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, .. } = registers;
     let all = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
     all.into_iter().nth(name.number()).filter(|_| name.is_gpr32() || name.is_gpr64())
 }

@@ -7,12 +7,12 @@
 //!
 //! Everything here is a pure function of a file's bytes. [`plan`] does not depend on where the file is loaded.
 
+mod arrangement;
 mod assembler;
 mod body;
 mod emit;
 mod inbound;
 mod instruction;
-mod layout;
 #[cfg(test)]
 mod tests;
 
@@ -21,11 +21,11 @@ use std::ops::Range;
 use super::code::{Code, direct_target};
 use crate::address::{FileAddress, Point};
 use crate::elf::Elf;
+use arrangement::Arrangement;
 use body::Body;
 pub use emit::{Trampoline, Write};
 use inbound::Inbound;
-pub use instruction::{DISPLACED_SIZE, Instruction, Stack};
-use layout::Layout;
+pub use instruction::{DISPLACED_SIZE, Instruction, LONGEST_INSTRUCTION, Stack};
 
 const NEAR_JUMP: u64 = 5;
 const SHORT_JUMP: u64 = 2;
@@ -190,15 +190,15 @@ fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point], preempte
 
 fn plan_body(elf: &Elf, mut body: Body, mut wanted: Vec<Point>, refused: &mut Vec<(Point, Refusal)>) -> Option<Patch> {
     loop {
-        let mut layout = Layout::new(&body);
+        let mut arrangement = Arrangement::new(&body);
         let mut failed = Vec::new();
         wanted.retain(|&point| {
-            let placed = body.must_move(point).and_then(|slots| layout.place(&slots));
+            let placed = body.must_move(point).and_then(|slots| arrangement.place(&slots));
             failed.extend(placed.err().map(|refusal| (point, refusal)));
             placed.is_ok()
         });
         if failed.is_empty() {
-            return (!wanted.is_empty()).then(|| layout.finish(elf, wanted));
+            return (!wanted.is_empty()).then(|| arrangement.finish(elf, wanted));
         }
         // The others are placed afresh, around the breakpoints that these will get.
         for &(point, _) in &failed {

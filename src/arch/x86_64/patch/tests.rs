@@ -20,7 +20,8 @@ fn points(module: &Module, provider: &str, names: &[&str]) -> Vec<Point> {
     let process = Process { pid: 1, named: Some(1) };
     let probes =
         names.iter().flat_map(|name| find(&Description::new(provider, "", "", name), process, module).unwrap());
-    let points: BTreeSet<_> = probes.flat_map(|probe| probe.sites).map(|site| site.point).collect();
+    let points: BTreeSet<_> =
+        probes.flat_map(|probe| probe.sites).filter_map(|site| site.place.point_in(module)).collect();
     points.into_iter().collect()
 }
 
@@ -153,8 +154,9 @@ impl Stack for BTreeMap<Address, u64> {
 fn simple_instructions_are_emulated() {
     // The instruction stands at 0x1000, with rax = -1, the zero flag set, and 0x77 on top of the stack.
     let run = |bytes: &[u8], rsp: u64| {
-        let zeroed: libc::user_regs_struct = crate::arch::registers::zeroed();
-        let mut registers = libc::user_regs_struct { rip: 0x1000, rax: u64::MAX, rsp, eflags: 0x40, ..zeroed };
+        let zeroed = crate::arch::registers::Registers::default();
+        let mut registers =
+            crate::arch::registers::Registers { rip: 0x1000, rax: u64::MAX, rsp, eflags: 0x40, ..zeroed };
         let mut stack = BTreeMap::from([(Address(0x100), 0x77), (Address(0xf8), 0)]);
         let done = Instruction::decode(bytes, Address(0x1000)).unwrap().emulate(&mut registers, &mut stack);
         (done, registers.rip, registers.rsp, registers.rbx, stack[&Address(0xf8)])

@@ -1,0 +1,320 @@
+//! Chooses the instructions of a function that move to its trampoline.
+//!
+//! A moved instruction is an *entry* if control can still arrive at its old address. The invariant is that every entry
+//! has room for a jump: five bytes that no other entry, island or unmoved instruction needs, or two and an island. An
+//! entry that is short of room can take in its neighbour, or be taken in; either way the branches to the instruction
+//! that is taken in move too, and become entries that need room of their own. A bounded search finds the cheapest way.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::body::{Body, Slot};
+use super::{Destination, Jump, Moved, NEAR_JUMP, Patch, Refusal, SHORT_JUMP};
+use crate::address::{FileAddress, Point};
+use crate::elf::Elf;
+
+const ISLAND_COST: u32 = 5;
+const HIGHEST_COST: u32 = 200;
+const MOST_STEPS: u32 = 4_000;
+
+pub(super) struct Arrangement<'a> {
+    body: &'a Body,
+    slots: &'a [Slot],
+    moved: Vec<bool>,
+    /// The address of each island, and the entry that it serves.
+    islands: BTreeMap<FileAddress, usize>,
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Move(usize),
+    Island(FileAddress, usize),
+}
+
+/// The state of the search for one point.
+struct Search {
+    trail: Vec<Change>,
+    best: Option<Vec<Change>>,
+    bound: u32,
+    steps: u32,
+}
+
+impl<'a> Arrangement<'a> {
+    pub fn new(body: &'a Body) -> Self {
+        Self { body, slots: &body.slots, moved: vec![false; body.slots.len()], islands: BTreeMap::new() }
+    }
+
+    /// Moves `slots`, and whatever else that takes. On failure nothing has changed.
+    pub fn place(&mut self, slots: &[usize]) -> Result<(), Refusal> {
+        if slots.iter().any(|&index| self.slots[index].cost.is_none()) {
+            return Err(Refusal::Immovable);
+        }
+        let mut search = Search { trail: Vec::new(), best: None, bound: HIGHEST_COST, steps: 0 };
+        self.with_moved(&mut search, slots, |arrangement, search| arrangement.settle(search, 0));
+        for change in search.best.ok_or(Refusal::NoRoom)? {
+            match change {
+                Change::Move(index) => self.moved[index] = true,
+                Change::Island(at, entry) => drop(self.islands.insert(at, entry)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, elf: &Elf, points: Vec<Point>) -> Patch {
+        let moved = (0..self.slots.len()).filter(|&index| self.moved[index]);
+        let mut order = Order::default();
+        for entry in moved.clone().filter(|&index| self.is_entry(index)) {
+            self.sort(entry, &mut order);
+        }
+        let jump = |at, size, to| Jump { at, original: elf.bytes(at, size).to_vec(), to };
+        let jumps = order.done.iter().flat_map(|&entry| {
+            let start = self.slots[entry].start();
+            let island = self.island(entry);
+            let near = jump(island.unwrap_or(start), NEAR_JUMP, Destination::Copy(start));
+            [near].into_iter().chain(island.map(|island| jump(start, SHORT_JUMP, Destination::Island(island))))
+        });
+        let copy = |index: usize| {
+            let slot = &self.slots[index];
+            let bytes = elf.bytes(slot.start(), slot.end() - slot.start()).to_vec();
+            Moved {
+                address: slot.start(),
+                bytes,
+                is_entry: self.is_entry(index),
+                stays_in_function: slot.stays_in_function,
+            }
+        };
+        Patch { points, jumps: jumps.collect(), moved: moved.map(copy).collect() }
+    }
+
+    /// Tries each way to give room to the first new entry that lacks it.
+    fn settle(&mut self, search: &mut Search, cost: u32) {
+        search.steps += 1;
+        if cost >= search.bound || search.steps > MOST_STEPS {
+            return;
+        }
+        let Some(entry) = moves(&search.trail).find(|&index| self.is_entry(index) && !self.has_room(index)) else {
+            if self.can_be_ordered(&search.trail) {
+                (search.best, search.bound) = (Some(search.trail.clone()), cost);
+            }
+            return;
+        };
+        let (room, blocker) = self.room(entry);
+        for index in blocker.into_iter().chain([entry]).filter(|&index| !self.slots[index].pinned) {
+            let slot = &self.slots[index];
+            let mut slots = vec![index];
+            slots.extend(slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1)));
+            if let Some(extra) = self.cost_of(&slots) {
+                self.with_moved(search, &slots, |arrangement, search| arrangement.settle(search, cost + extra));
+            }
+        }
+        let cost = cost + ISLAND_COST;
+        if room < SHORT_JUMP || cost >= search.bound || self.try_island(search, entry, cost) {
+            return;
+        }
+        for (extra, host) in self.hosts(entry) {
+            if cost + extra < search.bound {
+                self.with_moved(search, &host, |arrangement, search| {
+                    _ = arrangement.try_island(search, entry, cost + extra)
+                });
+            }
+        }
+    }
+
+    fn with_moved(&mut self, search: &mut Search, slots: &[usize], then: impl FnOnce(&mut Self, &mut Search)) {
+        let mark = search.trail.len();
+        for &index in slots {
+            if !std::mem::replace(&mut self.moved[index], true) {
+                search.trail.push(Change::Move(index));
+            }
+        }
+        then(self, search);
+        for index in moves(&search.trail[mark..]) {
+            self.moved[index] = false;
+        }
+        search.trail.truncate(mark);
+    }
+
+    /// Whether there was a place for an island.
+    fn try_island(&mut self, search: &mut Search, entry: usize, cost: u32) -> bool {
+        let Some(at) = self.free_place(entry) else { return false };
+        self.islands.insert(at, entry);
+        search.trail.push(Change::Island(at, entry));
+        self.settle(search, cost);
+        search.trail.pop();
+        self.islands.remove(&at);
+        true
+    }
+
+    fn cost_of(&self, slots: &[usize]) -> Option<u32> {
+        slots.iter().filter(|&&index| !self.moved[index]).map(|&index| self.slots[index].cost).sum()
+    }
+
+    fn is_entry(&self, index: usize) -> bool {
+        let slot = &self.slots[index];
+        let from_unmoved = || slot.falls_in && !self.moved[index - 1] || slot.sources.iter().any(|&at| !self.moved[at]);
+        self.moved[index] && (slot.pinned || from_unmoved())
+    }
+
+    /// Whether the slot's bytes can be overwritten.
+    fn is_spare(&self, index: usize) -> bool {
+        self.slots[index].dead || self.moved[index] && !self.is_entry(index) && !self.slots[index].resumable
+    }
+
+    fn has_room(&self, entry: usize) -> bool {
+        self.room(entry).0 >= NEAR_JUMP || self.island(entry).is_some()
+    }
+
+    /// The bytes that an entry can overwrite, as far as it matters, and the instruction that ends them.
+    fn room(&self, entry: usize) -> (u64, Option<usize>) {
+        let start = self.slots[entry].start();
+        let mut next = entry + 1;
+        while self.body.adjoins(next) && self.slots[next].start() - start < NEAR_JUMP && self.is_spare(next) {
+            next += 1;
+        }
+        let end = self.slots[next - 1].end();
+        match self.islands.range(start..end).next() {
+            Some((&island, _)) => (island - start, None),
+            None => (end - start, (self.body.adjoins(next) && !self.slots[next].resumable).then_some(next)),
+        }
+    }
+
+    /// The addresses at which a short jump from `entry` can land.
+    fn reach(&self, entry: usize) -> Range<FileAddress> {
+        let from = self.slots[entry].start() + SHORT_JUMP;
+        FileAddress(from.0.saturating_sub(128))..from + 128
+    }
+
+    fn island(&self, entry: usize) -> Option<FileAddress> {
+        self.islands.range(self.reach(entry)).find_map(|(&at, &owner)| (owner == entry).then_some(at))
+    }
+
+    /// The bytes that the jump at `entry` takes, or will take once it has room.
+    fn footprint(&self, entry: usize) -> Range<FileAddress> {
+        let start = self.slots[entry].start();
+        start..start + if self.island(entry).is_some() { SHORT_JUMP } else { NEAR_JUMP }
+    }
+
+    /// The slots with a byte in `range`.
+    fn overlapping(&self, range: &Range<FileAddress>) -> Range<usize> {
+        self.slots.partition_point(|slot| slot.end() <= range.start)
+            ..self.slots.partition_point(|slot| slot.start() < range.end)
+    }
+
+    /// Five unused bytes in reach of `entry`, at the end of their stretch: a `ret` may yet need its start.
+    fn free_place(&self, entry: usize) -> Option<FileAddress> {
+        let reach = self.reach(entry);
+        let around = FileAddress(reach.start.0.saturating_sub(NEAR_JUMP))..reach.end + NEAR_JUMP;
+        let mut taken: Vec<_> = self.islands.range(around.clone()).map(|(&at, _)| at..at + NEAR_JUMP).collect();
+        let nearby = self.overlapping(&around);
+        for index in nearby.clone() {
+            let slot = &self.slots[index];
+            if index > nearby.start && !self.body.adjoins(index) {
+                taken.push(self.slots[index - 1].end()..slot.start());
+            }
+            if self.is_entry(index) {
+                taken.push(if index == entry {
+                    slot.start()..slot.start() + SHORT_JUMP
+                } else {
+                    self.footprint(index)
+                });
+            } else if !self.is_spare(index) {
+                taken.push(slot.start()..slot.end());
+            }
+        }
+        let end = self.slots[nearby.end - 1].end();
+        taken.push(end..end);
+        taken.sort_by_key(|range| range.start);
+        let mut free = self.slots[nearby.start].start();
+        let mut places = Vec::new();
+        for range in taken {
+            let at = FileAddress(range.start.0.saturating_sub(NEAR_JUMP).min(reach.end.0 - 1));
+            if at >= free && reach.contains(&at) && !self.is_behind(at, entry) {
+                places.push(at);
+            }
+            free = free.max(range.end);
+        }
+        // Padding is free at once; an instruction's bytes only when its own entry jumps.
+        places.into_iter().min_by_key(|&at| self.body.containing(at).is_some_and(|index| !self.slots[index].dead))
+    }
+
+    /// Whether an island at `at` would overwrite code that runs until `entry` jumps, which needs the island first.
+    fn is_behind(&self, at: FileAddress, entry: usize) -> bool {
+        self.gates(self.overlapping(&(at..at + NEAR_JUMP))).contains(&entry)
+    }
+
+    /// The cheapest few runs of instructions near `entry` that would leave room for an island if they moved.
+    fn hosts(&self, entry: usize) -> Vec<(u32, Vec<usize>)> {
+        let nearby = self.overlapping(&self.reach(entry));
+        let host = |first: usize| {
+            let slot = &self.slots[first];
+            let continues = slot.falls_in && self.moved[first - 1] && !slot.is_target();
+            let needed = if continues { NEAR_JUMP } else { 2 * NEAR_JUMP };
+            let usable = |&index: &usize| {
+                !self.moved[index] && !self.slots[index].dead && (index == first || !self.slots[index].is_target())
+            };
+            let last =
+                (first..nearby.end).take_while(usable).find(|&at| self.slots[at].end() - slot.start() >= needed)?;
+            let run: Vec<_> = (first..=last).collect();
+            Some((self.cost_of(&run)?, run))
+        };
+        let mut hosts: Vec<_> = nearby.clone().filter_map(host).collect();
+        hosts.sort();
+        hosts.truncate(6);
+        hosts
+    }
+
+    /// The entries through which control reaches the old addresses of `slots` until those entries jump.
+    fn gates(&self, slots: impl Iterator<Item = usize>) -> Vec<usize> {
+        let mut seen: hashbrown::HashSet<usize> = slots.filter(|&index| self.moved[index]).collect();
+        let mut pending: Vec<_> = seen.iter().copied().collect();
+        let mut gates = Vec::new();
+        while let Some(index) = pending.pop() {
+            let slot = &self.slots[index];
+            if self.is_entry(index) {
+                gates.push(index);
+            } else {
+                let before = slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1));
+                pending.extend(before.filter(|&index| seen.insert(index)));
+            }
+        }
+        gates.sort_unstable();
+        gates
+    }
+
+    /// Whether the jumps can be written one by one, so that a tracer killed between two leaves a working program.
+    fn can_be_ordered(&self, trail: &[Change]) -> bool {
+        // A circle needs an island, or a branch into overwritten code.
+        let is_plain = |change: &Change| matches!(*change, Change::Move(index) if self.slots[index].sources.is_empty());
+        let mut order = Order::default();
+        trail.iter().all(is_plain) || self.gates(moves(trail)).into_iter().all(|entry| self.sort(entry, &mut order))
+    }
+
+    /// Appends `entry` to `order`, after every entry that leads to what it overwrites. False if they form a circle.
+    fn sort(&self, entry: usize, order: &mut Order) -> bool {
+        if let Some(&finished) = order.seen.get(&entry) {
+            return finished;
+        }
+        order.seen.insert(entry, false);
+        let mut earlier = self.gates(self.overlapping(&self.footprint(entry)));
+        earlier.retain(|&gate| gate != entry);
+        if let Some(at) = self.island(entry) {
+            earlier.extend(self.gates(self.overlapping(&(at..at + NEAR_JUMP))));
+        }
+        let sorted = earlier.into_iter().filter(|&gate| !self.sort(gate, order)).count() == 0;
+        order.seen.insert(entry, true);
+        order.done.push(entry);
+        sorted
+    }
+}
+
+/// A topological sort of entries in progress.
+#[derive(Default)]
+struct Order {
+    /// Whether each entry that has been met is in `done`.
+    seen: hashbrown::HashMap<usize, bool>,
+    done: Vec<usize>,
+}
+
+fn moves(trail: &[Change]) -> impl Iterator<Item = usize> {
+    trail.iter().filter_map(|change| if let Change::Move(index) = *change { Some(index) } else { None })
+}

@@ -1,0 +1,163 @@
+//! The providers. Each fills in one table of operations, [`Provider`], and nothing else knows any of them by name.
+//!
+//! A new provider is a folder here, and a line in [`PROVIDERS`].
+
+mod dtrace;
+mod kernel;
+mod pid;
+mod proc;
+mod profile;
+mod syscall;
+mod usdt;
+
+use super::{Description, Probe, Process, wording};
+use crate::elf::{Error, Module, Modules};
+pub(crate) use usdt::STUB;
+
+/// A description is explained by the first of these that it is meant for. Probes that share a place fire in this order.
+const PROVIDERS: &[&dyn Provider] =
+    &[&dtrace::Dtrace, &proc::Proc, &profile::Profile, &syscall::Syscall, &kernel::Kernel, &usdt::Usdt, &pid::Pid];
+
+/// The processes in which a description has been looked for, with their modules.
+pub type Searched<'a> = [(Process, &'a Modules)];
+
+trait Provider {
+    /// The names that a user could write to mean it.
+    fn names(&self) -> &'static [&'static str];
+
+    /// Whether the description is meant for this provider and for no other.
+    fn is_meant(&self, description: &Description) -> bool {
+        self.names().contains(&description.provider.as_str())
+    }
+
+    /// The matching probes that exist whatever is traced. Their sites are events.
+    fn standing(&self, _: &Description) -> Vec<Probe> {
+        Vec::new()
+    }
+
+    /// Whether a module can hold probes of this provider.
+    fn searches_modules(&self) -> bool {
+        false
+    }
+
+    /// Whether a module that shows no sign of having probes is worth searching for this description.
+    fn searches_every_module(&self, _: &Description, _: Process) -> bool {
+        false
+    }
+
+    /// The matching probes of one module, whose name the description has matched.
+    fn in_module(&self, _: &Description, _: Process, _: &Module) -> Result<Vec<Probe>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Why a description that is meant for this provider matches nothing, and what would.
+    fn explain(&self, description: &Description, _: &Searched) -> String {
+        misplaced(description).unwrap_or_else(|| {
+            let all = standing(&Description::new(&description.provider, "", "", ""));
+            let names = wording::quoted(all.iter().map(|probe| &probe.name.name));
+            format!("the `{}` provider has {names}", description.provider)
+        })
+    }
+}
+
+/// A description that is meant for no provider in particular is taken for one of a program's own.
+fn meant_for(description: &Description) -> &'static dyn Provider {
+    PROVIDERS.iter().copied().find(|provider| provider.is_meant(description)).unwrap_or(&usdt::Usdt)
+}
+
+/// The names of the providers whose probes exist in any process.
+fn standing_names() -> impl Iterator<Item = &'static str> {
+    let has_probes = |name: &&str| !standing(&Description::new(name, "", "", "")).is_empty();
+    PROVIDERS.iter().flat_map(|provider| provider.names()).copied().filter(has_probes)
+}
+
+/// The hint for a description that gives a module or a function to a probe which has neither.
+fn misplaced(description: &Description) -> Option<String> {
+    let probes = standing(&Description::new("", "", "", &description.name));
+    probes.first().map(|probe| format!("that probe has no module or function: it is `{}`", probe.name))
+}
+
+impl Description {
+    /// Whether a file that is loaded later could hold a probe that this matches.
+    pub fn could_match_a_module(&self) -> bool {
+        meant_for(self).searches_modules()
+    }
+
+    /// Whether this could match in any module of `process`, and not only in those that [`Modules::keep_likely`] keeps.
+    pub(super) fn could_match_any_module(&self, process: Process) -> bool {
+        PROVIDERS.iter().any(|provider| provider.searches_every_module(self, process))
+    }
+}
+
+impl Modules {
+    /// Keeps the modules that have USDT probes, and those of which a user would expect it.
+    pub fn keep_likely(&mut self) {
+        self.loaded.retain(|module| !module.elf.sdt_notes().is_empty() || usdt::should_have_probes(module));
+    }
+}
+
+/// The probes that `description` matches among those that belong to no module.
+pub fn standing(description: &Description) -> Vec<Probe> {
+    PROVIDERS.iter().flat_map(|provider| provider.standing(description)).collect()
+}
+
+/// The probes of `module` that `description` matches.
+pub fn find(description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
+    let mut probes = Vec::new();
+    if description.matches_module(module) {
+        for provider in PROVIDERS {
+            probes.append(&mut provider.in_module(description, process, module)?);
+        }
+    }
+    for probe in &mut probes {
+        probe.sites.retain(|site| site.place.point_in(module).is_some_and(|point| module.maps_code(point.address)));
+    }
+    probes.retain(|probe| !probe.sites.is_empty());
+    Ok(probes)
+}
+
+/// Why `description` matches nothing among the standing probes and in the processes that were `searched`.
+pub fn explain(description: &Description, searched: &Searched) -> String {
+    let provider = meant_for(description);
+    let hint = provider.explain(description, searched);
+    match searched.iter().flat_map(|(_, modules)| &modules.unreadable).next() {
+        Some(error) if provider.searches_modules() => format!("{hint}; one file was not searched: {error}"),
+        _ => hint,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::probe::{Proc, Trigger};
+
+    fn triggers(provider: &str, function: &str, name: &str) -> Vec<Trigger> {
+        standing(&Description::new(provider, "", function, name)).iter().flat_map(Probe::triggers).collect()
+    }
+
+    #[test]
+    fn timers_take_a_rate_or_a_period_of_200_microseconds_or_more() {
+        let good = [("5000", 200), ("10hz", 100_000), ("200us", 200), ("3MSEC", 3_000), ("2min", 120_000_000)];
+        for (rate, period) in good {
+            assert_eq!(triggers("", "", &format!("tick-{rate}")), [Trigger::Tick(Duration::from_micros(period))]);
+        }
+        for rate in ["5001", "199us", "1ns", "0", "0s", "n", "", "1x", "1.5s", "-1", "99999999999day"] {
+            assert_eq!(triggers("profile", "", &format!("profile-{rate}")), [], "{rate}");
+        }
+        assert_eq!(triggers("", "profile", "tick-1sec"), []);
+    }
+
+    #[test]
+    fn fixed_probes_and_system_calls() {
+        let ids: Vec<_> = triggers("dtrace", "", "").into_iter().map(Trigger::fixed_id).collect();
+        assert_eq!(ids, [Some(1), Some(2), Some(3)]);
+        assert_eq!(triggers("proc", "", "exec__success"), [Trigger::Proc(Proc::ExecSuccess)]);
+        assert_eq!(
+            triggers("syscall", "openat", "return"),
+            [Trigger::Syscall { number: libc::SYS_openat as u32, entry: false }]
+        );
+        assert_eq!(triggers("syscall", "read?", "").len(), 2);
+    }
+}

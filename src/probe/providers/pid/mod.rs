@@ -1,0 +1,227 @@
+//! The `pid` provider: the entry, the return and each instruction of any function that has a symbol.
+//!
+//! Code that has several names that match is one probe, under the best of them, so a wildcard counts each call once.
+
+mod hint;
+mod ifunc;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use self::ifunc::{Ifuncs, Subject};
+use super::{Provider, Searched};
+use crate::address::{Address, FileAddress, Point};
+use crate::arch::code::{self, Code, Convention};
+use crate::elf::{Error, Module, Symbol, SymbolKind, demangle};
+use crate::probe::description::Glob;
+use crate::probe::{Caveat, Description, Name, Place, Probe, Process, Site};
+use crate::vm::{Location, Operand};
+
+/// DTrace's own default limit.
+const MOST_PROBES: usize = 250_000;
+/// Go's function symbols that nothing calls: its build id, and the frame that marks the end of each stack.
+const GO_MARKERS: [&str; 3] = ["go.buildid", "go:buildid", "runtime.goexit"];
+/// Go's functions that never return. Their `ret`s, which follow calls to `abort`, have no room for a jump.
+const GO_ENDLESS: [&str; 2] = ["runtime.rt0_go", "runtime.morestack"];
+
+const TAIL_CALL: Caveat = Caveat {
+    argument: Some(1),
+    fatal: false,
+    text: Cow::Borrowed(
+        "some of the functions end by jumping to another, where `return` fires before there is a return value; arg1 \
+         means nothing there, so read it in the return probe of the function that is jumped to",
+    ),
+};
+
+/// The function field with which the name field is an address in the process, as in DTrace.
+const NO_FUNCTION: &str = "-";
+
+pub struct Pid;
+
+impl Provider for Pid {
+    fn names(&self) -> &'static [&'static str] {
+        &["pid"]
+    }
+
+    fn is_meant(&self, description: &Description) -> bool {
+        let rest = description.provider.strip_prefix("pid");
+        rest.is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'*'))
+    }
+
+    fn searches_modules(&self) -> bool {
+        true
+    }
+
+    fn searches_every_module(&self, description: &Description, process: Process) -> bool {
+        is_wanted(description, process)
+    }
+
+    fn in_module(&self, description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
+        match &*description.function {
+            _ if !is_wanted(description, process) => Ok(Vec::new()),
+            NO_FUNCTION => Ok(at_address(&description.name, process, module).into_iter().collect()),
+            _ => find(description, process, module),
+        }
+    }
+
+    fn explain(&self, description: &Description, searched: &Searched) -> String {
+        hint::explain(description, searched)
+    }
+}
+
+/// The probe at the address that `field` gives in hexadecimal, if an instruction of `module` begins there.
+fn at_address(field: &str, process: Process, module: &Module) -> Option<Probe> {
+    let address = Address(u64::from_str_radix(field.trim_start_matches("0x"), 16).ok()?);
+    let (code, place) = (Code::new(&module.elf), Place::Address(address));
+    let within = place.point_in(module)?.address;
+    let range = code.bounds(within)?;
+    offsets(&code, &range, &format!("{:x}", within - range.start), &Glob::Any).first()?;
+    let (provider, module) = (format!("pid{}", process.pid), module.name.clone());
+    let name = Name { provider, module, function: NO_FUNCTION.into(), name: format!("{:x}", address.0) };
+    Some(Probe { name, sites: vec![Site::new(place, Convention::NATIVE.arguments().collect())], signature: None })
+}
+
+/// Whether `description` asks for this provider. No wildcard does: it would patch every function of the process.
+fn is_wanted(description: &Description, process: Process) -> bool {
+    let spelt_out = description.provider.strip_prefix("pid").is_some_and(|pid| pid.parse() == Ok(process.pid));
+    let of_family = process.named.is_some() && description.provider.starts_with("pid");
+    spelt_out || of_family && description.matches_provider("pid", process)
+}
+
+/// Whether a symbol is something that can be called.
+fn is_function(symbol: &Symbol<'_>, in_go: bool) -> bool {
+    match symbol.kind {
+        SymbolKind::Data => false,
+        _ if in_go => symbol.size > 0 && !GO_MARKERS.contains(&symbol.name.trim_end_matches(".abi0")),
+        _ => !symbol.name.is_empty() && code::cold_owner(symbol.name).is_none(),
+    }
+}
+
+fn find(description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
+    let in_go = module.elf.is_go();
+    let pattern = FunctionPattern::new(&description.function);
+    let is_named = |at: &Symbol<'_>| pattern.matches(at.name) || ifunc::is_part_of(at, &description.function);
+    let symbols = module.elf.select(&description.function, |at| is_function(at, in_go) && is_named(at));
+    if symbols.is_empty() {
+        return Ok(Vec::new());
+    }
+    let code = Code::new(&module.elf);
+    let (name, ifuncs) = (Glob::new(&description.name), Ifuncs::new(&code));
+    let mut probes = Probes { module, process, list: Vec::new(), positions: HashMap::new(), operands: HashMap::new() };
+    for (range, symbol) in functions(&code, symbols.into_iter()) {
+        let subject = ifuncs.subject(&symbol, &range);
+        let Subject { name: function, caveat, siblings } = &subject;
+        let convention = if in_go { code.convention_in_go(symbol.name, range.start) } else { Convention::NATIVE };
+        let arguments = probes.arguments(convention);
+        if name.matches("entry") {
+            let caveats = Vec::from_iter(caveat.clone());
+            probes.add(function, "entry", code.entry(&range, convention), arguments.clone(), caveats);
+        }
+        for (offset, point) in offsets(&code, &range, &description.name, &name) {
+            probes.add(function, &format!("{offset:x}"), point, arguments.clone(), Vec::new());
+        }
+        if name.matches("return") && !(in_go && GO_ENDLESS.contains(&symbol.name.trim_end_matches(".abi0"))) {
+            let shared = caveat.iter().cloned().chain(ifuncs.lodgers(&subject, &range)).collect::<Vec<_>>();
+            for exit in code.exits(&range, siblings) {
+                let offset = Operand::word(Location::Constant(exit.point.address - range.start));
+                let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(shared.clone()).collect();
+                probes.add(function, "return", exit.point, [offset, Convention::result()].into(), caveats);
+            }
+        }
+        if probes.list.len() > MOST_PROBES {
+            return Err(Error::TooManyProbes { description: description.to_string(), limit: MOST_PROBES });
+        }
+    }
+    Ok(probes.list)
+}
+
+/// The code behind `symbols`, in order, each stretch once and with the best of its names.
+fn functions<'a>(
+    code: &Code<'_>,
+    symbols: impl Iterator<Item = Symbol<'a>>,
+) -> impl Iterator<Item = (Range<FileAddress>, Symbol<'a>)> {
+    let mut named: BTreeMap<FileAddress, Symbol<'a>> = BTreeMap::new();
+    for symbol in symbols {
+        let starts = match symbol.kind {
+            SymbolKind::Indirect => code.implementations(symbol.address),
+            _ => vec![symbol.address],
+        };
+        for start in starts {
+            let best = named.entry(start).or_insert(symbol);
+            let rank = |symbol: &Symbol<'_>| (symbol.kind != SymbolKind::Indirect, symbol.preference());
+            if rank(&symbol) < rank(best) {
+                *best = symbol;
+            }
+        }
+    }
+    named.into_iter().filter_map(move |(start, symbol)| Some((code.extent(start)?, symbol)))
+}
+
+/// The instructions whose offsets, in hexadecimal, the name field matches.
+fn offsets(code: &Code<'_>, range: &Range<FileAddress>, field: &str, glob: &Glob) -> Vec<(u64, Point)> {
+    if ["entry", "return"].contains(&field) {
+        return Vec::new();
+    }
+    let spelt = u64::from_str_radix(field.trim_start_matches("0x"), 16).ok();
+    let function = code.decode(range.clone());
+    (function.instructions.iter().zip(code.real_instructions(&function)))
+        .filter_map(|(instruction, real)| real.then_some(FileAddress(instruction.ip())))
+        .map(|address| (address - range.start, Point::reached(address)))
+        .filter(|&(offset, _)| spelt.map_or_else(|| glob.matches(&format!("{offset:x}")), |spelt| spelt == offset))
+        .collect()
+}
+
+/// The probes found so far. Overloads, and the implementations of an IFUNC, are sites of one probe.
+struct Probes<'a> {
+    module: &'a Module,
+    process: Process,
+    list: Vec<Probe>,
+    positions: HashMap<(String, String), usize>,
+    operands: HashMap<Convention, Arc<[Operand]>>,
+}
+
+impl Probes<'_> {
+    fn arguments(&mut self, convention: Convention) -> Arc<[Operand]> {
+        self.operands.entry(convention).or_insert_with(|| convention.arguments().collect()).clone()
+    }
+
+    fn add(&mut self, function: &str, name: &str, point: Point, operands: Arc<[Operand]>, caveats: Vec<Caveat>) {
+        let position = *self.positions.entry((function.into(), name.into())).or_insert_with(|| {
+            let (provider, module) = (format!("pid{}", self.process.pid), self.module.name.clone());
+            let name = Name { provider, module, function: function.into(), name: name.into() };
+            self.list.push(Probe { name, sites: Vec::new(), signature: None });
+            self.list.len() - 1
+        });
+        self.list[position].sites.push(Site { caveats, ..Site::new(Place::Code(point), operands) });
+    }
+}
+
+/// The function field, which matches a name as the linker has it or demangled.
+struct FunctionPattern<'a> {
+    glob: Glob,
+    /// A word that a mangled name must hold for its demangled form to match. Demangling all of a JVM's takes a second.
+    word: &'a str,
+}
+
+impl<'a> FunctionPattern<'a> {
+    fn new(field: &'a str) -> Self {
+        /// The words that demangling makes up, from abbreviations and from the codes of types and operators.
+        const MADE_UP: &str = "std allocator basic_string basic_istream basic_ostream basic_iostream char_traits \
+            anonymous namespace operator new delete unsigned signed char short int long float double bool void const \
+            volatile wchar_t lambda closure impl shim vtable non virtual thunk override offset transaction clone TLS \
+            wrapper initialization function for dyn mut usize isize str u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64 as";
+        let plain = &field[..field.find(['[', '\\']).unwrap_or(field.len())];
+        let words = plain.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let word = words.filter(|word| word.len() > 2 && !MADE_UP.contains(word)).max_by_key(|word| word.len());
+        Self { glob: Glob::new(field), word: word.unwrap_or("") }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.glob.matches(name)
+            || name.starts_with('_') && name.contains(self.word) && self.glob.matches(&demangle(name))
+    }
+}

@@ -1,0 +1,44 @@
+//! The `syscall` provider: the entry and the return of each system call.
+
+use super::{Provider, Searched};
+use crate::arch::{self, code, registers};
+use crate::probe::description::Glob;
+use crate::probe::wording::{nearest, suggestion};
+use crate::probe::{Description, Matcher, Probe, Trigger};
+use crate::vm::Location;
+
+/// `arg0` and `arg1` are both the result.
+const RESULT: [Location; 2] = [Location::Given(0); 2];
+
+pub struct Syscall;
+
+impl Provider for Syscall {
+    fn names(&self) -> &'static [&'static str] {
+        &["syscall"]
+    }
+
+    fn standing(&self, description: &Description) -> Vec<Probe> {
+        // Oracle's DTrace puts system calls in the module `vmlinux`.
+        let module = if description.module == "vmlinux" { "" } else { &description.module };
+        let description = Description { module: module.into(), ..description.clone() };
+        let has_name = ["entry", "return"].iter().any(|name| description.name_glob().matches(name));
+        let Some(matcher) = Matcher::new(&description, "syscall").filter(|_| has_name) else { return Vec::new() };
+        let arguments = registers::SYSCALL_ARGUMENTS.map(|number| Location::Register { number, shift: 0 });
+        let probes = |(number, call)| {
+            let trigger = |entry| Trigger::Syscall { number, entry };
+            [
+                matcher.probe(call, "entry", trigger(true), &arguments),
+                matcher.probe(call, "return", trigger(false), &RESULT),
+            ]
+        };
+        code::syscalls().flat_map(probes).flatten().collect()
+    }
+
+    fn explain(&self, Description { function, .. }: &Description, _: &Searched) -> String {
+        if code::syscalls().any(|(_, call)| Glob::new(function).matches(call)) {
+            return "a system call's probes are `syscall::NAME:entry` and `syscall::NAME:return`".into();
+        }
+        let near = nearest(function, code::syscalls().map(|(_, call)| call));
+        format!("{} Linux has no system call `{function}`{}", arch::elf::NAME, suggestion(&near))
+    }
+}

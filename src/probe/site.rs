@@ -1,0 +1,130 @@
+//! Probes as providers give them: a name, the sites at which it fires, and where each site has its arguments.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::catalogue::Signature;
+use super::description::Glob;
+use super::{Description, Name, Trigger};
+use crate::address::{Address, Point};
+use crate::elf::Module;
+use crate::vm::{Location, Operand};
+
+/// A process, as far as matching goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub pid: i32,
+    /// The process named by `-c` or `-p` that this one is or descends from. Its pid in a provider's name, as in
+    /// `postgresql$target`, stands for the whole family.
+    pub named: Option<i32>,
+}
+
+/// A probe, in one module of one process or in none.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub name: Name,
+    /// Never empty.
+    pub sites: Vec<Site>,
+    /// The names and types of its arguments, if they are known.
+    pub signature: Option<Cow<'static, Signature>>,
+}
+
+/// Where a site is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In the file of the module that the probe was found in.
+    Code(Point),
+    /// At an address in the process.
+    Address(Address),
+    /// In no code. The tracer fires the probe when it sees this event.
+    Event(Trigger),
+}
+
+impl Place {
+    /// The point in the file of `module` that the tracer must hook, if this place is there.
+    pub fn point_in(self, module: &Module) -> Option<Point> {
+        match self {
+            Place::Code(point) => Some(point),
+            Place::Address(address) => {
+                module.extent().contains(&address).then(|| Point::reached(module.file_address(address)))
+            }
+            Place::Event(_) => None,
+        }
+    }
+}
+
+/// One of the places at which a probe fires.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub place: Place,
+    /// Where each argument is. Addresses in them are those of the process.
+    pub operands: Arc<[Operand]>,
+    /// 16-bit counters that must be raised for the site to be reached. Other sites may share them.
+    pub semaphores: Vec<Address>,
+    pub caveats: Vec<Caveat>,
+}
+
+/// A way in which a site falls short, with its cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caveat {
+    /// The argument that a script must read for this to matter, if any.
+    pub argument: Option<usize>,
+    /// Whether such a script cannot run. Otherwise its user must be told, once for each text.
+    pub fatal: bool,
+    pub text: Cow<'static, str>,
+}
+
+impl Probe {
+    /// The events at which it fires.
+    pub fn triggers(&self) -> impl Iterator<Item = Trigger> {
+        self.sites.iter().filter_map(|site| if let Place::Event(trigger) = site.place { Some(trigger) } else { None })
+    }
+
+    /// The number of each argument that is a string without a NUL, with that of its length. What the user has
+    /// `declared` comes before the probe's own signature.
+    pub fn lengths(&self, declared: &[Signature]) -> Vec<(u8, u8)> {
+        let signature = declared.iter().find(|it| it.describes(&self.name)).or(self.signature.as_deref());
+        let bounds = signature.into_iter().flat_map(|signature| signature.string_bounds());
+        bounds.map(|(text, length)| (text as u8, length as u8)).collect()
+    }
+}
+
+impl Site {
+    pub fn new(place: Place, operands: Arc<[Operand]>) -> Site {
+        Site { place, operands, semaphores: Vec::new(), caveats: Vec::new() }
+    }
+
+    /// The caveats that matter to a script that `reads` some of the arguments.
+    pub fn caveats(&self, reads: impl Fn(usize) -> bool) -> impl Iterator<Item = &Caveat> {
+        self.caveats.iter().filter(move |caveat| caveat.argument.is_none_or(&reads))
+    }
+}
+
+/// Makes those of one provider's standing probes that a description matches.
+pub(super) struct Matcher {
+    provider: &'static str,
+    function: Glob,
+    name: Glob,
+}
+
+impl Matcher {
+    /// `None` if the description can match none of them.
+    pub fn new(description: &Description, provider: &'static str) -> Option<Matcher> {
+        let matches = Glob::new(&description.provider).matches(provider) && Glob::new(&description.module).matches("");
+        matches.then(|| Matcher { provider, function: Glob::new(&description.function), name: description.name_glob() })
+    }
+
+    /// The probe that fires at `trigger`, with its arguments at these locations, if it matches.
+    pub fn probe(&self, function: &str, name: &str, trigger: Trigger, arguments: &[Location]) -> Option<Probe> {
+        (self.function.matches(function) && self.name.matches(name)).then(|| Probe {
+            name: Name {
+                provider: self.provider.into(),
+                module: String::new(),
+                function: function.into(),
+                name: name.into(),
+            },
+            sites: vec![Site::new(Place::Event(trigger), arguments.iter().copied().map(Operand::word).collect())],
+            signature: None,
+        })
+    }
+}

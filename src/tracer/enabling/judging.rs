@@ -1,0 +1,120 @@
+//! Deciding whether new clauses may be enabled: what each of their descriptions matches, or why it matches nothing.
+
+use hashbrown::HashMap;
+
+use super::Enabler;
+use crate::elf::{self, Module, Modules};
+use crate::probe::{self, Description, Process, Trigger};
+use crate::tracer::{Error, Match, TracedClause};
+
+/// How one description fares.
+#[derive(Default)]
+struct Verdict {
+    probes: usize,
+    /// Nothing matches yet, but a library that a command loads later may.
+    pending: bool,
+    /// Why nothing matches.
+    hint: Option<String>,
+}
+
+/// Whether `module` is the known runtime that the description's provider names, so that no other will have its probe.
+fn has_its_runtime(description: &Description, process: Process, module: &Module) -> Result<bool, elf::Error> {
+    let is_known = probe::catalogue::providers().any(|provider| description.provider.starts_with(provider));
+    Ok(is_known && !probe::find(&Description::new(&description.provider, "", "", ""), process, module)?.is_empty())
+}
+
+/// Whether every probe that the description matches needs a traced thread to fire in.
+fn needs_target(description: &Description) -> bool {
+    let probes = probe::standing(description);
+    !probes.is_empty() && probes.iter().flat_map(|probe| probe.triggers()).all(Trigger::needs_target)
+}
+
+impl Enabler<'_> {
+    /// The modules of each traced process, and those that each command which has not started will have.
+    fn searched(&self) -> Vec<(Process, Modules)> {
+        let files = self.tracees.files();
+        let traced = self.tracees.spaces().filter(|(_, space)| self.tracees.is_started(space.pid));
+        let traced = traced
+            .filter_map(|(_, space)| Some((space.pid, files.borrow_mut().modules(*space.threads.first()?).ok()?)));
+        let held = self.commands.held().filter_map(|(pid, path)| Some((pid, files.borrow_mut().program(path).ok()?)));
+        traced.chain(held).map(|(pid, modules)| (self.tracees.matched_as(pid), modules)).collect()
+    }
+
+    /// How many probes the description matches in modules, and whether a command's files show that no more will come.
+    fn count(
+        &mut self,
+        description: &Description,
+        searched: &[(Process, Modules)],
+    ) -> Result<(usize, bool), elf::Error> {
+        let (mut probes, mut settled) = (0, false);
+        for (id, process) in Vec::from_iter(self.tracees.spaces().map(|(id, it)| (id, self.tracees.matched_as(it.pid))))
+        {
+            probes += self.tracees.space_mut(id).map_or(Ok(0), |space| space.count(description, process))?;
+        }
+        for (process, modules) in searched.iter().filter(|(process, _)| !self.tracees.is_started(process.pid)) {
+            for module in &modules.loaded {
+                let found = probe::find(description, *process, module)?;
+                let sites = found.iter().flat_map(|probe| &probe.sites);
+                self.enabling.plans.expect(&module.elf, sites.filter_map(|site| site.place.point_in(module)));
+                probes += found.len();
+                settled |= description.names_module(module)
+                    || (probes == 0 && has_its_runtime(description, *process, module)?);
+            }
+        }
+        Ok((probes, settled))
+    }
+
+    fn judge(&mut self, description: &Description, searched: &[(Process, Modules)]) -> Result<Verdict, Error> {
+        let (mut probes, mut pending) = (probe::standing(description).len(), false);
+        if description.could_match_a_module() {
+            let (found, settled) = self.count(description, searched).map_err(|error| Error(error.to_string()))?;
+            probes += found;
+            pending = probes == 0 && !settled && self.commands.held().next().is_some();
+        }
+        let searched: Vec<_> = searched.iter().map(|(process, modules)| (*process, modules)).collect();
+        Ok(Verdict { probes, pending, hint: (probes == 0).then(|| probe::explain(description, &searched)) })
+    }
+
+    /// How each description of `clauses` fares, and whether the clauses may therefore be enabled.
+    pub fn admit(&mut self, clauses: &[TracedClause]) -> Result<(Vec<Match>, bool), Error> {
+        let descriptions = clauses.iter().flat_map(|clause| &clause.descriptions);
+        let mut verdicts: HashMap<_, _> = descriptions.map(|description| (description, Verdict::default())).collect();
+        let wanted = Vec::from_iter(verdicts.keys().copied().filter(|description| description.could_match_a_module()));
+        let mut searched = Vec::new();
+        if !wanted.is_empty() {
+            let unmatched = if self.config.all_processes { self.search_all(&wanted)? } else { Vec::new() };
+            self.tracees.space_ids().into_iter().for_each(|space| self.rescan(space));
+            searched = self.searched();
+            searched.extend(unmatched);
+        }
+        for (description, verdict) in &mut verdicts {
+            *verdict = self.judge(description, &searched)?;
+        }
+        let mut matches = Vec::new();
+        for clause in clauses {
+            let verdicts = clause.descriptions.iter().filter_map(|description| verdicts.get(description));
+            matches.extend(verdicts.enumerate().map(|(description, verdict)| Match {
+                clause: clause.id,
+                description,
+                probes: verdict.probes,
+                pending: verdict.pending,
+                hint: verdict.hint.clone(),
+            }));
+        }
+        if self.config.allow_unmatched {
+            return Ok((matches, true));
+        } else if matches.iter().any(|found| found.probes == 0 && !found.pending) {
+            return Ok((matches, false));
+        }
+        let has_no_process = self.tracees.processes().next().is_none();
+        if let Some(description) = verdicts.keys().find(|description| has_no_process && needs_target(description)) {
+            return Err(Error(format!(
+                "`{description}` fires in traced processes, and there is none; name one with -p PID or -c COMMAND"
+            )));
+        }
+        let pending = verdicts.into_iter().filter(|(_, verdict)| verdict.pending);
+        let pending = pending.map(|(description, verdict)| (description.clone(), verdict.hint.unwrap_or_default()));
+        self.enabling.pending.extend(pending);
+        Ok((matches, true))
+    }
+}

@@ -1,0 +1,118 @@
+//! Working out what the script wants of each process, and telling the user what it will not get.
+//!
+//! All of this is done while the processes run. The changes themselves are made during a halt.
+
+mod discovery;
+mod judging;
+mod notices;
+
+use self::discovery::Discovery;
+use super::commands::Commands;
+use super::ids::SpaceId;
+use super::outbox::Outbox;
+use super::script::Script;
+use super::space::Plans;
+use super::tracees::{Purpose, Tracees};
+use super::{Config, Engine};
+use crate::probe::{Description, Trigger};
+use crate::{elf, procfs};
+
+#[derive(Default)]
+pub struct Enabling {
+    /// The descriptions that have yet to match in a command, each with why it has not so far.
+    pending: Vec<(Description, String)>,
+    plans: Plans,
+    discovery: Discovery,
+}
+
+impl Enabling {
+    /// Starts to plan the patches that the commands are expected to need.
+    pub fn plan_ahead(&mut self) {
+        self.plans.work_ahead();
+    }
+
+    /// Keeps a process from being found again by a description without a pid.
+    pub fn shun(&mut self, pid: i32) {
+        self.discovery.shun(pid);
+    }
+
+    /// Stops waiting for the descriptions that `script` no longer has.
+    pub fn prune_pending(&mut self, script: &Script) {
+        self.pending.retain(|(pending, _)| script.descriptions().iter().any(|(description, _)| description == pending));
+    }
+
+    /// Stops waiting for any description, as the command that might have matched it never ran.
+    pub fn clear_pending(&mut self) {
+        self.pending.clear();
+    }
+
+    /// The error for a description that no command has matched, if there is one.
+    pub fn unmatched(&self) -> Option<String> {
+        let (description, why) = self.pending.first()?;
+        Some(format!("`{description}` matched no probe in the command: {why}"))
+    }
+}
+
+/// The [`Enabling`] at work, with all that it needs of the helper's other parts.
+pub struct Enabler<'a> {
+    pub enabling: &'a mut Enabling,
+    pub tracees: &'a mut Tracees,
+    pub script: &'a Script,
+    pub commands: &'a Commands,
+    pub outbox: &'a mut Outbox,
+    pub config: &'a Config,
+}
+
+impl Enabler<'_> {
+    /// Brings the list of a space's modules up to date.
+    pub fn rescan(&mut self, id: SpaceId) {
+        let is_started = self.tracees.space(id).is_some_and(|space| self.tracees.is_started(space.pid));
+        let files = self.tracees.files();
+        let Some(space) = self.tracees.space_mut(id).filter(|_| is_started) else { return };
+        match space.rescan(&files) {
+            Ok(unreadable) => unreadable.into_iter().for_each(|error| self.outbox.notice(error.to_string())),
+            Err(elf::Error::NoProcess { .. }) => {}
+            Err(error) => self.outbox.notice(format!("{} is not traced: {error}", procfs::describe(space.pid))),
+        }
+    }
+
+    /// Works out what the script wants of a space as it is now.
+    pub fn prepare(&mut self, id: SpaceId) {
+        let Some(space) = self.tracees.space(id) else { return };
+        let needs_modules = !self.script.descriptions().is_empty() || self.script.anywhere().mixed_stacks;
+        if !needs_modules && space.modules().next().is_none() {
+            return;
+        }
+        let process = self.tracees.matched_as(space.pid);
+        self.rescan(id);
+        let Some(space) = self.tracees.space_mut(id) else { return };
+        let plans = (self.config.engine != Engine::Breakpoint).then_some(&mut self.enabling.plans);
+        let caveats = space.prepare(self.script, process, plans);
+        let pending = &mut self.enabling.pending;
+        pending.retain(|(description, _)| space.count(description, process).is_ok_and(|count| count == 0));
+        for caveat in caveats {
+            if caveat.fatal { self.outbox.fail(caveat.text.into()) } else { self.outbox.notice(caveat.text.into()) }
+        }
+    }
+
+    /// Whether the threads of a space must stop at each system call for the script's sake.
+    pub fn wants_syscall_stops(&self) -> bool {
+        self.script.triggers().any(|trigger| matches!(trigger, Trigger::Syscall { .. }))
+    }
+
+    /// Starts to bring a space into line with the script, if it is not.
+    pub fn reconcile(&mut self, id: SpaceId) {
+        if self.tracees.is_halting(id) {
+            return;
+        }
+        self.prepare(id);
+        let wants_stops = self.wants_syscall_stops();
+        let Some(space) = self.tracees.space_mut(id) else { return };
+        space.stops_at_syscalls &= wants_stops;
+        if space.is_behind() || space.stops_at_syscalls != wants_stops {
+            self.tracees.halt(id, Purpose::Change);
+        } else {
+            self.advise(id);
+        }
+    }
+}

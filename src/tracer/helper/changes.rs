@@ -1,0 +1,98 @@
+//! What is done to an address space once all its threads are parked: changing its probes, or letting it go.
+
+use super::owners::Owners;
+use super::{family, proc_probes};
+use crate::arch::registers;
+use crate::os::ptrace;
+use crate::procfs;
+use crate::tracer::ids::SpaceId;
+use crate::tracer::space::Outcome;
+use crate::tracer::tracees::Purpose;
+
+/// Acts on each space whose threads are all parked. Returns whether there was one.
+pub fn advance(owners: &mut Owners) -> bool {
+    let halted = owners.tracees.halted();
+    for &(id, purpose) in &halted {
+        let Some((pid, tids)) = owners.tracees.space(id).map(|space| (space.pid, space.threads.clone())) else {
+            continue;
+        };
+        match purpose {
+            Purpose::Change => change(owners, id, pid, &tids),
+            Purpose::Release => let_go(owners, id, pid, &tids),
+        }
+    }
+    !halted.is_empty()
+}
+
+/// Lets a parked thread go on, once the probes of its start have fired if it is new.
+pub fn unpark(owners: &mut Owners, tid: i32) {
+    proc_probes::fire_start(owners, tid);
+    owners.tracees.unpark(tid, false);
+}
+
+/// A failure is nobody's concern if every thread is being killed.
+fn is_any_alive(tids: &[i32]) -> bool {
+    tids.iter().any(|&tid| ptrace::is_alive(tid))
+}
+
+fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
+    owners.enabler().prepare(id);
+    // Threads may be about to trade their private slots for shared ones.
+    tids.iter().for_each(|&tid| owners.gatherer().empty_private_slot(tid));
+    let (engine, patient) = (owners.config.engine, owners.tracees.is_patient(id));
+    let outcome = owners.tracees.with_threads(id, tids, owners.script.variable_bytes(), |space, threads, setup| {
+        space.install(threads, engine, setup, patient).or_else(|error| {
+            log::warn!("no more jumps in process {pid}: {error}");
+            space.bar(&error);
+            space.install(threads, engine, setup, false)
+        })
+    });
+    match outcome {
+        Some(Ok(Outcome::Done(shortfalls))) => owners.enabler().report(pid, shortfalls),
+        Some(Ok(Outcome::Blocked(blockers))) => return owners.tracees.nudge(id, &blockers),
+        Some(Err(error)) if is_any_alive(tids) => {
+            owners.outbox.fail(format!("cannot enable probes in {}: {error}", procfs::describe(pid)))
+        }
+        _ => {}
+    }
+    let stops_at_syscalls = owners.enabler().wants_syscall_stops();
+    if let Some(space) = owners.tracees.space_mut(id) {
+        space.publish_gates();
+        space.stops_at_syscalls = stops_at_syscalls;
+    }
+    log::debug!("process {pid} has been changed");
+    owners.tracees.end_halt(id);
+    tids.iter().for_each(|&tid| unpark(owners, tid));
+    owners.enabler().advise(id);
+}
+
+/// Takes everything out of a parked space and detaches its threads.
+fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
+    if owners.tracees.space(id).is_some_and(|space| space.modules().next().is_some()) {
+        // A library may have gone since its linker last said so.
+        owners.enabler().rescan(id);
+    }
+    owners.services().recall_globals(id);
+    let (engine, variable_bytes) = (owners.config.engine, owners.script.variable_bytes());
+    let restored = owners.tracees.with_threads(id, tids, variable_bytes, |space, threads, setup| {
+        space.want_nothing();
+        space.install(threads, engine, setup, false)
+    });
+    if let Some(Err(error)) = restored
+        && is_any_alive(tids)
+    {
+        let process = procfs::describe(pid);
+        owners.outbox.fail(format!("cannot take every probe out of {process}: {error}; trace it again to retry"));
+    }
+    tids.iter().for_each(|&tid| owners.gatherer().empty_slot(tid));
+    owners.gatherer().collect_strays(id);
+    let had_agent = owners.tracees.space(id).is_some_and(|space| space.span.is_some());
+    let unparked = owners.tracees.threads_of(id).filter(|thread| !thread.is_parked()).map(|thread| thread.id.tid);
+    let in_vfork = Vec::from_iter(unparked.filter(|&tid| registers::awaits_child(tid)));
+    owners.tracees.with_threads(id, tids, variable_bytes, |space, threads, _| space.dismiss_agent(threads));
+    for &tid in tids {
+        let thread = family::remove_thread(owners, tid);
+        thread.into_iter().for_each(|thread| owners.tracees.detach(thread, had_agent && in_vfork.contains(&tid)));
+    }
+    log::debug!("process {pid} has been released");
+}

@@ -1,0 +1,173 @@
+//! What a firing cannot do by itself, wherever it runs: stacks, symbols, facts from `/proc`, room, the use of the
+//! globals and destructive actions.
+//!
+//! A target can forge any request, so each acts only on the process that made it, and only as the script could have.
+//! Nothing here fires a probe, so it can be used from inside a firing.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::gathering::{Gatherer, Source};
+use super::globals::{Globals, Storage};
+use super::ids::{SpaceId, ThreadId};
+use super::process_facts;
+use super::script::Hook;
+use super::symbols::Symbols;
+use super::tracees::{Awaited, FIRING_PATIENCE, Phase};
+use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_ROOM};
+use crate::arch::abi::General;
+use crate::os::memory::Memory;
+use crate::os::{now, ptrace};
+use crate::procfs::{self, Stat};
+use crate::vm::{Builtin, DEFAULT_DYNVARSIZE, Fault, FaultKind, Need, Request};
+
+const REFUSED: Fault = Fault { kind: FaultKind::IllegalOperation, value: 0 };
+
+/// The parts of the helper that a firing can reach.
+pub struct Services<'a> {
+    pub gatherer: Gatherer<'a>,
+    pub globals: &'a mut Globals,
+    pub symbols: &'a mut Symbols,
+}
+
+impl Services<'_> {
+    pub fn builtin(&mut self, thread: Option<ThreadId>, which: Builtin) -> u64 {
+        let Gatherer { tracees, outbox, gathering, .. } = &mut self.gatherer;
+        if let Some(process) = thread.filter(|_| which == Builtin::Nlwp).and_then(|id| tracees.process(id.pid)) {
+            // For a moment, `/proc` counts one more thread than the target's own.
+            return process.threads as u64;
+        }
+        let front = gathering.own().slot.pid.load(Relaxed) as i32;
+        process_facts::read(thread.map(|thread| thread.tid), front, which).unwrap_or_else(|error| {
+            if !thread.is_some_and(|thread| procfs::has_ended(thread.tid)) {
+                outbox.fail(format!("cannot read the value of a built-in variable ({which:?}) from /proc: {error}"));
+            }
+            // No user, group or process has this id.
+            u64::MAX
+        })
+    }
+
+    /// `agent` is the space whose agent asks, if the firing does not run in the helper.
+    pub fn make_room(&mut self, source: &Source, agent: Option<SpaceId>, need: Need) -> bool {
+        let limit = self.gatherer.config.dynvarsize.unwrap_or(DEFAULT_DYNVARSIZE);
+        match need {
+            Need::Records => self.gatherer.make_room_for_records(source),
+            Need::Aggregations => {
+                self.gatherer.gathering.drain_both_tables(&source.slot);
+                true
+            }
+            Need::ThreadArrays => source.slot.state.compact(limit),
+            Need::GlobalArrays => self.globals.compact(self.gatherer.tracees, agent, limit),
+        }
+    }
+
+    pub fn ask(&mut self, source: &Source, registers: &General, request: Request) -> Result<u64, Fault> {
+        let Gatherer { tracees, outbox, script, .. } = &mut self.gatherer;
+        if let Some(answer) = self.symbols.answer((tracees, outbox), source.thread, registers, request) {
+            return Ok(answer);
+        }
+        let own = || [source.slot.pid.load(Relaxed) as i32; 2];
+        let [pid, tid] = source.thread.map_or_else(own, |thread| [thread.pid, thread.tid]);
+        let facts = if source.thread.is_some() { script.for_targets() } else { script.anywhere() };
+        let send = |signal| ptrace::signal_thread(pid, tid, signal).map(|()| 0).map_err(|_| REFUSED);
+        match request {
+            Request::ProgenyOf(ancestor) => {
+                let mut line = std::iter::successors(Some(pid), |&pid| Some(Stat::of(pid).ok()?.parent));
+                Ok(line.any(|pid| pid == ancestor).into())
+            }
+            Request::Exit(status) if facts.exits => {
+                let in_end = source.thread.is_none() && tracees.phase() == Phase::Ending;
+                // The first status stands, unless END gives another.
+                outbox.set_exit(status, in_end);
+                tracees.set_phase(Phase::Ending);
+                Ok(in_end.into())
+            }
+            Request::Raise(signal) if facts.destructive => send(signal),
+            Request::Stop if facts.destructive => send(libc::SIGSTOP),
+            Request::CopyOut { address, data } if facts.destructive => {
+                let bytes = source.thread.and_then(|_| source.slot.state.bytes(data));
+                let written = bytes.is_some_and(|bytes| Memory(tid).write(address, &bytes));
+                if written { Ok(0) } else { Err(Fault { kind: FaultKind::BadAddress, value: address }) }
+            }
+            _ => Err(REFUSED),
+        }
+    }
+
+    /// Answers the call that a thread has made from a firing in its agent. Returns false if the thread is to wait on
+    /// for the consumer instead.
+    pub fn answer(&mut self, source: &Source, call: u32, words: [u64; 3]) -> bool {
+        let answer = match call {
+            CALL_ROOM => match Need::from_number(words[0]) {
+                Some(Need::Records) if self.gatherer.throttles(source) => return false,
+                need => {
+                    let agent = source.thread.map(|thread| thread.space);
+                    Ok(need.is_some_and(|need| self.make_room(source, agent, need)).into())
+                }
+            },
+            CALL_ASK => Request::from_words(words)
+                .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request)),
+            CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(source.thread, which))),
+            _ => Err(REFUSED),
+        };
+        source.slot.answer(answer);
+        self.gatherer.send_surplus();
+        true
+    }
+
+    /// Waits for one firing to end, and answers its calls meanwhile. Returns false if it takes too long.
+    fn see_through(&mut self, tid: i32, firing: u32, deadline: u64) -> bool {
+        loop {
+            let awaited = self.gatherer.tracees.await_firing(tid, Some(firing), deadline);
+            let Some(thread) = self.gatherer.tracees.thread(tid).filter(|_| awaited == Awaited::Calling) else {
+                return awaited != Awaited::TooLong;
+            };
+            let is_hopeless = thread.stuck_in == Some(firing) || now() > deadline;
+            match Source::of(thread).and_then(|source| Some((source.slot.call()?, source))) {
+                // A firing that has been handed over runs in the helper, and uses nothing in the target.
+                Some(((CALL_FIRE, _), _)) => return true,
+                _ if is_hopeless => {
+                    self.gatherer.tracees.give_up_firing(tid);
+                    return false;
+                }
+                Some(((call, words), source)) => _ = self.answer(&source, call, words),
+                None => {}
+            }
+        }
+    }
+
+    /// Waits for every firing under way in a space to end. Returns false if one takes too long.
+    fn see_all_through(&mut self, id: SpaceId) -> bool {
+        let (firings, deadline) = (self.gatherer.tracees.firings(id), now() + FIRING_PATIENCE);
+        firings.into_iter().filter(|&(tid, firing)| !self.see_through(tid, firing, deadline)).count() == 0
+    }
+
+    /// The globals for a firing of `hook` that is about to run in the helper.
+    pub fn globals_for(&mut self, thread: Option<ThreadId>, hook: &Hook) -> Storage {
+        if let (Some(thread), Some(home), true) = (thread, self.globals.home(), hook.uses_globals())
+            && thread.space != home
+        {
+            self.recall_globals(home);
+            self.globals.note_sharing();
+        }
+        if hook.writes_globals {
+            self.globals.note_write(self.gatherer.tracees, thread);
+        }
+        self.globals.storage()
+    }
+
+    /// Lends the globals, if it may, to the process of a thread that has just had to hand a firing over for them.
+    pub fn lend_globals(&mut self, thread: ThreadId) {
+        if let Some(storage) = self.globals.storage_to_lend(self.gatherer.tracees, thread)
+            && self.see_all_through(thread.space)
+        {
+            self.globals.lend(self.gatherer.tracees, self.gatherer.script, thread, storage);
+        }
+    }
+
+    /// Takes the globals back from a space, if it has them.
+    pub fn recall_globals(&mut self, id: SpaceId) {
+        if self.globals.withdraw(self.gatherer.tracees, id) {
+            self.see_all_through(id);
+            self.globals.take_back(self.gatherer.script);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What the helper knows of one traced thread.
+
+mod call;
+mod hold;
+mod waits;
+
+pub use call::Call;
+pub use hold::Hold;
+
+use super::ids::ThreadId;
+use super::slot::SlotRef;
+use crate::arch::inject::Parked;
+use crate::arch::registers::Registers;
+use waits::Waiting;
+
+pub struct Thread {
+    pub id: ThreadId,
+    pub hold: Hold<Parked>,
+    pub call: Call,
+    /// It has not run yet, so the probes of its start are still to fire.
+    pub newborn: bool,
+    pub slot: Option<SlotRef>,
+    pub waiting: Waiting,
+    pub retry: Option<Retry>,
+    /// A firing that it never finished, which is not waited for again.
+    pub stuck_in: Option<u32>,
+}
+
+/// A moved instruction that has faulted, and that the program's handler may return to.
+pub struct Retry {
+    pub original: u64,
+    pub copy: u64,
+    pub sp: u64,
+    pub stops_left: u32,
+}
+
+impl Thread {
+    pub fn new(id: ThreadId) -> Thread {
+        let (hold, call, waiting) = Default::default();
+        Thread { id, hold, call, newborn: false, slot: None, waiting, retry: None, stuck_in: None }
+    }
+
+    /// Whether the helper must see this thread's system calls, whatever the script asks for.
+    pub fn needs_syscall_stops(&self) -> bool {
+        self.hold.is_leaving() || self.waiting.deadline.is_some() || self.retry.is_some()
+    }
+
+    /// Its slot, if the agent can use it.
+    pub fn shared_slot(&self) -> Option<&SlotRef> {
+        self.slot.as_ref().filter(|slot| slot.address.is_some())
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.hold.parked().is_some()
+    }
+
+    /// `None` for a thread that is not parked, or has been killed.
+    pub fn registers(&self) -> Option<Registers> {
+        self.hold.parked()?.thread.registers().ok()
+    }
+
+    /// Changes the registers of a parked thread. It does nothing to any other.
+    pub fn change_registers(&self, change: impl FnOnce(&mut Registers)) -> nix::Result<()> {
+        let Some(parked) = self.hold.parked() else { return Ok(()) };
+        let mut registers = parked.thread.registers()?;
+        change(&mut registers);
+        parked.thread.set_registers(&registers)
+    }
+}

@@ -1,0 +1,115 @@
+//! Hiding the helper's stops from a thread that waits in the kernel.
+//!
+//! A few system calls fail with EINTR whenever their thread stops, even for a signal that it ignores. Such a call is
+//! restarted, and made to time out when it first would have. The kernel does not say when a wait began, so that is
+//! read from the scheduler's clock while the thread still sleeps: before every stop of the helper's own making, before
+//! a child's SIGCHLD, and for the sake of other signals, a few threads at a time in turn.
+
+use std::time::Duration;
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::{Pid, gettid};
+
+use crate::arch::registers::{RESTART_UNLESS_HANDLED, Registers};
+use crate::arch::waits::Wait;
+use crate::os::memory::Memory;
+use crate::os::now;
+use crate::procfs::{Fields, Stat};
+
+/// The scheduler's clock, in nanoseconds, when the thread last ran.
+fn last_ran(scheduler: &Fields) -> Option<u64> {
+    scheduler.get::<String>("se.exec_start")?.replace('.', "").parse().ok()
+}
+
+fn switches(scheduler: &Fields) -> Option<u64> {
+    scheduler.get("nr_voluntary_switches")
+}
+
+/// The scheduler's clock on `cpu`. Each CPU's leaves out the time stolen from it, so they drift apart.
+fn scheduler_clock(cpu: usize) -> Option<u64> {
+    let own = Pid::from_raw(0);
+    let (before, mut only) = (sched_getaffinity(own).ok()?, CpuSet::new());
+    only.set(cpu).ok()?;
+    sched_setaffinity(own, &only).ok()?;
+    std::thread::yield_now();
+    let clock = Fields::scheduler(gettid().as_raw()).ok().as_ref().and_then(last_ran);
+    sched_setaffinity(own, &before).ok()?;
+    clock
+}
+
+/// A thread seen asleep.
+#[derive(Clone, Copy)]
+struct Sleep {
+    switches: u64,
+    last_ran: u64,
+    cpu: usize,
+}
+
+/// What is known of one thread's wait.
+#[derive(Default)]
+pub struct Waiting {
+    sleep: Option<Sleep>,
+    /// When the call that is being restarted must time out.
+    pub deadline: Option<u64>,
+}
+
+impl Waiting {
+    pub fn observe(&mut self, tid: i32) {
+        if self.deadline.is_some() {
+            return;
+        }
+        let Ok(scheduler) = Fields::scheduler(tid) else { return };
+        let (Some(switches), Some(last_ran)) = (switches(&scheduler), last_ran(&scheduler)) else { return };
+        if self.sleep.is_none_or(|sleep| sleep.switches != switches) {
+            let asleep = Stat::of(tid).ok().filter(|stat| stat.state == 'S');
+            self.sleep = asleep.map(|stat| Sleep { switches, last_ran, cpu: stat.cpu });
+        }
+    }
+
+    /// How long ago the stopped thread began a wait of `timeout`, if it was observed in it.
+    fn waited(&mut self, tid: i32, timeout: u64) -> Option<u64> {
+        let (sleep, scheduler) = (self.sleep.take()?, Fields::scheduler(tid).ok()?);
+        switches(&scheduler).filter(|&switches| switches == sleep.switches + 1)?;
+        let stopped_ago = scheduler_clock(Stat::of(tid).ok()?.cpu)?.saturating_sub(last_ran(&scheduler)?);
+        let slept_ago = scheduler_clock(sleep.cpu)?.checked_sub(sleep.last_ran)?;
+        // A sleep that long has timed out, and the thread was stopped in its next wait before it could sleep again.
+        (slept_ago.saturating_sub(stopped_ago) < timeout).then_some(slept_ago)
+    }
+
+    /// Takes back an EINTR; the kernel gives it again if a signal handler runs.
+    pub fn resume_wait(&mut self, registers: &mut Registers, pid: i32, tid: i32) {
+        let Some(wait) = Wait::of(registers) else { return };
+        let result = registers.syscall_result();
+        if result == -i64::from(libc::EINTR) && self.deadline.is_none() {
+            let Some(timeout) = wait.timeout(*registers, pid, Memory(tid)) else { return };
+            let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
+            self.deadline = nanoseconds.map(|timeout| {
+                let remaining = timeout.saturating_sub(self.waited(tid, timeout).unwrap_or(0));
+                now().saturating_add(remaining)
+            });
+        } else if result != -i64::from(libc::EINTR) && result != RESTART_UNLESS_HANDLED {
+            self.deadline = None;
+            return;
+        }
+        let expired = self.deadline.take_if(|deadline| *deadline <= now()).is_some();
+        registers.set_syscall_result(if expired { wait.timed_out } else { RESTART_UNLESS_HANDLED });
+    }
+
+    /// Lets the call fail with EINTR, as it does in any process that job control stops.
+    pub fn break_wait(&mut self, registers: &mut Registers) {
+        let interrupted = [RESTART_UNLESS_HANDLED, -i64::from(libc::EINTR)];
+        if Wait::of(registers).is_some() && interrupted.contains(&registers.syscall_result()) {
+            // Outside a system call, no later stop takes the EINTR back.
+            registers.set_syscall_result(-i64::from(libc::EINTR));
+            registers.leave_syscall();
+            self.deadline = None;
+        }
+    }
+
+    /// Leaves the deadline to the kernel, for a thread that is about to be detached.
+    pub fn hand_back(&mut self, registers: &mut Registers, tid: i32) {
+        if let (Some(deadline), Some(wait)) = (self.deadline.take(), Wait::of(registers)) {
+            wait.shorten(registers, Duration::from_nanos(deadline.saturating_sub(now())), Memory(tid));
+        }
+    }
+}

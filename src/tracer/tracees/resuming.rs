@@ -1,0 +1,170 @@
+//! Letting stopped threads go on, and the stops that need nothing more than that.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{Stop, Tracee, Tracees, faults};
+use crate::arch::agent::Zone;
+use crate::arch::inject::Parked;
+use crate::os::ptrace::{self, Cause, Stopped, signal_bit};
+use crate::procfs;
+use crate::tracer::thread::{Call, Thread};
+
+/// Whether a signal stops or continues the process, and runs no handler. Queued again, it would cancel its opposite.
+fn is_plain_job_control(tid: i32, signal: i32) -> bool {
+    [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT].contains(&signal)
+        && procfs::has_handler(tid, signal).is_ok_and(|has| !has)
+}
+
+impl Tracees {
+    /// Where a stopped thread stands in relation to the agent.
+    pub fn zone(&self, stop: &Stop) -> Zone {
+        let zone = |thread: &Thread| Some(self.space(thread.id.space)?.zone(thread, stop.registers.pc()));
+        self.thread(stop.tid).and_then(zone).unwrap_or(Zone::Outside)
+    }
+
+    /// Deals with a stop that concerns no probe: that of a thread which is not traced yet or no longer, or of one in
+    /// the middle of a firing. Any other is given back.
+    pub fn sift(&mut self, thread: Stopped, cause: Cause) -> Option<Stop> {
+        let tid = thread.tid();
+        if cause == Cause::Exec {
+            // If the exec has changed the thread's id, the kernel refuses every request until this is acknowledged.
+            thread.acknowledge();
+        }
+        if let Some(had_slot) = self.abandoned.remove(&tid) {
+            self.detach_abandoned(thread, cause, had_slot);
+            return None;
+        }
+        let stop = Stop::new(thread)?;
+        match (cause, self.threads.contains_key(&tid)) {
+            (Cause::Exec, _) => return Some(stop),
+            (_, true) => return self.serve_if_firing(stop, cause),
+            (Cause::Trap { group_stop }, false) => {
+                stop.thread.acknowledge();
+                self.unclaimed.insert(tid, (stop.thread, group_stop));
+            }
+            (Cause::Signal(signal), false) => stop.thread.resume(signal, false),
+            (_, false) => stop.thread.resume(0, false),
+        }
+        None
+    }
+
+    fn detach_abandoned(&mut self, thread: Stopped, cause: Cause, had_slot: bool) {
+        self.abandoned.extend(thread.message().ok().filter(|_| cause == Cause::Birth).map(|child| (child, had_slot)));
+        if let (true, Ok(mut registers)) = (had_slot, thread.registers()) {
+            registers.set_slot_base(0);
+            let _ = thread.set_registers(&registers);
+        }
+        thread.detach(if let Cause::Signal(signal) = cause { signal } else { 0 });
+    }
+
+    /// Lets a thread that has stopped in a firing get on with it. No such stop fires a probe, so one can be served
+    /// while the helper waits for that firing to end. Any other stop is given back.
+    pub(super) fn serve_if_firing(&mut self, stop: Stop, cause: Cause) -> Option<Stop> {
+        let in_firing = self.zone(&stop) == Zone::Firing;
+        let Some(tracee) = self.get(stop.tid).filter(|_| in_firing) else { return Some(stop) };
+        let (hold, slot) = (&mut tracee.thread.hold, tracee.thread.slot.as_ref());
+        let defer = |signal| slot.inspect(|slot| _ = slot.deferred.fetch_or(signal_bit(signal), SeqCst));
+        match cause {
+            Cause::Trap { group_stop } => {
+                if group_stop {
+                    hold.want();
+                }
+                hold.seen(true);
+                if hold.is_leaving() {
+                    // Unblocking SIGKILL does nothing, but the call stops the thread as soon as its firing is over.
+                    defer(libc::SIGKILL);
+                }
+                self.resume(stop.thread, 0);
+            }
+            Cause::Signal(signal) if stop.is_fault(signal) => self.on_agent_fault(stop, signal),
+            Cause::Signal(signal) => {
+                // No handler runs during a firing, so firings never nest and none is jumped out of. The kernel queues
+                // a signal again if it is blocked by the time that it is passed on.
+                if let (Ok(mask), false) = (stop.thread.signal_mask(), is_plain_job_control(stop.tid, signal)) {
+                    defer(signal);
+                    let _ = stop.thread.set_signal_mask(mask | signal_bit(signal));
+                }
+                self.resume(stop.thread, signal);
+            }
+            Cause::Syscall => self.resume(stop.thread, 0),
+            Cause::Birth | Cause::Exec | Cause::Exiting => return Some(stop),
+        }
+        None
+    }
+
+    /// Resumes a thread that has faulted in the agent's code, without the signal if the agent is prepared for it.
+    pub fn on_agent_fault(&mut self, stop: Stop, signal: i32) {
+        let resumption = match self.get(stop.tid) {
+            Some(tracee) => faults::recover(tracee, stop, signal),
+            None => Some((stop.thread, signal)),
+        };
+        resumption.into_iter().for_each(|(thread, signal)| self.resume(thread, signal));
+    }
+
+    /// Lets a thread run on, and receive `signal` unless that is 0.
+    pub fn resume(&mut self, stopped: Stopped, signal: i32) {
+        let Some(Tracee { thread, space }) = self.get(stopped.tid()) else { return stopped.resume(signal, false) };
+        // Any stop uses up an interrupt. A thread that is leaving a firing needs none: it has to run first.
+        if thread.hold.is_wanted() && !thread.hold.is_leaving() {
+            ptrace::interrupt(thread.id.tid);
+        }
+        let syscalls = space.stops_at_syscalls || thread.needs_syscall_stops();
+        if !syscalls {
+            thread.call = Call::Outside;
+        }
+        stopped.resume(signal, syscalls);
+    }
+
+    /// Resumes a thread after the others that have stopped, since the kernel always reports the same ones first.
+    pub fn resume_in_turn(&mut self, stopped: Stopped) {
+        if self.has_one_thread() {
+            return self.resume(stopped, 0);
+        }
+        stopped.acknowledge();
+        self.served.push(stopped);
+    }
+
+    pub fn resume_served(&mut self) {
+        std::mem::take(&mut self.served).into_iter().for_each(|thread| self.resume(thread, 0));
+    }
+
+    pub fn has_one_thread(&self) -> bool {
+        self.threads.len() == 1
+    }
+
+    /// Lets a parked thread go on. It stays stopped if job control has stopped it, unless it `must_run`.
+    pub fn unpark(&mut self, tid: i32, must_run: bool) {
+        let parked = self.threads.get_mut(&tid).and_then(|thread| thread.hold.unpark());
+        let Some(Parked { thread, group_stop }) = parked else { return };
+        if group_stop && !must_run { thread.listen() } else { self.resume(thread, 0) }
+    }
+
+    /// Detaches a thread that has been removed, or arranges to if it has yet to stop. Such a one is made to forget its
+    /// slot if that is `unmapped`.
+    pub fn detach(&mut self, mut thread: Thread, unmapped: bool) {
+        self.processes.remove(&thread.id.pid);
+        let Some(parked) = thread.hold.unpark() else {
+            self.abandoned.insert(thread.id.tid, unmapped);
+            return;
+        };
+        if let Some(Ok(mut registers)) = thread.waiting.deadline.map(|_| parked.thread.registers()) {
+            thread.waiting.hand_back(&mut registers, thread.id.tid);
+            let _ = parked.thread.set_registers(&registers);
+        }
+        parked.thread.detach(0);
+    }
+
+    /// Whether a thread has stopped that its parent has yet to report.
+    pub fn is_unclaimed(&self, tid: i32) -> bool {
+        self.unclaimed.contains_key(&tid)
+    }
+
+    /// Whether a thread is still to be detached, or a process is still to report its end.
+    pub fn has_stragglers(&self) -> bool {
+        !self.abandoned.is_empty() || !self.processes.is_empty()
+    }
+
+    pub fn detach_unclaimed(&mut self) {
+        self.unclaimed.drain().for_each(|(_, (stopped, _))| stopped.detach(0));
+    }
+}
