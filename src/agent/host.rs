@@ -6,7 +6,7 @@ use core::sync::atomic::fence;
 use super::layout::*;
 use super::reader::Reader;
 use super::span::{self, header};
-use super::{clock, mailbox};
+use super::{clock, mailbox, stacks};
 use crate::arch::abi::{FIRST_ARGUMENT, FIRST_VECTOR, GENERAL_REGISTERS, REGISTERS, SANDBOX_CALLS};
 use crate::arch::resident::{self, Frame, slot};
 use crate::vm::threaded::{self, Resident};
@@ -165,6 +165,9 @@ impl Host for Frame {
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {
+        if let Some(answer) = stacks::answer(self, request) {
+            return Ok(answer);
+        }
         let (value, fault) = self.call(CALL_ASK, request.to_words(), FIRST_VECTOR).unwrap_or_default();
         FaultKind::from_number(fault).map_or(Ok(value), |kind| Err(Fault { kind, value }))
     }

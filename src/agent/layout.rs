@@ -12,7 +12,8 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 pub use crate::arch::abi::ALWAYS_SAVED;
 use crate::arch::abi::{PAGE, REGISTERS};
-use crate::vm::{Name, ThreadState};
+use crate::unwind::cache::{Detail, Question, Trail};
+use crate::vm::{Name, Request, ThreadState};
 
 const MIB: usize = 1 << 20;
 
@@ -38,6 +39,8 @@ pub struct Constants {
     pub spins: u64,
     /// 1 if the kernel tells the time by the time-stamp counter, and so has found it alike on every CPU.
     pub counter_is_clock: u64,
+    /// The address of the cache of stacks, or 0. It is mapped when a hook first takes a stack or names an address.
+    pub stack_cache: u64,
 }
 
 /// What a hook runs.
@@ -128,6 +131,7 @@ pub struct Slot {
     pub proved: [AtomicU64; PROVED_PAGES],
     /// A goroutine's stack may have no room to spare, so Go programs fire on this one.
     pub stack: [AtomicU64; 512],
+    pub trail: Trail,
     pub state: ThreadState,
 }
 
@@ -184,3 +188,17 @@ pub const CALL_ROOM: u32 = 1;
 pub const CALL_ASK: u32 = 2;
 /// `Host::builtin`.
 pub const CALL_BUILTIN: u32 = 3;
+
+/// What `request` asks about a stack or a symbol, if it does.
+#[inline(always)]
+pub fn question(request: Request) -> Option<Question> {
+    Some(match request {
+        Request::Stack { mixed, frames } => Question::stack(mixed, frames),
+        Request::Caller => Question::Caller,
+        Request::StackDepth => Question::Depth,
+        Request::Address(address) => Question::Symbol { address, detail: Detail::Address },
+        Request::Function(address) => Question::Symbol { address, detail: Detail::Function },
+        Request::Module(address) => Question::Symbol { address, detail: Detail::Module },
+        _ => return None,
+    })
+}

@@ -16,5 +16,7 @@ mod mailbox;
 mod reader;
 #[cfg(any(rdtrace_agent, test))]
 mod span;
+#[cfg(any(rdtrace_agent, test))]
+mod stacks;
 #[cfg(test)]
 mod tests;

@@ -40,7 +40,7 @@ impl Reader<'_> {
     }
 
     #[inline(always)]
-    fn prove(self, address: u64) -> Result<(), u64> {
+    pub fn prove(self, address: u64) -> Result<(), u64> {
         if self.is_proved(address) || self.ask_kernel(address) { Ok(()) } else { Err(address) }
     }
 
@@ -77,7 +77,7 @@ impl Reader<'_> {
 
     /// Fails if a load has faulted since the last call.
     #[inline(always)]
-    fn confirm(self, address: u64) -> Result<(), u64> {
+    pub fn confirm(self, address: u64) -> Result<(), u64> {
         if self.0.faulted.load(Relaxed) == 0 {
             return Ok(());
         }

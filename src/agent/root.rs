@@ -1,4 +1,4 @@
-//! The root of the agent: a `no_std` crate made of this folder, `vm`, and the part of `arch` that runs in a target.
+//! The root of the agent: a `no_std` crate made of this folder, `vm`, `unwind::cache` and a part of `arch`.
 //!
 //! It runs on a thread of someone's service, at any instruction. So it has no C library, thread-local storage,
 //! allocator, writable data or vector registers, and no path that panics: the link fails if one is left.
@@ -13,6 +13,10 @@ mod agent;
 mod arch {
     pub mod abi;
     pub mod resident;
+}
+#[path = "../unwind"]
+mod unwind {
+    pub mod cache;
 }
 #[path = "../vm/mod.rs"]
 mod vm;

@@ -3,6 +3,7 @@
 use super::layout::{CONSTANTS, Constants, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS};
 #[cfg(not(test))]
 use crate::arch::resident::span;
+use crate::unwind::cache::Cache;
 use crate::vm::{GlobalState, Site};
 
 #[cfg(test)]
@@ -20,6 +21,12 @@ pub fn header() -> &'static Header {
 pub fn constants() -> &'static Constants {
     // SAFETY: part of the span, and written only while no thread is in a firing.
     unsafe { &*span(CONSTANTS).cast() }
+}
+
+#[inline(always)]
+pub fn stack_cache() -> Option<&'static Cache> {
+    // SAFETY: the tracer maps the cache before it stores the address, and unmaps it only when nothing can fire.
+    unsafe { (constants().stack_cache as *const Cache).as_ref() }
 }
 
 #[inline(always)]

@@ -13,8 +13,8 @@ mod stacks;
 
 use std::ffi::OsString;
 
-use stacks::{Call, Load, Parked, Stepped, Unloadable};
-pub use stacks::{Detected, GeneratedCode, Interpreter};
+pub use stacks::{Call, Detected, GeneratedCode, Interpreter};
+use stacks::{Load, Parked, Stepped, Unloadable};
 
 use crate::elf::Module;
 use crate::unwind::{Memory, Reader};

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use super::{RUNTIMES, Runtime};
 use crate::elf::Module;
 use crate::events::Frame;
-use crate::unwind::{Cursor, Detail, Reader};
+use crate::unwind::cache::{FrameList, Source};
+use crate::unwind::{Cursor, Detail, Evidence, Reader};
 
 /// The names for one frame, innermost first, and its caller if that could be found.
 pub type Stepped = (Rc<[Frame]>, Option<Cursor>);
@@ -33,18 +34,39 @@ pub trait GeneratedCode {
 
     /// The nearest frame above `cursor` that the runtime has a record of. A walk that has lost its way goes on there.
     fn resume(&mut self, cursor: &Cursor, reader: &Reader) -> Option<Cursor>;
+
+    /// The callers that [`GeneratedCode::step`] would consider, before it looks at the code that they return to. There
+    /// are none if the choice depends on more than the frame's address and the stack.
+    fn possible_callers(&mut self, cursor: &Cursor, reader: &Reader) -> Vec<Cursor>;
+
+    /// Memory that will change if the code at `address` is replaced.
+    fn identity(&mut self, address: u64, reader: &Reader) -> Option<Evidence>;
+
+    /// If the frame's address does not decide its names, gives the word in the frame that does. With it comes the memory
+    /// from which that word's names are worked out, if they can be.
+    fn naming_word(&mut self, cursor: &Cursor, reader: &Reader) -> Option<(Source, Option<Evidence>)>;
 }
 
 /// A runtime whose interpreter is a native function, which keeps a list of the frames that it is running.
 pub trait Interpreter {
     /// At least the innermost `limit` frames of thread `tid`, whose native frames have these names and extents.
     fn calls(&mut self, tid: i32, names: &[Frame], extents: &[Range<u64>], limit: usize, reader: &Reader) -> Vec<Call>;
+
+    /// Whether a native frame with this name is the interpreter's own function.
+    fn is_native_part(&self, name: &Frame) -> bool;
+
+    fn list(&self) -> FrameList;
+
+    /// The name of a frame that is running this instruction of this code, or `Some(None)` if it is not to be shown.
+    fn name(&self, code: u64, instruction: u64, reader: &Reader) -> Option<Option<Frame>>;
 }
 
 /// The frames that one call of an interpreter's native function is running, innermost first.
 pub struct Call<F = Frame> {
     /// An address in that function's own frame.
     pub anchor: u64,
+    /// The address of the thread's state, at which the list begins.
+    pub state: u64,
     pub frames: Vec<F>,
 }
 

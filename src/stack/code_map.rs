@@ -19,7 +19,7 @@ use crate::arch::elf::DYNAMIC_LINKER;
 use crate::elf::{Elf, Files, Module, demangle, open_regular};
 use crate::events::Frame;
 use crate::procfs::{Mapping, mappings, own_id};
-use crate::unwind::{Cursor, Detail, Reader, cfi, go};
+use crate::unwind::{Cursor, Detail, Evidence, Reader, cfi, go};
 
 /// How long a mapping that is no module is believed not to have been replaced by one.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
@@ -165,6 +165,19 @@ impl CodeMap {
 
     pub fn is_in_module(&mut self, address: u64, reader: &Reader) -> bool {
         self.module_at(address, reader).is_some()
+    }
+
+    /// Memory that tells the module at `address` from another. The dynamic linker announces the libraries that it unloads,
+    /// but a program may also map code by itself.
+    pub fn identity(&mut self, address: u64, reader: &Reader) -> Option<Evidence> {
+        let Loaded { module, extent, headers, .. } = self.module_at(address, reader)?;
+        let build_id =
+            module.elf.section_range(".note.gnu.build-id").filter(|note| module.elf.segment_at(note.start).is_some());
+        let marks = match build_id.map(|note| module.address(note.end).0 & !7) {
+            Some(end) => end.wrapping_sub(8)..end,
+            None => extent.start..extent.start + HEADERS,
+        };
+        Some(headers.is_some().then_some(marks).into_iter().collect())
     }
 
     pub fn is_code(&mut self, address: u64, reader: &Reader) -> bool {

@@ -21,7 +21,7 @@ pub struct Interned {
 }
 
 impl Interner {
-    pub fn intern(&mut self, frames: Vec<Frame>) -> Interned {
+    pub fn intern(&mut self, frames: &[Frame]) -> Interned {
         let number = |frame: &Frame| match self.frames.get(frame) {
             Some(&number) => number,
             None => {
@@ -32,7 +32,7 @@ impl Interner {
         let numbers: Box<[u32]> = frames.iter().map(number).collect();
         let next = self.stacks.len() as u64 + 1;
         let id = *self.stacks.entry(numbers).or_insert(next);
-        Interned { id, new: (id == next).then_some(frames) }
+        Interned { id, new: (id == next).then(|| frames.to_vec()) }
     }
 }
 
@@ -44,7 +44,7 @@ mod tests {
     fn a_stack_is_new_once() {
         let mut interner = Interner::default();
         let mut intern = |addresses: &[u64]| {
-            let interned = interner.intern(addresses.iter().copied().map(Frame::Address).collect());
+            let interned = interner.intern(&Vec::from_iter(addresses.iter().copied().map(Frame::Address)));
             (interned.id, interned.new.is_some())
         };
         let ids = [intern(&[1, 2]), intern(&[2, 1]), intern(&[]), intern(&[1, 2])];

@@ -1,19 +1,25 @@
 //! Stacks and symbols of a running process: native frames from `unwind`, with those of a `runtime` among them.
 //!
-//! A frame that cannot be found with certainty is marked with [`Frame::Unwalkable`].
+//! A frame that cannot be found with certainty is marked with `[unwalkable]`. What the helper finds out here, it
+//! also writes to the process's cache (`unwind::cache`), from which the agent answers without the helper.
 
 #![forbid(unsafe_code)]
 
+mod cache_writer;
 mod code_map;
 mod interner;
+mod learner;
 mod perf_map;
+mod stepper;
 mod walker;
 
+pub use cache_writer::SharedCache;
 pub use interner::{Interned, Interner};
 pub use walker::Walker;
 
 use crate::arch::abi::{General, SP};
 use crate::unwind::Reader;
+pub use crate::unwind::cache::Question;
 pub use crate::unwind::{Detail, Memory};
 
 /// A thread that waits while its stack is walked.

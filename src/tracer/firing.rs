@@ -112,7 +112,7 @@ impl Host for Firing<'_, '_> {
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {
-        self.services.ask(self.source, self.general, request)
+        self.services.ask(self.source, self.general, request, false)
     }
 }
 

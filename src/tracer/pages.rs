@@ -7,6 +7,8 @@ use std::sync::atomic::AtomicU32;
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 
+use crate::unwind::cache::Cache;
+
 /// A type that may stand in memory which another process writes at will.
 ///
 /// # Safety
@@ -22,6 +24,8 @@ unsafe impl Untrusted for crate::agent::layout::Header {}
 unsafe impl Untrusted for crate::agent::layout::Slot {}
 // SAFETY: the VM's states are built for this; see `vm`.
 unsafe impl Untrusted for crate::vm::GlobalState {}
+// SAFETY: made of atomic integers.
+unsafe impl Untrusted for Cache {}
 
 /// Zeroed pages, which take memory only once touched.
 pub struct Pages {
@@ -69,5 +73,11 @@ impl Pages {
 
     pub fn len(&self) -> usize {
         self.map.len()
+    }
+}
+
+impl AsRef<Cache> for Pages {
+    fn as_ref(&self) -> &Cache {
+        self.get(0)
     }
 }

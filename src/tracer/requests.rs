@@ -60,9 +60,16 @@ impl Services<'_> {
         }
     }
 
-    pub fn ask(&mut self, source: &Source, registers: &General, request: Request) -> Result<u64, Fault> {
+    /// `from_agent` says that the firing runs in the target.
+    pub fn ask(
+        &mut self,
+        source: &Source,
+        registers: &General,
+        request: Request,
+        from_agent: bool,
+    ) -> Result<u64, Fault> {
         let Gatherer { tracees, outbox, script, .. } = &mut self.gatherer;
-        if let Some(answer) = self.symbols.answer((tracees, outbox), source.thread, registers, request) {
+        if let Some(answer) = self.symbols.answer((tracees, outbox), source.thread, registers, (request, from_agent)) {
             return Ok(answer);
         }
         let own = || [source.slot.pid.load(Relaxed) as i32; 2];
@@ -104,7 +111,7 @@ impl Services<'_> {
                 }
             },
             CALL_ASK => Request::from_words(words)
-                .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request)),
+                .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request, true)),
             CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(source.thread, which))),
             _ => Err(REFUSED),
         };

@@ -22,6 +22,8 @@ pub struct Hook {
     pub sites: Vec<u32>,
     pub reads_globals: bool,
     pub writes_globals: bool,
+    /// Its clauses take stacks or name addresses.
+    pub names_code: bool,
     /// The dynamic linker passes here when its list of libraries changes.
     pub loader: bool,
     /// The program may be about to install a seccomp filter here.
@@ -222,6 +224,7 @@ impl Script {
         let facts = self.facts(clauses).merge(self.facts(&self.error_clauses));
         hook.reads_globals |= facts.reads_globals;
         hook.writes_globals |= facts.writes_globals;
+        hook.names_code |= facts.stacks || facts.symbols;
         let code = |ids| Vec::from_iter(self.known(ids).map(|(clause, _)| &clause.code));
         let spec = SiteSpec {
             probe: id,

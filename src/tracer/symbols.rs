@@ -4,14 +4,12 @@ use super::ids::ThreadId;
 use super::outbox::Outbox;
 use super::space::Space;
 use super::tracees::Tracees;
+use crate::agent::layout::question;
 use crate::arch::abi::General;
 use crate::events::{Event, Frame};
 use crate::os::memory::Memory;
-use crate::stack::{self, Detail, Interned, Interner, Walker};
+use crate::stack::{self, Detail, Interned, Interner, Question, Walker};
 use crate::vm::Request;
-
-const DEFAULT_FRAMES: usize = 256;
-const MOST_FRAMES: usize = 4096;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -43,35 +41,21 @@ impl Symbols {
         (tracees, outbox): (&mut Tracees, &mut Outbox),
         thread: Option<ThreadId>,
         registers: &General,
-        request: Request,
+        (request, from_agent): (Request, bool),
     ) -> Option<u64> {
         let tid = thread.map_or(0, |thread| thread.tid);
         let walked = stack::Thread { tid, registers: *registers, memory: &Memory(tid) };
         let walker = thread.and_then(|thread| tracees.space_mut(thread.space)).map(|space| &mut space.walker);
-        let mut announce = |Interned { id, new }| {
-            new.into_iter().for_each(|frames| outbox.event(Event::Stack { id, frames }));
-            Some(id)
-        };
-        let (address, detail) = match request {
-            Request::Stack { mixed, frames } => {
-                let limit = if frames == 0 { DEFAULT_FRAMES } else { MOST_FRAMES.min(frames as usize) };
-                return announce(match walker {
-                    Some(walker) if mixed => walker.mixed(&walked, limit, &mut self.interner),
-                    Some(walker) => walker.native(&walked, limit, &mut self.interner),
-                    None => self.interner.intern(Vec::new()),
-                });
+        let Interned { id, new } = match (walker, question(request)?) {
+            (Some(walker), question) => walker.answer(question, &walked, from_agent, &mut self.interner),
+            (None, Question::Caller | Question::Depth) => return Some(0),
+            (None, Question::Stack { .. }) => self.interner.intern(&[]),
+            (None, Question::Symbol { address, detail }) => {
+                let frame = self.symbolize(tracees, address, detail);
+                self.interner.intern(&[frame])
             }
-            Request::Caller => return Some(walker.map_or(0, |walker| walker.caller(&walked))),
-            Request::StackDepth => return Some(walker.map_or(0, |walker| walker.depth(&walked))),
-            Request::Address(address) => (address, Detail::Address),
-            Request::Function(address) => (address, Detail::Function),
-            Request::Module(address) => (address, Detail::Module),
-            _ => return None,
         };
-        let frame = match walker {
-            Some(walker) => walker.symbol(&Memory(tid), address, detail),
-            None => self.symbolize(tracees, address, detail),
-        };
-        announce(self.interner.intern(vec![frame]))
+        new.into_iter().for_each(|frames| outbox.event(Event::Stack { id, frames }));
+        Some(id)
     }
 }

@@ -6,13 +6,16 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cache;
 pub mod cfi;
 mod cursor;
 pub mod go;
+mod infer;
 mod reader;
 
-pub use crate::events::Detail;
+pub use cache::Detail;
 pub use cursor::{Cursor, Known, Step};
+pub use infer::infer;
 #[cfg(test)]
 pub use reader::Regions;
-pub use reader::{Memory, Reader};
+pub use reader::{Evidence, Memory, Reader};

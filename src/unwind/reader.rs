@@ -2,10 +2,12 @@
 //! stack several pages at a time.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
 
+use super::cache::Words;
 use crate::address::Address;
 use crate::arch::abi::PAGE;
 use crate::elf::Module;
@@ -21,6 +23,9 @@ pub trait Memory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
 }
 
+/// The memory that something was worked out from, in the order in which it was read.
+pub type Evidence = Vec<Range<u64>>;
+
 /// Cached reads of memory that is taken not to change.
 pub struct Reader<'a> {
     memory: &'a dyn Memory,
@@ -30,6 +35,7 @@ pub struct Reader<'a> {
     bytes: RefCell<Vec<u8>>,
     latest: Cell<Option<(u64, usize)>>,
     files: RefCell<Option<Rc<[Module]>>>,
+    evidence: RefCell<Option<Evidence>>,
 }
 
 impl<'a> Reader<'a> {
@@ -40,13 +46,19 @@ impl<'a> Reader<'a> {
     /// A reader that expects to be asked for much of what lies above `stack_pointer`.
     pub fn on_stack(memory: &'a dyn Memory, stack_pointer: u64) -> Self {
         let bytes = RefCell::new(Vec::with_capacity(8 * PAGE as usize));
-        let (pages, latest, files) = Default::default();
-        Self { memory, stack: stack_pointer & !(PAGE - 1), pages, bytes, latest, files }
+        let (pages, latest, files, evidence) = Default::default();
+        Self { memory, stack: stack_pointer & !(PAGE - 1), pages, bytes, latest, files, evidence }
     }
 
     /// From now on, the code of these modules is read from their files, where no probe has patched it.
     pub fn use_files(&self, modules: &Rc<[Module]>) {
         self.files.replace(Some(modules.clone()));
+    }
+
+    /// Gives what `work` does, and the memory that it read through this reader.
+    pub fn witness<T>(&self, work: impl FnOnce() -> Option<T>) -> Option<(T, Evidence)> {
+        self.evidence.replace(Some(Vec::new()));
+        work().zip(self.evidence.take())
     }
 
     /// Like [`Reader::fill`], for instructions.
@@ -104,6 +116,9 @@ impl<'a> Reader<'a> {
             buffer[done..done + length].copy_from_slice(&self.bytes.borrow()[page + skip..][..length]);
             done += length;
         }
+        if let Some(evidence) = &mut *self.evidence.borrow_mut() {
+            evidence.push(address..address.wrapping_add(done as u64));
+        }
         done
     }
 
@@ -139,6 +154,16 @@ impl<'a> Reader<'a> {
         let length = self.fill(address, &mut bytes);
         let end = memchr::memchr(0, &bytes[..length]).or((length == bytes.len()).then_some(length))?;
         Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
+    }
+}
+
+impl Words for &Reader<'_> {
+    fn prove(&self, address: u64) -> bool {
+        self.page(address & !(PAGE - 1)).is_some()
+    }
+
+    fn word(&self, array: u64, index: usize) -> u64 {
+        Reader::word(self, array.wrapping_add(8 * index as u64)).unwrap_or(0)
     }
 }
 

@@ -55,6 +55,8 @@ pub struct Facts {
     /// Whether it unwinds the stack, for `ustack`, `jstack`, `ucaller` or `ustackdepth`.
     pub stacks: bool,
     pub mixed_stacks: bool,
+    /// It names an address, as `ufunc` does.
+    pub symbols: bool,
     pub exits: bool,
     /// Whether it asks for `raise`, `stop` or `copyout`. A target can forge a request, so none is served without this.
     pub destructive: bool,
@@ -183,6 +185,7 @@ impl Facts {
             acts_on_aggregations: self.acts_on_aggregations | other.acts_on_aggregations,
             stacks: self.stacks | other.stacks,
             mixed_stacks: self.mixed_stacks | other.mixed_stacks,
+            symbols: self.symbols | other.symbols,
             exits: self.exits | other.exits,
             destructive: self.destructive | other.destructive,
         }
@@ -194,7 +197,8 @@ impl Facts {
             Some(Request::Caller | Request::StackDepth) => self.stacks = true,
             Some(Request::Raise(_) | Request::Stop | Request::CopyOut { .. }) => self.destructive = true,
             Some(Request::Exit(_)) => self.exits = true,
-            Some(Request::Address(_) | Request::Function(_) | Request::Module(_) | Request::ProgenyOf(_)) | None => {}
+            Some(Request::Address(_) | Request::Function(_) | Request::Module(_)) => self.symbols = true,
+            Some(Request::ProgenyOf(_)) | None => {}
         }
     }
 }

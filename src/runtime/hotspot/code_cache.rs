@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::nmethod::{Nmethod, NmethodOffsets};
 use super::tables::{Field, Tables};
-use crate::unwind::Reader;
+use crate::unwind::{Evidence, Reader};
 
 const FREE_SEGMENT: u64 = 0xff;
 const MAX_HOPS: usize = 1 << 16;
@@ -90,6 +90,11 @@ impl CodeCache {
         self.known.extract_if(blob.range.clone(), |_, _| true).for_each(drop);
         self.known.insert(blob.range.start, blob.clone());
         blob.range.contains(&address).then_some(blob)
+    }
+
+    /// The parts of the blob's header that tell it from any other that takes its place.
+    pub fn evidence(&self, blob: &Blob, reader: &Reader) -> Option<Evidence> {
+        Some(reader.witness(|| self.identity(blob.range.start, blob.nmethod.is_some(), reader))?.1)
     }
 
     fn find(&self, address: u64, reader: &Reader) -> Option<u64> {

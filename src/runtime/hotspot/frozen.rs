@@ -10,7 +10,7 @@ use std::rc::Rc;
 use super::methods::Methods;
 use super::nmethod::unpack;
 use super::tables::{Field, Tables};
-use super::{INTERPRETER, Jvm};
+use super::{INTERPRETER, Jvm, stub};
 use crate::arch::unwind::{LINKAGE, return_address_below};
 use crate::runtime::Parked;
 use crate::unwind::Reader;
@@ -120,9 +120,17 @@ impl Jvm {
                     sp = if frame.locals_end >= end { end } else { frame.end };
                     unextended_sp = frame.sender_sp;
                 } else {
-                    let nmethod = blob.nmethod.as_ref()?;
-                    let scope = nmethod.scope_at(nmethod.true_pc(pc, unextended_sp, reader)?)?;
-                    frames.push((pc, nmethod.frames(Some(scope), &mut self.methods, reader)?));
+                    let names = match &blob.nmethod {
+                        // A thread that waits for a lock or in `Object.wait` was frozen inside a call to the JVM.
+                        None if frames.is_empty() && blob.frame_size > 0 => stub(&blob.name),
+                        Some(nmethod) if nmethod.is_wrapper => nmethod.frames(None, &mut self.methods, reader)?,
+                        Some(nmethod) => {
+                            let scope = nmethod.scope_at(nmethod.true_pc(pc, unextended_sp, reader)?)?;
+                            nmethod.frames(Some(scope), &mut self.methods, reader)?
+                        }
+                        None => return None,
+                    };
+                    frames.push((pc, names));
                     unextended_sp = unextended_sp.wrapping_add(blob.frame_size);
                     sp = if unextended_sp.wrapping_add(LINKAGE) >= end { end } else { unextended_sp };
                 }

@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 
 use super::tables::{Field, Tables};
 use crate::events::Frame;
-use crate::unwind::Reader;
+use crate::unwind::{Evidence, Reader};
 
 /// Redefining a class frees its old methods without a collection.
 const KEPT_FOR: Duration = Duration::from_secs(1);
@@ -71,6 +71,13 @@ impl Methods {
             self.names.insert(method, self.read(method, reader)?);
         }
         self.names.get(&method).cloned()
+    }
+
+    /// Reads the name of `method` afresh, and gives the memory that it came from.
+    pub fn evidence(&mut self, method: u64, reader: &Reader) -> Option<Evidence> {
+        let (frame, evidence) = reader.witness(|| self.read(method, reader))?;
+        self.names.insert(method, frame);
+        Some(evidence)
     }
 
     fn read(&self, method: u64, reader: &Reader) -> Option<Frame> {

@@ -20,7 +20,8 @@ use crate::arch::hotspot::{caller_of_adapter, caller_of_compiled};
 use crate::arch::unwind::{Exits, Way, caller_above, caller_by_frame_pointer, follows_call};
 use crate::elf::Module;
 use crate::events::Frame;
-use crate::unwind::{Cursor, Detail, Reader};
+use crate::unwind::cache::Source;
+use crate::unwind::{Cursor, Detail, Evidence, Reader};
 use code_cache::{Blob, CodeCache};
 use frozen::Chunks;
 use interpreter::TemplateInterpreter;
@@ -108,6 +109,52 @@ impl GeneratedCode for Jvm {
         let mounted = self.threads.continuation_entry(cursor.sp(), reader).filter(|entry| entry.pc() != cursor.pc());
         last.into_iter().chain(mounted).filter(|frame| self.contains(frame.pc())).min_by_key(Cursor::sp)
     }
+
+    fn possible_callers(&mut self, cursor: &Cursor, reader: &Reader) -> Vec<Cursor> {
+        let Some(blob) = self.code.blob_at(cursor.pc(), reader).filter(|_| !cursor.interrupted) else {
+            return Vec::new();
+        };
+        if let Some(nmethod) = &blob.nmethod {
+            let (pc, mut callers) = (cursor.pc(), Vec::new());
+            if nmethod.is_wrapper && self.threads.enters_continuation(pc, reader) {
+                return callers;
+            }
+            if nmethod.scope_at(pc).is_none() && nmethod.true_pc_source(pc).is_none() {
+                let note = |caller: &Cursor| {
+                    callers.push(*caller);
+                    false
+                };
+                follow_compiled(&blob, nmethod, cursor, note, reader);
+            }
+            callers.extend(caller_above(cursor.sp().wrapping_add(blob.frame_size), reader));
+            callers
+        } else if blob.name == INTERPRETER {
+            self.interpreter
+                .step(cursor, reader)
+                .and_then(|(method, caller)| method.and(Some(caller)))
+                .into_iter()
+                .collect()
+        } else if self.call_stub_return.get(reader) == Some(cursor.pc()) {
+            caller_by_frame_pointer(cursor, reader).into_iter().collect()
+        } else {
+            stub_callers(&blob, cursor, reader).filter(|_| !deoptimises(&blob)).collect()
+        }
+    }
+
+    fn identity(&mut self, address: u64, reader: &Reader) -> Option<Evidence> {
+        let blob = self.code.blob_at(address, reader)?;
+        let is_permanent = blob.name == INTERPRETER || blob.name.starts_with("StubRoutines");
+        if is_permanent { Some(Evidence::new()) } else { self.code.evidence(&blob, reader) }
+    }
+
+    fn naming_word(&mut self, cursor: &Cursor, reader: &Reader) -> Option<(Source, Option<Evidence>)> {
+        let blob = self.code.blob_at(cursor.pc(), reader)?;
+        if blob.name != INTERPRETER {
+            return Some((blob.nmethod.as_ref()?.true_pc_source(cursor.pc())?, self.code.evidence(&blob, reader)));
+        }
+        let method = self.interpreter.step(cursor, reader).and_then(|(method, _)| method);
+        Some((self.interpreter.slots.method_source(), method.and_then(|method| self.methods.evidence(method, reader))))
+    }
 }
 
 impl Jvm {
@@ -160,11 +207,7 @@ impl Jvm {
         let in_handler = !nmethod.is_wrapper && pc >= nmethod.exception_handler;
         let mut is_sound =
             |caller: &Cursor| caller.sp() > sp && self.contains(caller.pc()) && self.is_return(caller, reader);
-        let accept =
-            |(way, caller): &(Way, Cursor)| (*way != Way::IndirectJump || nmethod.is_wrapper) && is_sound(caller);
-        let is_safepoint = |pc| nmethod.scope_at(pc).is_some();
-        let followed = (!in_handler)
-            .then(|| caller_of_compiled(cursor, blob.range.clone(), blob.frame_size, is_safepoint, accept, reader));
+        let followed = (!in_handler).then(|| follow_compiled(blob, nmethod, cursor, &mut is_sound, reader));
         let whole = || caller_above(end, reader).filter(|caller| in_body && blob.frame_size > 0 && is_sound(caller));
         let caller = followed.flatten().or_else(whole);
         if !nmethod.is_wrapper && !in_handler && pc >= nmethod.stubs {
@@ -178,19 +221,9 @@ impl Jvm {
     }
 
     fn leave_stub(&mut self, blob: &Blob, cursor: &Cursor, reader: &Reader) -> Option<Cursor> {
-        let is_adapter = blob.name.contains("adapters");
-        let dispatches = DISPATCHERS.iter().any(|part| blob.name.contains(part));
-        let exits = Exits::new(reader, cursor, blob.range.clone());
-        let exits = exits.filter(|(way, _)| *way != Way::IndirectJump || dispatches).map(|(way, caller)| {
-            if is_adapter && way == Way::IndirectJump { caller_of_adapter(caller) } else { caller }
-        });
-        let has_frame = blob.frame_size > 0 && !cursor.interrupted;
-        let whole = has_frame.then(|| caller_above(cursor.sp().wrapping_add(blob.frame_size), reader)).flatten();
-        let mut candidates = whole.into_iter().chain(exits);
-        let caller = candidates.find(|caller| caller.sp() >= cursor.sp() && self.is_return(caller, reader))?;
-        // These stubs replace a compiled frame by interpreted ones, which hold nothing until the work is done.
-        let deoptimises = ["DeoptimizationBlob", "UncommonTrapBlob"].contains(&blob.name.as_str());
-        (!deoptimises || self.code.blob_at(caller.pc(), reader)?.nmethod.is_some()).then_some(caller)
+        let caller = stub_callers(blob, cursor, reader)
+            .find(|caller| caller.sp() >= cursor.sp() && self.is_return(caller, reader))?;
+        (!deoptimises(blob) || self.code.blob_at(caller.pc(), reader)?.nmethod.is_some()).then_some(caller)
     }
 
     /// Whether a call can return to where `caller` stands.
@@ -202,6 +235,42 @@ impl Jvm {
         };
         self.contains(pc) && self.code.blob_at(pc, reader).is_some_and(is_recorded) || follows_call(reader, pc)
     }
+}
+
+/// The first caller that the instructions of a compiled method lead to, and that `accept` takes.
+fn follow_compiled(
+    blob: &Blob,
+    nmethod: &Nmethod,
+    cursor: &Cursor,
+    mut accept: impl FnMut(&Cursor) -> bool,
+    reader: &Reader,
+) -> Option<Cursor> {
+    let accept = |(way, caller): &(Way, Cursor)| (*way != Way::IndirectJump || nmethod.is_wrapper) && accept(caller);
+    caller_of_compiled(cursor, blob.range.clone(), blob.frame_size, |pc| nmethod.scope_at(pc).is_some(), accept, reader)
+}
+
+/// The callers that a stub may have, the likeliest first.
+fn stub_callers<'a>(blob: &Blob, cursor: &Cursor, reader: &'a Reader) -> impl Iterator<Item = Cursor> + use<'a> {
+    let is_adapter = blob.name.contains("adapters");
+    let dispatches = DISPATCHERS.iter().any(|part| blob.name.contains(part));
+    let exits = Exits::new(reader, cursor, blob.range.clone())
+        .filter(move |(way, _)| *way != Way::IndirectJump || dispatches)
+        .map(
+            move |(way, caller)| {
+                if is_adapter && way == Way::IndirectJump { caller_of_adapter(caller) } else { caller }
+            },
+        );
+    let has_frame = blob.frame_size > 0 && !cursor.interrupted;
+    has_frame
+        .then(|| caller_above(cursor.sp().wrapping_add(blob.frame_size), reader))
+        .flatten()
+        .into_iter()
+        .chain(exits)
+}
+
+/// Whether the stub replaces a compiled frame by interpreted ones, which hold nothing until the work is done.
+fn deoptimises(blob: &Blob) -> bool {
+    ["DeoptimizationBlob", "UncommonTrapBlob"].contains(&blob.name.as_str())
 }
 
 /// Whether `cursor` is what a virtual thread's outermost frame on the stack returns to, to fetch more from the heap.

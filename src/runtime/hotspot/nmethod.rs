@@ -12,6 +12,7 @@ use super::tables::{Field, Tables};
 use crate::arch::hotspot::likely_successor;
 use crate::events::Frame;
 use crate::unwind::Reader;
+use crate::unwind::cache::{Base, Source};
 
 const MAX_INLINING: usize = 1024;
 /// How many instructions are searched for the next safepoint.
@@ -148,8 +149,16 @@ impl NmethodOffsets {
 impl Nmethod {
     /// Where a frame at `sp` that returns to `pc` was really left.
     pub fn true_pc(&self, pc: u64, sp: u64, reader: &Reader) -> Option<u64> {
-        let is_deoptimised = !self.is_wrapper && self.deopt_handlers.contains(&pc);
-        if is_deoptimised { reader.word(sp.wrapping_add(self.original_pc)) } else { Some(pc) }
+        if self.is_deoptimised(pc) { reader.word(sp.wrapping_add(self.original_pc)) } else { Some(pc) }
+    }
+
+    /// Where a frame that returns to `pc` keeps its true return address, if that is another.
+    pub fn true_pc_source(&self, pc: u64) -> Option<Source> {
+        self.is_deoptimised(pc).then(|| Source::word_at(Base::StackPointer, self.original_pc as i32))
+    }
+
+    fn is_deoptimised(&self, pc: u64) -> bool {
+        !self.is_wrapper && self.deopt_handlers.contains(&pc)
     }
 
     /// The scope recorded for exactly this address, as there is for a safepoint.

@@ -16,7 +16,8 @@ use crate::elf::Module;
 use crate::events::Frame;
 use crate::procfs::own_id;
 use crate::unwind::Reader;
-use offsets::{Entries, Offsets, RELEASES, SHIM};
+use crate::unwind::cache::FrameList;
+use offsets::{Offsets, RELEASES};
 
 const LIBRARY: &str = "libpython";
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
@@ -51,9 +52,7 @@ fn notice(modules: &[Module], reader: &Reader, script: &Script) -> Option<String
 
 impl Interpreter for Python {
     fn calls(&mut self, tid: i32, names: &[Frame], extents: &[Range<u64>], limit: usize, reader: &Reader) -> Vec<Call> {
-        let is_interpreter =
-            |name: &&Frame| matches!(name, Frame::Native { function, .. } if &**function == INTERPRETER);
-        let expected = names.iter().filter(is_interpreter).count();
+        let expected = names.iter().filter(|name| self.is_native_part(name)).count();
         let on_stack = |state: u64| {
             let mut calls = self.calls_of(state, reader).peekable();
             let anchor = calls.peek()?.anchor;
@@ -75,18 +74,31 @@ impl Interpreter for Python {
         }
         self.states.extend(found.first().map(|(state, _)| (tid, *state)));
 
-        let name = |frame| objects::frame(frame, &self.offsets, self.code_type, reader).unwrap_or(Frame::Unwalkable);
-        let named = |call: Call<u64>| Call {
-            anchor: call.anchor,
-            frames: call
-                .frames
-                .into_iter()
-                .map(name)
-                .filter(|at| !objects::is_constructor_shim(at))
-                .take(limit)
-                .collect(),
+        let name = |frame| {
+            let running = self.offsets.list.running(frame, &mut |address| reader.word(address));
+            running
+                .and_then(|(code, instruction)| self.name(code, instruction, reader))
+                .unwrap_or(Some(Frame::Unwalkable))
+        };
+        let named = |Call { anchor, state, frames }: Call<u64>| Call {
+            anchor,
+            state,
+            frames: frames.into_iter().filter_map(name).take(limit).collect(),
         };
         found.into_iter().flat_map(|(_, calls)| calls).map(named).collect()
+    }
+
+    fn is_native_part(&self, name: &Frame) -> bool {
+        matches!(name, Frame::Native { function, .. } if function.starts_with(INTERPRETER))
+    }
+
+    fn list(&self) -> FrameList {
+        self.offsets.list
+    }
+
+    fn name(&self, code: u64, instruction: u64, reader: &Reader) -> Option<Option<Frame>> {
+        let frame = objects::frame(code, instruction, &self.offsets, self.code_type, reader)?;
+        Some(Some(frame).filter(|frame| !objects::is_constructor_shim(frame)))
     }
 }
 
@@ -114,38 +126,19 @@ impl Python {
 
     /// The calls of a thread state, innermost first, with the addresses of their frames.
     fn calls_of(&self, state: u64, reader: &Reader) -> impl Iterator<Item = Call<u64>> {
-        let offsets = &self.offsets;
-        let mut next = match offsets.entries {
-            Entries::CFrames { first, .. } => reader.pointer(state, first),
-            Entries::Shims { holder, frame, .. } => {
-                holder.into_iter().chain([frame]).try_fold(state, |at, offset| reader.pointer(at, offset))
-            }
-        };
-        let mut budget = MAX_FRAMES;
+        let list = self.offsets.list;
+        let (mut next, mut budget) = (list.first(state, &mut |address| reader.word(address)), MAX_FRAMES);
         std::iter::from_fn(move || {
-            let start = next.take()?;
-            let mut frame = match offsets.entries {
-                Entries::CFrames { frame, .. } => reader.pointer(start, frame)?,
-                Entries::Shims { .. } => start,
-            };
             let mut frames = Vec::new();
-            loop {
+            let note = |frames: &mut Vec<u64>, frame| {
                 budget = budget.checked_sub(1)?;
-                let byte = |offset| reader.unsigned(frame.wrapping_add(offset), 1);
-                match offsets.entries {
-                    Entries::CFrames { next: link, is_entry, .. } if byte(is_entry)? != 0 => {
-                        frames.push(frame);
-                        next = reader.pointer(start, link);
-                        return Some(Call { anchor: start, frames });
-                    }
-                    Entries::Shims { owner, .. } if byte(owner)? == SHIM => {
-                        next = reader.pointer(frame, offsets.previous);
-                        return Some(Call { anchor: frame, frames });
-                    }
-                    _ => frames.push(frame),
-                }
-                frame = reader.pointer(frame, offsets.previous)?;
-            }
+                frames.push(frame);
+                Some(())
+            };
+            let start = next.take().filter(|&start| start != 0)?;
+            let (anchor, after) = list.call(start, &mut frames, |_, address| reader.word(address), note)?;
+            next = Some(after);
+            Some(Call { anchor, state, frames })
         })
     }
 }

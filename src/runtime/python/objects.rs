@@ -1,6 +1,7 @@
 //! The Python objects that name a frame: code, strings and line tables.
 //!
-//! Nothing is remembered between walks, as a freed code object's address soon goes to another.
+//! A freed code object's address soon goes to another. So a name is good only while the memory that was read for it is
+//! unchanged, and no more is read than the name depends on.
 
 use std::sync::Arc;
 
@@ -15,22 +16,31 @@ const BYTES_DATA: u64 = 32;
 const STRING_STATE: u64 = 32;
 
 const MAX_NAME: u64 = 4096;
+const MAX_TABLE: u64 = 4 << 20;
 
-/// Names the interpreter frame at `frame`. `code_type` is the address of `PyCode_Type`.
-pub fn frame(frame: u64, offsets: &Offsets, code_type: u64, reader: &Reader) -> Option<Frame> {
-    // From 3.14 on, the low bits of a reference say whether it is counted.
-    let code = reader.pointer(frame, offsets.code)? & !7;
+/// Names a frame that is running `instruction` of the code object `code`. `code_type` is the address of `PyCode_Type`.
+pub fn frame(code: u64, instruction: u64, offsets: &Offsets, code_type: u64, reader: &Reader) -> Option<Frame> {
     reader.pointer(code, TYPE).filter(|&kind| kind == code_type)?;
-    let table = reader.pointer(code, offsets.lines)?;
-    let table = reader.bytes(table.wrapping_add(BYTES_DATA), reader.word(table.wrapping_add(LENGTH))?)?;
     let first_line = reader.unsigned(code.wrapping_add(offsets.first_line), 4)? as u32;
-    // Before a frame has begun, this points just short of its instructions.
-    let offset = reader.pointer(frame, offsets.instruction)?.checked_sub(code.wrapping_add(offsets.instructions));
-    Some(Frame::Python {
-        function: string(reader.pointer(code, offsets.name)?, offsets, reader)?,
-        file: string(reader.pointer(code, offsets.file)?, offsets, reader)?,
-        line: offset.map_or(first_line, |offset| line(&table, first_line, offset / 2)),
-    })
+    let [file, function, table] =
+        [offsets.file, offsets.name, offsets.lines].map(|member| reader.pointer(code, member));
+    // Before a frame has begun, its instruction is just short of the first.
+    let line = match instruction.checked_sub(code.wrapping_add(offsets.instructions)) {
+        Some(offset) => line(bytes(table?, reader)?, first_line, offset / 2),
+        None => first_line,
+    };
+    Some(Frame::Python { function: string(function?, offsets, reader)?, file: string(file?, offsets, reader)?, line })
+}
+
+/// The contents of a `bytes` object, which are read only as far as they are used.
+fn bytes(object: u64, reader: &Reader) -> Option<impl Iterator<Item = u8>> {
+    let length = reader.word(object.wrapping_add(LENGTH))?.min(MAX_TABLE);
+    let word = move |offset: u64| {
+        let (mut word, size) = ([0; 8], (length - offset).min(8) as usize);
+        let read = reader.fill(object.wrapping_add(BYTES_DATA + offset), &mut word[..size]);
+        (read == size).then(|| word.into_iter().take(size))
+    };
+    Some((0..length).step_by(8).map_while(word).flatten())
 }
 
 /// Whether `frame` is the one that 3.13 and later put under a constructor, to check its result. It has no source.
@@ -56,16 +66,16 @@ fn string(object: u64, offsets: &Offsets, reader: &Reader) -> Option<Arc<str>> {
 
 /// The line of the instruction at `index`. Each entry of the table starts with the only byte whose top bit is set,
 /// which holds its form and the number of instructions that it covers.
-fn line(table: &[u8], first_line: u32, index: u64) -> u32 {
+fn line(mut table: impl Iterator<Item = u8>, first_line: u32, index: u64) -> u32 {
     let (mut line, mut covered) = (first_line, 0);
-    for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
-        let change = match entry[0] >> 3 & 15 {
+    while let Some(head) = table.find(|byte| byte & 0x80 != 0) {
+        let change = match head >> 3 & 15 {
             form @ 10..=12 => i32::from(form - 10),
-            13 | 14 => signed_varint(&entry[1..]),
+            13 | 14 => signed_varint(&mut table),
             _ => 0,
         };
         line = line.wrapping_add_signed(change);
-        covered += u64::from(entry[0] & 7) + 1;
+        covered += u64::from(head & 7) + 1;
         if index < covered {
             break;
         }
@@ -74,8 +84,13 @@ fn line(table: &[u8], first_line: u32, index: u64) -> u32 {
 }
 
 /// Six bits to a byte, lowest first, with bit 6 set on all but the last; the number's lowest bit is its sign.
-fn signed_varint(bytes: &[u8]) -> i32 {
-    let length = bytes.iter().position(|byte| byte & 0x40 == 0).map_or(0, |last| last + 1);
-    let value = bytes[..length].iter().rfold(0u32, |value, byte| value << 6 | u32::from(byte & 0x3f));
+fn signed_varint(bytes: impl Iterator<Item = u8>) -> i32 {
+    let mut value = 0;
+    for (shift, byte) in (0..32).step_by(6).zip(bytes) {
+        value |= u32::from(byte & 0x3f) << shift;
+        if byte & 0x40 == 0 {
+            break;
+        }
+    }
     if value & 1 == 0 { (value >> 1) as i32 } else { -((value >> 1) as i32) }
 }

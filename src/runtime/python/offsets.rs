@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use crate::unwind::Reader;
+use crate::unwind::cache::{FrameList, Marks};
 
 /// The `N` of each 3.N whose offsets are known.
 pub const RELEASES: RangeInclusive<u64> = 11..=14;
@@ -21,13 +22,7 @@ pub struct Offsets {
     pub next_thread: u64,
     /// `PyThreadState.native_thread_id`
     pub thread_id: u64,
-    pub entries: Entries,
-    /// `_PyInterpreterFrame.f_code` or `.f_executable`
-    pub code: u64,
-    /// `_PyInterpreterFrame.previous`
-    pub previous: u64,
-    /// `_PyInterpreterFrame.prev_instr` or `.instr_ptr`
-    pub instruction: u64,
+    pub list: FrameList,
     /// `PyCodeObject.co_filename`
     pub file: u64,
     /// `PyCodeObject.co_name`
@@ -44,32 +39,8 @@ pub struct Offsets {
     pub unicode_header: u64,
 }
 
-/// How each call of the interpreter's C function marks its place, with something that lies in its own C frame.
-pub enum Entries {
-    /// A list of `_PyCFrame`s, each with the frames down to one that `is_entry`.
-    CFrames {
-        /// `PyThreadState.cframe`
-        first: u64,
-        /// `_PyCFrame.previous`
-        next: u64,
-        /// `_PyCFrame.current_frame`
-        frame: u64,
-        /// `_PyInterpreterFrame.is_entry`
-        is_entry: u64,
-    },
-    /// A dummy frame among the real ones.
-    Shims {
-        /// `PyThreadState.cframe`, if it is that structure which has the `current_frame`.
-        holder: Option<u64>,
-        /// `current_frame`
-        frame: u64,
-        /// `_PyInterpreterFrame.owner`
-        owner: u64,
-    },
-}
-
 /// The `owner` of a dummy frame: `FRAME_OWNED_BY_CSTACK`, which 3.14 calls `FRAME_OWNED_BY_INTERPRETER`.
-pub const SHIM: u64 = 3;
+const SHIM: u8 = 3;
 
 const V3_11: Offsets = Offsets {
     interpreters: 40,
@@ -77,10 +48,16 @@ const V3_11: Offsets = Offsets {
     threads: 16,
     next_thread: 8,
     thread_id: 160,
-    entries: Entries::CFrames { first: 56, next: 16, frame: 8, is_entry: 68 },
-    code: 32,
-    previous: 48,
-    instruction: 56,
+    // Each call has a `_PyCFrame`, and the last of its frames has `is_entry` set.
+    list: FrameList {
+        head: 56,
+        marks: Marks::Records { frame: 8, next: 16 },
+        previous: 48,
+        code: 32,
+        instruction: 56,
+        tag: 68,
+        last_tag: 1,
+    },
     file: 112,
     name: 120,
     lines: 136,
@@ -93,9 +70,15 @@ const V3_11: Offsets = Offsets {
 const V3_12: Offsets = Offsets {
     threads: 72,
     thread_id: 144,
-    entries: Entries::Shims { holder: Some(56), frame: 0, owner: 70 },
-    code: 0,
-    previous: 8,
+    // Each call has a dummy `_PyInterpreterFrame`, which its `owner` gives away.
+    list: FrameList {
+        marks: Marks::Dummies { holder: Some(0) },
+        previous: 8,
+        code: 0,
+        tag: 70,
+        last_tag: SHIM,
+        ..V3_11.list
+    },
     first_line: 68,
     instructions: 192,
     ascii_header: 40,
@@ -118,6 +101,7 @@ impl Offsets {
     /// Reads `_Py_DebugOffsets`, in which `thread_state`, `interpreter_frame` and `code_object` begin at these words.
     fn listed(list: u64, [thread, frame, code]: [u64; 3], reader: &Reader) -> Option<Offsets> {
         let word = |index: u64| reader.word(list.wrapping_add(index * 8));
+        let short = |index| u16::try_from(word(index)?).ok();
         // A free-threaded build's objects have another header.
         let is_default_build = word(0)?.to_le_bytes() == *b"xdebugpy" && word(2)? == 0;
         is_default_build.then_some(Offsets {
@@ -126,10 +110,15 @@ impl Offsets {
             threads: word(9)?,
             next_thread: word(thread + 2)?,
             thread_id: word(thread + 6)?,
-            entries: Entries::Shims { holder: None, frame: word(thread + 4)?, owner: word(frame + 5)? },
-            code: word(frame + 2)?,
-            previous: word(frame + 1)?,
-            instruction: word(frame + 3)?,
+            list: FrameList {
+                head: short(thread + 4)?,
+                marks: Marks::Dummies { holder: None },
+                previous: short(frame + 1)?,
+                code: short(frame + 2)?,
+                instruction: short(frame + 3)?,
+                tag: short(frame + 5)?,
+                last_tag: SHIM,
+            },
             file: word(code + 1)?,
             name: word(code + 2)?,
             lines: word(code + 4)?,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
 
@@ -22,6 +23,7 @@ use crate::os::memory::CodeMemory;
 use crate::procfs::{self, Fields, Mapping};
 use crate::tracer::pages::Pages;
 use crate::tracer::slot::SlotRef;
+use crate::unwind::cache::Cache;
 use crate::vm::{GlobalState, Linker};
 
 const SIZE: usize = (GLOBALS + size_of::<GlobalState>()).next_multiple_of(PAGE as usize);
@@ -125,6 +127,7 @@ pub struct Span {
     watch: Option<Watch>,
     slots: Vec<Range<u64>>,
     pub free_slots: Vec<SlotRef>,
+    stack_cache: Option<(Range<u64>, Rc<Pages>)>,
     image_written: usize,
     lists_written: usize,
     /// Where each list that has been written stands.
@@ -161,7 +164,7 @@ impl Span {
         let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]");
         let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
         let clock = CLOCK_OFFSET.filter(|_| !vdso.is_empty()).map_or(0, |offset| vdso.start + offset);
-        text.write(base + CONSTANTS as u64, bytes_of_slice(&[clock, SPINS, agent::counter_is_clock().into()]))?;
+        text.write(base + CONSTANTS as u64, bytes_of_slice(&[clock, SPINS, agent::counter_is_clock().into(), 0]))?;
 
         let span = Span {
             base,
@@ -171,6 +174,7 @@ impl Span {
             watch: None,
             slots: Vec::new(),
             free_slots: Vec::new(),
+            stack_cache: None,
             image_written: 0,
             lists: HashMap::new(),
             lists_written: size_of::<u32>(),
@@ -206,7 +210,7 @@ impl Span {
     }
 
     pub fn inherited(&self) -> Inherited {
-        Inherited { base: self.base, journal: self.journal.clone(), slots: self.slots.clone() }
+        Inherited { base: self.base, journal: self.journal.clone(), slots: self.further_mappings().cloned().collect() }
     }
 
     /// Lets trampolines through to the agent. Every thread must have its slot by now.
@@ -243,6 +247,23 @@ impl Span {
         self.slots.push(address..address + size as u64);
         self.free_slots.extend(SlotRef::shared(pages, address).rev());
         Ok(())
+    }
+
+    pub fn has_stack_cache(&self) -> bool {
+        self.stack_cache.is_some()
+    }
+
+    /// Maps an empty cache of stacks, and lets the agent use it. No thread may be in a firing.
+    pub fn add_stack_cache(&mut self, injector: &mut Injector, text: &CodeMemory) -> io::Result<Rc<Pages>> {
+        let (address, pages) = map_shared(injector, None, size_of::<Cache>(), 0)?;
+        let (_, pages) = self.stack_cache.insert((address..address + pages.len() as u64, Rc::new(pages)));
+        let constant = CONSTANTS + std::mem::offset_of!(Constants, stack_cache);
+        text.write(self.base + constant as u64, &address.to_ne_bytes()).map(|()| pages.clone())
+    }
+
+    /// The shared memory that lies outside the span.
+    fn further_mappings(&self) -> impl Iterator<Item = &Range<u64>> {
+        self.slots.iter().chain(self.stack_cache.as_ref().map(|(range, _)| range))
     }
 
     /// Copies what is new of the linker's image, and says what each hook is to run. `hooks` gives the index, the
@@ -290,11 +311,12 @@ impl Span {
     pub fn clear(&self) {
         self.region.clear(HEADER, SIZE - HEADER);
         self.free_slots.iter().for_each(SlotRef::clear);
+        self.stack_cache.iter().for_each(|(_, pages)| pages.clear(0, pages.len()));
     }
 
     /// Unmaps the slots and the globals, and empties the tables. No thread may have a slot any more.
     pub fn unmap(&self, injector: &mut Injector) -> io::Result<()> {
-        self.slots.iter().try_for_each(|range| unmap(injector, range))?;
+        self.further_mappings().try_for_each(|range| unmap(injector, range))?;
         // A later `mlockall` would otherwise fill in every page of the globals.
         let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
         let (globals, size) = (self.base + GLOBALS as u64, (SIZE - GLOBALS) as u64);

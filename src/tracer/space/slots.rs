@@ -132,6 +132,14 @@ impl Space {
             }
             thread.shared_slot().filter(|_| self.has_go).inspect(|slot| slot.use_own_stack());
         }
+        let is_halted = threads.len() == self.threads.len();
+        if is_halted && !span.has_stack_cache() && self.hooks.values().any(|(_, hook)| hook.names_code) {
+            // Without a cache, the agent asks the helper for every stack.
+            let cache = borrow(threads, &self.text, |injector| span.add_stack_cache(injector, &self.text));
+            self.walker.use_cache(
+                cache.inspect_err(|error| log::debug!("no cache of stacks: {error}")).ok().map(|pages| pages as _),
+            );
+        }
         span.own(setup.doorbell)
     }
 
@@ -157,6 +165,7 @@ impl Space {
     pub fn dismiss_agent(&mut self, threads: &mut [&mut Thread]) {
         let Some(mut span) = self.span.take() else { return };
         span.disown();
+        self.walker.use_cache(None);
         for thread in threads.iter_mut() {
             if thread.registers().is_some_and(|registers| span.has_slot_at(registers.slot_base())) {
                 set_slot_base(thread, 0);

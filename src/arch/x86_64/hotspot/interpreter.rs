@@ -8,6 +8,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::arch::abi::{FP, SP};
 use crate::arch::unwind::{LINKAGE, R13, RBX, caller_by_frame_pointer, decode, number};
+use crate::unwind::cache::{Base, Source};
 use crate::unwind::{Cursor, Reader};
 
 /// Where an interpreted frame keeps its parts, as offsets from its frame pointer.
@@ -57,6 +58,11 @@ impl FrameSlots {
             // The method's slot is not exported, but it is defined as the one after this.
             method: (constant("frame::interpreter_frame_last_sp_offset")? - 1) * 8,
         })
+    }
+
+    /// Where a whole frame keeps the address of its method.
+    pub fn method_source(self) -> Source {
+        Source::word_at(Base::FramePointer, self.method as i32)
     }
 
     /// The address of the running method, unless it has already returned, and its caller.
