@@ -1,6 +1,7 @@
 /*
  * Bytes allocated, by class. JDK 17 has true sizes only with -XX:-UseTLAB, and not under Serial or Parallel.
  */
+#pragma D tool java/allocated-bytes
 #pragma D option quiet
 
 hotspot:::object-alloc

@@ -1,6 +1,7 @@
 /*
  * Objects allocated, by class.
  */
+#pragma D tool java/allocations
 #pragma D option quiet
 
 hotspot:::object-alloc

@@ -1,8 +1,8 @@
 /*
  * Where threads block on `synchronized` locks, in a JVM that has no flags.
  */
+#pragma D tool java/blocked
 #pragma D option quiet
-#pragma D option aggsortpos=1
 
 /*
  * Where a thread that has given up spinning waits: `EnterI` in JDK 17 and 21, and `enter_internal` in JDK 25. It is
@@ -35,5 +35,7 @@ pid$target:libjvm:ObjectMonitor::*enter:entry
 END
 {
     printa("Blocked %@d times in virtual threads, which cannot be timed, at%-4k\n", @virtual);
+    setopt("aggsortpos", "1");
     printa("Blocked %@d times, for %@d us in the waits that ended, at%-4k\n", @waits, @total);
+    setopt("aggsortpos", "0");
 }

@@ -1,6 +1,7 @@
 /*
  * Each class as it is loaded, with the time and the thread.
  */
+#pragma D tool java/class-loads
 #pragma D option quiet
 
 BEGIN

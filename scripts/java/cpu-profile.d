@@ -1,6 +1,7 @@
 /*
  * Where the CPU time goes: samples of Java and native stacks, the hottest last.
  */
+#pragma D tool java/cpu-profile
 #pragma D option quiet
 
 /* An odd rate stays out of step with the program's own timers. */

@@ -1,6 +1,7 @@
 /*
  * Each pause for garbage collection, then their distribution.
  */
+#pragma D tool java/gc-pauses
 #pragma D option quiet
 
 BEGIN

@@ -1,6 +1,7 @@
 /*
  * Each method that the JIT compiles, then the time spent in each compiler.
  */
+#pragma D tool java/jit
 #pragma D option quiet
 
 BEGIN

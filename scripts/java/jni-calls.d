@@ -1,6 +1,7 @@
 /*
  * Calls from native code into the JVM, by JNI function.
  */
+#pragma D tool java/jni-calls
 #pragma D option quiet
 
 hotspot_jni:::*-entry

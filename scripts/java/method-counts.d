@@ -1,6 +1,7 @@
 /*
  * Calls of each Java method. An argument such as com/example keeps to classes that start with it.
  */
+#pragma D tool java/method-counts
 #pragma D option quiet
 #pragma D option defaultargs
 

@@ -1,6 +1,7 @@
 /*
  * Each Java call and return, indented by depth. An argument keeps to classes that start with it.
  */
+#pragma D tool java/method-flow
 #pragma D option quiet
 #pragma D option defaultargs
 

@@ -1,6 +1,7 @@
 /*
  * Time in each Java method, with and without its callees. An argument keeps to classes that start with it.
  */
+#pragma D tool java/method-times
 #pragma D option quiet
 #pragma D option defaultargs
 

@@ -1,8 +1,8 @@
 /*
  * Which `synchronized` locks threads wait for, for how long, and where.
  */
+#pragma D tool java/monitor-contention
 #pragma D option quiet
-#pragma D option aggsortpos=2
 
 /* The stack is taken here, as the thread is about to wait anyway and does not yet hold the lock. */
 hotspot:::monitor-contended-enter
@@ -28,5 +28,7 @@ END
     trunc(@where, 5);
     printa("Blocked %@d times on a %s at%-4k\n", @where);
     printf("%8s %8s %12s %10s  %s\n", "WAITS", "TIMED", "TOTAL_US", "MAX_US", "CLASS OF THE LOCK");
+    setopt("aggsortpos", "2");
     printa("%@8d %@8d %@12d %@10d  %s\n", @waits, @timed, @total, @longest);
+    setopt("aggsortpos", "0");
 }

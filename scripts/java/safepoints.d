@@ -1,8 +1,8 @@
 /*
  * Why every Java thread is stopped, for how long, and how long stopping them takes.
  */
+#pragma D tool java/safepoints
 #pragma D option quiet
-#pragma D option aggsortpos=1
 
 hs_private:::safepoint-begin
 {
@@ -32,5 +32,7 @@ hs_private:::safepoint-end
 END
 {
     printf("%-32s %8s %10s %10s %12s\n", "OPERATION", "COUNT", "TOTAL_US", "MAX_US", "MAX_REACH_US");
+    setopt("aggsortpos", "1");
     printa("%-32s %@8d %@10d %@10d %@12d\n", @count, @total, @longest, @reach);
+    setopt("aggsortpos", "0");
 }

@@ -1,6 +1,7 @@
 /*
  * Each Java thread that starts or stops.
  */
+#pragma D tool java/threads
 #pragma D option quiet
 
 BEGIN

@@ -1,6 +1,7 @@
 /*
  * The distribution of sizes asked of malloc, calloc and realloc.
  */
+#pragma D tool native/malloc-sizes
 #pragma D option quiet
 
 /*

@@ -1,6 +1,7 @@
 /*
  * The 20 stacks that ask malloc, calloc and realloc for the most bytes.
  */
+#pragma D tool native/malloc-stacks
 #pragma D option quiet
 
 /*

@@ -1,6 +1,7 @@
 /*
  * System calls and their failures, by name.
  */
+#pragma D tool native/syscall-counts
 #pragma D option quiet
 
 syscall:::entry

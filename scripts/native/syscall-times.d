@@ -1,6 +1,7 @@
 /*
  * Time in each system call, waiting included.
  */
+#pragma D tool native/syscall-times
 #pragma D option quiet
 
 syscall:::entry

@@ -3,6 +3,7 @@
  *
  * pg_filenode_relation(0, FILENODE) gives a relation's name.
  */
+#pragma D tool postgresql/buffer-reads
 #pragma D option quiet
 
 postgresql:::buffer-read-start

@@ -1,6 +1,7 @@
 /*
  * Each wait for a table, row, transaction or advisory lock, with the statement that waited.
  */
+#pragma D tool postgresql/lock-waits
 #pragma D option quiet
 
 inline string lock_kind[uint32_t type] =

@@ -1,6 +1,7 @@
 /*
  * The distribution of statement times, by the statement's first word.
  */
+#pragma D tool postgresql/query-latency
 #pragma D option quiet
 
 self uint64_t start;

@@ -1,6 +1,7 @@
 /*
  * Each statement that takes 100 ms or more. An argument sets another limit, in ms.
  */
+#pragma D tool postgresql/slow-queries
 #pragma D option quiet
 #pragma D option defaultargs
 

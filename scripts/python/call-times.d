@@ -1,6 +1,7 @@
 /*
  * Time in each Python function, with and without its callees.
  */
+#pragma D tool python/call-times
 #pragma D option quiet
 
 self int depth;

@@ -1,6 +1,7 @@
 /*
  * Calls of each Python function. Resuming a generator counts as a call, at the line where it had stopped.
  */
+#pragma D tool python/calls
 #pragma D option quiet
 
 /* The line tells apart the methods of one name in a file. */

@@ -1,8 +1,8 @@
 /*
  * Runs of Python's cycle collector: their time and what they found, by generation.
  */
+#pragma D tool python/gc
 #pragma D option quiet
-#pragma D option aggsortkey
 
 python:::gc-start
 {
@@ -24,5 +24,7 @@ python:::gc-done
 END
 {
     printf("%10s %8s %12s %10s %10s\n", "GENERATION", "RUNS", "UNREACHABLE", "TOTAL_US", "MAX_US");
+    setopt("aggsortkey");
     printa("%10d %@8d %@12d %@10d %@10d\n", @runs, @found, @total, @longest);
+    setopt("aggsortkey", "false");
 }

@@ -1,6 +1,7 @@
 /*
  * Time to import each module, with and without the modules that it imports.
  */
+#pragma D tool python/imports
 #pragma D option quiet
 
 self int depth;

@@ -87,7 +87,7 @@ impl Compiler {
     pub fn clause(
         &mut self,
         id: u32,
-        clause: &tree::Clause,
+        clause: &tree::CheckedClause,
         aggregations: &[Aggregation],
         options: &Options,
     ) -> std::result::Result<Compiled, Diagnostic> {

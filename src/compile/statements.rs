@@ -1,7 +1,7 @@
 //! Clauses, statements, aggregations and actions.
 
 use crate::events::{Recorded, histogram};
-use crate::lang::tree::{Action, AggregationId, Aggregator, Clause, Expr, ExprKind, Int, Repr, Statement};
+use crate::lang::tree::{Action, AggregationId, Aggregator, CheckedClause, Expr, ExprKind, Int, Repr, Statement};
 use crate::vm::{self, Header, Kind, Op, Request};
 
 use super::assembler::{Label, Operand};
@@ -24,7 +24,7 @@ fn is_plain(value: &Expr) -> bool {
 }
 
 impl Generator<'_> {
-    pub(super) fn clause(&mut self, clause: &Clause) -> Result<vm::Bytecode> {
+    pub(super) fn clause(&mut self, clause: &CheckedClause) -> Result<vm::Bytecode> {
         if self.strsize > vm::MAX_STRSIZE {
             let cause = format!("`strsize` is {}, and the most is {}", self.strsize, vm::MAX_STRSIZE);
             return Err(TooLarge { cause, remedy: "lower it" });

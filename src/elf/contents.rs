@@ -31,7 +31,7 @@ impl Contents {
         Ok(Self::File { file, copy, loaded: Mutex::new(vec![false; (length as usize).div_ceil(PAGE)]) })
     }
 
-    fn length(&self) -> u64 {
+    pub fn length(&self) -> u64 {
         match self {
             Self::File { copy, .. } => copy.len() as u64,
             Self::Memory(bytes) => bytes.len() as u64,

@@ -3,6 +3,7 @@
 //! A candidate counts only if its build id is the file's own, so a stale one never lends its addresses.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,9 +11,11 @@ use super::Elf;
 use super::files::under;
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
+const LARGEST_MINI_FILE: u64 = 256 << 20;
 
 impl Elf {
     /// The separate debug file, found by build id or through `.gnu_debuglink`, in the process's root or in ours.
+    /// Failing that, the one in `.gnu_debugdata`.
     pub fn debug_file(&self) -> Option<&Elf> {
         let find = || {
             let id = self.build_id()?;
@@ -20,9 +23,16 @@ impl Elf {
                 .flat_map(|path| [under(&self.root, path), path.clone()])
                 .filter_map(|path| Elf::open(&path).ok())
                 .find(|debug| debug.build_id() == Some(id) && debug.section_header(".symtab").is_some())
-                .map(Box::new)
         };
-        self.debug_file.get_or_init(find).as_deref()
+        self.debug_file.get_or_init(|| find().or_else(|| self.mini_debug_file()).map(Box::new)).as_deref()
+    }
+
+    /// The compressed file of function symbols that Fedora and RHEL leave inside a stripped file.
+    fn mini_debug_file(&self) -> Option<Elf> {
+        let mut bytes = Vec::new();
+        let reader = lzma_rust2::XzReader::new(self.section(".gnu_debugdata")?.data, true);
+        reader.take(LARGEST_MINI_FILE).read_to_end(&mut bytes).ok()?;
+        Elf::from_bytes(".gnu_debugdata", bytes).ok().filter(|mini| mini.section_header(".symtab").is_some())
     }
 
     fn debug_paths(&self, id: &[u8]) -> Vec<PathBuf> {

@@ -19,6 +19,11 @@ impl Elf {
         Some(Path::new(OsStr::from_bytes(path)))
     }
 
+    /// Whether this is a dynamic linker, which can be run as a command with a program as its argument.
+    pub fn is_dynamic_linker(&self) -> bool {
+        self.interpreter().is_none() && self.exported("_dl_debug_state").is_some() && self.exported("main").is_none()
+    }
+
     /// The strings of the dynamic entries with this tag, such as `DT_NEEDED`.
     pub fn dynamic_strings(&self, tag: elf::DynamicTag) -> Vec<&OsStr> {
         let Ok(table) = self.sections().dynamic_table(LE, &self.contents) else { return Vec::new() };

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Elf, Error, Modules};
+use super::{Elf, Error, Module, Modules, moved};
 use crate::address::Address;
 use crate::procfs::maps::{self, Inode, Mapping};
 
@@ -58,15 +58,17 @@ impl Files {
             self.files.retain(|_, cached| Arc::strong_count(&cached.elf) > 1);
         }
         let executable = fs::metadata(format!("/proc/{pid}/exe")).ok().map(|metadata| Version::of(&metadata).inode);
-        let mut mappings = maps::code_mappings(pid).map_err(|source| match source.raw_os_error() {
+        let all = maps::mappings(pid).map_err(|source| match source.raw_os_error() {
             Some(libc::ENOENT | libc::ESRCH) => Error::NoProcess { pid },
             _ => Error::Maps { pid, source },
         })?;
-        // A write to a shared mapping would reach the file, and with it other processes.
-        mappings.retain(|mapping| mapping.inode.number != 0 && !mapping.shared);
+        let is_code = |mapping: &&Mapping| is_private_file(mapping) && mapping.executable;
+        let mappings: Vec<_> = all.iter().filter(is_code).collect();
         let mut modules = Modules::default();
         for same_file in mappings.chunk_by(|a, b| a.inode == b.inode) {
-            match self.find(pid, &same_file[0]) {
+            match self.find(pid, same_file[0]) {
+                // What is mapped of a packed file is only the code that unpacks it.
+                Ok((_, elf)) if elf.was_packed => {}
                 Ok((version, elf)) => {
                     for mapping in same_file {
                         modules.add(&elf, mapping, Some(version.inode) == executable);
@@ -78,6 +80,26 @@ impl Files {
                 Err(error) => modules.unreadable.push(error),
             }
         }
+        for (index, code) in all.iter().enumerate().filter(|(_, mapping)| moved::is_anonymous_code(mapping)) {
+            let neighbours = all[index.saturating_sub(1)..].iter().take(3);
+            let neighbours =
+                neighbours.filter(|it| it.range.end == code.range.start || it.range.start == code.range.end);
+            // UPX leaves one page of the packed file mapped, wherever there is room.
+            let lacks_main = !modules.loaded.iter().any(|module| module.is_main);
+            let program = lacks_main.then(|| fs::read_link(format!("/proc/{pid}/exe")).ok()).flatten();
+            let of_program = all.iter().find(|mapping| Some(&mapping.path) == program.as_ref());
+            neighbours.chain(of_program).filter(|mapping| is_private_file(mapping)).any(|mapping| {
+                let Ok((version, elf)) = self.find(pid, mapping) else { return false };
+                let biases = match elf.was_packed {
+                    true => moved::biases_by_start(&elf, code),
+                    false => moved::biases_by_offset(&elf, mapping),
+                };
+                let at = |bias| Module::new(elf.clone(), mapping.path.clone(), bias, Some(version.inode) == executable);
+                biases.into_iter().any(|bias| modules.add_moved(pid, at(bias), &code.range))
+            });
+        }
+        modules.loaded.sort_by_key(|module| module.extent().start);
+        modules.look_behind_linker();
         Ok(modules)
     }
 
@@ -153,6 +175,11 @@ impl Files {
         self.files.insert(version, Cached { mapped_as: mapping.inode, elf: elf.clone() });
         Ok(Some((version, elf)))
     }
+}
+
+/// Shared mappings are left alone, as a write to one would reach the file, and with it other processes.
+fn is_private_file(mapping: &Mapping) -> bool {
+    mapping.inode.number != 0 && !mapping.shared && !moved::is_anonymous_code(mapping)
 }
 
 fn is_32_bit(pid: i32) -> bool {

@@ -8,11 +8,14 @@ mod debug_file;
 mod dynamic;
 mod error;
 mod files;
+mod folding;
 mod go;
 mod module;
+mod moved;
 mod program;
 mod sdt;
 mod symbols;
+mod upx;
 
 use std::fs::File;
 use std::ops::Range;
@@ -27,11 +30,13 @@ use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionT
 use crate::address::FileAddress;
 use crate::arch::abi::PAGE;
 use crate::arch::elf::MACHINE;
+use crate::procfs::maps::Mapping;
 use contents::Contents;
 pub use error::Error;
 pub use files::{Files, open_regular};
+pub use folding::JOIN;
 pub use module::{Module, Modules};
-pub use program::find_program;
+pub use program::{find_program, program_behind_linker};
 pub use sdt::{SdtNote, SourceFunction};
 pub use symbols::{Symbol, SymbolKind, demangle};
 
@@ -46,6 +51,8 @@ pub struct Elf {
     /// The root directory of the process in which the file was first seen.
     root: PathBuf,
     contents: Contents,
+    /// Whether `contents` is the original of a packed file, and so not what the process maps.
+    was_packed: bool,
     header: Header,
     segments: Vec<Segment>,
     sdt_notes: OnceLock<Vec<SdtNote>>,
@@ -71,6 +78,13 @@ impl Segment {
     /// The addresses that the segment takes in memory.
     pub fn range(&self) -> Range<FileAddress> {
         self.address..self.address + self.memory_size
+    }
+
+    /// What has been added to the file's addresses, if `mapping` starts in this segment.
+    fn bias_in(&self, mapping: &Mapping) -> Option<u64> {
+        let in_file = self.offset / PAGE * PAGE..self.offset.saturating_add(self.file_size);
+        let linked = self.address + mapping.offset.wrapping_sub(self.offset);
+        in_file.contains(&mapping.offset).then(|| mapping.range.start.0.wrapping_sub(linked.0))
     }
 }
 
@@ -101,7 +115,11 @@ impl Elf {
 
     /// Parses `file`, which a process whose root directory is `root` knows as `path`.
     pub(super) fn from_file(file: File, path: &Path, root: &Path) -> Result<Self, Error> {
-        Self::parse(Contents::new(file).map_err(|source| Error::Read { path: path.into(), source })?, path, root)
+        let contents = Contents::new(file).map_err(|source| Error::Read { path: path.into(), source })?;
+        let elf = Self::parse(contents, path, root)?;
+        let original = upx::unpack(&elf.header, &elf.contents);
+        let original = original.and_then(|bytes| Self::parse(Contents::Memory(bytes), path, root).ok());
+        Ok(original.map_or(elf, |original| Self { was_packed: true, ..original }))
     }
 
     fn parse(contents: Contents, path: &Path, root: &Path) -> Result<Self, Error> {
@@ -129,6 +147,7 @@ impl Elf {
             path: path.into(),
             root: root.into(),
             contents,
+            was_packed: false,
             header,
             segments,
             sdt_notes: OnceLock::new(),

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use object::elf::DT_SONAME;
+
 use super::{Elf, Error, Segment};
 use crate::address::{Address, FileAddress};
-use crate::arch::abi::PAGE;
 use crate::procfs::maps::Mapping;
 
 /// An executable or a library in a process.
@@ -35,7 +36,7 @@ pub struct Modules {
 }
 
 impl Module {
-    fn new(elf: Arc<Elf>, path: PathBuf, bias: u64, is_main: bool) -> Self {
+    pub(super) fn new(elf: Arc<Elf>, path: PathBuf, bias: u64, is_main: bool) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         // A colon would make the name impossible to write in a description.
         let name = name.strip_prefix("memfd:").unwrap_or(&name).replace(':', "_");
@@ -89,16 +90,20 @@ impl Module {
 }
 
 impl Modules {
+    /// Where the kernel has run the dynamic linker itself, makes the program that it loads the main module.
+    pub(super) fn look_behind_linker(&mut self) {
+        if let Some(linker) = self.loaded.iter_mut().find(|module| module.is_main && module.elf.is_dynamic_linker()) {
+            linker.is_main = false;
+            // A library that can also be run, as the C library can, has a name by which it is linked.
+            let is_program = |elf: &Elf| elf.interpreter().is_some() && elf.dynamic_strings(DT_SONAME).is_empty();
+            self.loaded.iter_mut().find(|module| is_program(&module.elf)).into_iter().for_each(|it| it.is_main = true);
+        }
+    }
+
     pub(super) fn add(&mut self, elf: &Arc<Elf>, mapping: &Mapping, is_main: bool) {
         // lld and mold pack segments so that two share a page of the file; only the executable one is meant.
-        let holds = |segment: &&Segment| {
-            let in_file = segment.offset / PAGE * PAGE..segment.offset.saturating_add(segment.file_size);
-            segment.executable && in_file.contains(&mapping.offset)
-        };
-        let bias_by = |segment: &Segment| {
-            mapping.range.start.0.wrapping_sub((segment.address + mapping.offset.wrapping_sub(segment.offset)).0)
-        };
-        let biases: Vec<u64> = elf.segments().iter().filter(holds).map(bias_by).collect();
+        let code = elf.segments().iter().filter(|segment| segment.executable);
+        let biases: Vec<u64> = code.filter_map(|segment| segment.bias_in(mapping)).collect();
         let Some(&bias) = biases.first() else { return };
         match self.loaded.iter_mut().rfind(|module| Arc::ptr_eq(&module.elf, elf) && biases.contains(&module.bias)) {
             Some(module) => module.executable.push(mapping.range.clone()),

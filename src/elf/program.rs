@@ -12,7 +12,7 @@ use nix::unistd::{AccessFlags, access};
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
 use super::files::open_regular;
-use super::{Error, Files, Module, Modules};
+use super::{Elf, Error, Files, Module, Modules};
 
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 /// The kernel's limit on scripts whose interpreter is a script.
@@ -31,6 +31,29 @@ pub fn find_program(name: &OsStr) -> io::Result<PathBuf> {
     let found = std::env::split_paths(&directories).find_map(|directory| runnable(directory.join(name)).ok());
     let remedy = if Path::new(name).is_file() { "; for the one in this directory, put `./` before it" } else { "" };
     found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("there is no such command in PATH{remedy}")))
+}
+
+/// The program that `command` asks the dynamic linker to run, if it starts with the linker.
+pub fn program_behind_linker(command: &[OsString]) -> Option<&OsString> {
+    const WITH_VALUE: [&str; 7] = [
+        "--library-path",
+        "--preload",
+        "--argv0",
+        "--audit",
+        "--inhibit-rpath",
+        "--glibc-hwcaps-prepend",
+        "--glibc-hwcaps-mask",
+    ];
+    let mut words = command.iter();
+    let linker = words.next()?;
+    Elf::open(&find_program(linker).ok()?).ok().filter(Elf::is_dynamic_linker)?;
+    loop {
+        match words.next()? {
+            word if WITH_VALUE.iter().any(|option| word == option) => _ = words.next(),
+            word if word.as_bytes().starts_with(b"--") => {}
+            program => return Some(program),
+        }
+    }
 }
 
 impl Modules {

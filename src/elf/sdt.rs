@@ -8,12 +8,12 @@ use std::sync::OnceLock;
 use object::LittleEndian as LE;
 use object::elf::NoteType;
 
-use super::{Elf, Symbol, demangle};
+use super::{Elf, demangle};
 use crate::address::FileAddress;
 use crate::arch::sdt::{LONGEST_NOP_PREFIX, begins_with_nop};
 
 const NT_STAPSDT: NoteType = NoteType(3);
-const CLONES: [&str; 6] = ["cold", "part", "isra", "constprop", "lto_priv", "llvm"];
+const CLONES: [&str; 7] = ["cold", "part", "isra", "constprop", "lto_priv", "llvm", "localalias"];
 
 /// One site of a USDT probe.
 #[derive(Debug, PartialEq)]
@@ -38,13 +38,17 @@ pub struct SourceFunction {
 
 impl SourceFunction {
     pub fn at(elf: &Elf, address: FileAddress) -> Self {
-        let Some(Symbol { name, address: start, .. }) = elf.symbol_at(address) else { return Self::default() };
-        // The compiler's clones and parts of a function, such as `f.part.0`, are still that function's source.
-        let is_clone =
-            |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
-        let name = &name[..name.match_indices('.').find(is_clone).map_or(name.len(), |(at, _)| at)];
-        Self { start, linked: name.into(), demangled: demangle(name).into() }
+        let Some(symbol) = elf.symbol_at(address) else { return Self::default() };
+        let name = without_clone_suffix(symbol.name);
+        let demangled = elf.folded_name(&symbol).unwrap_or_else(|| demangle(name).into());
+        Self { start: symbol.address, linked: name.into(), demangled }
     }
+}
+
+/// The name of the function of which this is a clone or a part, such as `f` for `f.part.0`.
+pub(super) fn without_clone_suffix(name: &str) -> &str {
+    let is_clone = |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
+    &name[..name.match_indices('.').find(is_clone).map_or(name.len(), |(at, _)| at)]
 }
 
 impl SdtNote {

@@ -39,6 +39,7 @@ pub struct Symbol<'a> {
     pub size: u64,
     pub kind: SymbolKind,
     pub global: bool,
+    pub weak: bool,
 }
 
 impl Symbol<'_> {
@@ -66,6 +67,7 @@ struct Entry {
     in_debug_file: bool,
     kind: SymbolKind,
     global: bool,
+    weak: bool,
 }
 
 impl Elf {
@@ -94,7 +96,8 @@ impl Elf {
 
     /// The symbols that start at `address`.
     pub fn aliases(&self, address: FileAddress) -> impl Iterator<Item = Symbol<'_>> {
-        let from = &self.table()[self.table().partition_point(|entry| entry.address < address)..];
+        let table = self.table_near(address);
+        let from = &table[table.partition_point(|entry| entry.address < address)..];
         from.iter().take_while(move |entry| entry.address == address).map(|entry| self.resolve(entry))
     }
 
@@ -168,7 +171,7 @@ impl Elf {
             let functions = self.go_functions().into_iter().flatten();
             for (address, size, name) in functions.filter(|(address, ..)| range.contains(&address.0)) {
                 let kind = SymbolKind::Function;
-                entries.push(Entry { address, size, name, in_debug_file: false, kind, global: true });
+                entries.push(Entry { address, size, name, in_debug_file: false, kind, global: true, weak: false });
             }
         }
         entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
@@ -208,7 +211,14 @@ impl Elf {
         let name = file.contents.until(entry.name..entry.name.saturating_add(LONGEST_NAME), 0).unwrap_or_default();
         let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
         let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        Symbol { name, address: entry.address, size: entry.size, kind: entry.kind, global: entry.global }
+        Symbol {
+            name,
+            address: entry.address,
+            size: entry.size,
+            kind: entry.kind,
+            global: entry.global,
+            weak: entry.weak,
+        }
     }
 }
 
@@ -227,6 +237,7 @@ fn entry(symbol: &Sym64<LE>, strings: u64, in_debug_file: bool) -> Option<Entry>
         in_debug_file,
         kind,
         global: !symbol.is_local(),
+        weak: symbol.is_weak(),
     })
 }
 

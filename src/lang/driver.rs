@@ -12,6 +12,7 @@ use super::lex::lexeme::{Lexeme, lexemes};
 use super::lex::{self, Kind, Lexer, Token};
 use super::library::PRELUDES;
 use super::limits::{MAX_ERRORS, MAX_SCRIPT_BYTES};
+use super::namespaces::Namespace;
 use super::parse::Grammar;
 use super::pragma::{self, Pragmas};
 use super::source::{Source, Span};
@@ -81,7 +82,7 @@ impl Environment {
                 Ok(statements) if !statements.is_empty() && scanned.errors.is_empty() => {
                     environment.used_arguments.extend(lexer.macros.used);
                     let mut checker = Checker::new(environment, source, grammar, context);
-                    let input = checker.bare_statements(&statements);
+                    let input = checker.until_widths_settle(|it| it.bare_statements(&statements));
                     return if checker.errors.is_empty() { Ok(input) } else { Err(checker.errors) };
                 }
                 Ok(_) => Vec::new(),
@@ -125,9 +126,11 @@ impl Environment {
                 let source = Source::new("library", prelude);
                 let settings = &mut Settings { strsize, ..Settings::default() };
                 let (typedefs, tags) = (self.typedefs.clone(), self.tags.clone());
+                let outer = std::mem::replace(&mut self.namespace, Namespace::LIBRARY);
                 // A prelude fails only if an earlier input has taken one of its names. That input's meaning is then
                 // kept.
                 let _ = self.program(&Scanned::new(&source, settings), grammar, settings);
+                self.namespace = outer;
                 for (now, before) in [(&mut self.typedefs, typedefs), (&mut self.tags, tags)] {
                     now.values_mut().for_each(|named| named.predefined = true);
                     now.extend(before);
@@ -144,6 +147,13 @@ impl Environment {
     ) -> Result<Program, Vec<Diagnostic>> {
         let settings = context.settings();
         let mut lexer = scanned.lexer(&settings);
+        let outer = self.namespace;
+        let open =
+            |(start, name): &(u32, Option<String>)| (*start, name.as_ref().map_or(outer, |it| self.add_namespace(it)));
+        let namespaces: Vec<_> = scanned.pragmas.namespaces.iter().map(open).collect();
+        let namespace_at = |offset| {
+            namespaces[..namespaces.partition_point(|(start, _)| *start < offset)].last().map_or(outer, |it| it.1)
+        };
         let mut checker = Checker::new(self, scanned.source, grammar, context);
         let mut program = Program::default();
         let mut clauses = Vec::new();
@@ -151,6 +161,8 @@ impl Environment {
             && let Some(item) = lexer.next_item(checker.env)
         {
             checker.pack = item.tokens.first().and_then(|(_, span)| scanned.pragmas.pack_at(span.start));
+            checker.env.namespace = item.tokens.first().map_or(outer, |(_, span)| namespace_at(span.start));
+            let unquoted = lex::quoting::missing_quotes(&item, scanned.source);
             let redefinition = translator_without_input(&item, checker.env);
             match item.parse(|tokens| grammar.item(tokens, scanned.source)) {
                 Ok(ast::Item::Clause(clause)) => clauses.push(clause),
@@ -162,21 +174,33 @@ impl Environment {
                 Ok(ast::Item::Provider { name, probes }) => {
                     program.providers.push(checker.provider(&name, &probes, &scanned.comments))
                 }
+                Err(_) if unquoted.is_some() => checker.errors.extend(unquoted),
                 Err(errors) => checker.errors.extend(errors.into_iter().chain(redefinition)),
             }
         }
         // After a faulty declaration, the clauses that depend on it would give errors that only confuse.
         if checker.errors.is_empty() {
-            for clause in &clauses {
-                if checker.errors.len() < MAX_ERRORS {
-                    program.clauses.push(checker.clause(clause));
-                }
-            }
+            program.clauses = checker.until_widths_settle(|checker| {
+                let check = |clause: &ast::ParsedClause| {
+                    checker.env.namespace = namespace_at(clause.span.start);
+                    (checker.errors.len() < MAX_ERRORS).then(|| checker.clause(clause))
+                };
+                clauses.iter().map_while(check).collect()
+            });
+            checker.fix_recorded_widths();
+        }
+        for &pragma in &scanned.pragmas.optional {
+            let next = program.clauses.partition_point(|clause| clause.span.start < pragma);
+            program.clauses.get_mut(next).into_iter().for_each(|clause| clause.is_optional = true);
         }
         let mut errors = checker.errors;
-        let is_declared =
-            |name: &str| self.externals.contains(name) || self.symbol(Scope::Global, &name.into()).is_some();
-        let unused = scanned.pragmas.annotated.iter().filter(|(name, _)| !is_declared(name));
+        self.namespace = outer;
+        let is_declared = |name: &str, span: &Span| {
+            self.externals.contains(name)
+                || self.symbols.contains_key(&(namespace_at(span.start), Scope::Global, name.into()))
+                || self.symbol(Scope::Global, &name.into()).is_some()
+        };
+        let unused = scanned.pragmas.annotated.iter().filter(|(name, span)| !is_declared(name, span));
         errors.extend(unused.map(|(name, span)| {
             Diagnostic::new("D_PRAGMA_UNUSED", *span, format!("the pragma is about `{name}`, which is not declared"))
         }));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::ast::{self, Name};
 use super::lex::TypeNames;
 use super::library::{self, constants, functions, kernel};
+use super::namespaces::{KnownAggregation, Namespace};
 use super::probe_type::RecordType;
 use super::tree::{Aggregation, AggregationId, Int, Scope, Variable};
 use super::types::{Type, Types};
@@ -19,14 +20,22 @@ pub struct Environment {
     pub(super) tags: HashMap<Name, NamedType>,
     /// The tables of records that probes' arguments have brought, with the type made for each record so far.
     pub(super) imported: Vec<(Arc<[RecordType]>, Vec<Option<Type>>)>,
-    pub(super) symbols: HashMap<(Scope, Name), Symbol>,
+    pub(super) symbols: HashMap<(Namespace, Scope, Name), Symbol>,
+    pub(super) namespaces: Vec<Name>,
+    /// The namespace of the item that is being checked.
+    pub(super) namespace: Namespace,
     /// Functions and `extern` objects, which headers declare and D cannot reach.
     pub(super) externals: HashSet<Name>,
     pub(super) variable_count: u32,
+    /// The ids of the variables that an assignment has declared.
+    pub(super) undeclared_variables: HashSet<u32>,
+    /// The ids of the variables that the clauses of earlier inputs print or aggregate, at their present widths.
+    pub(super) recorded_variables: HashSet<u32>,
     pub(super) translators: HashMap<Type, Vec<Arc<Translator>>>,
     pub(super) aggregations: Vec<Aggregation>,
-    /// Each aggregation's id and the types of its keys.
-    pub(super) signatures: HashMap<Name, (AggregationId, Vec<Type>)>,
+    /// The aggregations by the names that scripts write.
+    pub(super) aggregation_ids: HashMap<(Namespace, Name), AggregationId>,
+    pub(super) known_aggregations: HashMap<AggregationId, KnownAggregation>,
     pub(super) used_arguments: BTreeSet<usize>,
     pub(super) preludes_read: [bool; library::PRELUDES.len()],
 }
@@ -73,7 +82,12 @@ impl Default for Environment {
             variable_count: 0,
             translators: HashMap::new(),
             aggregations: Vec::new(),
-            signatures: HashMap::new(),
+            aggregation_ids: HashMap::new(),
+            known_aggregations: HashMap::new(),
+            namespaces: Namespace::STANDING.map(Name::from).into(),
+            namespace: Namespace::SHARED,
+            undeclared_variables: HashSet::new(),
+            recorded_variables: HashSet::new(),
             used_arguments: BTreeSet::new(),
             preludes_read: Default::default(),
         }
@@ -83,11 +97,6 @@ impl Default for Environment {
 impl Environment {
     pub fn aggregations(&self) -> &[Aggregation] {
         &self.aggregations
-    }
-
-    /// Frees the name. The id is not used again.
-    pub fn forget_aggregation(&mut self, name: &str) {
-        self.signatures.remove(name);
     }
 
     /// How many variables and aggregations there have been.
@@ -104,7 +113,8 @@ impl Environment {
     /// Every name that an expression may use, sorted, for completion: `strlen(`, `pid`, `self->x`, `@a`.
     pub fn names(&self) -> Vec<String> {
         let functions = functions::FUNCTIONS.iter().map(|function| format!("{}(", function.name));
-        let aggregations = self.signatures.keys().map(|name| format!("@{name}"));
+        let aggregations =
+            self.known_aggregations.keys().map(|&id| format!("@{}", self.aggregations[id as usize].name));
         let mut names: Vec<String> = self.variable_names().chain(functions).chain(aggregations).collect();
         names.sort();
         names.dedup();
@@ -112,14 +122,20 @@ impl Environment {
     }
 
     pub(super) fn variable_names(&self) -> impl Iterator<Item = String> {
-        let declared = self.symbols.keys().map(|(scope, name)| spelt(*scope, name));
+        let declared =
+            self.symbols.keys().filter(|(namespace, ..)| [self.namespace, Namespace::LIBRARY].contains(namespace));
+        let declared = declared.map(|(_, scope, name)| spelt(*scope, name));
         let built_in = library::VARIABLES.iter().map(|(name, ..)| *name).chain(["args", "uregs", "curpsinfo"]);
         let arguments = (0..10).map(|index| format!("arg{index}"));
         declared.chain(built_in.map(String::from)).chain(arguments).chain(constants::all().map(|(name, _)| name))
     }
 
     pub(super) fn symbol(&self, scope: Scope, name: &Name) -> Option<&Symbol> {
-        self.symbols.get(&(scope, name.clone()))
+        [self.namespace, Namespace::LIBRARY].into_iter().find_map(|at| self.symbols.get(&(at, scope, name.clone())))
+    }
+
+    pub(super) fn add_symbol(&mut self, scope: Scope, name: &Name, symbol: Symbol) {
+        self.symbols.insert((self.namespace, scope, name.clone()), symbol);
     }
 }
 

@@ -20,3 +20,6 @@ pub const MAX_ERRORS: usize = 20;
 
 /// `arg0` to `arg11`: as many as a USDT probe can have.
 pub const MAX_ARGUMENTS: u8 = 12;
+
+/// The number of `#pragma D tool` lines in one script.
+pub const MAX_NAMESPACES: usize = 1000;

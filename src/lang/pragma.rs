@@ -4,7 +4,8 @@ use bstr::ByteSlice;
 
 use super::context::Context;
 use super::diagnostic::{Diagnostic, Tag, suggest};
-use super::lex::lexeme::{Lexeme, lexemes};
+use super::lex::lexeme::{Lexeme, is_word_byte, lexemes};
+use super::limits::MAX_NAMESPACES;
 use super::source::{Source, Span};
 
 const STABILITIES: [&str; 8] =
@@ -21,6 +22,10 @@ pub struct Pragmas {
     /// Each `#pragma pack`: its offset in the source, and the greatest alignment of a member from there on.
     packs: Vec<(u32, Option<u32>)>,
     pushed: Vec<Option<u32>>,
+    /// Each `#pragma D tool`: its offset, and the name of the namespace that it opens, if it opens one.
+    pub namespaces: Vec<(u32, Option<String>)>,
+    /// The offset of each `#pragma D optional`.
+    pub optional: Vec<u32>,
 }
 
 impl Pragmas {
@@ -111,9 +116,18 @@ pub fn obey(source: &Source, span: Span, context: &mut dyn Context, pragmas: &mu
         ["error", ref text @ ..] | ["pragma", "error", ref text @ ..] | ["pragma", "D", "error", ref text @ ..] => {
             return Err(error("D_PRAGERR", &format!("#error: {}", text.join(" ").trim_matches('"'))));
         }
+        ["pragma", "D", "tool"] => pragmas.namespaces.push((span.start, None)),
+        ["pragma", "D", "tool", name] if name.bytes().all(|byte| is_word_byte(byte) || b"/-".contains(&byte)) => {
+            if pragmas.namespaces.len() >= MAX_NAMESPACES {
+                return Err(error("D_LIMIT", &format!("a script may have at most {MAX_NAMESPACES} `tool` lines")));
+            }
+            pragmas.namespaces.push((span.start, Some(name.into())));
+        }
+        ["pragma", "D", "tool", ..] => return Err(malformed("tool NAME")),
+        ["pragma", "D", "optional"] => pragmas.optional.push(span.start),
         ["pragma", "D", "ident" | "line", ..] => {}
         ["pragma", "D", unknown, ..] => {
-            let help = suggest(unknown, ["option", "attributes", "binding", "depends_on"])
+            let help = suggest(unknown, ["option", "attributes", "binding", "depends_on", "tool"])
                 .unwrap_or_else(|| format!("for an option, write `#pragma D option {unknown}`"));
             return Err(error("D_PRAGMA_INVAL", &format!("D has no pragma `{unknown}`")).remedy(help));
         }

@@ -115,7 +115,17 @@ impl Glob {
             .map_or_else(|_| Self::Literal(text.into()), |pattern| Self::Pattern(pattern, text.into()))
     }
 
+    /// Whether this matches `name`, with or without its C++ ABI tags, such as the end of `Cart::name[abi:cxx11]`.
     pub fn matches(&self, name: &str) -> bool {
+        let untagged = || {
+            let mut parts = name.split("[abi:");
+            let first = parts.next().unwrap_or_default();
+            parts.fold(first.to_owned(), |all, part| all + part.split_once(']').map_or(part, |(_, rest)| rest))
+        };
+        self.matches_exactly(name) || name.contains("[abi:") && self.matches_exactly(&untagged())
+    }
+
+    fn matches_exactly(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
             Self::Literal(text) => text == name,
@@ -130,7 +140,14 @@ mod tests {
 
     #[test]
     fn globs() {
-        let matching = [("", "x"), ("a**c", "abc"), ("[!b]?c", "abc"), (r"a\*", "a*"), ("operator[]", "operator[]")];
+        let matching = [
+            ("", "x"),
+            ("a**c", "abc"),
+            ("[!b]?c", "abc"),
+            (r"a\*", "a*"),
+            ("operator[]", "operator[]"),
+            ("A::f", "A[abi:x]::f[abi:cxx11]"),
+        ];
         for (glob, name) in matching {
             assert!(Glob::new(glob).matches(name), "{glob} {name}");
         }

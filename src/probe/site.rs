@@ -7,6 +7,7 @@ use super::catalogue::Signature;
 use super::description::Glob;
 use super::{Description, Name, Trigger};
 use crate::address::{Address, Point};
+use crate::arch::abi::FIRST_VECTOR;
 use crate::elf::Module;
 use crate::vm::{Location, Operand};
 
@@ -78,6 +79,25 @@ impl Probe {
     /// The events at which it fires.
     pub fn triggers(&self) -> impl Iterator<Item = Trigger> {
         self.sites.iter().filter_map(|site| if let Place::Event(trigger) = site.place { Some(trigger) } else { None })
+    }
+
+    /// Fails unless each argument that has a bit in `floats` is a floating-point number at every site.
+    pub fn check_floats(&self, floats: u16) -> Result<(), String> {
+        // Older notes do not mark such arguments, so a vector register counts as a mark.
+        let is_float = |operand: &Operand| {
+            operand.float
+                || matches!(operand.location, Location::Register { number: FIRST_VECTOR.., .. } | Location::Unreadable)
+        };
+        let is_integer = |&index: &usize| self.sites.iter().any(|site| !site.operands.get(index).is_some_and(is_float));
+        match (0..u16::BITS as usize).filter(|index| floats >> index & 1 != 0).find(is_integer) {
+            None => Ok(()),
+            Some(index) => Err(format!(
+                "arg{index} of `{}` is an integer, and the script prints it as a floating-point number; use `%d`. A \
+                 function's floating-point arguments are not among its `argN`. If a USDT probe does pass one here, \
+                 declare it as `double` in a provider file, give its folder with -L, and print `args[{index}]`",
+                self.name
+            )),
+        }
     }
 
     /// The number of each argument that is a string without a NUL, with that of its length. What the user has

@@ -36,7 +36,8 @@ pub fn suggestion(near: &[&str]) -> String {
 pub fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MOST: usize = 8;
     let mut seen = hashbrown::HashSet::new();
-    let names = names.into_iter().map(|name| format!("`{}`", name.as_ref().escape_debug()));
+    let names =
+        names.into_iter().map(|name| format!("`{}`", name.as_ref().escape_debug().to_string().replace("\\\"", "\"")));
     let mut names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
     let last = match names.len() {
         count if count > MOST => format!("{} more", names.drain(MOST - 1..).count()),

@@ -36,12 +36,6 @@ pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
     Ok(read(pid)?.lines().filter_map(parse).collect())
 }
 
-/// The executable mappings alone, which spares parsing the thousands of others that a JVM has.
-pub fn code_mappings(pid: i32) -> io::Result<Vec<Mapping>> {
-    let is_code = |line: &&[u8]| line.find_byte(b' ').is_some_and(|space| line.get(space + 3) == Some(&b'x'));
-    Ok(read(pid)?.lines().filter(is_code).filter_map(parse).collect())
-}
-
 /// The inode that this process's own maps give for the mapping at `address`.
 pub fn own_inode(address: Address) -> Option<Inode> {
     let maps = std::fs::read("/proc/self/maps").ok()?;

@@ -11,6 +11,8 @@ pub enum Takes {
     Aggregation,
     Process,
     File,
+    /// A file or a ready-made tool.
+    Script,
     Option,
 }
 
@@ -61,7 +63,7 @@ pub const COMMANDS: &[Command] = &[
     command("wait", "[TIME]", Takes::Nothing, Verb::Wait, "Wait so long, or until the processes end"),
     command("attach", "[PID...]", Takes::Nothing, Verb::Attach, "Trace more processes, or list those traced"),
     command("detach", "[PID...]", Takes::Process, Verb::Detach, "Let go of processes, or of all of them"),
-    command("load", "FILE", Takes::File, Verb::Load, "Add a script's clauses"),
+    command("load", "FILE|TOOL", Takes::Script, Verb::Load, "Add the clauses of a script or a ready-made tool"),
     command("save", "FILE", Takes::File, Verb::Save, "Write the session as a script for -s"),
     command("set", "[OPTION[=VALUE]]", Takes::Option, Verb::Set, "Set an option as -x does, or list those set"),
     command("help", "", Takes::Nothing, Verb::Help, "Show this"),

@@ -91,10 +91,13 @@ impl Repl {
             Takes::Aggregation => self.aggregation_names(),
             Takes::Process => self.session.targets().unwrap_or_default().iter().map(i32::to_string).collect(),
             Takes::Option => Options::names().map(String::from).collect(),
-            Takes::File => {
+            takes @ (Takes::File | Takes::Script) => {
                 let (start, mut files) =
                     FilenameCompleter::new().complete_path(before, before.len()).unwrap_or_default();
                 files.retain(|file| printable(&file.replacement) == file.replacement);
+                let tools = rdtrace::tools::all().iter().filter(|_| matches!(takes, Takes::Script));
+                let names = tools.map(|tool| tool.name).filter(|name| name.starts_with(&before[start..]));
+                files.extend(names.map(|name| Pair { display: name.into(), replacement: name.into() }));
                 return (start, files);
             }
         };

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rdtrace::{Error, Result, Script};
+use rdtrace::{Error, Result, Script, tools};
 
 use super::commands::{COMMANDS, Verb, misuse};
 use super::state::Repl;
@@ -158,7 +158,14 @@ impl Repl {
     }
 
     fn load(&mut self, argument: &str) -> Result<()> {
-        let added = self.session.add(&Script::read(path("load", argument)?)?)?;
+        let file = path("load", argument)?;
+        let name = file.to_string_lossy();
+        let in_tool_folder = |tool: &tools::Tool| tool.name.split('/').next() == name.split_once('/').map(|it| it.0);
+        let script = match !file.exists() && tools::all().iter().any(in_tool_folder) {
+            true => tools::find(&name).map(|tool| Script::new(tool.name, tool.source)).map_err(Error::Input)?,
+            false => Script::read(&file)?,
+        };
+        let added = self.session.add(&script)?;
         self.announce(added)
     }
 

@@ -3,7 +3,7 @@
 use super::draft::{Draft, unmatched};
 use super::targets::to_probe;
 use super::{Clause, Result, Script, Session, config, saving};
-use crate::lang::{Environment, Input};
+use crate::lang::{Diagnostic, Environment, Input};
 use crate::tracer;
 
 /// What a script added.
@@ -71,6 +71,9 @@ impl Session {
             id: clause.id,
             descriptions: clause.descriptions.iter().map(to_probe).collect(),
             code: clause.code.clone(),
+            floats: clause.floats,
+            is_optional: clause.is_optional,
+            tool: clause.tool.clone(),
         };
         self.tracer.configure(config(&draft.options, self.targets.is_system_wide()))?;
         if !draft.declared.signatures.is_empty() {
@@ -85,6 +88,14 @@ impl Session {
             let clause = &mut draft.clauses[(found.clause - first) as usize];
             clause.probes += found.probes;
             added.probes += found.probes;
+            let span = clause.descriptions[found.description].span;
+            errors.extend(found.objection.map(|why| {
+                let (cause, remedy) = why.split_once("; ").unwrap_or((&why, ""));
+                Diagnostic::new("D_UNKNOWN", span, cause).help(remedy.to_owned())
+            }));
+            if clause.is_optional {
+                continue;
+            }
             added.pending |= found.probes == 0;
             clause.hint = clause.hint.take().or(found.hint.clone());
             if found.probes == 0 && !found.pending && !draft.options.zdefs {

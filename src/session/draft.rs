@@ -199,7 +199,7 @@ impl Session {
             let id = (self.clauses.len() + draft.clauses.len()) as u32;
             let compiled = draft.compiler.clause(id, &clause, draft.declared.environment.aggregations(), &options);
             let compile::Compiled { code, layout } = compiled.map_err(|error| draft.error(vec![error]))?;
-            let tree::Clause { descriptions, body, strsize, span, .. } = clause;
+            let tree::CheckedClause { descriptions, body, floats, is_optional, tool, strsize, span, .. } = clause;
             draft.clauses.push(Clause {
                 id,
                 probes: 0,
@@ -208,6 +208,9 @@ impl Session {
                 aggregations: aggregations_in(&body),
                 code,
                 descriptions,
+                floats,
+                is_optional,
+                tool,
                 is_deleted: false,
             });
         }

@@ -29,6 +29,8 @@ impl Session {
     pub fn inspect(&mut self, script: &Script) -> Result<(Vec<Clause>, Vec<Listed>)> {
         let mut draft = self.draft(script)?;
         let descriptions: Vec<_> = draft.clauses.iter().flat_map(|clause| &clause.descriptions).collect();
+        let optional = draft.clauses.iter().filter(|clause| clause.is_optional).flat_map(|clause| &clause.descriptions);
+        let optional: Vec<_> = optional.map(|description| description.span).collect();
         let (mut listed, mut errors) = (Vec::new(), Vec::new());
         let found = self
             .targets
@@ -36,7 +38,7 @@ impl Session {
         for (description, found) in descriptions.into_iter().zip(found) {
             match found {
                 Ok(probes) => listed.extend(probes),
-                Err(_) if draft.options.zdefs => {}
+                Err(_) if draft.options.zdefs || optional.contains(&description.span) => {}
                 Err(hint) => errors.push(unmatched(description, Some(hint))),
             }
         }

@@ -85,7 +85,7 @@ impl Session {
         words.extend(set.into_iter().map(OsString::from).chain(command.iter().cloned()));
         self.tracer.configure(config(&self.options, false))?;
         let pid = self.tracer.spawn(&words).inspect_err(|_| self.restore_tracer())?;
-        self.targets.name(pid, Some(program));
+        self.targets.name(pid, Some(crate::elf::program_behind_linker(&command).unwrap_or(program)));
         Ok(pid)
     }
 

@@ -92,6 +92,11 @@ impl Session {
             out.extend(head.iter().chain(&rest));
         }
         out.extend(without_options(&source[copied..]));
+        // The inputs that follow are no part of a tool.
+        let mut tools = out.lines().filter(|line| line.fields().take(3).eq([&b"#pragma"[..], b"D", b"tool"]));
+        if tools.next_back().is_some_and(|line| line.fields().count() > 3) {
+            out.extend(b"\n#pragma D tool");
+        }
         out
     }
 }

@@ -52,6 +52,12 @@ pub struct TracedClause {
     pub id: u32,
     pub descriptions: Vec<crate::probe::Description>,
     pub code: crate::vm::Bytecode,
+    /// One bit for each `argN` that it prints as a floating-point number.
+    pub floats: u16,
+    /// Whether its descriptions may match nothing.
+    pub is_optional: bool,
+    /// The tool that it is a part of. A tool is refused if it cannot fire.
+    pub tool: Option<String>,
 }
 
 /// How one description of a clause fared.
@@ -65,4 +71,6 @@ pub struct Match {
     pub pending: bool,
     /// Why nothing matched, and what would.
     pub hint: Option<String>,
+    /// Why the clause cannot run on the probes that do match, and what to do about it.
+    pub objection: Option<String>,
 }

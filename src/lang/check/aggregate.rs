@@ -20,14 +20,14 @@ pub fn is_aggregation(target: &ast::Expr) -> bool {
 
 impl Checker<'_> {
     pub(super) fn aggregation(&self, name: &Name, span: Span) -> Checked<Value> {
-        match self.env.signatures.get(name) {
-            Some((id, _)) => Ok(Value::placeholder(Form::Aggregation(*id), Type::AGGREGATION, span)),
+        match self.env.visible_aggregation(name) {
+            Some(id) => Ok(Value::placeholder(Form::Aggregation(id), Type::AGGREGATION, span)),
             None => Err(self.undefined(Scope::Global, &format!("@{name}"), span)),
         }
     }
 
     pub(super) fn signature(&self, id: AggregationId) -> &[Type] {
-        &self.env.signatures[self.env.aggregations[id as usize].name.as_str()].1
+        &self.env.known_aggregations[&id].key_types
     }
 
     pub(super) fn aggregate(&mut self, target: &ast::Expr, call: &ast::Expr) -> Checked<Statement> {
@@ -36,7 +36,8 @@ impl Checker<'_> {
             Syntax::Index(base, keys) if let Syntax::Aggregation(name) = &*base.kind => (name, &keys[..]),
             _ => return refuse("D_AGG_MDIM", target.span, "an aggregation has one list of keys", "write `@a[x, y]`"),
         };
-        if !self.env.signatures.contains_key(name) {
+        let known = self.env.own_aggregation(name);
+        if known.is_none() {
             self.lost.insert(format!("@{name}"));
         }
         let keys = self.values(written_keys)?;
@@ -85,25 +86,24 @@ impl Checker<'_> {
             Aggregating::Lquantize => (self.linear(&values)?, scalar(4, "D_PROTO_ARG")?),
             Aggregating::Llquantize => (self.log_linear(&values)?, scalar(5, "D_PROTO_ARG")?),
         };
-        if !self.env.signatures.contains_key(name) {
+        let aggregation = known.unwrap_or(self.env.aggregations.len() as AggregationId);
+        if known.is_none() {
             let types: Vec<Type> = keys.iter().map(|key| self.key_type(key)).collect::<Checked<_>>()?;
             let key = |(ty, written): (&Type, &ast::Expr)| Key {
                 repr: self.types().repr(*ty),
                 text: self.source_text(written),
             };
             let aggregation = Aggregation {
-                id: self.env.aggregations.len() as AggregationId,
+                id: aggregation,
                 name: name.to_string(),
                 function: aggregator,
                 keys: types.iter().zip(written_keys).map(key).collect(),
                 value_text: arguments.first().map(|value| self.source_text(value)).unwrap_or_default(),
             };
-            self.env.signatures.insert(name.clone(), (aggregation.id, types));
-            self.env.aggregations.push(aggregation);
+            self.env.add_aggregation(aggregation, types);
         }
-        let aggregation = self.env.signatures[name].0;
         same_function(name, self.env.aggregations[aggregation as usize].function, aggregator, call.span)?;
-        self.widen_keys(name, &keys)?;
+        self.widen_keys(aggregation, name, &keys)?;
         let types = self.signature(aggregation).to_vec();
         let keys = self.fit_keys(&format!("@{name}"), keys, &types, target.span)?;
         Ok(Statement::Aggregate { aggregation, keys, value, increment })
@@ -111,10 +111,11 @@ impl Checker<'_> {
 
     /// After `@[0]`, `@[arg0]` must not be cut to an `int`. Integers are held in 64 bits whatever their type, so the
     /// statements already checked stay right when a key's type grows.
-    fn widen_keys(&mut self, name: &Name, keys: &[Value]) -> Checked<()> {
+    fn widen_keys(&mut self, id: AggregationId, name: &Name, keys: &[Value]) -> Checked<()> {
         let env = &mut *self.env;
-        let Some((id, types)) = env.signatures.get_mut(name) else { return Ok(()) };
-        for ((ty, described), key) in types.iter_mut().zip(&mut env.aggregations[*id as usize].keys).zip(keys) {
+        let Some(known) = env.known_aggregations.get_mut(&id) else { return Ok(()) };
+        for ((ty, described), key) in known.key_types.iter_mut().zip(&mut env.aggregations[id as usize].keys).zip(keys)
+        {
             let Some((old, new)) = env.types.integer(*ty).zip(env.types.integer(key.ty)) else { continue };
             if new.bytes <= old.bytes
                 || fold::value_of(&key.expr) == fold::value_of(&fold::to_int(key.expr.clone(), old))
@@ -122,7 +123,7 @@ impl Checker<'_> {
             {
                 continue;
             }
-            if *id < self.first_aggregation {
+            if id < self.first_aggregation {
                 let message =
                     format!("this key of `@{name}` is `{}`, which is too narrow for this value", env.types.name(*ty));
                 return refuse("D_PROTO_ARG", key.span, message, "cast the value, or use another aggregation");

@@ -60,7 +60,8 @@ impl Checker<'_> {
             return fail("D_IDENT_UNDEF", target.span, format!("`{name}` is first assigned inside its own keys"));
         }
         let keys = self.fit_keys(name, keys, &types, target.span)?;
-        // Classic scripts write `self->total = 0` and then add nanoseconds to it, so such an `int` has room for a `long`.
+        // An `int` has room for a `long`, so that a later input can widen it.
+        let ty = self.settled_type(ty);
         let repr = self.carrier(ty);
         let variable = self.add_variable(scope, name, ty, repr, types);
         let place = if keys.is_empty() { Place::Variable(variable) } else { Place::Element(variable, keys) };
@@ -87,7 +88,8 @@ impl Checker<'_> {
         let value = self.assigned(target, value)?;
         self.has_value(&value)?;
         let ty = self.inferred(&value);
-        let target = self.target(target, ty)?;
+        let mut target = self.target(target, ty)?;
+        self.widen(&mut target, &value)?;
         self.store(target, value, span)
     }
 
@@ -180,8 +182,12 @@ impl Checker<'_> {
     ) -> Checked<Value> {
         let value = self.assigned(target, value)?;
         let new_type = self.types().integer(value.ty).map_or(Type::INT, |int| Type::of(common(int, int)));
-        let target = self.target(target, new_type)?;
+        let mut target = self.target(target, new_type)?;
         let op = arithmetic_op(&operator[..operator.len() - 1]);
+        // With the other operators, the width of the right operand does not show in the result.
+        if matches!(op, BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply | BinaryOp::Or | BinaryOp::Xor) {
+            self.widen(&mut target, &value)?;
+        }
         if matches!(op, BinaryOp::Add | BinaryOp::Subtract) {
             if target.ty == Type::STRING || value.ty == Type::STRING {
                 return Err(self.incompatible(target.ty, operator, value.ty, span));

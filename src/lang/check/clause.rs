@@ -7,8 +7,7 @@ use super::call::misplaced;
 use super::value::{Form, Value};
 use super::{Checked, Checker, fail, refuse};
 use crate::lang::Input;
-use crate::lang::ast::{self, ExprKind as Syntax, Ident};
-use crate::lang::context::LastField;
+use crate::lang::ast::{self, ExprKind as Syntax};
 use crate::lang::format::Format;
 use crate::lang::library::functions::Does;
 use crate::lang::limits::MAX_ERRORS;
@@ -82,7 +81,7 @@ impl Checker<'_> {
                 refuse("D_SYNTAX", clause.span, "the probe description has no predicate or actions", remedy)
             });
         }
-        (self.ordering, self.temporaries) = Default::default();
+        (self.ordering, self.temporaries, self.floats) = Default::default();
         let written = clause.body.as_deref().unwrap_or_default();
         let check_predicate =
             |it: &mut Self| clause.predicate.as_ref().map(|predicate| it.predicate(predicate)).transpose();
@@ -106,47 +105,12 @@ impl Checker<'_> {
             predicate,
             body,
             temporaries: self.temporaries.1,
+            floats: self.floats,
+            is_optional: false,
+            tool: self.env.tool(),
             strsize: self.settings.strsize,
             span,
         }
-    }
-
-    fn description(&self, Ident { name: text, span }: &Ident) -> Checked<Description> {
-        let mut description = Description { text: text.to_string(), span: *span, ..Description::default() };
-        if text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(':') {
-            let not_an_id = |_| {
-                refuse("D_SYNTAX", *span, format!("syntax error near `{text}`"), "expected a probe description or id")
-            };
-            description.id = Some(text.parse().or_else(not_an_id)?);
-            return Ok(description);
-        }
-        let Description { provider, module, function, name, .. } = &mut description;
-        let available = match self.settings.last_field {
-            LastField::Provider => 1,
-            LastField::Module => 2,
-            LastField::Function => 3,
-            LastField::Name => 4,
-        };
-        let fields = fields(text, available);
-        if fields.len() > available {
-            let form = ["provider", "module", "function", "name"][..available].join(":");
-            return refuse(
-                "D_PDESC_INVAL",
-                *span,
-                format!("the probe description `{text}` has too many fields"),
-                format!("write {form}"),
-            );
-        }
-        for (field, given) in
-            [provider, module, function, name].into_iter().take(available).rev().zip(fields.into_iter().rev())
-        {
-            *field = given.into();
-        }
-        if description.provider.strip_prefix("pid").is_some_and(|pid| pid.parse::<i64>().is_ok_and(|pid| pid <= 0)) {
-            let message = format!("`{}` does not hold a valid process id", description.provider);
-            return refuse("D_PROC_BADPID", *span, message, "write `pid$target`, with `-p PID` or `-c COMMAND`");
-        }
-        Ok(description)
     }
 
     fn predicate(&mut self, predicate: &ast::Expr) -> Checked<Expr> {
@@ -170,7 +134,9 @@ impl Checker<'_> {
         match statement {
             ast::Statement::Expr(expr) => {
                 self.temporaries.0 = 0;
-                let statement = self.simple_statement(expr)?;
+                let statement = self.simple_statement(expr);
+                self.widths.is_recording = false;
+                let statement = statement?;
                 self.ordering.admit(&statement, expr.span).map(|()| statement)
             }
             ast::Statement::If { condition, then, otherwise } => {
@@ -189,7 +155,19 @@ impl Checker<'_> {
 
     fn simple_statement(&mut self, expr: &ast::Expr) -> Checked<Statement> {
         match &*expr.kind {
-            Syntax::Assign("=", target, call) if is_aggregation(target) => return self.aggregate(target, call),
+            Syntax::Assign("=", target, call) if is_aggregation(target) => {
+                self.widths.is_recording = true;
+                return self.aggregate(target, call);
+            }
+            // Scripts from before D had `if` choose between actions in this way.
+            Syntax::Conditional(condition, then, otherwise)
+                if let condition = self.value(condition)?
+                    && let Some(constant) = self.constant(&condition) =>
+            {
+                let (chosen, other) = if constant != 0 { (then, otherwise) } else { (otherwise, then) };
+                self.dead_branch(other);
+                return self.deeper(|it| it.simple_statement(chosen));
+            }
             Syntax::Call(callee, arguments)
                 if let function = self.callee(callee)?
                     && let Does::Action(act) = function.does =>
@@ -197,6 +175,7 @@ impl Checker<'_> {
                 if function.is_destructive() {
                     self.ordering.destructive(expr.span)?;
                 }
+                self.widths.is_recording = true;
                 return self.action(function, act, arguments, expr.span).map(Statement::Action);
             }
             _ => {}
@@ -224,9 +203,9 @@ impl Checker<'_> {
             let is_effect = match &*last.kind {
                 Syntax::Aggregation(name)
                     if others.is_empty()
-                        && let Some((id, _)) = self.env.signatures.get(name) =>
+                        && let Some(id) = self.env.visible_aggregation(name) =>
                 {
-                    return Input::Aggregation(*id);
+                    return Input::Aggregation(id);
                 }
                 Syntax::Call(callee, _) => {
                     !self.callee(callee).is_ok_and(|it| matches!(it.does, Does::Subroutine(_, ty) if ty != Type::VOID))
@@ -266,16 +245,4 @@ impl Checker<'_> {
         // An `int` is shown in full, as a prompt makes a handy calculator.
         Ok(Action::Printf { sink: Sink::Output, format: Arc::new(format), values: vec![value.expr] })
     }
-}
-
-/// Splits a description at its colons, but for those of a function such as `shop::Cart::add` when all the `available`
-/// fields are written out.
-fn fields(text: &str, available: usize) -> Vec<&str> {
-    let with_qualified_function = || {
-        let (head, name) = if available == 4 { text.rsplit_once(':')? } else { (text, "") };
-        let [provider, module, function] = *head.splitn(3, ':').collect::<Vec<_>>() else { return None };
-        let is_qualified = function.split("::").all(|part| !part.is_empty() && !part.contains(':'));
-        (is_qualified && available >= 3).then(|| [provider, module, function, name][..available].to_vec())
-    };
-    with_qualified_function().unwrap_or_else(|| text.split(':').collect())
 }

@@ -134,7 +134,7 @@ impl Checker<'_> {
             keys: keys.iter().map(|key| self.types().repr(*key)).collect(),
         });
         self.env.variable_count += 1;
-        self.env.symbols.insert((scope, name.clone()), Symbol::Variable { variable: variable.clone(), ty, keys });
+        self.env.add_symbol(scope, name, Symbol::Variable { variable: variable.clone(), ty, keys });
         variable
     }
 }

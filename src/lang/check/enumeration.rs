@@ -59,7 +59,7 @@ impl Checker<'_> {
                 }
                 return Err(error);
             }
-            self.env.symbols.insert((Scope::Global, ident.name.clone()), Symbol::Enumerator(value as i64, int));
+            self.env.add_symbol(Scope::Global, &ident.name, Symbol::Enumerator(value as i64, int));
             values.push((ident.name.to_string(), value as i64));
         }
         let int = holder(&values, packed);

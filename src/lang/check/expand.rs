@@ -88,9 +88,7 @@ impl Checker<'_> {
             self.lost.insert(name.name.to_string());
             return Err(error);
         }
-        self.env
-            .symbols
-            .insert((Scope::Global, name.name.clone()), Symbol::Inline(Arc::new(Inline { ty, parameters, value })));
+        self.env.add_symbol(Scope::Global, &name.name, Symbol::Inline(Arc::new(Inline { ty, parameters, value })));
         Ok(())
     }
 

@@ -54,7 +54,11 @@ impl Checker<'_> {
                 "keep a shared part in a variable",
             );
         }
-        self.deeper(|it| it.node(expr)).map(|value| Value { span: expr.span, ..value })
+        let value = self.deeper(|it| it.node(expr))?;
+        if let ExprKind::Load(Place::Variable(variable) | Place::Element(variable, _)) = &value.expr.kind {
+            self.note_use(variable);
+        }
+        Ok(Value { span: expr.span, ..value })
     }
 
     fn node(&mut self, expr: &ast::Expr) -> Checked<Value> {

@@ -11,6 +11,7 @@ mod attributes;
 mod call;
 mod clause;
 mod declare;
+mod description;
 mod enumeration;
 mod expand;
 mod expression;
@@ -22,11 +23,13 @@ mod provider;
 mod record;
 mod specify;
 mod value;
+mod widening;
 
 use std::collections::HashSet;
 
 use self::clause::Ordering;
 use self::value::Value;
+use self::widening::Widths;
 use super::ast::Name;
 use super::context::{Context, Settings};
 use super::diagnostic::{Diagnostic, Tag};
@@ -57,6 +60,9 @@ pub struct Checker<'a> {
     /// The probe descriptions of the clause that is being checked. The list is empty in a declaration.
     descriptions: Vec<Description>,
     ordering: Ordering,
+    /// One bit for each `argN` that this clause prints as a floating-point number.
+    floats: u16,
+    widths: Widths,
     /// The number of temporaries that this statement has taken, and the most that any statement of this clause took.
     temporaries: (u32, u32),
     /// The parameters of the inline or translator being expanded.
@@ -92,6 +98,8 @@ impl<'a> Checker<'a> {
             lost: HashSet::new(),
             descriptions: Vec::new(),
             ordering: Ordering::default(),
+            floats: 0,
+            widths: Widths::default(),
             temporaries: (0, 0),
             bindings: Vec::new(),
             depth: 0,

@@ -195,7 +195,31 @@ impl Checker<'_> {
         otherwise: &ast::Expr,
         span: Span,
     ) -> Checked<Value> {
-        let (condition, then, otherwise) = (self.value(condition)?, self.value(then)?, self.value(otherwise)?);
+        let condition = self.value(condition)?;
+        let Some(constant) = self.constant(&condition) else {
+            let (then, otherwise) = (self.value(then)?, self.value(otherwise)?);
+            return self.choice(condition, then, otherwise, span);
+        };
+        // As in DTrace, the branch that a constant rules out need not be valid. If it is, it has its say in the type.
+        let (chosen, both) = if constant != 0 {
+            let then = self.value(then)?;
+            (then.clone(), self.dead_branch(otherwise).map(|otherwise| (then, otherwise)))
+        } else {
+            let (then, otherwise) = (self.dead_branch(then), self.value(otherwise)?);
+            (otherwise.clone(), then.map(|then| (then, otherwise)))
+        };
+        Ok(both.and_then(|(then, otherwise)| self.choice(condition, then, otherwise, span).ok()).unwrap_or(chosen))
+    }
+
+    /// The value of a branch that never runs, if it has one. Its errors do not count, but it may declare variables.
+    pub(super) fn dead_branch(&mut self, branch: &ast::Expr) -> Option<Value> {
+        let outer = std::mem::replace(&mut self.tentative, true);
+        let value = self.value(branch);
+        self.tentative = outer;
+        value.ok()
+    }
+
+    fn choice(&mut self, condition: Value, then: Value, otherwise: Value, span: Span) -> Checked<Value> {
         let condition = self.condition(condition, "D_OP_SCALAR", "the condition of `?:`")?;
         for branch in [&then, &otherwise] {
             match branch.form {

@@ -67,7 +67,7 @@ impl Checker<'_> {
 
     /// Takes from `values` what each conversion needs, converted for recording.
     fn match_format(
-        &self,
+        &mut self,
         name: &str,
         format: &Format,
         span: Span,
@@ -116,6 +116,9 @@ impl Checker<'_> {
                     remedy += "; use `%d`, or `copyinstr()` if it is the address of a string";
                 }
                 return refuse("D_PRINTF_ARG_TYPE", value.span, format!("{} needs {wanted}", this()), remedy);
+            }
+            if let (ExprKind::Argument(index), true) = (&value.expr.kind, is_float(conversion.letter)) {
+                self.floats |= u16::from(value.ty != Type::DOUBLE) << index;
             }
             recorded.push(self.recorded(conversion.letter, value));
         }
@@ -177,7 +180,8 @@ impl Checker<'_> {
             let key = |ty: &Type| {
                 Value::new(Expr { kind: ExprKind::Temporary(0), repr: self.types().repr(*ty) }, *ty, written.span)
             };
-            self.match_format("printa", format, written.span, &mut first.iter().map(key))?;
+            let keys: Vec<_> = first.iter().map(key).collect();
+            self.match_format("printa", format, written.span, &mut keys.into_iter())?;
         }
         Ok(Action::Printa { format: format.map(Arc::new), aggregations })
     }

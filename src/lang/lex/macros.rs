@@ -54,8 +54,14 @@ impl Macros<'_> {
         Ok(value.to_string())
     }
 
-    /// A probe description with each macro replaced.
-    pub fn expand(&mut self, mut description: &str, span: Span) -> Result<String, Diagnostic> {
+    /// A probe description with each macro replaced, except within quotes.
+    pub fn expand(&mut self, description: &str, span: Span) -> Result<String, Diagnostic> {
+        let expand =
+            |(part, is_quoted): (&str, bool)| if is_quoted { Ok(part.into()) } else { self.replace(part, span) };
+        super::quoting::parts(description).map(expand).collect()
+    }
+
+    fn replace(&mut self, mut description: &str, span: Span) -> Result<String, Diagnostic> {
         let mut expanded = String::new();
         while let Some(dollar) = description.find('$') {
             let (before, rest) = description.split_at(dollar);

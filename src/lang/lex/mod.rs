@@ -10,6 +10,7 @@ pub mod lexeme;
 mod literal;
 mod macros;
 mod nesting;
+pub mod quoting;
 mod token;
 
 use std::collections::HashSet;
@@ -20,7 +21,7 @@ use self::macros::Macros;
 use self::token::declaration_keyword;
 pub use self::token::{QUALIFIERS, RESERVED, STORAGE_CLASSES, TYPE_WORDS, Token, keyword};
 use super::ast::Name;
-use super::context::Settings;
+use super::context::{LastField, Settings};
 use super::source::Span;
 
 /// What the lexer asks about a name.
@@ -87,8 +88,21 @@ impl<'a> Lexer<'a> {
         let rest = &self.text[first.start as usize..];
         let is_blank = |at: usize| [b"\\\n", b"\\\r", NO_BREAK_SPACE].iter().any(|blank| rest[at..].starts_with(blank));
         let fits = |at: usize| is_word_byte(rest[at]) || b"-$:.`?*\\[]!+".contains(&rest[at]) || !rest[at].is_ascii();
-        let length = (0..rest.len()).take_while(|at| fits(*at) && !is_blank(*at)).count();
+        let mut length = 0;
+        while length < rest.len() {
+            let starts_field = length == 0 || rest[length - 1] == b':';
+            length += match starts_field.then(|| quoting::quoted_length(&rest[length..])).flatten() {
+                // A string with no colon beside it is a description only for `-f`, `-m` and `-P`.
+                Some(quoted) if length > 0 || rest.get(quoted) == Some(&b':') || self.takes_lone_field() => quoted,
+                _ if fits(length) && !is_blank(length) => 1,
+                _ => break,
+            };
+        }
         Span { start: first.start, end: first.start + length as u32 }
+    }
+
+    fn takes_lone_field(&self) -> bool {
+        self.macros.settings.last_field != LastField::Name
     }
 
     fn clause(&mut self, item: &mut Item, types: &dyn TypeNames) {

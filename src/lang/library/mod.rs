@@ -69,7 +69,18 @@ const TYPEDEFS: [(Type, &[&str]); 10] = [
     (Type::SHORT, &["int16_t", "s16", "__s16"]),
     (
         Type::USHORT,
-        &["uint16_t", "ushort_t", "u_short", "u_int16_t", "u16", "__u16", "__be16", "in_port_t", "sa_family_t"],
+        &[
+            "uint16_t",
+            "ushort",
+            "ushort_t",
+            "u_short",
+            "u_int16_t",
+            "u16",
+            "__u16",
+            "__be16",
+            "in_port_t",
+            "sa_family_t",
+        ],
     ),
     (
         Type::INT,
@@ -94,6 +105,7 @@ const TYPEDEFS: [(Type, &[&str]); 10] = [
         Type::UINT,
         &[
             "uint32_t",
+            "uint",
             "uint_t",
             "u_int",
             "u_int32_t",
@@ -134,6 +146,7 @@ const TYPEDEFS: [(Type, &[&str]); 10] = [
         Type::ULONG,
         &[
             "uint64_t",
+            "ulong",
             "ulong_t",
             "u_long",
             "u_int64_t",

@@ -53,6 +53,12 @@ pub struct CheckedClause {
     pub body: Vec<Statement>,
     /// How many [`ExprKind::Let`] slots the clause uses.
     pub temporaries: u32,
+    /// One bit for each `argN` that is printed as a floating-point number. Only a site can tell whether it is one.
+    pub floats: u16,
+    /// Whether `#pragma D optional` allows its descriptions to match nothing.
+    pub is_optional: bool,
+    /// The name of the tool that `#pragma D tool` makes it a part of.
+    pub tool: Option<String>,
     /// The `strsize` that it was checked with.
     pub strsize: u32,
     pub span: Span,
@@ -138,5 +144,3 @@ pub enum Sink {
     System,
     Freopen,
 }
-
-pub type Clause = CheckedClause;

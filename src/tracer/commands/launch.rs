@@ -98,12 +98,18 @@ impl Launch {
         let name = arguments.first().ok_or_else(|| Error("the command is empty; name a program to run".into()))?;
         let failure = |cause: &dyn std::fmt::Display| Error(format!("failed to execute {name:?}: {cause}"));
         let program = crate::elf::find_program(name).map_err(|error| failure(&error))?;
+        let behind_linker = crate::elf::program_behind_linker(arguments).map(PathBuf::from);
         let arguments: Result<Vec<_>, _> = arguments.iter().map(|argument| CString::new(argument.as_bytes())).collect();
         let arguments = arguments.map_err(|error| failure(&error))?;
         let path = CString::new(program.as_os_str().as_bytes()).map_err(|error| failure(&error))?;
         let (socket, other) = UnixStream::pair().map_err(|error| failure(&error))?;
         let pid = fork::child(move || exec(&path, &arguments, other, inheritance, config).map_or(0, |_| 127));
-        Ok(Launch { pid: pid.map_err(|error| failure(&error))?, program, socket, started: false })
+        Ok(Launch {
+            pid: pid.map_err(|error| failure(&error))?,
+            program: behind_linker.unwrap_or(program),
+            socket,
+            started: false,
+        })
     }
 
     /// Lets the command exec, with `settings` added to its environment.

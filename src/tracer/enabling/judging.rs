@@ -1,6 +1,6 @@
 //! Deciding whether new clauses may be enabled: what each of their descriptions matches, or why it matches nothing.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::Enabler;
 use crate::elf::{self, Module, Modules};
@@ -27,6 +27,20 @@ fn has_its_runtime(description: &Description, process: Process, module: &Module)
 fn needs_target(description: &Description) -> bool {
     let probes = probe::standing(description);
     !probes.is_empty() && probes.iter().flat_map(|probe| probe.triggers()).all(Trigger::needs_target)
+}
+
+/// Fails if the clause prints as a floating-point number what a probe of `description` passes as an integer.
+fn check_floats(
+    clause: &TracedClause,
+    description: &Description,
+    searched: &[(Process, Modules)],
+) -> Result<(), String> {
+    if clause.floats == 0 {
+        return Ok(());
+    }
+    let modules = searched.iter().flat_map(|(process, all)| all.loaded.iter().map(move |it| (*process, it)));
+    let found = modules.flat_map(|(process, module)| probe::find(description, process, module).unwrap_or_default());
+    probe::standing(description).into_iter().chain(found).try_for_each(|probe| probe.check_floats(clause.floats))
 }
 
 impl Enabler<'_> {
@@ -99,11 +113,18 @@ impl Enabler<'_> {
                 probes: verdict.probes,
                 pending: verdict.pending,
                 hint: verdict.hint.clone(),
+                objection: check_floats(clause, &clause.descriptions[description], &searched).err(),
             }));
         }
+        if matches.iter().any(|found| found.objection.is_some()) {
+            return Ok((matches, false));
+        }
+        let required = clauses.iter().filter(|clause| !clause.is_optional).flat_map(|clause| &clause.descriptions);
+        let required: HashSet<_> = required.collect();
+        verdicts.retain(|description, _| required.contains(description));
         if self.config.allow_unmatched {
             return Ok((matches, true));
-        } else if matches.iter().any(|found| found.probes == 0 && !found.pending) {
+        } else if verdicts.values().any(|verdict| verdict.probes == 0 && !verdict.pending) {
             return Ok((matches, false));
         }
         let has_no_process = self.tracees.processes().next().is_none();

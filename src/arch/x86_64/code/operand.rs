@@ -1,4 +1,4 @@
-//! The operands of an SDT note: `SIZE@LOCATION` in the assembler's AT&T syntax, as the compiler printed them.
+//! The operands of an SDT note: `SIZE@LOCATION` as the compiler printed them, in AT&T's or Intel's syntax.
 //!
 //! A negative size means signed, and an `f` after it a float. Whatever is not understood in full is unreadable.
 
@@ -21,8 +21,18 @@ const XMM0: u8 = 17;
 /// Gives a symbol's address in the process, or the reason why it cannot.
 pub type Symbols<'a> = &'a dyn Fn(&str) -> Result<Address, String>;
 
+/// Whether a note's operands are in Intel's syntax. A bare number is a constant there and an address in AT&T's, so if
+/// nothing else tells, it counts as a constant only where it is too small for an address.
+fn is_intel(text: &str) -> bool {
+    let words = || text.split([' ', '@']);
+    let is_small = |word: &str| word.parse().is_ok_and(|number: i64| number < 1 << 16);
+    let has_marks = words().any(|word| register(word).is_some() || ["PTR", "OFFSET"].contains(&word));
+    !text.contains(['%', '$']) && (has_marks || words().all(is_small))
+}
+
 /// Each operand in `text`, or the reason why it cannot be read.
 pub fn parse_operands(text: &str, symbols: Symbols<'_>) -> Vec<Result<Operand, String>> {
+    let is_intel = is_intel(text);
     // An operand may have spaces in it, so the next begins only at a size. The first notes had no sizes.
     let sized = text.contains('@');
     let mut operands: Vec<String> = Vec::new();
@@ -36,7 +46,7 @@ pub fn parse_operands(text: &str, symbols: Symbols<'_>) -> Vec<Result<Operand, S
         Some(problem) => format!("it is at `{text}`, and {problem}"),
         None => format!("its location, `{text}`, is in a form that rdtrace cannot read"),
     };
-    operands.iter().map(|text| parse(text, symbols).map_err(|problem| explain(text, problem))).collect()
+    operands.iter().map(|text| parse(text, is_intel, symbols).map_err(|problem| explain(text, problem))).collect()
 }
 
 /// The error is `None` for text that is not understood.
@@ -47,10 +57,19 @@ fn split_size(text: &str) -> Option<(i8, bool, &str)> {
     Some((size.trim_end_matches('f').parse().ok()?, size.ends_with('f'), location))
 }
 
-fn parse(text: &str, symbols: Symbols<'_>) -> Parsed<Operand> {
+fn parse(text: &str, is_intel: bool, symbols: Symbols<'_>) -> Parsed<Operand> {
     let (size, float, text) = split_size(text).unwrap_or((-8, false, text));
     if !matches!((size.unsigned_abs(), float), (1 | 2, false) | (4 | 8, _)) {
         return Err(None);
+    }
+    let text = &if is_intel { from_intel(text).ok_or(None)? } else { text.into() };
+    if let Some(bits) = decimal_float(text.trim_start_matches('$'), size.unsigned_abs()) {
+        return Ok(Operand {
+            location: Location::Constant(bits),
+            size: size.unsigned_abs(),
+            signed: false,
+            float: true,
+        });
     }
     let location = match (text.strip_prefix('$'), text.strip_prefix('%')) {
         (Some(""), _) => return Err(None),
@@ -59,6 +78,39 @@ fn parse(text: &str, symbols: Symbols<'_>) -> Parsed<Operand> {
         _ => memory(text, symbols)?,
     };
     Ok(Operand { location, size: size.unsigned_abs(), signed: size < 0, float })
+}
+
+/// A location in Intel's syntax, whose spaces have been removed, in AT&T's.
+fn from_intel(text: &str) -> Option<String> {
+    if register(text).is_some() {
+        return Some(format!("%{text}"));
+    }
+    let Some((_, place)) = text.split_once("PTR").filter(|(width, _)| *width == "BYTE" || width.ends_with("WORD"))
+    else {
+        return Some(format!("${}", text.strip_prefix("OFFSETFLAT:").unwrap_or(text)));
+    };
+    let (segment, place) = place.strip_prefix("fs:").map_or(("", place), |place| ("%fs:", place));
+    let sum = place.replace('[', "+").replace(']', "").replace('-', "+-");
+    let (mut displacement, mut base, mut index) = (String::new(), None, None);
+    for term in sum.split('+').filter(|term| !term.is_empty()) {
+        let is_register = |name: &str| name == "rip" || register(name).is_some();
+        let displaced = match term.split_once('*') {
+            Some((scale, name)) if is_register(name) => index.replace((name, scale)),
+            Some(scaled) => index.replace(scaled),
+            None if is_register(term) && base.is_none() => base.replace(term).and(None),
+            None if is_register(term) => index.replace((term, "1")),
+            None => {
+                displacement += &format!("{}{term}", if term.starts_with('-') { "" } else { "+" });
+                None
+            }
+        };
+        if displaced.is_some() {
+            return None;
+        }
+    }
+    let base = base.map_or(String::new(), |name| format!("%{name}"));
+    let index = index.map_or(String::new(), |(name, scale)| format!(",%{name},{scale}"));
+    Some(format!("{segment}{displacement}({base}{index})"))
 }
 
 fn register(name: &str) -> Option<Location> {
@@ -75,6 +127,12 @@ fn register(name: &str) -> Option<Location> {
     Some(Location::Register { number, shift: 0 })
 }
 
+/// The bits of a constant such as `1.5e+0`, as a floating-point number of `size` bytes.
+fn decimal_float(text: &str, size: u8) -> Option<u64> {
+    let value: f64 = text.parse().ok().filter(|_| text.contains('.'))?;
+    Some(if size == 4 { (value as f32).to_bits().into() } else { value.to_bits() })
+}
+
 fn numbered(name: &str) -> Option<u8> {
     name.strip_prefix('r')?.parse().ok().filter(|number| (8..16).contains(number))
 }
@@ -86,7 +144,7 @@ fn memory(text: &str, symbols: Symbols<'_>) -> Parsed<Location> {
         None => (text, ""),
     };
     let (displacement, has_symbol) = sum(displacement, symbols)?;
-    // `symbol(%rip)` means the symbol itself. A bare number is a constant in Intel syntax and an address in AT&T's.
+    // `symbol(%rip)` means the symbol itself. A bare number is not taken for an address.
     if registers == "%rip" || registers.is_empty() {
         return has_symbol.then_some(Location::Memory { base: None, index: None, scale: 1, displacement }).ok_or(None);
     }
@@ -153,7 +211,7 @@ mod tests {
             ("-4@40+sym.0(%rip)", memory(None, None, 1, 0x1028)),
             ("4@sym.0-8(%rip)", memory(None, None, 1, 0xff8)),
             ("4@sym.0(,%rdi,4)", memory(None, Some(5), 4, 0x1000)),
-            ("4@sym.0", memory(None, None, 1, 0x1000)),
+            ("4@sym.0 1@%al", memory(None, None, 1, 0x1000)),
             ("1@%dil", Location::Register { number: 5, shift: 0 }),
             ("1@%bh", Location::Register { number: 3, shift: 8 }),
             ("-2@%r15w", Location::Register { number: 15, shift: 0 }),
@@ -161,6 +219,15 @@ mod tests {
             ("-4@$-1", Location::Constant(u64::MAX)),
             ("8@$0x100000000", Location::Constant(1 << 32)),
             ("8@$sym.0+1", Location::Constant(0x1001)),
+            ("8f@$1.5e+0", Location::Constant(1.5f64.to_bits())),
+            ("4f@-2.5e-1", Location::Constant((-0.25f32).to_bits().into())),
+            ("-4@edi", Location::Register { number: 5, shift: 0 }),
+            ("-4@-7", Location::Constant(-7i64 as u64)),
+            ("8@OFFSET FLAT:sym.0+4", Location::Constant(0x1004)),
+            ("8@QWORD PTR -8[rbp]", memory(Some(6), None, 1, -8)),
+            ("1@BYTE PTR [rbp - 96 + 8*rax]", memory(Some(6), Some(0), 8, -96)),
+            ("4@DWORD PTR sym.0[rip+12]", memory(None, None, 1, 0x100c)),
+            ("4@DWORD PTR sym.0[0+rcx*4]", memory(None, Some(2), 4, 0x1000)),
         ];
         for (text, location) in cases {
             assert_eq!(operands(text)[0].as_ref().map(|operand| operand.location), Ok(location), "{text}");
@@ -176,8 +243,7 @@ mod tests {
 
     #[test]
     fn what_is_not_understood_spoils_only_itself() {
-        let odd =
-            ["16@%xmm0", "8@%st", "8@%fs:8", "8@16(%rip)", "8@(%eax)", "8@(,%rax,3)", "4@5", "8@QWORD PTR [rbp-8]"];
+        let odd = ["16@%xmm0", "8@%st", "8@%fs:8", "8@16(%rip)", "8@(%eax)", "8@(,%rax,3)", "4@5"];
         for text in odd.into_iter().chain(["8@sym.0@GOTPCREL(%rip)", "8@-sym.0(%rip)", "8@%xmm16", "8@", "8@$"]) {
             let parsed = operands(&format!("{text} 8@%rdi"));
             assert!(matches!(parsed[..], [Err(_), Ok(_)]), "{text}");

@@ -2,6 +2,7 @@
 
 use super::{NO_FUNCTION, is_function, is_wanted};
 use crate::elf::{Module, demangle};
+use crate::lang::quoted_if_needed;
 use crate::probe::providers::Searched;
 use crate::probe::wording::{nearest, quoted, suggestion, title};
 use crate::probe::{Description, find};
@@ -34,7 +35,9 @@ pub fn explain(description: &Description, searched: &Searched<'_>) -> String {
     }
     let symbols = modules.iter().flat_map(|module| module.elf.symbols()).filter(|at| is_function(at, false));
     let names: Vec<_> = symbols.map(|symbol| demangle(symbol.name)).collect();
-    let near = nearest(function, names.iter().map(AsRef::as_ref));
+    let function = &function.replace('\\', "");
+    let near: Vec<_> = nearest(function, names.iter().map(AsRef::as_ref)).into_iter().map(quoted_if_needed).collect();
+    let near: Vec<_> = near.iter().map(String::as_str).collect();
     let stripped = modules.iter().find(|module| !module.elf.has_all_symbols());
     let cause = match stripped.filter(|module| module.is_main || modules.len() == 1) {
         Some(module) => format!("{} is stripped, so install its debug symbols", module.path.display()),

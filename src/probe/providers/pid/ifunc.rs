@@ -10,10 +10,9 @@ use std::ops::Range;
 
 use crate::address::FileAddress;
 use crate::arch::code::{Code, direct_target, is_within};
-use crate::elf::{Symbol, SymbolKind, demangle};
+use crate::elf::{JOIN, Symbol, SymbolKind, demangle};
 use crate::probe::Caveat;
 
-const JOIN: &str = "-or-";
 /// glibc's resolvers send these to the kernel's vDSO.
 const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
 
@@ -50,6 +49,7 @@ impl<'a> Ifuncs<'a> {
     pub fn subject(&self, symbol: &Symbol<'_>, range: &Range<FileAddress>) -> Subject {
         let mut subject = Subject { name: demangle(symbol.name).into(), ..Subject::default() };
         if symbol.kind != SymbolKind::Indirect {
+            subject.name = self.code.elf.folded_name(symbol).unwrap_or(subject.name);
             return subject;
         }
         let choosers: Vec<_> = self.resolvers().iter().filter(|resolver| resolver.choices.contains(range)).collect();
@@ -120,5 +120,6 @@ fn told(text: String) -> Caveat {
 
 /// Whether `field` is a joint name, of which `symbol` is a part.
 pub(super) fn is_part_of(symbol: &Symbol<'_>, field: &str) -> bool {
-    symbol.kind == SymbolKind::Indirect && field.split(JOIN).any(|part| part == symbol.name)
+    let is_it = |part: &str| part == symbol.name || part.replace('\\', "") == demangle(symbol.name);
+    field.contains(JOIN) && field.split(JOIN).any(is_it)
 }

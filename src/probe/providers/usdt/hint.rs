@@ -31,7 +31,7 @@ pub fn explain(description: &Description, searched: &Searched<'_>) -> String {
         if let Some((module, note)) = ours.iter().find(|(_, note)| name.matches(&note.name)) {
             let anywhere = Description::new(&description.provider, "", "", &description.name);
             let found = find(&anywhere, process, module).unwrap_or_default();
-            let function = found.first().map_or("", |probe| &probe.name.function);
+            let function = crate::lang::quoted_if_needed(found.first().map_or("", |probe| &probe.name.function));
             return format!("{title} has that probe as `{}:{}:{function}:{}`", note.provider, module.name, note.name);
         }
         let mut declared = ours.first().into_iter().flat_map(|(_, note)| catalogue::signatures(&note.provider));

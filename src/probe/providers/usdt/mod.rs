@@ -14,7 +14,7 @@ pub use self::hint::should_have_probes;
 use super::{Provider, Searched};
 use crate::address::{Address, FileAddress, Point};
 use crate::arch::code::{self, Call};
-use crate::elf::{Elf, Error, Module, SdtNote, SourceFunction};
+use crate::elf::{Elf, Error, JOIN, Module, SdtNote, SourceFunction};
 use crate::probe::catalogue::{self, Signature};
 use crate::probe::description::Glob;
 use crate::probe::{Caveat, Description, Name, Place, Probe, Process, Site};
@@ -70,7 +70,10 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
         let calls = holder.linked.starts_with(STUB).then(|| callers.get(&holder.start)).flatten();
         for place in places(&module.elf, note, calls.map_or(&[], Vec::as_slice)) {
             let SourceFunction { linked, demangled, .. } = &*place.function;
-            if !function.matches(demangled) && !function.matches(linked) {
+            if !function.matches(demangled)
+                && !function.matches(linked)
+                && !demangled.split(JOIN).any(|part| function.matches(part))
+            {
                 continue;
             }
             let position = *positions.entry((&note.provider, demangled.clone(), &note.name)).or_insert_with(|| {
@@ -140,7 +143,8 @@ fn site(module: &Module, note: &SdtNote, place: &Spot, probe: &Probe) -> Site {
 fn symbol(module: &Module, name: &str) -> Result<Address, String> {
     if name.starts_with(".L") {
         return Err(format!(
-            "the assembler keeps no symbol for a label such as `{name}`; pass the value in a variable"
+            "the assembler keeps no symbol for a label such as `{name}`, so the file does not say where the value is; \
+             build with -DSTAP_SDT_ARG_CONSTRAINT=nr, which passes it in a register"
         ));
     }
     let mut addresses = module.elf.symbols().filter(|symbol| symbol.name == name).map(|symbol| symbol.address);
