@@ -1,6 +1,6 @@
 //! The cost that one firing adds to its thread.
 
-use crate::measure::{Tracer, Workload, has_bpftrace, median, run, traced};
+use crate::measure::{CALL_LATENCY, Tracer, Workload, count_on, count_under, has_bpftrace, median, run, traced};
 
 /// What a tracer's output must show.
 #[derive(Clone, Copy)]
@@ -9,6 +9,8 @@ enum Check {
     Total(fn(u64) -> u64),
     /// As `Total`, over the lines that name the workload's Java method.
     Method,
+    /// There is a count for each firing under the name or the number of `getppid`.
+    Getppid,
     /// There is a line for each firing. Only a peer may lose some.
     Lines,
 }
@@ -31,6 +33,10 @@ const METHODS: Workload = Workload::Java("calls", "-XX:+DTraceMethodProbes");
 
 const fn row(name: &'static str, workload: Workload, d: &'static str, twin: &'static str) -> Row {
     Row { name, workload, rounds: 10_000_000, d, twin: Some(twin), check: EACH }
+}
+
+const fn call_row(name: &'static str, [d, twin]: [&'static str; 2]) -> Row {
+    Row { rounds: 2_000_000, check: Check::Getppid, ..row(name, Workload::Native("getppid", 1), d, twin) }
 }
 
 const ROWS: &[Row] = &[
@@ -129,18 +135,20 @@ const ROWS: &[Row] = &[
         twin: None,
         check: EACH,
     },
+    call_row(
+        "`syscall:::entry { @[probefunc] = count(); }`",
+        ["syscall:::entry { @[probefunc] = count(); }", "tracepoint:raw_syscalls:sys_enter /OURS/ { @[args->id] = count(); }"],
+    ),
+    call_row("The latency of each system call, by name", CALL_LATENCY),
+    Row {
+        // The workload writes once, to print its figure.
+        check: Check::Total(|_| 1),
+        ..call_row(
+            "A system call that the script does not name",
+            ["syscall::write:entry { @ = count(); }", "tracepoint:syscalls:sys_enter_write /OURS/ { @ = count(); }"],
+        )
+    },
 ];
-
-/// The count on a line of a table or a histogram, from any of the tracers.
-fn count_on(line: &str) -> Option<u64> {
-    let words: Vec<_> = line.split_whitespace().collect();
-    match words[..] {
-        [.., calls, "getppid"] => calls.parse().ok(),
-        [.., "total"] => None,
-        _ if line.ends_with('|') => line.split('|').next()?.split_whitespace().last()?.parse().ok(),
-        _ => words.last()?.parse().ok(),
-    }
-}
 
 /// The cost of a round under `tracer`, with the share of lines lost if there was any.
 fn cost(row: &Row, tracer: Tracer, rounds: u64, base: f64) -> (f64, String) {
@@ -156,6 +164,7 @@ fn cost(row: &Row, tracer: Tracer, rounds: u64, base: f64) -> (f64, String) {
                     total(|line| line.contains("counted") && !line.starts_with("@all") && !line.starts_with("@own"));
                 assert_eq!(calls, firings, "{}:\n{}", row.name, shown());
             }
+            Check::Getppid => assert_eq!(count_under(&["getppid", "110"], &output), firings, "{}:\n{output}", row.name),
             Check::Lines => {
                 let lost = firings - output.lines().filter(|line| line.contains(" java/util/")).count() as u64;
                 assert!(lost == 0 || matches!(tracer, Tracer::Bpftrace(_)), "{} lost {lost} lines", row.name);
@@ -185,6 +194,8 @@ pub fn print(wanted: &dyn Fn(&str) -> bool) {
         let (breakpoint, _) = cost(row, Tracer::Rdtrace("breakpoint", row.d), 5000, base);
         let peer = row.twin.map_or(Some(Tracer::Strace), |twin| has_bpftrace.then_some(Tracer::Bpftrace(twin)));
         let peer = match peer.map(|peer| cost(row, peer, row.rounds.min(200_000), base)) {
+            // The ratio to a cost that is lost in the noise would mean nothing.
+            Some((peer, note)) if jump < 1.0 => format!("{peer:.0} ns{note} | over {peer:.0}"),
             Some((peer, note)) => format!("{peer:.0} ns{note} | {:.1}", peer / jump),
             None => "needs bpftrace and root |".into(),
         };
