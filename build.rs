@@ -28,7 +28,14 @@ const FLAGS: &[&str] = &[
 ];
 
 fn main() {
-    for source in ["src/agent", "src/vm", "src/unwind/cache", "src/arch/x86_64/abi.rs", "src/arch/x86_64/resident"] {
+    for source in [
+        "src/agent",
+        "src/vm",
+        "src/unwind/cache",
+        "src/arch/x86_64/abi.rs",
+        "src/arch/x86_64/calls.rs",
+        "src/arch/x86_64/resident",
+    ] {
         println!("cargo::rerun-if-changed={source}");
     }
     println!("cargo::rustc-check-cfg=cfg(rdtrace_agent, fuzzing)");

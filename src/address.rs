@@ -62,12 +62,25 @@ impl FileAddress {
 /// Which arrivals at an instruction fire a probe. At one address, they fire in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum When {
+    /// The system call before the instruction has failed with EINTR. The hook may also run at other arrivals.
+    Interrupted,
+    /// The system call before the instruction has returned. The hook may also run at other arrivals.
+    Returned,
     /// The function is entered here. A loop that branches back to its first instruction does not enter it again.
     Entered,
     /// The instruction is about to run.
     Reached,
+    /// The instruction is a system call, about to be made for the first time. It stays at its address.
+    Calling,
     /// The instruction is a conditional branch, about to be taken.
     Taken,
+}
+
+impl When {
+    /// Whether this belongs to a system call. Such a point jumps or is left out: it never gets a breakpoint.
+    pub fn is_at_syscall(self) -> bool {
+        matches!(self, When::Interrupted | When::Returned | When::Calling)
+    }
 }
 
 /// A place in a file's code at which probes fire.

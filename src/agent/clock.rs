@@ -13,7 +13,7 @@ use crate::arch::resident;
 
 pub const REALTIME: u64 = 0;
 const MONOTONIC: u64 = 1;
-pub const THREAD_CPU_TIME: u64 = 3;
+const THREAD_CPU_TIME: u64 = 3;
 
 /// How far the counter may advance before a true reading is needed again. This takes some 25 µs.
 const STRETCH: u64 = 1 << 16;
@@ -24,10 +24,22 @@ const LONGEST_READING: u64 = 320;
 
 #[inline(never)]
 pub fn read(id: u64) -> u64 {
+    read_with(constants().clock, id)
+}
+
+/// The thread's CPU time. The vDSO would only make a system call for it, which may be hooked.
+#[inline(never)]
+pub fn used() -> u64 {
+    read_with(0, THREAD_CPU_TIME)
+}
+
+/// `function` is the address of `clock_gettime`, or 0 for the system call.
+#[inline(always)]
+fn read_with(function: u64, id: u64) -> u64 {
     let mut time = [0u64; 2];
     // SAFETY: either way this is `clock_gettime`, which writes two words. The vDSO is built without vector registers.
     unsafe {
-        match core::mem::transmute::<u64, Option<extern "C" fn(u64, *mut u64)>>(constants().clock) {
+        match core::mem::transmute::<u64, Option<extern "C" fn(u64, *mut u64)>>(function) {
             Some(clock_gettime) => clock_gettime(id, time.as_mut_ptr()),
             None => _ = resident::syscall(resident::SYS_CLOCK_GETTIME, [id, time.as_mut_ptr() as u64, 0, 0]),
         }

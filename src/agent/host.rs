@@ -6,8 +6,8 @@ use core::sync::atomic::fence;
 use super::layout::*;
 use super::reader::Reader;
 use super::span::{self, header};
-use super::{clock, mailbox, stacks};
-use crate::arch::abi::{FIRST_ARGUMENT, FIRST_VECTOR, GENERAL_REGISTERS, REGISTERS, SANDBOX_CALLS};
+use super::{clock, mailbox, stacks, syscalls};
+use crate::arch::abi::{FIRST_VECTOR, GENERAL_REGISTERS, REGISTERS};
 use crate::arch::resident::{self, Frame, slot};
 use crate::vm::threaded::{self, Resident};
 use crate::vm::{Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Site, Start};
@@ -33,8 +33,24 @@ pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &H
         // firing must be visible before this thread loads any of them.
         fence(SeqCst);
     }
+    if head.traits & BEFORE_SYSCALL != 0 {
+        syscalls::before(frame, slot, head);
+    } else if head.traits & AFTER_SYSCALL != 0 {
+        syscalls::after(frame, slot, head);
+    } else {
+        // SAFETY: the caller has promised what `run` needs.
+        unsafe { run(frame, slot, frame.hook, head) };
+    }
+}
+
+/// Runs the sites of the hook with the index `hook`, or hands it to the tracer.
+///
+/// # Safety
+/// `head` is that hook's, the slot is the running thread's, and the frame holds every general register.
+#[inline(always)]
+pub(super) unsafe fn run(frame: &mut Frame, slot: &Slot, hook: u32, head: &HookHead) {
     if head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) != 0 {
-        frame.divert();
+        frame.divert(hook, head);
     } else if head.traits & ONE_SITE != 0 {
         // SAFETY: the caller has promised what `fire` needs.
         unsafe { fire(frame, slot, head) };
@@ -58,7 +74,7 @@ impl Frame {
 
     /// Calls the tracer, showing it the first `registers` registers.
     #[inline(never)]
-    fn call(&mut self, call: u32, arguments: [u64; 3], registers: u8) -> Option<(u64, u64)> {
+    pub(super) fn call(&mut self, call: u32, arguments: [u64; 3], registers: u8) -> Option<(u64, u64)> {
         let mailbox = &slot().mailbox;
         (0..registers).zip(&mailbox.registers).for_each(|(number, cell)| cell.store(self.register(number), Relaxed));
         mailbox::call(mailbox, call, arguments)
@@ -67,14 +83,13 @@ impl Frame {
     /// Hands the firing to the tracer, unless there is nothing for it to do.
     #[cold]
     #[inline(never)]
-    fn divert(&mut self) {
-        let HookHead { traits, list, .. } = *self.head();
-        let is_sandboxing = traits & SANDBOX != 0 && SANDBOX_CALLS.contains(&(self.register(FIRST_ARGUMENT) as u32));
+    fn divert(&mut self, hook: u32, head: &HookHead) {
+        let HookHead { traits, list, .. } = *head;
         let fires = (list != 0 || traits & ONE_SITE != 0) && header().closed.load(Relaxed) == 0;
-        if fires || is_sandboxing || traits & LOADER != 0 {
+        if fires || traits & LOADER != 0 {
             // Only the thread itself can read these two exactly.
             let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
-            self.call(CALL_FIRE, [self.hook.into(), used, cpu], REGISTERS);
+            self.call(CALL_FIRE, [hook.into(), used, cpu], REGISTERS);
         }
     }
 }
@@ -94,6 +109,11 @@ impl Host for Frame {
             GENERAL_REGISTERS => self.head().pc,
             _ => resident::vector_register(number - FIRST_VECTOR),
         }
+    }
+
+    #[inline(always)]
+    fn given(&mut self, index: u8) -> u64 {
+        syscalls::given(self, slot(), index)
     }
 
     #[inline(always)]
@@ -146,7 +166,7 @@ impl Host for Frame {
         match which {
             Builtin::Walltimestamp => clock::read(clock::REALTIME),
             Builtin::Timestamp => slot().clock.exact(),
-            Builtin::Vtimestamp => clock::read(clock::THREAD_CPU_TIME),
+            Builtin::Vtimestamp => clock::used(),
             Builtin::Pid => slot().pid.load(Relaxed).into(),
             Builtin::Tid => slot().tid.load(Relaxed).into(),
             Builtin::Errno => slot().errno.load(Relaxed).into(),

@@ -10,6 +10,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use super::calls::Notes;
 pub use crate::arch::abi::ALWAYS_SAVED;
 use crate::arch::abi::{PAGE, REGISTERS};
 use crate::unwind::cache::{Detail, Question, Trail};
@@ -62,8 +63,14 @@ pub const ANY: u32 = 1;
 pub const USES_GLOBALS: u32 = 2;
 /// The dynamic linker passes it whenever its list of libraries changes.
 pub const LOADER: u32 = 4;
-/// It begins `prctl` or `syscall`, and concerns the tracer if their first argument is one of `abi::SANDBOX_CALLS`.
-pub const SANDBOX: u32 = 8;
+/// It stands before a `syscall` instruction, and its list is a table of calls (see [`super::calls`]).
+pub const BEFORE_SYSCALL: u32 = 8;
+/// It stands before one that has no hook after it, so the tracer is to be told of a call whose return must fire.
+pub const LACKS_RETURN: u32 = 512;
+/// It stands after one, and its list is such a table too.
+pub const AFTER_SYSCALL: u32 = 128;
+/// It stands after a wait, and the tracer is to be told if that fails with EINTR.
+pub const WATCHES_EINTR: u32 = 256;
 /// It has exactly one site.
 pub const ONE_SITE: u32 = 16;
 /// A trait of every hook, by which the tracer can make all firings begin with a fence.
@@ -124,6 +131,7 @@ pub struct Slot {
     /// How many pages the thread has proved in an epoch, times `PAGE`, plus that epoch.
     pub proofs: AtomicU64,
     pub clock: Clock,
+    pub calls: Notes,
     pub mailbox: Mailbox,
     pub execname: [AtomicU8; 16],
     pub psargs: [AtomicU8; 80],

@@ -1,8 +1,10 @@
 //! The agent, which is the VM's host inside a target.
 //!
 //! `build.rs` compiles this folder and `vm` from `root.rs` into a position-independent image that the tracer embeds.
-//! The library itself needs only [`layout`]. Test builds compile the rest as well, so that unit tests and clippy see it.
+//! The library itself needs only [`layout`] and [`calls`]. Test builds compile the rest as well, so that unit tests and clippy see it.
 
+#[allow(dead_code, reason = "some of it is for the agent alone")]
+pub mod calls;
 #[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod layout;
 
@@ -18,5 +20,7 @@ mod reader;
 mod span;
 #[cfg(any(rdtrace_agent, test))]
 mod stacks;
+#[cfg(any(rdtrace_agent, test))]
+mod syscalls;
 #[cfg(test)]
 mod tests;

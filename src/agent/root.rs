@@ -12,6 +12,7 @@ mod agent;
 #[cfg_attr(target_arch = "x86_64", path = "../arch/x86_64")]
 mod arch {
     pub mod abi;
+    pub mod calls;
     pub mod resident;
 }
 #[path = "../unwind"]

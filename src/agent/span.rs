@@ -36,20 +36,26 @@ pub fn globals() -> &'static GlobalState {
 }
 
 /// # Safety
-/// `hook` is the index that a trampoline has pushed.
+/// `hook` is the index that a trampoline has pushed, or that a table of calls holds.
 #[inline(always)]
 pub unsafe fn head(hook: u32) -> &'static HookHead {
     // SAFETY: the tracer alone writes these read-only tables, while no thread is in a firing.
     unsafe { &*span(HOOKS).cast::<HookHead>().add(hook as usize) }
 }
 
-/// The sites of a hook that does not have the trait `ONE_SITE`.
+/// The list of a hook that does not have the trait `ONE_SITE`.
 #[inline(always)]
-pub fn sites(head: &HookHead) -> impl Iterator<Item = Site<'static>> {
-    // SAFETY: only the tracer makes heads, and it has written this list and each site in it beforehand.
+pub fn list(head: &HookHead) -> &'static [u32] {
+    // SAFETY: only the tracer makes heads, and it has written this list beforehand.
     unsafe {
         let count = span(LISTS).add(head.list as usize).cast::<u32>();
-        let offsets = core::slice::from_raw_parts(count.add(1), *count as usize);
-        offsets.iter().map(|&offset| Site::from_address(span(IMAGE).add(offset as usize)))
+        core::slice::from_raw_parts(count.add(1), *count as usize)
     }
+}
+
+/// The sites of a hook that has neither the trait `ONE_SITE` nor a table of calls.
+#[inline(always)]
+pub fn sites(head: &HookHead) -> impl Iterator<Item = Site<'static>> {
+    // SAFETY: the tracer has written each site in the list beforehand.
+    list(head).iter().map(|&offset| unsafe { Site::from_address(span(IMAGE).add(offset as usize)) })
 }

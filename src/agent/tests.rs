@@ -81,7 +81,7 @@ fn the_time_never_goes_back_and_is_never_far_ahead_of_the_clock() {
         }
         let (before, exact, after) = (crate::os::now(), slot.clock.exact(), crate::os::now());
         assert!(before <= exact && exact <= after.max(latest));
-        assert!(clock::read(clock::THREAD_CPU_TIME) < clock::read(clock::REALTIME));
+        assert!(clock::used() < clock::read(clock::REALTIME));
     });
 }
 

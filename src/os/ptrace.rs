@@ -143,7 +143,7 @@ impl Stopped {
 
     /// A request that reads or writes `size_of::<T>()` bytes of plain data.
     fn transfer<T: Copy>(&self, request: c_uint, value: &mut T) -> nix::Result<()> {
-        // SAFETY: each request passed here is told the buffer's size and stays within it.
+        // SAFETY: each request passed here is told the buffer's size, or has a fixed one that `T` matches.
         Errno::result(unsafe { libc::ptrace(request, self.tid, size_of::<T>(), std::ptr::from_mut(value)) }).map(drop)
     }
 
@@ -170,6 +170,15 @@ impl Stopped {
         let was_sent = [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE, libc::SI_MESGQ].contains(&info.si_code);
         let sender = (was_sent || info.si_signo == libc::SIGCHLD).then_some(sender);
         Ok(SignalInfo { code: info.si_code, sender })
+    }
+
+    pub fn signal_contents(&self) -> nix::Result<Contents> {
+        let mut contents = Contents(Default::default());
+        self.transfer(libc::PTRACE_GETSIGINFO, &mut contents.0).map(|()| contents)
+    }
+
+    pub fn set_signal_contents(&self, mut contents: Contents) -> nix::Result<()> {
+        self.transfer(libc::PTRACE_SETSIGINFO, &mut contents.0)
     }
 
     /// The child's id at a birth, the thread's former id at an exec, the status when exiting.
@@ -216,6 +225,13 @@ impl Stopped {
         let _ = self.request(libc::PTRACE_DETACH, signal);
     }
 }
+
+/// All that a signal carries: its `siginfo_t`, as plain words that can be compared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Contents([u64; size_of::<libc::siginfo_t>() / 8]);
+
+/// The lowest signal that programs can queue. The C libraries keep the two before it for themselves.
+pub const FIRST_REAL_TIME: c_int = 34;
 
 /// The parts of `siginfo_t` that the tracer reads.
 pub struct SignalInfo {

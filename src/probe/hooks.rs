@@ -1,16 +1,10 @@
-//! The functions of a program's C library and dynamic linker at which the tracer itself must be told.
+//! The function of a program's dynamic linker at which the tracer itself must be told.
 
 use crate::address::Point;
 use crate::arch::code;
 use crate::elf::{Module, Symbol};
 
 impl Module {
-    /// The C library's functions through which a program installs a seccomp filter, if this module has them.
-    pub fn sandbox_hooks(&self) -> impl Iterator<Item = Point> {
-        let has_libc = self.is_static() || self.names().any(|name| name == "libc");
-        ["prctl", "syscall"].into_iter().filter(move |_| has_libc).filter_map(|name| self.hook(name))
-    }
-
     /// The empty function that the dynamic linker calls before and after it changes the list of libraries, if this is
     /// the linker or a static executable that has one.
     pub fn linker_hook(&self) -> Option<Point> {

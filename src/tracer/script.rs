@@ -26,11 +26,36 @@ pub struct Hook {
     pub names_code: bool,
     /// The dynamic linker passes here when its list of libraries changes.
     pub loader: bool,
-    /// The program may be about to install a seccomp filter here.
-    pub sandbox: bool,
+    /// Set beside a `syscall` instruction. Such a hook has no sites of its own, but finds them by the call's number.
+    pub syscall: Option<SyscallHook>,
+}
+
+#[derive(Clone, Copy)]
+pub enum SyscallHook {
+    Before {
+        /// No hook stands after the instruction, so the helper follows a call there whose return is to fire.
+        lacks_return: bool,
+    },
+    After {
+        /// The call's number, if the instruction only ever has one.
+        number: Option<u32>,
+        watches_eintr: bool,
+    },
 }
 
 impl Hook {
+    pub fn watches_eintr(&self) -> bool {
+        matches!(self.syscall, Some(SyscallHook::After { watches_eintr: true, .. }))
+    }
+
+    /// Has it run the sites of `other` too, after its own.
+    pub fn append(&mut self, other: &Hook) {
+        self.sites.extend(&other.sites);
+        self.reads_globals |= other.reads_globals;
+        self.writes_globals |= other.writes_globals;
+        self.names_code |= other.names_code;
+    }
+
     pub fn uses_globals(&self) -> bool {
         self.reads_globals || self.writes_globals
     }
@@ -213,7 +238,8 @@ impl Script {
         hook: &mut Hook,
     ) -> Result<(), vm::VerifyError> {
         let name = &probe.name;
-        let id = linked.ids.get(name).copied().unwrap_or_else(|| {
+        // A probe at an event has one id, whether the helper fires it or an agent.
+        let id = self.own_probes.ids.get(name).or(linked.ids.get(name)).copied().unwrap_or_else(|| {
             let next =
                 || FIRST_FREE_PROBE_ID.wrapping_add(self.probe_count.replace(self.probe_count.get().wrapping_add(1)));
             let id = probe.triggers().find_map(Trigger::fixed_id).unwrap_or_else(next);

@@ -77,6 +77,7 @@ impl SlotRef {
         self.sequence.store(0, Relaxed);
         self.deferred.store(0, Relaxed);
         self.errno.store(0, Relaxed);
+        self.calls.clear();
         self.mailbox.state.store(ANSWERED, Relaxed);
         Deref::deref(self).address.store(self.address.unwrap_or(0), Relaxed);
         self.pid.store(identity.pid as u32, Relaxed);
@@ -122,6 +123,11 @@ impl SlotRef {
         let mailbox = &self.mailbox;
         let asked = mailbox.state.load(SeqCst) != ANSWERED;
         asked.then(|| (mailbox.call.load(Relaxed), mailbox.words.each_ref().map(|word| word.load(Relaxed))))
+    }
+
+    /// Whether the thread has gone to sleep while it waits for its answer.
+    pub fn sleeps_on_call(&self) -> bool {
+        self.mailbox.state.load(SeqCst) == SLEEPING
     }
 
     pub fn answer(&self, result: Result<u64, Fault>) {

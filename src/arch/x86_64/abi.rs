@@ -29,18 +29,12 @@ pub type RegisterSet = u32;
 pub const ALL_GENERAL: RegisterSet = (1 << GENERAL_REGISTERS) - 1;
 /// The registers that the agent's entry saves in every firing: those that a call may change, and `rbp`.
 pub const ALWAYS_SAVED: RegisterSet = 0b1111_0111_0111;
-/// The number of the register that holds a function's first argument.
-pub const FIRST_ARGUMENT: u8 = 5;
 
 /// Returns the number of a general register unchanged, in a way that shows the compiler that it is in range.
 #[inline(always)]
 pub const fn general(number: u8) -> u8 {
     number % GENERAL_REGISTERS
 }
-
-/// The first arguments with which `prctl` or `syscall` can install a seccomp filter: `PR_SET_SECCOMP`, `SYS_prctl` and
-/// `SYS_seccomp`.
-pub const SANDBOX_CALLS: [u32; 3] = [22, 157, 317];
 
 /// The instruction prefix that marks those of the agent's loads which may fault. It has no other effect. Each such
 /// instruction loads into `rax`.

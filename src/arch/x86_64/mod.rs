@@ -5,6 +5,7 @@
 pub mod abi;
 pub mod agent;
 mod bpf;
+pub mod calls;
 pub mod code;
 pub mod elf;
 pub mod hotspot;

@@ -5,14 +5,11 @@ use nix::sys::ptrace::{getregset, regset::NT_PRFPREG};
 
 use super::abi::FIRST_VECTOR;
 pub use super::abi::{General, PC};
+pub use super::calls::ARGUMENTS as SYSCALL_ARGUMENTS;
 use crate::os::memory::Memory;
 use crate::os::ptrace::Stopped;
 use crate::procfs;
 
-/// The DWARF numbers of a system call's arguments.
-pub const SYSCALL_ARGUMENTS: [u8; 6] = [5, 4, 1, 10, 8, 9];
-/// Those of a function's first arguments.
-pub const CALL_ARGUMENTS: [usize; 4] = [5, 4, 1, 2];
 /// The one-byte `int3`; the trap leaves the instruction pointer after it.
 pub const BREAKPOINT: [u8; 1] = [0xcc];
 /// Memory below the stack pointer that leaf functions use.
@@ -22,7 +19,10 @@ pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// Results with which the kernel asks for a system call to be run again. They never reach the program.
 pub const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTART_FROM_BLOCK: i64 = -516;
-const RESTARTS: [i64; 4] = [-512, -513, RESTART_UNLESS_HANDLED, RESTART_FROM_BLOCK];
+/// These two can outlast a handler: the first if that has `SA_RESTART`, and the second always.
+const RESTARTS_AFTER_HANDLER: [i64; 2] = [-512, -513];
+const RESTARTS: [i64; 4] =
+    [RESTARTS_AFTER_HANDLER[0], RESTARTS_AFTER_HANDLER[1], RESTART_UNLESS_HANDLED, RESTART_FROM_BLOCK];
 
 pub const USER_CODE_SEGMENT: u64 = 0x33;
 /// Why a program that keeps something of its own in [`Registers::slot_base`] cannot have jumps.
@@ -131,6 +131,59 @@ impl Registers {
     /// Whether the kernel will run the thread's system call again, unless a signal handler comes first.
     pub fn will_restart(&self) -> bool {
         self.syscall().is_some() && RESTARTS.contains(&self.syscall_result())
+    }
+
+    /// Whether the kernel may run the thread's system call again even after a signal handler.
+    pub fn may_restart_after_handler(&self) -> bool {
+        self.syscall().is_some() && RESTARTS_AFTER_HANDLER.contains(&self.syscall_result())
+    }
+
+    /// Whether the thread's system call has a 64-bit number. `int $0x80` takes those of the 32-bit interface.
+    pub fn is_native_syscall(&self, memory: Memory) -> bool {
+        // Only that instruction leaves `rcx` alone, so memory need hardly ever be read.
+        self.rcx == self.rip || memory.bytes(self.rip.wrapping_sub(2)) != Some([0xcd, 0x80])
+    }
+
+    /// The registers as a stop at its entry shows them, for a thread that stands at a system call.
+    pub fn past_syscall(self) -> Registers {
+        Registers { rip: self.rip + SYSCALL.len() as u64, orig_rax: self.rax, ..self }
+    }
+
+    /// The registers of a thread that has just left call `number`, from those that the hook after it has saved.
+    pub fn after_syscall(general: &General, number: i64) -> Registers {
+        let [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip] = *general;
+        // The processor has copied the flags to `r11`.
+        let (orig_rax, eflags, rest) = (number as u64, r11, Registers::default());
+        Registers {
+            rax,
+            rdx,
+            rcx,
+            rbx,
+            rsi,
+            rdi,
+            rbp,
+            rsp,
+            r8,
+            r9,
+            r10,
+            r11,
+            r12,
+            r13,
+            r14,
+            r15,
+            rip,
+            orig_rax,
+            eflags,
+            ..rest
+        }
+    }
+
+    /// Takes the thread back to `earlier`, which [`Self::after_syscall`] has given.
+    pub fn go_back_to(&mut self, earlier: Registers) {
+        const ARITHMETIC_AND_DIRECTION: u64 = 0xcd5;
+        let eflags = self.eflags & !ARITHMETIC_AND_DIRECTION | earlier.eflags & ARITHMETIC_AND_DIRECTION;
+        let Registers { cs, ss, fs_base, gs_base, ds, es, fs, gs, .. } = *self;
+        *self = Registers { eflags, cs, ss, fs_base, gs_base, ds, es, fs, gs, ..earlier };
     }
 
     /// The registers with which the thread next runs its own code, if no signal comes.

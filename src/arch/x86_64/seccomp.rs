@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 
 use libc::sock_filter;
 
-use super::registers::{CALL_ARGUMENTS, General};
+use super::abi::General;
+use super::calls::{ARGUMENTS, NUMBER, PRCTL, SECCOMP};
 use crate::arch::abi::PAGE;
 use crate::os::memory::Memory;
 use crate::os::ptrace::Stopped;
@@ -58,17 +59,13 @@ fn allows(filter: &[sock_filter], calls: &[(i64, [u64; 6])]) -> bool {
     })
 }
 
-/// Whether a thread that enters `prctl` or `syscall` with these registers is about to forbid the agent's calls.
+/// Whether a thread that is about to make a system call with these registers thereby forbids the agent's calls.
 pub fn is_installing_obstacle(registers: &General, memory: Memory) -> bool {
     const SET: u32 = libc::PR_SET_SECCOMP as u32;
-    const PRCTL: u32 = libc::SYS_prctl as u32;
-    const SECCOMP: u32 = libc::SYS_seccomp as u32;
-    let arguments = CALL_ARGUMENTS.map(|number| registers[number]);
-    let program = match arguments.map(|argument| argument as u32) {
-        [SET, libc::SECCOMP_MODE_STRICT, ..] | [PRCTL, SET, libc::SECCOMP_MODE_STRICT, _] => return true,
-        [SECCOMP, libc::SECCOMP_SET_MODE_STRICT, 0, 0] => return true,
-        [SET, libc::SECCOMP_MODE_FILTER, ..] => arguments[2],
-        [PRCTL, SET, libc::SECCOMP_MODE_FILTER, _] | [SECCOMP, libc::SECCOMP_SET_MODE_FILTER, ..] => arguments[3],
+    let [first, second, third, ..] = ARGUMENTS.map(|number| registers[usize::from(number)]);
+    let program = match [registers[NUMBER], first, second, third].map(|word| word as u32) {
+        [PRCTL, SET, libc::SECCOMP_MODE_STRICT, _] | [SECCOMP, libc::SECCOMP_SET_MODE_STRICT, 0, 0] => return true,
+        [PRCTL, SET, libc::SECCOMP_MODE_FILTER, _] | [SECCOMP, libc::SECCOMP_SET_MODE_FILTER, ..] => third,
         _ => return false,
     };
     // Libraries ask what the kernel supports by passing no program.

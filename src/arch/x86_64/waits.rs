@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, OpAccess, Register};
-use nix::sys::socket::{getsockopt, sockopt};
-use nix::sys::time::TimeValLike;
+use nix::sys::socket::{GetSockOpt, getsockopt, sockopt};
+use nix::sys::time::{TimeVal, TimeValLike};
 
 use super::registers::{RED_ZONE, Registers};
 use crate::os::borrow_descriptor;
@@ -24,6 +24,8 @@ enum Timeout {
     /// An option of the socket.
     Receive,
     Send,
+    /// An option of whichever of its two descriptors is a socket.
+    Splice,
 }
 
 /// One of those calls.
@@ -35,10 +37,14 @@ pub struct Wait {
 }
 
 impl Wait {
-    #[expect(non_upper_case_globals, reason = "these are the C library's names")]
     pub fn of(registers: &Registers) -> Option<Wait> {
+        Wait::of_call(registers.syscall()?)
+    }
+
+    #[expect(non_upper_case_globals, reason = "these are the C library's names")]
+    pub fn of_call(number: i64) -> Option<Wait> {
         use libc::*;
-        let (timeout, error) = match registers.syscall()? {
+        let (timeout, error) = match number {
             SYS_epoll_wait | SYS_epoll_pwait => (Timeout::Milliseconds(3), 0),
             SYS_epoll_pwait2 => (Timeout::Timespec(3), 0),
             SYS_io_getevents => (Timeout::Timespec(4), 0),
@@ -46,10 +52,12 @@ impl Wait {
             SYS_rt_sigtimedwait => (Timeout::Timespec(2), EAGAIN),
             SYS_semtimedop => (Timeout::Timespec(3), EAGAIN),
             SYS_semop => (Timeout::None, EAGAIN),
-            SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept | SYS_accept4 => {
-                (Timeout::Receive, EAGAIN)
+            SYS_splice => (Timeout::Splice, EAGAIN),
+            SYS_read | SYS_readv | SYS_preadv2 | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept
+            | SYS_accept4 => (Timeout::Receive, EAGAIN),
+            SYS_write | SYS_writev | SYS_pwritev2 | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_sendfile => {
+                (Timeout::Send, EAGAIN)
             }
-            SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_sendfile => (Timeout::Send, EAGAIN),
             SYS_connect => (Timeout::Send, EINPROGRESS),
             _ => return None,
         };
@@ -73,14 +81,10 @@ impl Wait {
                 let relative = argument(3) & (EXTENDED | ABSOLUTE_OR_REGISTERED) == EXTENDED;
                 memory.word(argument(4).wrapping_add(16)).filter(|_| relative).and_then(timespec)
             }
-            Timeout::Receive | Timeout::Send => {
-                let socket = borrow_descriptor(pid, argument(0))?;
-                let time = match self.timeout {
-                    Timeout::Receive => getsockopt(&socket, sockopt::ReceiveTimeout),
-                    _ => getsockopt(&socket, sockopt::SendTimeout),
-                };
-                Some(Duration::from_micros(time.ok()?.num_microseconds() as u64)).filter(|time| !time.is_zero())
-            }
+            Timeout::Receive => socket_timeout(pid, argument(0), sockopt::ReceiveTimeout)?,
+            Timeout::Send => socket_timeout(pid, argument(0), sockopt::SendTimeout)?,
+            Timeout::Splice => socket_timeout(pid, argument(0), sockopt::ReceiveTimeout)
+                .or_else(|| socket_timeout(pid, argument(2), sockopt::SendTimeout))?,
         })
     }
 
@@ -106,6 +110,12 @@ impl Wait {
             *registers.syscall_argument(index) = value;
         }
     }
+}
+
+/// The timeout `option` of a descriptor, if it is a socket.
+fn socket_timeout(pid: i32, descriptor: u64, option: impl GetSockOpt<Val = TimeVal>) -> Option<Option<Duration>> {
+    let time = getsockopt(&borrow_descriptor(pid, descriptor)?, option).ok()?;
+    Some(Some(Duration::from_micros(time.num_microseconds() as u64)).filter(|time| !time.is_zero()))
 }
 
 /// Whether every path from `pc` overwrites a scratch register, calls or returns before it reads it.

@@ -11,10 +11,10 @@ use super::commands::Commands;
 use super::ids::SpaceId;
 use super::outbox::Outbox;
 use super::script::Script;
-use super::space::Plans;
+use super::space::{self, Plans, Space};
 use super::tracees::{Purpose, Tracees};
 use super::{Config, Engine};
-use crate::probe::{Description, Trigger};
+use crate::probe::Description;
 use crate::{elf, procfs};
 
 #[derive(Default)]
@@ -79,14 +79,16 @@ impl Enabler<'_> {
     /// Works out what the script wants of a space as it is now.
     pub fn prepare(&mut self, id: SpaceId) {
         let Some(space) = self.tracees.space(id) else { return };
-        let needs_modules = !self.script.descriptions().is_empty() || self.script.anywhere().mixed_stacks;
+        let jumps = self.config.engine != Engine::Breakpoint;
+        let needs_sites = !self.script.descriptions().is_empty() || jumps && space::has_syscall_probes(self.script);
+        let needs_modules = needs_sites || self.script.anywhere().mixed_stacks;
         if !needs_modules && space.modules().next().is_none() {
             return;
         }
         let process = self.tracees.matched_as(space.pid);
         self.rescan(id);
         let Some(space) = self.tracees.space_mut(id) else { return };
-        let plans = (self.config.engine != Engine::Breakpoint).then_some(&mut self.enabling.plans);
+        let plans = jumps.then_some(&mut self.enabling.plans);
         let caveats = space.prepare(self.script, process, plans);
         let pending = &mut self.enabling.pending;
         pending.retain(|(description, _)| space.count(description, process).is_ok_and(|count| count == 0));
@@ -96,8 +98,20 @@ impl Enabler<'_> {
     }
 
     /// Whether the threads of a space must stop at each system call for the script's sake.
-    pub fn wants_syscall_stops(&self) -> bool {
-        self.script.triggers().any(|trigger| matches!(trigger, Trigger::Syscall { .. }))
+    fn wants_syscall_stops(&self, space: &Space) -> bool {
+        space::has_syscall_probes(self.script) && !space.syscalls.are_sites()
+    }
+
+    /// Decides whether the parked threads of a space go on with stops at system calls, and says so if that is a loss.
+    pub fn choose_syscall_stops(&mut self, id: SpaceId) {
+        let stops = self.tracees.space(id).is_some_and(|space| self.wants_syscall_stops(space));
+        let Some(space) = self.tracees.space_mut(id) else { return };
+        space.stops_at_syscalls = stops;
+        if let Some(reason) = space.syscalls.obstacle().filter(|_| stops) {
+            let process = procfs::describe(space.pid);
+            let notice = || format!("every system call of {process} stops its thread, which is slower: {reason}");
+            self.outbox.notice_once(format!("stops {reason}"), notice);
+        }
     }
 
     /// Starts to bring a space into line with the script, if it is not.
@@ -106,7 +120,7 @@ impl Enabler<'_> {
             return;
         }
         self.prepare(id);
-        let wants_stops = self.wants_syscall_stops();
+        let wants_stops = self.tracees.space(id).is_some_and(|space| self.wants_syscall_stops(space));
         let Some(space) = self.tracees.space_mut(id) else { return };
         space.stops_at_syscalls &= wants_stops;
         if space.is_behind() || space.stops_at_syscalls != wants_stops {

@@ -5,14 +5,15 @@ use std::sync::atomic::Ordering::SeqCst;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
+use super::guards;
 use super::owners::Owners;
 use crate::agent::layout::CALL_FIRE;
-use crate::arch::seccomp;
-use crate::os::memory::Memory;
+use crate::arch::abi::General;
 use crate::os::now;
 use crate::tracer::firing::Context;
 use crate::tracer::gathering::Source;
 use crate::tracer::ids::{SpaceId, ThreadId};
+use crate::tracer::script::{Hook, SyscallHook};
 use crate::tracer::tracees::Tracees;
 
 pub struct Calls {
@@ -72,34 +73,39 @@ pub fn stop_polling(tracees: &Tracees) -> bool {
 fn answer(owners: &mut Owners, thread: ThreadId) -> bool {
     let Some(source) = owners.tracees.thread(thread.tid).and_then(Source::of) else { return true };
     match source.slot.call() {
-        Some((CALL_FIRE, words)) => fire(owners, thread, &source, words),
+        Some((CALL_FIRE, words)) => hand_over(owners, thread, &source, words),
         Some((call, words)) => owners.services().answer(&source, call, words),
         None => true,
     }
 }
 
-/// Runs a firing that a thread has handed over.
-fn fire(owners: &mut Owners, id: ThreadId, source: &Source, [index, vtimestamp, cpu]: [u64; 3]) -> bool {
-    let Some(space) = owners.tracees.space_mut(id.space) else { return true };
+/// Serves a hook that a thread has handed over.
+fn hand_over(owners: &mut Owners, id: ThreadId, source: &Source, [index, first, second]: [u64; 3]) -> bool {
+    let Some(space) = owners.tracees.space(id.space) else { return true };
     let hook = space.hooks.get(&(index as u32)).map(|(_, hook)| hook.clone()).unwrap_or_default();
     let general = source.slot.general_registers();
+    let answer = match hook.syscall {
+        Some(SyscallHook::Before { .. }) => guards::before_call(owners, id, &general, first != 0),
+        Some(SyscallHook::After { number, .. }) => {
+            guards::after_eintr(owners, id, &general, number.or(first.try_into().ok())).map(u64::from)
+        }
+        None => fire(owners, id, &hook, &general, Context::HandedOver { vtimestamp: first, cpu: second }),
+    };
+    answer.inspect(|&answer| source.slot.answer(Ok(answer)));
+    owners.gatherer().send_surplus();
+    answer.is_some()
+}
+
+/// Gives `None` if the thread has to wait on.
+fn fire(owners: &mut Owners, id: ThreadId, hook: &Hook, general: &General, context: Context) -> Option<u64> {
     if hook.loader {
         owners.enabler().reconcile(id.space);
-    } else if hook.sandbox && seccomp::is_installing_obstacle(&general, Memory(id.tid)) {
-        space.bar(&std::io::Error::other(seccomp::OBJECTION));
-        owners.enabler().reconcile(id.space);
-    }
-    let is_leaving = owners.tracees.thread(id.tid).is_some_and(|thread| thread.hold.is_leaving());
-    if (hook.loader || hook.sandbox) && owners.tracees.is_halting(id.space) && !is_leaving {
-        // The thread must not run on before the change is made, so the answer waits for its trap.
-        return false;
+        guards::may_go_on(&owners.tracees, id).then_some(())?;
     }
     let mut services = owners.services();
-    services.fire_site(id.tid, &hook, &general, Context::HandedOver { vtimestamp, cpu });
+    services.fire_site(id.tid, hook, general, context);
     if hook.uses_globals() {
         services.lend_globals(id);
     }
-    source.slot.answer(Ok(0));
-    services.gatherer.send_surplus();
-    true
+    Some(0)
 }

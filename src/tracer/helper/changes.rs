@@ -1,12 +1,12 @@
 //! What is done to an address space once all its threads are parked: changing its probes, or letting it go.
 
 use super::owners::Owners;
-use super::{family, proc_probes};
+use super::{family, proc_probes, syscalls};
 use crate::arch::registers;
 use crate::os::ptrace;
 use crate::procfs;
 use crate::tracer::ids::SpaceId;
-use crate::tracer::space::Outcome;
+use crate::tracer::space::{Outcome, Space};
 use crate::tracer::tracees::Purpose;
 
 /// Acts on each space whose threads are all parked. Returns whether there was one.
@@ -55,10 +55,10 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
         }
         _ => {}
     }
-    let stops_at_syscalls = owners.enabler().wants_syscall_stops();
-    if let Some(space) = owners.tracees.space_mut(id) {
-        space.publish_gates();
-        space.stops_at_syscalls = stops_at_syscalls;
+    owners.tracees.space(id).into_iter().for_each(Space::publish_gates);
+    owners.enabler().choose_syscall_stops(id);
+    if owners.tracees.space(id).is_some_and(|space| space.syscalls.are_sites()) {
+        tids.iter().for_each(|&tid| syscalls::note_call_under_way(owners, tid));
     }
     log::debug!("process {pid} has been changed");
     owners.tracees.end_halt(id);
@@ -68,6 +68,10 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
 
 /// Takes everything out of a parked space and detaches its threads.
 fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
+    let owed = owners.tracees.owed_signals(id);
+    if !owed.is_empty() && owners.tracees.is_patient(id) {
+        return owners.tracees.nudge(id, &owed);
+    }
     if owners.tracees.space(id).is_some_and(|space| space.modules().next().is_some()) {
         // A library may have gone since its linker last said so.
         owners.enabler().rescan(id);

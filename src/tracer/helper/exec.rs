@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::owners::Owners;
-use super::{family, proc_probes};
+use super::{family, proc_probes, syscalls};
 use crate::arch::{inject, shadow_stack};
 use crate::os::has_file_capabilities;
 use crate::os::memory::CodeMemory;
@@ -48,6 +48,7 @@ pub fn on_exec(owners: &mut Owners, stop: Stop) {
     let (pid, former) = (stop.tid, stop.thread.message().unwrap_or(stop.tid));
     let Some(old) = owners.tracees.get(former) else { return stop.thread.detach(0) };
     log::debug!("process {pid} has done an exec");
+    let at_site = syscalls::exec_at_site(&old);
     let (old_space, stops_at_syscalls) = (old.thread.id.space, old.space.stops_at_syscalls);
     let slot = old.thread.slot.as_ref().and_then(|old| {
         SlotRef::private().ok().inspect(|new| old.state.copy_variables_to(&new.state, owners.script.variable_bytes()))
@@ -75,6 +76,7 @@ pub fn on_exec(owners: &mut Owners, stop: Stop) {
     }
     owners.tracees.rename(pid);
     proc_probes::fire(owners, &stop, Proc::ExecSuccess, Context::given(&[]));
+    at_site.into_iter().for_each(|number| syscalls::fire(owners, &stop, number, Some(0)));
     owners.tracees.resume(stop.thread, 0);
 }
 

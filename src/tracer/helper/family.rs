@@ -1,7 +1,7 @@
 //! Following threads and processes as they are made and as they end.
 
 use super::owners::Owners;
-use super::proc_probes;
+use super::{proc_probes, syscalls};
 use crate::arch::agent::Zone;
 use crate::events::Event;
 use crate::os::memory::Memory;
@@ -10,6 +10,7 @@ use crate::probe::Proc;
 use crate::procfs::{self, Stat};
 use crate::tracer::firing::Context;
 use crate::tracer::ids::ThreadId;
+use crate::tracer::space::Space;
 use crate::tracer::thread::Thread;
 use crate::tracer::tracees::{Phase, Stop};
 
@@ -34,13 +35,19 @@ pub fn on_birth(owners: &mut Owners, stop: Stop) {
     // If it has been killed since, it is reported again as exiting.
     let Some(child) = stop.thread.message().ok().filter(is_still_there) else { return };
 
-    if let Some(parent) = owners.tracees.process(id.pid).filter(|_| flags & libc::CLONE_THREAD == 0) {
-        let structure = &parent.identity.forked(child).psinfo(child);
-        proc_probes::fire(owners, &stop, Proc::Create, Context::Event { values: &[], structure });
+    let is_thread = flags & libc::CLONE_THREAD != 0;
+    if let Some(parent) = owners.tracees.process(id.pid) {
+        let structure = &parent.identity.forked(if is_thread { id.pid } else { child }).psinfo(child);
+        for event in [Proc::LwpCreate].into_iter().chain((!is_thread).then_some(Proc::Create)) {
+            proc_probes::fire(owners, &stop, event, Context::Event { values: &[], structure });
+        }
     }
     // A child that was killed at birth has been reported and reaped already.
     if owners.tracees.is_unclaimed(child) || ptrace::is_traced(child) {
         claim(owners, child, id, flags);
+    }
+    if is_thread && owners.tracees.space(id.space).is_some_and(Space::has_just_become_threaded) {
+        owners.enabler().reconcile(id.space);
     }
     owners.enabler().advise(id.space);
     owners.tracees.resume(stop.thread, 0);
@@ -64,6 +71,7 @@ pub fn on_exiting(owners: &mut Owners, stop: Stop) {
         // It was killed in a firing, which may have left half an entry; nothing can be added after that.
         owners.gatherer().empty_slot(tid);
     }
+    syscalls::on_exiting(owners, &stop);
     proc_probes::fire(owners, &stop, Proc::LwpExit, Context::given(&[]));
     if is_last {
         proc_probes::fire(owners, &stop, Proc::Exit, Context::given(&exit_arguments(status)));

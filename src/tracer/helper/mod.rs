@@ -9,6 +9,7 @@ mod departures;
 mod exec;
 mod family;
 mod front;
+mod guards;
 mod owners;
 mod proc_probes;
 mod sampler;

@@ -68,6 +68,8 @@ fn on_trap(owners: &mut Owners, mut stop: Stop, group_stop: bool) {
     if let Zone::Threshold(pc) = zone {
         stop.registers.set_pc(pc);
     }
+    thread.waiting.run_again(&mut stop.registers);
+    moved::end_postponement(thread, &stop);
     if thread.hold.has_missed() {
         stop.registers.set_pc(space.catch_up(stop.registers.pc()));
     }
@@ -111,10 +113,17 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
         Zone::Threshold(pc) => stop.registers.set_pc(pc),
         _ => {}
     }
+    owners.tracees.restore_order(&stop, signal);
+    let Some(mut tracee) = owners.tracees.get(stop.tid) else { return };
+    tracee.thread.waiting.run_again(&mut stop.registers);
+    let cancels = moved::CANCELS.contains(&signal);
+    if cancels && moved::postpone(&mut tracee, &stop, signal) {
+        return owners.tracees.resume(stop.commit(), signal);
+    }
     syscalls::settle(owners, &mut stop);
     syscalls::note_signal(owners, &stop, signal);
-    if let Some(tracee) = owners.tracees.get(stop.tid).filter(|_| signal == moved::CANCEL) {
-        moved::show_own_call(tracee, &mut stop);
+    if let Some(tracee) = owners.tracees.get(stop.tid).filter(|_| cancels) {
+        moved::show_own_call(tracee, &mut stop, signal);
     }
     proc_probes::fire_signal_send(owners, &stop, signal);
     owners.tracees.resume(stop.commit(), signal);

@@ -65,7 +65,7 @@ impl Timers {
 
         let mut next = self.next_chores;
         let free = owners.tracees.threads().filter(|thread| !thread.hold.is_wanted());
-        for (tid, deadline) in Vec::from_iter(free.filter_map(|it| Some((it.id.tid, it.waiting.deadline?)))) {
+        for (tid, deadline) in Vec::from_iter(free.filter_map(|it| Some((it.id.tid, it.deadline()?)))) {
             if deadline <= time { owners.tracees.request_trap(tid) } else { next = next.min(deadline) }
         }
         if owners.gathering.expects_records() || calls_wait {

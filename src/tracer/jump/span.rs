@@ -163,8 +163,7 @@ impl Span {
         }
         let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]");
         let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
-        let clock = CLOCK_OFFSET.filter(|_| !vdso.is_empty()).map_or(0, |offset| vdso.start + offset);
-        text.write(base + CONSTANTS as u64, bytes_of_slice(&[clock, SPINS, agent::counter_is_clock().into(), 0]))?;
+        text.write(base + CONSTANTS as u64, bytes_of_slice(&[0, SPINS, agent::counter_is_clock().into(), 0]))?;
 
         let span = Span {
             base,
@@ -301,6 +300,14 @@ impl Span {
         text.write(self.base + (LISTS + self.lists_written) as u64, lists)?;
         (self.image_written, self.lists_written) = (image.len(), self.lists_written + lists.len());
         text.write(self.base + HOOKS as u64, bytes_of_slice(table.as_flattened()))
+    }
+
+    /// Tells the agent how to read the clock. Unless the processor's counter is the clock, the vDSO may make a system
+    /// call for it, so the agent must then keep out of a vDSO that `is_hooked`.
+    pub fn write_clock(&self, text: &CodeMemory, is_hooked: bool) -> io::Result<()> {
+        let is_usable = !self.vdso.is_empty() && (!is_hooked || agent::counter_is_clock());
+        let clock = CLOCK_OFFSET.filter(|_| is_usable).map_or(0, |offset| self.vdso.start + offset);
+        text.write(self.base + (CONSTANTS + std::mem::offset_of!(Constants, clock)) as u64, &clock.to_ne_bytes())
     }
 
     pub fn write_journal(&self, text: &CodeMemory) -> io::Result<()> {

@@ -7,17 +7,19 @@ use std::ops::Range;
 use super::journal::{Area, Written};
 use super::placement::{self, Growth};
 use super::span::{Span, map_code};
-use crate::address::{Address, Point};
+use crate::address::{Address, Point, When};
 use crate::agent::layout::{HOOKS, HookHead, LISTS};
 use crate::arch::agent::AGENT;
 use crate::arch::inject::Injector;
-use crate::arch::patch::{DISPLACED_SIZE, Instruction, Patch, Trampoline};
+use crate::arch::patch::{DISPLACED_SIZE, FILTER_OFFSET, FILTER_SIZE, Instruction, Patch, Trampoline};
 use crate::elf::Module;
 use crate::os::memory::CodeMemory;
 use crate::procfs::{self, Stat};
 
 const SMALLEST_AREA: u64 = 64 << 10;
 const ALIGNMENT: u64 = 16;
+/// An area begins with the address of the agent and the filter of system calls.
+const AREA_HEAD: u64 = FILTER_OFFSET + FILTER_SIZE as u64;
 const MOST_HOOKS: usize = (LISTS - HOOKS) / size_of::<HookHead>();
 
 fn digest(code: &[u8]) -> u64 {
@@ -41,13 +43,13 @@ impl Area {
 
     /// Maps an area with room for `size` bytes near `module`.
     pub fn map(injector: &mut Injector, module: &Module, size: u64) -> io::Result<Area> {
-        let (tid, size) = (injector.tid(), (size + ALIGNMENT).next_multiple_of(SMALLEST_AREA));
+        let (tid, size) = (injector.tid(), (size + AREA_HEAD).next_multiple_of(SMALLEST_AREA));
         let growth =
             Growth { heap_start: Stat::of(tid)?.heap_start, stack_limit: procfs::limit(tid, "Max stack size")? };
         let mappings = procfs::mappings(tid)?;
         let address = placement::near(&mappings, &growth, &extent(module), size);
         let address = address.ok_or_else(|| io::Error::other("no free memory lies within a jump of its code"))?;
-        Ok(Area { start: map_code(injector, address, size, libc::MAP_FIXED_NOREPLACE)?, size, used: ALIGNMENT })
+        Ok(Area { start: map_code(injector, address, size, libc::MAP_FIXED_NOREPLACE)?, size, used: AREA_HEAD })
     }
 }
 
@@ -74,8 +76,11 @@ impl Batch {
 impl Span {
     /// The index of the hook at `point`.
     pub fn index(&mut self, module: &Module, point: Point) -> io::Result<u32> {
-        let count = self.journal.indexes.len();
-        let key = (module.address(point.address).0, point.when as u8);
+        self.index_at(module.address(point.address), point.when)
+    }
+
+    pub fn index_at(&mut self, address: Address, when: When) -> io::Result<u32> {
+        let (count, key) = (self.journal.indexes.len(), (address.0, when as u8));
         match self.journal.indexes.get(&key) {
             Some(&index) if (index as usize) < count.min(MOST_HOOKS) => Ok(index),
             None if count < MOST_HOOKS => Ok(*self.journal.indexes.entry(key).or_insert(count as u32)),
@@ -87,6 +92,11 @@ impl Span {
         text.write(area.start, &(self.base + AGENT.enter).to_ne_bytes())?;
         self.journal.areas.push(area);
         Ok(())
+    }
+
+    /// Tells the trampolines which system calls need their hooks.
+    pub fn write_filter(&self, text: &CodeMemory, filter: &[u8; FILTER_SIZE]) -> io::Result<()> {
+        self.journal.areas.iter().try_for_each(|area| text.write(area.start.wrapping_add(FILTER_OFFSET), filter))
     }
 
     /// What `make` gives for an address and its area's cell: where that code already stands, or else in an area with

@@ -59,7 +59,7 @@ impl Breakpoint {
     pub fn hooks(&self, registers: &Registers, looped: bool) -> Vec<Rc<Hook>> {
         let fires = |(when, _): &&(When, _)| match when {
             When::Entered => !looped,
-            When::Reached => true,
+            When::Reached | When::Interrupted | When::Returned | When::Calling => true,
             When::Taken => self.instruction.is_taken(registers),
         };
         self.hooks.iter().filter(fires).map(|(_, hook)| hook.clone()).collect()

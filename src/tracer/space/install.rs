@@ -4,26 +4,30 @@
 //! the threads that stand in the way, and only then the program's own code.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::positions::Positions;
+use super::positions::{Position, Positions};
 use super::slots::{SlotSetup, borrow};
 use super::{Breakpoint, Loaded, Space, semaphores};
 use crate::address::{Address, Point, When};
-use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS, WHOLE_FRAME};
+use crate::agent::layout::{
+    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, LACKS_RETURN, LOADER, USES_GLOBALS, WATCHES_EINTR, WHOLE_FRAME,
+};
+use crate::arch::agent::AGENT;
 use crate::arch::code::Code;
 use crate::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write, back_edges};
-use crate::arch::registers::BREAKPOINT;
+use crate::arch::registers::{BREAKPOINT, SYSCALL};
 use crate::elf::Module;
-use crate::os::memory::CodeMemory;
+use crate::os::memory::{CodeMemory, Memory};
 use crate::probe::Name;
 use crate::tracer::Engine;
 use crate::tracer::jump::{Area, Batch, Change, Span, Undo};
-use crate::tracer::thread::Thread;
+use crate::tracer::script::SyscallHook;
+use crate::tracer::thread::{Call, Thread};
 
 const CHANGED_CODE: &str =
     "its code is not what its file holds; another tracer, such as bpftrace, may have a probe there";
@@ -174,8 +178,14 @@ impl Space {
             }
         }
 
-        // Without the agent, a seccomp filter is no concern of ours.
-        left.retain(|(point, _)| !wanted.hooks[point].sandbox || !wanted.hooks[point].sites.is_empty());
+        for (point, reason) in left.extract_if(.., |(point, _)| wanted.optional.contains_key(point)) {
+            let reason =
+                format!("{} cannot be hooked at {}: {}", module.name, point.address, reason.unwrap_or_default());
+            log::debug!("{reason}");
+            if wanted.optional.get(&point) == Some(&true) {
+                self.syscalls.obstruct(reason);
+            }
+        }
         left.sort();
         let room = left.len() * DISPLACED_SIZE;
         let code = LazyCell::new(|| Code::new(&module.elf));
@@ -244,21 +254,58 @@ impl Space {
         self.hooks.clear();
         for (index, loaded) in self.modules.iter().enumerate() {
             let patches = goals.get(&index).map_or(&loaded.patches, |goal| &goal.patches);
-            for &point in patches.iter().flat_map(|installed| installed.0.points()) {
-                let hook = (loaded.module.address(point.address).0, loaded.wanted.hooks[&point].clone());
+            let points = BTreeSet::from_iter(patches.iter().flat_map(|installed| installed.0.points()).copied());
+            for &point in &points {
+                let mut hook = (
+                    loaded.module.address(point.address).0,
+                    loaded.wanted.hooks.get(&point).cloned().unwrap_or_default(),
+                );
+                if point.when == When::Calling {
+                    // A stop at a system call shows the address after the instruction, and so does its hook.
+                    let after = Point { address: point.address + SYSCALL.len() as u64, when: When::Returned };
+                    hook.0 = loaded.module.address(after.address).0;
+                    Rc::make_mut(&mut hook.1).syscall =
+                        Some(SyscallHook::Before { lacks_return: !points.contains(&after) });
+                }
                 self.hooks.insert(span.index(&loaded.module, point)?, hook);
             }
         }
+        let tables = self.syscalls.tables(|(address, when), hook| {
+            span.index_at(address, when).inspect(|&index| _ = self.hooks.insert(index, (0, hook.clone())))
+        })?;
         let heads = self.hooks.iter().map(|(&index, (pc, hook))| {
-            let globals = if hook.uses_globals() { USES_GLOBALS } else { 0 };
-            let traits = ANY
-                | globals
-                | if self.has_go { WHOLE_FRAME } else { 0 }
-                | if hook.loader { LOADER } else { 0 }
-                | if hook.sandbox { SANDBOX } else { 0 };
-            (index, *pc, traits, &hook.sites[..])
+            let (kind, list) = match hook.syscall {
+                Some(SyscallHook::Before { lacks_return: true }) => {
+                    (BEFORE_SYSCALL | LACKS_RETURN | WHOLE_FRAME, &tables.before)
+                }
+                Some(SyscallHook::Before { .. }) => (BEFORE_SYSCALL | WHOLE_FRAME, &tables.before),
+                Some(SyscallHook::After { .. }) => (AFTER_SYSCALL | WHOLE_FRAME, &tables.after),
+                None => (ANY, &hook.sites),
+            };
+            let traits = [
+                (hook.uses_globals(), USES_GLOBALS),
+                (self.has_go, WHOLE_FRAME),
+                (hook.loader, LOADER),
+                (hook.watches_eintr(), WATCHES_EINTR),
+            ];
+            (index, *pc, traits.iter().filter(|(has, _)| *has).fold(kind, |all, (_, one)| all | one), &list[..])
         });
-        span.write_tables(&self.text, &self.probes.linker, heads)
+        span.write_tables(&self.text, &self.probes.linker, heads)?;
+        span.write_filter(&self.text, &tables.filter)?;
+        span.write_clock(&self.text, self.syscalls.are_sites())
+    }
+
+    /// A thread may be on its way out of a wait that a handler has interrupted unseen, before tracing began. Such an
+    /// EINTR is a true one, and the hook after the wait must not take it back.
+    fn explain_earlier_eintrs(&self, threads: &mut [&mut Thread], positions: &Positions) {
+        let watching = self.hooks.values().filter(|(_, hook)| hook.watches_eintr());
+        let watched = HashSet::<u64>::from_iter(watching.map(|&(pc, _)| pc));
+        for position in positions.0.iter().filter(|position| watched.contains(&position.pc)) {
+            let thread = &mut threads[position.thread];
+            if position.is_in_signal_frame() || thread.call == Call::Outside {
+                thread.waiting.explain_eintr(position.pc);
+            }
+        }
     }
 
     /// Records what is in place, and what `goals` will add.
@@ -324,9 +371,26 @@ impl Space {
 
     /// The threads that stand where a change would strand them: in a trampoline that is being replaced by one which
     /// may move the code it goes back to, or in what an earlier run left.
-    fn blockers(&self, positions: &Positions, is_left_over: impl Fn(u64) -> bool) -> Vec<usize> {
-        let mut changing = self.modules.iter().filter(|loaded| !loaded.current && !loaded.wanted.hooks.is_empty());
-        let replaces = changing.any(|loaded| loaded.obsolete().next().is_some());
+    fn blockers(
+        &self,
+        threads: &[&mut Thread],
+        positions: &Positions,
+        is_left_over: impl Fn(u64) -> bool,
+    ) -> Vec<usize> {
+        let changing = self.modules.iter().filter(|loaded| !loaded.current && !loaded.wanted.hooks.is_empty());
+        let replaced = Vec::from_iter(changing.filter(|_| self.barred.is_none()).flat_map(Loaded::obsolete));
+        // A thread that has waited in a hook for this change must not run on, and need not unless that hook is replaced.
+        let is_in_kept_hook = |position: &Position| {
+            let (thread, span) = (&threads[position.thread], self.span.as_ref());
+            let registers = thread.registers().filter(|_| !position.is_in_signal_frame());
+            let hook = registers
+                .zip(span)
+                .and_then(|(it, span)| AGENT.interrupted_hook(span.base, &it, Memory(thread.id.tid)));
+            hook.and_then(|(_, index)| self.hooks.get(&index)).is_some_and(|(pc, hook)| {
+                let mut boundaries = replaced.iter().flat_map(|trampoline| &trampoline.boundaries);
+                hook.loader && boundaries.all(|boundary| boundary.original.0 != *pc)
+            })
+        };
         // From just after a hook, the way back through the new trampoline would fire it twice.
         let can_go_back = |pc| {
             let boundaries = self.trampolines().flat_map(|trampoline| &trampoline.boundaries);
@@ -335,9 +399,9 @@ impl Space {
                 .last()
                 .is_some_and(|boundary| !boundary.after_hook)
         };
-        let is_between_boundaries = |pc| replaces && self.is_ours(pc) && !can_go_back(pc);
-        let blocked =
-            positions.0.iter().filter(|position| is_left_over(position.pc) || is_between_boundaries(position.pc));
+        let is_stranded =
+            |at: &Position| !replaced.is_empty() && self.is_ours(at.pc) && !can_go_back(at.pc) && !is_in_kept_hook(at);
+        let blocked = positions.0.iter().filter(|position| is_left_over(position.pc) || is_stranded(position));
         blocked.map(|position| position.thread).collect()
     }
 
@@ -359,7 +423,7 @@ impl Space {
         let mut positions = Positions::of(threads);
         let leftovers = if self.recovered { Default::default() } else { self.leftovers()? };
         self.recover(&leftovers, threads, &mut positions)?;
-        let blockers = self.blockers(&positions, |pc| leftovers.runs_at(pc));
+        let blockers = self.blockers(threads, &positions, |pc| leftovers.runs_at(pc));
         if patient && !blockers.is_empty() {
             return Ok(Outcome::Blocked(blockers.into_iter().map(|index| threads[index].id.tid).collect()));
         }
@@ -381,6 +445,7 @@ impl Space {
         self.write_journal(&goals)?;
         self.write_tables(&goals)?;
         self.equip(threads, setup)?;
+        self.explain_earlier_eintrs(threads, &positions);
         for (index, mut goal) in goals {
             let raisable = std::mem::take(&mut goal.raisable);
             self.rewrite(index, goal, threads, &mut positions)?;

@@ -3,16 +3,25 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::syscalls::{self, Needs, Syscalls};
 use super::{Loaded, Plans, Space, Wanted};
 use crate::address::Point;
-use crate::elf::{Error, Files};
+use crate::elf::{Error, Files, Module};
 use crate::os::memory::Memory;
 use crate::probe::{self, Caveat, Description, Name, Probe, Process};
 use crate::tracer::script::{Hook, LinkedProbes, Script};
+use crate::vm::VerifyError;
 
 impl Loaded {
+    fn new(module: Module) -> Loaded {
+        let (found, wanted, patches, raised) = Default::default();
+        Loaded { module, found, generation: 0, wanted, current: true, patches, raised }
+    }
+
     fn find(&mut self, description: &Description, process: Process) -> Result<Rc<[Probe]>, Error> {
-        if !self.found.contains_key(description) {
+        if self.module.is_vdso() {
+            return Ok(Rc::default());
+        } else if !self.found.contains_key(description) {
             self.found.insert(description.clone(), probe::find(description, process, &self.module)?.into());
         }
         Ok(self.found.get(description).cloned().unwrap_or_default())
@@ -22,7 +31,7 @@ impl Loaded {
         &mut self,
         script: &Script,
         process: Process,
-        jumps: bool,
+        (syscalls, plans): (&Syscalls, Option<&mut Plans>),
         linked: &mut LinkedProbes,
         caveats: &mut Vec<Caveat>,
     ) -> Wanted {
@@ -59,11 +68,18 @@ impl Loaded {
             }
         }
         caveats.append(&mut shortfalls);
-        if let Some(point) = self.module.linker_hook().filter(|_| !script.descriptions().is_empty()) {
+        let has_descriptions = !script.descriptions().is_empty();
+        if let Some(point) = self.module.linker_hook().filter(|_| has_descriptions || syscalls.needs().guards) {
             hooks.entry(point).or_default().loader = true;
+            wanted.optional.extend((!has_descriptions).then_some((point, true)));
         }
-        for point in self.module.sandbox_hooks().filter(|_| jumps && !script.descriptions().is_empty()) {
-            hooks.entry(point).or_default().sandbox = true;
+        if let Some(plans) = plans.filter(|_| syscalls.concern(&self.module)) {
+            let (sites, in_go) = (plans.syscall_sites(&self.module.elf), self.module.elf.is_go());
+            let mapped = sites.iter().filter(|site| self.module.maps_code(site.address));
+            for (point, hook, serves_probes) in mapped.flat_map(|site| syscalls.wanted_at(site, in_go)) {
+                hooks.insert(point, hook);
+                wanted.optional.insert(point, serves_probes);
+            }
         }
         wanted.hooks = hooks.into_iter().map(|(point, hook)| (point, Rc::new(hook))).collect();
         wanted
@@ -74,7 +90,12 @@ impl Space {
     /// Notes the modules loaded since the last time, and forgets those unloaded. Gives those that cannot be read.
     pub fn rescan(&mut self, files: &std::cell::RefCell<Files>) -> Result<Vec<Error>, Error> {
         let Some(&tid) = self.threads.first() else { return Ok(Vec::new()) };
-        let modules = files.borrow_mut().modules(tid)?;
+        let mut modules = files.borrow_mut().modules(tid)?;
+        let vdso = self.modules.iter().map(|loaded| &loaded.module).find(|module| module.is_vdso());
+        modules.loaded.extend(vdso.cloned());
+        if let Some(error) = modules.unreadable.first() {
+            self.syscalls.obstruct(format!("one of its files was not searched for system calls: {error}"));
+        }
         let (mut before, mut changed) = (std::mem::take(&mut self.modules), false);
         for module in modules.loaded {
             let known =
@@ -86,22 +107,15 @@ impl Space {
                     Loaded { module, found: Default::default(), generation: 0, ..known }
                 }
                 Some(known) => known,
-                None => Loaded {
-                    module,
-                    found: Default::default(),
-                    generation: 0,
-                    wanted: Rc::default(),
-                    current: true,
-                    patches: Vec::new(),
-                    raised: BTreeMap::new(),
-                },
+                None => Loaded::new(module),
             });
         }
         for gone in &before {
             self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&crate::address::Address(address)));
         }
         if changed || !before.is_empty() {
-            self.walker.modules_changed(self.modules.iter().map(|loaded| loaded.module.clone()), &Memory(tid));
+            let files = Vec::from_iter(self.modules().cloned());
+            self.walker.modules_changed(files.into_iter(), &Memory(tid));
         }
         Ok(modules.unreadable)
     }
@@ -123,11 +137,40 @@ impl Space {
         })
     }
 
+    /// Whether glibc's dynamic linker has yet to announce the C library, in which it makes calls before it does.
+    fn awaits_libc(&self) -> bool {
+        let has = |name| self.modules().any(|module| module.names().any(|known| known == name));
+        has("ld.so") && !has("libc")
+    }
+
+    /// Works out for which ends `syscall` instructions are to be hooked, given whether any `jumps` are wanted.
+    fn prepare_syscalls(&mut self, script: &Script, jumps: bool) -> Result<(), VerifyError> {
+        if let Some(reason) = &self.barred {
+            self.syscalls.obstruct(reason.clone());
+        }
+        self.is_threaded |= self.threads.len() > 1;
+        let can_hook = jumps && self.barred.is_none() && !self.modules.is_empty();
+        let has_probes = can_hook && syscalls::has_probes(script) && self.syscalls.obstacle().is_none();
+        let guards = has_probes || can_hook && !script.descriptions().is_empty();
+        let needs = Needs { probes: has_probes && !self.awaits_libc(), guards, waits: guards && self.is_threaded };
+        if needs.probes && !self.modules.iter().any(|loaded| loaded.module.is_vdso()) {
+            self.modules.extend(Module::vdso_of(self.any_thread()).map(Loaded::new));
+        }
+        if self.syscalls.prepare(needs, script, &mut self.probes)? {
+            self.modules.iter_mut().for_each(|loaded| loaded.generation = 0);
+        }
+        Ok(())
+    }
+
     /// Works out what `script` wants of the modules. Without `plans`, no jumps are wanted.
     pub fn prepare(&mut self, script: &Script, process: Process, mut plans: Option<&mut Plans>) -> Vec<Caveat> {
         let mut caveats = Vec::new();
+        if let Err(error) = self.prepare_syscalls(script, plans.is_some()) {
+            caveats.push(Caveat { argument: None, fatal: true, text: error.to_string().into() });
+        }
         for loaded in self.modules.iter_mut().filter(|loaded| loaded.generation != script.generation()) {
-            let mut wanted = loaded.want(script, process, plans.is_some(), &mut self.probes, &mut caveats);
+            let mut wanted =
+                loaded.want(script, process, (&self.syscalls, plans.as_deref_mut()), &mut self.probes, &mut caveats);
             loaded.generation = script.generation();
             loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
             if !wanted.hooks.is_empty() {
@@ -144,6 +187,7 @@ impl Space {
 
     /// Has [`Self::install`] take everything out.
     pub fn want_nothing(&mut self) {
+        self.syscalls = Syscalls::default();
         for loaded in &mut self.modules {
             loaded.current &= loaded.wanted.hooks.is_empty();
             loaded.wanted = Rc::default();

@@ -9,6 +9,8 @@ mod plans;
 mod positions;
 mod semaphores;
 mod slots;
+mod syscalls;
+mod vdso;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,11 +24,13 @@ pub use self::breakpoints::Breakpoint;
 pub use self::install::{Outcome, Shortfall};
 pub use self::plans::Plans;
 pub use self::slots::SlotSetup;
+use self::syscalls::Syscalls;
+pub use self::syscalls::has_probes as has_syscall_probes;
 use super::jump::{Inherited, Span};
-use super::script::{Hook, LinkedProbes};
+use super::script::{Hook, LinkedProbes, SyscallHook};
 use super::thread::Thread;
 use crate::address::{Address, Point};
-use crate::agent::layout::{ANY, LOADER, SANDBOX, USES_GLOBALS};
+use crate::agent::layout::{ANY, LOADER, USES_GLOBALS};
 use crate::arch::agent::{AGENT, Zone};
 use crate::arch::patch::{Patch, Plan, Trampoline};
 use crate::elf::{Files, Module};
@@ -41,6 +45,8 @@ struct Wanted {
     /// A probe at each point, for messages.
     names: HashMap<Point, Rc<Name>>,
     semaphores: BTreeSet<Address>,
+    /// The points that are left out if they cannot jump, each with whether the `syscall` provider depends on it.
+    optional: HashMap<Point, bool>,
     /// `None` if no jump is to be made.
     plan: Option<Rc<Plan>>,
 }
@@ -86,6 +92,9 @@ pub struct Space {
     pub walker: Walker,
     /// The bell's count when the slots were last looked through.
     pub heard: u32,
+    pub syscalls: Syscalls,
+    /// Whether its process has ever had a second thread, as far as [`Self::prepare`] has seen.
+    is_threaded: bool,
     /// Whether its threads stop at system calls for the script's sake.
     pub stops_at_syscalls: bool,
     /// Whether its runtime has yet to be asked if the enabled probes can fire.
@@ -112,6 +121,8 @@ impl Space {
             has_globals: false,
             walker: Walker::new(pid, files.clone()),
             heard: 0,
+            syscalls: Syscalls::default(),
+            is_threaded: false,
             stops_at_syscalls: false,
             wants_advice: false,
         })
@@ -127,6 +138,7 @@ impl Space {
             barred: self.barred.clone(),
             breakpoints: self.breakpoints.clone(),
             stops_at_syscalls: self.stops_at_syscalls,
+            syscalls: self.syscalls.forked(),
             ..Space::new(pid, pid, files)?
         })
     }
@@ -141,7 +153,7 @@ impl Space {
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &Module> {
-        self.modules.iter().map(|loaded| &loaded.module)
+        self.modules.iter().map(|loaded| &loaded.module).filter(|module| !module.is_vdso())
     }
 
     /// Whether `thread` is a `vfork` child. Its parent cannot stop until it has gone, so it is given time to go.
@@ -167,7 +179,18 @@ impl Space {
         let Some(span) = &self.span else { return };
         let globals = if self.has_globals { 0 } else { USES_GLOBALS };
         span.header().closed.store((!self.is_open).into(), SeqCst);
-        span.divert(if self.is_open { LOADER | SANDBOX | globals } else { ANY });
+        span.divert(if self.is_open { LOADER | globals } else { ANY });
+    }
+
+    /// Whether the system call that ends at `pc` has a hook before it and none after it.
+    pub fn lacks_return_at(&self, pc: u64) -> bool {
+        let lacks = |hook: &Hook| matches!(hook.syscall, Some(SyscallHook::Before { lacks_return: true }));
+        self.hooks.values().any(|(at, hook)| *at == pc && lacks(hook))
+    }
+
+    /// Whether its waits have yet to be hooked, which only a process with several threads needs.
+    pub fn has_just_become_threaded(&self) -> bool {
+        !self.is_threaded && self.syscalls.needs().guards
     }
 
     /// Whether the threads must be parked for [`Self::install`].

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use crate::address::Point;
+use crate::arch::code::{Code, SyscallSite};
 use crate::arch::patch::{self, Plan};
 use crate::elf::Elf;
 
 const KEPT_PLANS: usize = 64;
+const KEPT_SEARCHES: usize = 256;
 /// With less code than this, a file is planned before a thread would have started.
 const LARGE: u64 = 1 << 20;
 const MOST_THREADS: usize = 4;
@@ -23,6 +25,8 @@ type Request = (Vec<Point>, bool);
 pub struct Plans {
     /// A server's workers and a build's commands keep loading the same files.
     recent: VecDeque<(Arc<Elf>, Request, Rc<Plan>)>,
+    /// The `syscall` instructions of the files that have been searched for them.
+    searched: VecDeque<(Arc<Elf>, Rc<[SyscallSite]>)>,
     expected: Vec<(Arc<Elf>, BTreeSet<Point>)>,
     ahead: Vec<(Arc<Elf>, Request, JoinHandle<Plan>)>,
 }
@@ -48,6 +52,15 @@ impl Plans {
             let thread = std::thread::Builder::new().spawn(move || patch::plan(&file, &points, false));
             self.ahead.extend(thread.map(|thread| (elf, request, thread)));
         }
+    }
+
+    pub(super) fn syscall_sites(&mut self, elf: &Arc<Elf>) -> Rc<[SyscallSite]> {
+        let known = self.searched.iter().position(|(file, _)| Arc::ptr_eq(file, elf));
+        let search = || (elf.clone(), Code::new(elf).syscall_sites().into());
+        let (file, sites) = known.and_then(|index| self.searched.remove(index)).unwrap_or_else(search);
+        self.searched.truncate(KEPT_SEARCHES);
+        self.searched.push_front((file, sites.clone()));
+        sites
     }
 
     pub(super) fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>, has_run: bool) -> Rc<Plan> {

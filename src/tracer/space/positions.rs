@@ -15,6 +15,12 @@ pub struct Position {
     pub pc: u64,
 }
 
+impl Position {
+    pub fn is_in_signal_frame(&self) -> bool {
+        self.saved_at.is_some()
+    }
+}
+
 pub struct Positions(pub Vec<Position>);
 
 impl Positions {

@@ -130,7 +130,11 @@ impl Space {
                 }
                 set_slot_base(thread, slot.address.unwrap_or(0));
             }
-            thread.shared_slot().filter(|_| self.has_go).inspect(|slot| slot.use_own_stack());
+            // A goroutine, or the child of a `vfork`, may have a stack with no room to spare.
+            thread
+                .shared_slot()
+                .filter(|_| self.has_go || thread.id.pid != self.pid)
+                .inspect(|slot| slot.use_own_stack());
         }
         let is_halted = threads.len() == self.threads.len();
         if is_halted && !span.has_stack_cache() && self.hooks.values().any(|(_, hook)| hook.names_code) {

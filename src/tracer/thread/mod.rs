@@ -1,16 +1,19 @@
 //! What the helper knows of one traced thread.
 
 mod call;
+mod handlers;
 mod hold;
 mod waits;
 
 pub use call::Call;
+pub use handlers::Restart;
 pub use hold::Hold;
 
 use super::ids::ThreadId;
 use super::slot::SlotRef;
 use crate::arch::inject::Parked;
 use crate::arch::registers::Registers;
+use handlers::Handlers;
 use waits::Waiting;
 
 pub struct Thread {
@@ -22,6 +25,10 @@ pub struct Thread {
     pub slot: Option<SlotRef>,
     pub waiting: Waiting,
     pub retry: Option<Retry>,
+    pub handlers: Handlers,
+    /// The stack pointer at a system call whose return the helper is to fire, though the call began at a site.
+    pub followed_call: Option<u64>,
+    pub postponed: Option<Postponed>,
     /// A firing that it never finished, which is not waited for again.
     pub stuck_in: Option<u32>,
 }
@@ -34,15 +41,44 @@ pub struct Retry {
     pub stops_left: u32,
 }
 
+/// A signal that is blocked until the thread has left the helper's code.
+#[derive(Clone, Copy)]
+pub struct Postponed {
+    pub signal: i32,
+    /// When the thread is to be stopped for it, if it has made no system call by then.
+    pub until: u64,
+}
+
 impl Thread {
+    /// When the thread must next be brought to a trap.
+    pub fn deadline(&self) -> Option<u64> {
+        self.waiting.deadline.into_iter().chain(self.postponed.map(|postponed| postponed.until)).min()
+    }
+
     pub fn new(id: ThreadId) -> Thread {
-        let (hold, call, waiting) = Default::default();
-        Thread { id, hold, call, newborn: false, slot: None, waiting, retry: None, stuck_in: None }
+        let (hold, call, waiting, handlers) = Default::default();
+        Thread {
+            id,
+            hold,
+            call,
+            newborn: false,
+            slot: None,
+            waiting,
+            retry: None,
+            handlers,
+            followed_call: None,
+            postponed: None,
+            stuck_in: None,
+        }
     }
 
     /// Whether the helper must see this thread's system calls, whatever the script asks for.
     pub fn needs_syscall_stops(&self) -> bool {
-        self.hold.is_leaving() || self.waiting.deadline.is_some() || self.retry.is_some()
+        let is_followed = self.retry.is_some()
+            || !self.handlers.is_empty()
+            || self.postponed.is_some()
+            || self.followed_call.is_some();
+        self.hold.is_leaving() || self.waiting.deadline.is_some() || is_followed
     }
 
     /// Its slot, if the agent can use it.

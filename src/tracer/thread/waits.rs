@@ -15,6 +15,7 @@ use crate::arch::waits::Wait;
 use crate::os::memory::Memory;
 use crate::os::now;
 use crate::procfs::{Fields, Stat};
+use crate::tracer::ids::ThreadId;
 
 /// The scheduler's clock, in nanoseconds, when the thread last ran.
 fn last_ran(scheduler: &Fields) -> Option<u64> {
@@ -37,6 +38,9 @@ fn scheduler_clock(cpu: usize) -> Option<u64> {
     clock
 }
 
+/// How many true EINTRs are kept in mind at once. Each is that of a handler which has yet to return.
+const MOST_EXPLAINED: usize = 16;
+
 /// A thread seen asleep.
 #[derive(Clone, Copy)]
 struct Sleep {
@@ -51,6 +55,10 @@ pub struct Waiting {
     sleep: Option<Sleep>,
     /// When the call that is being restarted must time out.
     pub deadline: Option<u64>,
+    /// The addresses at which the thread may come out of a call with an EINTR that has a true cause.
+    explained: Vec<u64>,
+    /// The registers just after a wait that is to run again, while the thread is still in the hook there.
+    again: Option<Registers>,
 }
 
 impl Waiting {
@@ -66,14 +74,56 @@ impl Waiting {
         }
     }
 
-    /// How long ago the stopped thread began a wait of `timeout`, if it was observed in it.
-    fn waited(&mut self, tid: i32, timeout: u64) -> Option<u64> {
+    /// How long ago the thread began a wait of `timeout`, if it was observed in it. It has gone to sleep `sleeps` times
+    /// since it left the wait, as it does at a stop.
+    fn waited(&mut self, tid: i32, timeout: u64, sleeps: u64) -> Option<u64> {
         let (sleep, scheduler) = (self.sleep.take()?, Fields::scheduler(tid).ok()?);
-        switches(&scheduler).filter(|&switches| switches == sleep.switches + 1)?;
+        switches(&scheduler).filter(|&switches| switches == sleep.switches + sleeps)?;
         let stopped_ago = scheduler_clock(Stat::of(tid).ok()?.cpu)?.saturating_sub(last_ran(&scheduler)?);
         let slept_ago = scheduler_clock(sleep.cpu)?.checked_sub(sleep.last_ran)?;
         // A sleep that long has timed out, and the thread was stopped in its next wait before it could sleep again.
         (slept_ago.saturating_sub(stopped_ago) < timeout).then_some(slept_ago)
+    }
+
+    fn set_deadline(&mut self, tid: i32, timeout: Option<Duration>, sleeps: u64) {
+        let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
+        self.deadline = nanoseconds.map(|timeout| {
+            now().saturating_add(timeout.saturating_sub(self.waited(tid, timeout, sleeps).unwrap_or(0)))
+        });
+    }
+
+    /// Notes that an EINTR with which the thread arrives at `pc` is a true one, as when a handler has run.
+    pub fn explain_eintr(&mut self, pc: u64) {
+        if self.explained.len() == MOST_EXPLAINED {
+            self.explained.remove(0);
+        }
+        self.explained.push(pc);
+    }
+
+    /// Decides about an EINTR that a thread has brought to the hook after its wait, without ever having stopped.
+    /// Returns whether the wait is to run again, which [`Self::run_again`] then brings about.
+    pub fn take_back_eintr(&mut self, registers: Registers, id: ThreadId, has_slept: bool) -> bool {
+        if let Some(index) = self.explained.iter().rposition(|&pc| pc == registers.pc()) {
+            self.explained.remove(index);
+            return false;
+        }
+        let Some(timeout) = Wait::of(&registers).and_then(|wait| wait.timeout(registers, id.pid, Memory(id.tid)))
+        else {
+            return false;
+        };
+        self.set_deadline(id.tid, timeout, has_slept.into());
+        self.again = Some(registers);
+        true
+    }
+
+    pub fn is_to_run_again(&self) -> bool {
+        self.again.is_some()
+    }
+
+    /// Takes a thread that has left the hook's firing back to where its wait failed, if that is to run again. It then
+    /// stands as any thread does whose wait a stop has cut short.
+    pub fn run_again(&mut self, registers: &mut Registers) {
+        self.again.take().into_iter().for_each(|earlier| registers.go_back_to(earlier));
     }
 
     /// Takes back an EINTR; the kernel gives it again if a signal handler runs.
@@ -81,12 +131,10 @@ impl Waiting {
         let Some(wait) = Wait::of(registers) else { return };
         let result = registers.syscall_result();
         if result == -i64::from(libc::EINTR) && self.deadline.is_none() {
-            let Some(timeout) = wait.timeout(*registers, pid, Memory(tid)) else { return };
-            let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
-            self.deadline = nanoseconds.map(|timeout| {
-                let remaining = timeout.saturating_sub(self.waited(tid, timeout).unwrap_or(0));
-                now().saturating_add(remaining)
-            });
+            let Some(timeout) = wait.timeout(*registers, pid, Memory(tid)) else {
+                return self.explain_eintr(registers.pc());
+            };
+            self.set_deadline(tid, timeout, 1);
         } else if result != -i64::from(libc::EINTR) && result != RESTART_UNLESS_HANDLED {
             self.deadline = None;
             return;
@@ -102,6 +150,7 @@ impl Waiting {
             // Outside a system call, no later stop takes the EINTR back.
             registers.set_syscall_result(-i64::from(libc::EINTR));
             registers.leave_syscall();
+            self.explain_eintr(registers.pc());
             self.deadline = None;
         }
     }

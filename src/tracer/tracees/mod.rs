@@ -9,6 +9,7 @@ mod grace;
 mod halts;
 pub mod moved;
 mod refusal;
+mod requeued;
 mod resuming;
 mod stop;
 
@@ -22,6 +23,7 @@ use nix::sys::eventfd::EventFd;
 
 pub use self::grace::{Awaited, FIRING_PATIENCE};
 pub use self::halts::Purpose;
+use self::requeued::Requeued;
 pub use self::stop::Stop;
 use super::Error;
 use super::ids::{SpaceId, ThreadId};
@@ -29,7 +31,7 @@ use super::slot::{Identity, SlotRef};
 use super::space::Space;
 use super::thread::Thread;
 use crate::elf::Files;
-use crate::os::ptrace::Stopped;
+use crate::os::ptrace::{Contents, Stopped};
 use crate::probe;
 
 /// Which probes may fire.
@@ -79,6 +81,7 @@ pub struct Tracees {
     abandoned: HashMap<i32, bool>,
     /// Threads to resume once the others have had their turn.
     served: Vec<Stopped>,
+    requeued: Requeued<Contents>,
     /// The live processes named by `-c` and `-p`.
     named: Vec<i32>,
     first_named: Option<i32>,
@@ -89,7 +92,7 @@ pub struct Tracees {
 
 impl Tracees {
     pub fn new(front: i32, doorbell: Arc<EventFd>) -> Tracees {
-        let (threads, processes, spaces, halts, unclaimed, claimed, abandoned, served, named, files) =
+        let (threads, processes, spaces, halts, unclaimed, claimed, abandoned, served, requeued, named, files) =
             Default::default();
         let (phase, last_space, first_named) = (Phase::Starting, 0, None);
         Tracees {
@@ -104,6 +107,7 @@ impl Tracees {
             claimed,
             abandoned,
             served,
+            requeued,
             named,
             first_named,
             files,
@@ -269,6 +273,7 @@ impl Tracees {
     /// `variable_bytes` says how much of the slot the script's variables may have used.
     pub fn remove_thread(&mut self, tid: i32, variable_bytes: usize) -> Option<(Thread, Option<Space>)> {
         let thread = self.threads.remove(&tid)?;
+        self.requeued.forget(tid);
         self.processes.entry(thread.id.pid).and_modify(|process| process.threads -= 1);
         let space = self.spaces.get_mut(&thread.id.space)?;
         space.remove_thread(&thread, variable_bytes);

@@ -6,21 +6,48 @@
 //! keeps the address of its copy.
 
 use super::{Stop, Tracee};
+use crate::arch::agent::Zone;
+use crate::os::ptrace::signal_bit;
+use crate::os::{MILLISECOND, now};
 use crate::procfs;
-use crate::tracer::thread::Retry;
+use crate::tracer::thread::{Postponed, Retry, Thread};
 
 /// How many system-call stops a handler is followed for. It may have jumped out, and will then never return.
 const PATIENCE: u32 = 256;
 
-/// The C library's signal for `pthread_cancel`.
-pub const CANCEL: i32 = 32;
+/// The signals of glibc and of musl for `pthread_cancel`.
+pub const CANCELS: [i32; 2] = [32, 33];
+/// How long a thread is given to leave a hook before a signal that cancels it is let through.
+const POSTPONEMENT: u64 = MILLISECOND;
+
+/// Keeps a thread that is being cancelled from getting `signal` in the helper's code, where the handler could neither
+/// unwind nor tell that a system call is about to begin. Returns whether the signal has been postponed.
+pub fn postpone(Tracee { thread, space }: &mut Tracee, stop: &Stop, signal: i32) -> bool {
+    // In a trampoline, a system call is one of the program's that has been moved, and it may wait for ever.
+    let is_in_moved_call =
+        stop.registers.syscall().is_some() && space.zone(thread, stop.registers.pc()) == Zone::Outside;
+    // The kernel queues the signal again if it is blocked by the time that it is passed on.
+    let block = || stop.thread.signal_mask().and_then(|mask| stop.thread.set_signal_mask(mask | signal_bit(signal)));
+    let postpones =
+        space.is_ours(stop.registers.pc()) && !is_in_moved_call && thread.postponed.is_none() && block().is_ok();
+    if postpones {
+        thread.postponed = Some(Postponed { signal, until: now() + POSTPONEMENT });
+    }
+    postpones
+}
+
+/// Lets a postponed signal through, at a trap or at a system call of the program's own.
+pub fn end_postponement(thread: &mut Thread, stop: &Stop) {
+    let Some(Postponed { signal, .. }) = thread.postponed.take() else { return };
+    let _ = stop.thread.signal_mask().and_then(|mask| stop.thread.set_signal_mask(mask & !signal_bit(signal)));
+}
 
 /// Takes a thread that is cancelled in a moved system call back to just before the program's own.
-pub fn show_own_call(tracee: Tracee, stop: &mut Stop) {
+pub fn show_own_call(tracee: Tracee, stop: &mut Stop, signal: i32) {
     let before = stop.registers;
     stop.registers = before.on_return();
     let copy = stop.registers.pc();
-    show_own_address(tracee, stop, CANCEL);
+    show_own_address(tracee, stop, signal);
     if stop.registers.pc() == copy {
         stop.registers = before;
     }

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::{Stop, Tracee, Tracees, faults};
 use crate::arch::agent::Zone;
 use crate::arch::inject::Parked;
-use crate::os::ptrace::{self, Cause, Stopped, signal_bit};
+use crate::os::ptrace::{self, Cause, FIRST_REAL_TIME, Stopped, signal_bit};
 use crate::procfs;
+use crate::tracer::ids::SpaceId;
 use crate::tracer::thread::{Call, Thread};
 
 /// Whether a signal stops or continues the process, and runs no handler. Queued again, it would cancel its opposite.
@@ -62,7 +63,7 @@ impl Tracees {
     pub(super) fn serve_if_firing(&mut self, stop: Stop, cause: Cause) -> Option<Stop> {
         let in_firing = self.zone(&stop) == Zone::Firing;
         let Some(tracee) = self.get(stop.tid).filter(|_| in_firing) else { return Some(stop) };
-        let (hold, slot) = (&mut tracee.thread.hold, tracee.thread.slot.as_ref());
+        let (id, hold, slot) = (tracee.thread.id, &mut tracee.thread.hold, tracee.thread.slot.as_ref());
         let defer = |signal| slot.inspect(|slot| _ = slot.deferred.fetch_or(signal_bit(signal), SeqCst));
         match cause {
             Cause::Trap { group_stop } => {
@@ -83,6 +84,9 @@ impl Tracees {
                 if let (Ok(mask), false) = (stop.thread.signal_mask(), is_plain_job_control(stop.tid, signal)) {
                     defer(signal);
                     let _ = stop.thread.set_signal_mask(mask | signal_bit(signal));
+                    if let Some(Ok(contents)) = (signal >= FIRST_REAL_TIME).then(|| stop.thread.signal_contents()) {
+                        self.requeued.hand_back(id, signal, contents);
+                    }
                 }
                 self.resume(stop.thread, signal);
             }
@@ -90,6 +94,19 @@ impl Tracees {
             Cause::Birth | Cause::Exec | Cause::Exiting => return Some(stop),
         }
         None
+    }
+
+    /// Gives the signal that a thread is about to receive the contents that are next in order.
+    pub fn restore_order(&mut self, stop: &Stop, signal: i32) {
+        let id = self.thread(stop.tid).map(|thread| thread.id).filter(|id| self.requeued.has(id.pid, signal));
+        if let Some((id, Ok(contents))) = id.map(|id| (id, stop.thread.signal_contents())) {
+            let _ = stop.thread.set_signal_contents(self.requeued.deliver(id, signal, contents));
+        }
+    }
+
+    /// The threads of a space that must receive more of their signals before it is let go.
+    pub fn owed_signals(&self, id: SpaceId) -> Vec<i32> {
+        self.requeued.shifted().filter(|thread| thread.space == id).map(|thread| thread.tid).collect()
     }
 
     /// Resumes a thread that has faulted in the agent's code, without the signal if the agent is prepared for it.

@@ -12,6 +12,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 
 use super::frames::Frames;
 use crate::address::FileAddress;
+use crate::arch::registers::SYSCALL;
 use crate::elf::Elf;
 
 /// Nothing beyond this much of one function is decoded.
@@ -56,6 +57,21 @@ impl<'a> Code<'a> {
 
     /// The function that holds `address`, or else the stretch between two functions that does.
     pub fn bounds(&self, address: FileAddress) -> Option<Range<FileAddress>> {
+        // glibc ends the frame of `clone` just before its system call, since the child has another stack.
+        let goes_on =
+            |at: FileAddress| self.elf.bytes(at, SYSCALL.len() as u64) == SYSCALL && !self.starts_function(at);
+        let mut range = self.described(address)?;
+        if goes_on(range.start) {
+            range.start =
+                self.described(FileAddress(range.start.0.wrapping_sub(1))).map_or(range.start, |head| head.start);
+        } else if goes_on(range.end) {
+            range.end = self.described(range.end).map_or(range.end, |tail| tail.end);
+        }
+        Some(range)
+    }
+
+    /// The same, exactly as `.eh_frame` and the symbols have it.
+    fn described(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         let (before, after) = self.frames.around(address);
         if let Some(range) = before.clone().filter(|range| range.contains(&address)) {
             return self.elf.is_code(address).then_some(range);

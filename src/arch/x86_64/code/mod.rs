@@ -8,12 +8,14 @@ mod frames;
 mod indirect;
 mod operand;
 mod resolver;
+mod syscalls;
 
 pub use callers::Call;
 pub use calls::{after_endbr, cold_owner, is_within};
 pub use code::{Code, Function, direct_target, ends_flow};
 pub use convention::{Convention, before_call};
 pub use operand::parse_operands;
+pub use syscalls::SyscallSite;
 
 /// The number and name of each system call.
 pub fn syscalls() -> impl Iterator<Item = (u32, &'static str)> {

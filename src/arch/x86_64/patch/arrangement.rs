@@ -23,12 +23,17 @@ pub(super) struct Arrangement<'a> {
     moved: Vec<bool>,
     /// The address of each island, and the entry that it serves.
     islands: BTreeMap<FileAddress, usize>,
+    /// The entries with one byte of room. Each jumps to its island by taking the next instruction's first byte for its
+    /// displacement, so that instruction must stay as it is.
+    squeezed: Vec<usize>,
+    elf: &'a Elf,
 }
 
 #[derive(Clone, Copy)]
 enum Change {
     Move(usize),
     Island(FileAddress, usize),
+    Squeeze(usize),
 }
 
 /// The state of the search for one point.
@@ -40,13 +45,14 @@ struct Search {
 }
 
 impl<'a> Arrangement<'a> {
-    pub fn new(body: &'a Body) -> Self {
-        Self { body, slots: &body.slots, moved: vec![false; body.slots.len()], islands: BTreeMap::new() }
+    pub fn new(elf: &'a Elf, body: &'a Body) -> Self {
+        let (slots, islands, squeezed) = (&body.slots, BTreeMap::new(), Vec::new());
+        Self { body, slots, moved: vec![false; slots.len()], islands, squeezed, elf }
     }
 
     /// Moves `slots`, and whatever else that takes. On failure nothing has changed.
     pub fn place(&mut self, slots: &[usize]) -> Result<(), Refusal> {
-        if slots.iter().any(|&index| self.slots[index].cost.is_none()) {
+        if self.cost_of(slots).is_none() {
             return Err(Refusal::Immovable);
         }
         let mut search = Search { trail: Vec::new(), best: None, bound: HIGHEST_COST, steps: 0 };
@@ -55,12 +61,14 @@ impl<'a> Arrangement<'a> {
             match change {
                 Change::Move(index) => self.moved[index] = true,
                 Change::Island(at, entry) => drop(self.islands.insert(at, entry)),
+                Change::Squeeze(entry) => self.squeezed.push(entry),
             }
         }
         Ok(())
     }
 
-    pub fn finish(self, elf: &Elf, points: Vec<Point>) -> Patch {
+    pub fn finish(self, points: Vec<Point>) -> Patch {
+        let elf = self.elf;
         let moved = (0..self.slots.len()).filter(|&index| self.moved[index]);
         let mut order = Order::default();
         for entry in moved.clone().filter(|&index| self.is_entry(index)) {
@@ -71,7 +79,9 @@ impl<'a> Arrangement<'a> {
             let start = self.slots[entry].start();
             let island = self.island(entry);
             let near = jump(island.unwrap_or(start), NEAR_JUMP, Destination::Copy(start));
-            [near].into_iter().chain(island.map(|island| jump(start, SHORT_JUMP, Destination::Island(island))))
+            [near]
+                .into_iter()
+                .chain(island.map(|island| jump(start, self.footprint(entry).end - start, Destination::Island(island))))
         });
         let copy = |index: usize| {
             let slot = &self.slots[index];
@@ -80,6 +90,7 @@ impl<'a> Arrangement<'a> {
                 address: slot.start(),
                 bytes,
                 is_entry: self.is_entry(index),
+                anchored: slot.anchored,
                 stays_in_function: slot.stays_in_function,
             }
         };
@@ -108,6 +119,9 @@ impl<'a> Arrangement<'a> {
             }
         }
         let cost = cost + ISLAND_COST;
+        if room == 1 {
+            self.try_squeeze(search, entry, cost + ISLAND_COST);
+        }
         if room < SHORT_JUMP || cost >= search.bound || self.try_island(search, entry, cost) {
             return;
         }
@@ -145,8 +159,53 @@ impl<'a> Arrangement<'a> {
         true
     }
 
+    /// Tries a one-byte jump. Its island must lie wherever the next byte says, so the instructions there move away.
+    fn try_squeeze(&mut self, search: &mut Search, entry: usize, cost: u32) {
+        let is_steady =
+            |next: &&Slot| self.body.adjoins(entry + 1) && !self.moved[entry + 1] && !next.dead && !next.is_site;
+        let Some(next) = self.slots.get(entry + 1).filter(is_steady) else { return };
+        let &[displacement] = self.elf.bytes(next.start(), 1) else { return };
+        let at = next.start() + 1 + displacement as i8 as u64;
+        let (island, under) = (at..at + NEAR_JUMP, self.overlapping(&(at..at + NEAR_JUMP)));
+        let is_whole = self.body.containing(at).is_some()
+            && self.body.containing(at + (NEAR_JUMP - 1)).is_some()
+            && under.clone().skip(1).all(|index| self.body.adjoins(index));
+        let around = FileAddress(at.0.saturating_sub(NEAR_JUMP - 1))..island.end;
+        let is_taken = |index: usize| self.is_entry(index) && self.footprint(index).end > at;
+        if !is_whole || self.islands.range(around.clone()).next().is_some() || self.overlapping(&around).any(is_taken) {
+            return;
+        }
+        let mut host = Vec::new();
+        for index in under.clone().filter(|&index| !self.slots[index].dead) {
+            let slot = &self.slots[index];
+            host.extend(slot.sources.iter().copied().chain([index]).chain(slot.falls_in.then(|| index - 1)));
+        }
+        host.sort_unstable();
+        host.dedup();
+        let Some(extra) = self.cost_of(&host).filter(|_| !host.contains(&(entry + 1))) else { return };
+        self.with_moved(search, &host, |arrangement, search| {
+            if under.clone().all(|index| arrangement.is_spare(index)) && !arrangement.is_behind(at, entry) {
+                arrangement.islands.insert(at, entry);
+                arrangement.squeezed.push(entry);
+                search.trail.extend([Change::Island(at, entry), Change::Squeeze(entry)]);
+                arrangement.settle(search, cost + extra);
+                search.trail.truncate(search.trail.len() - 2);
+                arrangement.squeezed.pop();
+                arrangement.islands.remove(&at);
+            }
+        });
+    }
+
+    /// `None` if one of `slots` has to stay. A system call moves only for its own hook, which brings all that leads to it.
     fn cost_of(&self, slots: &[usize]) -> Option<u32> {
-        slots.iter().filter(|&&index| !self.moved[index]).map(|&index| self.slots[index].cost).sum()
+        let cost = |&index: &usize| {
+            let slot = &self.slots[index];
+            let is_displacement = self.squeezed.iter().any(|&entry| entry + 1 == index);
+            let mut ways_in = slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1));
+            let is_stranded = slot.anchored && !ways_in.all(|before| self.moved[before] || slots.contains(&before));
+            slot.cost.filter(|_| !is_displacement && !is_stranded)
+        };
+        slots.iter().filter(|&&index| !self.moved[index]).map(cost).sum()
     }
 
     fn is_entry(&self, index: usize) -> bool {
@@ -191,7 +250,10 @@ impl<'a> Arrangement<'a> {
     /// The bytes that the jump at `entry` takes, or will take once it has room.
     fn footprint(&self, entry: usize) -> Range<FileAddress> {
         let start = self.slots[entry].start();
-        start..start + if self.island(entry).is_some() { SHORT_JUMP } else { NEAR_JUMP }
+        match self.island(entry) {
+            Some(_) => start..start + if self.squeezed.contains(&entry) { 1 } else { SHORT_JUMP },
+            None => start..start + NEAR_JUMP,
+        }
     }
 
     /// The slots with a byte in `range`.

@@ -5,7 +5,13 @@ use iced_x86::{Code, Encoder, FlowControl, Mnemonic, Register};
 use super::Instruction;
 use crate::address::Address;
 
-pub(super) const HOOK_SIZE: usize = 24;
+const HOOK_SIZE: u8 = 24;
+/// The most bytes that a hook takes, with the test before it.
+pub(super) const MOST_HOOK_SIZE: usize = HOOK_SIZE as usize + 24;
+/// How far after the cell with the agent's address lies the filter of system calls. That has a byte for each value of a
+/// number's low byte, which is zero if no such call needs its hook.
+pub const FILTER_OFFSET: u64 = 16;
+pub const FILTER_SIZE: usize = 256;
 /// The most that moving an instruction adds to it, with a jump after it, when every target is within 2 GB.
 pub(super) const MOST_GROWTH: usize = 24;
 
@@ -47,6 +53,28 @@ impl Assembler {
         self.code.extend(displacement(self.here() + 4, cell)?);
         self.code.extend([0x48, 0x8d, 0xa4, 0x24, 0x88, 0, 0, 0]); // lea rsp, [rsp + 136]
         Ok(())
+    }
+
+    /// A hook before a system call, which the filter can skip. It changes only the registers that the call will.
+    pub fn filtered_hook(&mut self, index: u32, cell: Address) -> Result<(), OutOfReach> {
+        self.code.extend([0x48, 0x8d, 0x0d]); // lea rcx, [rip + filter]
+        self.code.extend(displacement(self.here() + 4, cell + FILTER_OFFSET)?);
+        self.code.extend([0x44, 0x0f, 0xb6, 0xd8]); // movzx r11d, al
+        self.code.extend([0x42, 0x0f, 0xb6, 0x0c, 0x19]); // movzx ecx, byte [rcx + r11]
+        self.code.extend([0xe3, HOOK_SIZE]); // jrcxz past the hook
+        self.hook(index, cell)
+    }
+
+    /// A hook that runs only if `rax` is `-EINTR`. No flag or register changes.
+    pub fn eintr_hook(&mut self, index: u32, cell: Address) -> Result<(), OutOfReach> {
+        const EINTR: u8 = libc::EINTR as u8;
+        let restore = [0x48, 0x91, 0x48, 0x8d, 0x40, EINTR.wrapping_neg()]; // xchg rcx, rax; lea rax, [rax - EINTR]
+        self.code.extend([0x48, 0x8d, 0x40, EINTR, 0x48, 0x91]); // lea rax, [rax + EINTR]; xchg rcx, rax
+        self.code.extend([0xe3, 8]); // jrcxz to the second restore
+        self.code.extend(restore);
+        self.code.extend([0xeb, 6 + HOOK_SIZE]); // jmp past the hook
+        self.code.extend(restore);
+        self.hook(index, cell)
     }
 
     pub fn jump(&mut self, target: Address) {

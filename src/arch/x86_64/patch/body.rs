@@ -28,6 +28,10 @@ pub(super) struct Slot {
     pub pinned: bool,
     /// A goroutine that was preempted may resume here, so its first byte can be overwritten only by a jump of its own.
     pub resumable: bool,
+    /// It is a system call that stays in place, so that only its hook moves, with all that leads to it.
+    pub anchored: bool,
+    /// Some point lies here.
+    pub is_site: bool,
     /// The instruction before it runs into it.
     pub falls_in: bool,
     /// The slots that jump to it directly.
@@ -45,6 +49,8 @@ impl Slot {
             dead: false,
             pinned: false,
             resumable: false,
+            anchored: false,
+            is_site: false,
             falls_in: false,
             sources: Vec::new(),
             stays_in_function: false,
@@ -97,7 +103,8 @@ impl Body {
         }
         body.link_branches();
         body.pin_inbound(code, inbound, &function);
-        body.follow_flow(points);
+        body.hold_syscalls(points);
+        body.follow_flow();
         Ok(body)
     }
 
@@ -108,7 +115,7 @@ impl Body {
         let name = code.elf.symbol_at(range.start).map_or("", |symbol| symbol.name);
         if code.convention_in_go(name, range.start) == Convention::Go && !name.starts_with("runtime.") {
             let entry = code.entry(range, Convention::Go).address;
-            self.slots.iter_mut().for_each(|slot| slot.resumable = !slot.dead && slot.start() >= entry);
+            self.slots.iter_mut().for_each(|slot| slot.resumable |= !slot.dead && slot.start() >= entry);
         }
     }
 
@@ -132,14 +139,28 @@ impl Body {
     pub fn must_move(&self, point: Point) -> Result<Vec<usize>, Refusal> {
         let index = self.containing(point.address).filter(|&index| self.slots[index].start() == point.address);
         let mut slots = vec![index.ok_or(Refusal::Undecodable)?];
-        if point.when == When::Entered {
-            slots.extend(&self.slots[slots[0]].sources);
+        let (index, slot) = (slots[0], &self.slots[slots[0]]);
+        match point.when {
+            When::Entered => slots.extend(&slot.sources),
+            When::Calling if !slot.anchored => return Err(Refusal::Immovable),
+            // Every way to it must lead through the trampoline.
+            _ if slot.anchored => slots.extend(slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1))),
+            _ => {}
+        }
+        if slots[1..].iter().any(|&other| self.slots[other].anchored) || slot.anchored && slot.pinned {
+            return Err(Refusal::Immovable);
         }
         Ok(slots)
     }
 
     /// Keeps in place the instructions on which `point` needs breakpoints.
     pub fn fix(&mut self, point: Point) {
+        if point.when.is_at_syscall() {
+            let unhooked = self.containing(point.address).filter(|_| point.when == When::Calling);
+            let Some(slot) = unhooked.map(|index| &mut self.slots[index]) else { return };
+            (slot.pinned, slot.cost) = (true, None);
+            return;
+        }
         for index in self.must_move(point).unwrap_or_default().into_iter().chain(self.containing(point.address)) {
             self.slots[index].cost = None;
         }
@@ -166,8 +187,6 @@ impl Body {
             if is_call(&instruction) {
                 self.pin(self.slots[index].end());
             }
-            // The kernel restarts an interrupted system call by stepping back to it.
-            self.slots[index].pinned |= instruction.mnemonic() == Mnemonic::Syscall;
             let Some(target) = direct_target(&instruction) else { continue };
             match self.containing(target) {
                 Some(to) if self.slots[to].start() == target && !is_call(&instruction) => {
@@ -201,13 +220,37 @@ impl Body {
         }
     }
 
+    /// Marks the sites, and keeps each system call where it is as far as `points` allow.
+    fn hold_syscalls(&mut self, points: &[Point]) {
+        let has_syscall_point = points.iter().any(|point| point.when.is_at_syscall());
+        for index in 0..self.slots.len() {
+            let slot = &mut self.slots[index];
+            slot.is_site = points.binary_search_by_key(&slot.start(), |point| point.address).is_ok();
+            if slot.instruction.mnemonic() != Mnemonic::Syscall {
+                continue;
+            }
+            let end = slot.end();
+            if points.binary_search(&Point { address: slot.start(), when: When::Calling }).is_ok() {
+                (slot.anchored, slot.resumable, slot.cost) = (true, true, slot.cost.map(|_| 0));
+                self.pin(end);
+            } else {
+                // The kernel restarts an interrupted call by stepping back to it.
+                slot.pinned = true;
+                slot.cost = slot.cost.filter(|_| !has_syscall_point);
+            }
+            // The signal handler with which a C library cancels a call sends the thread to what follows its `ret`.
+            if let [ret, next, ..] = &mut self.slots[index + 1..] {
+                next.pinned |= ret.instruction.flow_control() == FlowControl::Return && !is_filler(&next.instruction);
+            }
+        }
+    }
+
     /// Works out which instructions are run into, and which are padding.
-    fn follow_flow(&mut self, points: &[Point]) {
-        let is_site = |slot: &Slot| points.binary_search_by_key(&slot.start(), |point| point.address).is_ok();
+    fn follow_flow(&mut self) {
         let (mut index, mut flowing) = (0, false);
         while index < self.slots.len() {
             if !flowing {
-                let unused = |slot: &&Slot| is_filler(&slot.instruction) && !slot.is_target() && !is_site(slot);
+                let unused = |slot: &&Slot| is_filler(&slot.instruction) && !slot.is_target() && !slot.is_site;
                 let run = self.slots[index..].iter().take_while(unused).count();
                 // Padding ends where something known begins. Other no-ops may be code that is reached unseen.
                 let ends_well = |next: &Slot| next.is_target() || next.start().0.is_multiple_of(8);

@@ -3,7 +3,7 @@
 //! A trampoline leaves only to addresses that stay valid. So a thread inside it runs on rightly whether all,
 //! some or none of the writes are in place, and the trampoline can outlive them.
 
-use super::assembler::{Assembler, HOOK_SIZE, MOST_GROWTH, OutOfReach, displacement};
+use super::assembler::{Assembler, MOST_GROWTH, MOST_HOOK_SIZE, OutOfReach, displacement};
 use super::{Destination, Instruction, NEAR_JUMP, Patch, SHORT_JUMP};
 use crate::address::{Address, FileAddress, Point, When};
 use crate::arch::code::ends_flow;
@@ -61,14 +61,15 @@ impl Trampoline {
 struct Label {
     original: Address,
     outer: Address,
-    /// Past the hook for [`When::Entered`], which the function's own branches skip.
+    /// Past the hooks for [`When::Entered`] and for a system call's return, which the function's own branches skip.
     inner: Address,
 }
 
 impl Patch {
     /// The most bytes that the trampoline can take.
     pub fn size(&self) -> usize {
-        self.points.len() * HOOK_SIZE + self.moved.iter().map(|moved| moved.bytes.len() + MOST_GROWTH).sum::<usize>()
+        self.points.len() * MOST_HOOK_SIZE
+            + self.moved.iter().map(|moved| moved.bytes.len() + MOST_GROWTH).sum::<usize>()
     }
 
     /// The trampoline that is to stand at `at`, for a file loaded with `bias`. The hook of each point calls the address
@@ -83,15 +84,24 @@ impl Patch {
             let instruction = Instruction::decode(&moved.bytes, original).expect("the plan decoded these bytes");
             let mut label = Label { original, outer: assembler.here(), inner: assembler.here() };
             boundaries.push(Boundary { trampoline: label.outer, original, after_hook: false });
-            for when in [When::Entered, When::Reached] {
+            for when in [When::Interrupted, When::Returned, When::Entered, When::Reached, When::Calling] {
                 let Some(index) = index(moved.address, when) else { continue };
-                assembler.hook(index, cell)?;
+                match when {
+                    When::Interrupted => assembler.eintr_hook(index, cell)?,
+                    When::Calling => assembler.filtered_hook(index, cell)?,
+                    _ => assembler.hook(index, cell)?,
+                }
                 boundaries.push(Boundary { trampoline: assembler.here(), original, after_hook: true });
-                if when == When::Entered {
+                if when <= When::Entered {
                     label.inner = assembler.here();
                 }
             }
             labels.push(label);
+            if moved.anchored {
+                assembler.jump(original);
+                assembler.branches.clear();
+                continue;
+            }
             match index(moved.address, When::Taken) {
                 Some(index) => assembler.branch_through(&instruction, |assembler| assembler.hook(index, cell))?,
                 None => assembler.relocate(&instruction)?,
@@ -121,7 +131,10 @@ impl Patch {
         for jump in &self.jumps {
             let address = jump.at.loaded(bias);
             let patched = match jump.to {
-                Destination::Island(island) => vec![0xeb, (island - (jump.at + SHORT_JUMP)) as u8],
+                // With one byte of room, the displacement is there already.
+                Destination::Island(island) => {
+                    [0xeb, (island - (jump.at + SHORT_JUMP)) as u8][..jump.original.len()].to_vec()
+                }
                 Destination::Copy(entry) => {
                     islands.extend((entry != jump.at).then(|| (address, copy_of(entry))));
                     [&[0xe9][..], &displacement(address + NEAR_JUMP, copy_of(entry))?].concat()
@@ -129,7 +142,7 @@ impl Patch {
             };
             writes.push(Write { address, original: jump.original.clone(), patched });
         }
-        let interior = self.moved.iter().zip(&labels).filter(|(moved, _)| !moved.is_entry);
+        let interior = self.moved.iter().zip(&labels).filter(|(moved, _)| !moved.is_entry && !moved.anchored);
         let interior = interior.map(|(_, label)| (label.original, label.outer)).collect();
         Ok(Trampoline { code, writes, boundaries, interior, islands })
     }

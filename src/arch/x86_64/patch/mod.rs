@@ -3,7 +3,8 @@
 //! A jump takes five bytes, and a site may have one. So instructions near the site move to a trampoline, which calls
 //! the site's hook where the site was. Wherever control can still arrive among the moved instructions, a jump to the
 //! trampoline is written, and nothing that control can reach is overwritten. A place with only two bytes to spare
-//! jumps to an island: five unused bytes nearby, which jump on.
+//! jumps to an island: five unused bytes nearby, which jump on. A place with one byte does so too, if the byte after
+//! it happens to be a displacement that leads to where an island can be made.
 //!
 //! Everything here is a pure function of a file's bytes. [`plan`] does not depend on where the file is loaded.
 
@@ -19,9 +20,10 @@ mod tests;
 use std::ops::Range;
 
 use super::code::{Code, direct_target};
-use crate::address::{FileAddress, Point};
+use crate::address::{FileAddress, Point, When};
 use crate::elf::Elf;
 use arrangement::Arrangement;
+pub use assembler::{FILTER_OFFSET, FILTER_SIZE};
 use body::Body;
 pub use emit::{Trampoline, Write};
 use inbound::Inbound;
@@ -69,6 +71,8 @@ struct Moved {
     bytes: Vec<u8>,
     /// Whether control can still arrive at the original address, where a jump then stands.
     is_entry: bool,
+    /// Whether it is a system call that stays at its address, so that its copy only leads back there.
+    anchored: bool,
     /// Whether it is a direct jump within its own function.
     stays_in_function: bool,
 }
@@ -119,7 +123,22 @@ pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
     // A function too small to hold an island may find room for it in a neighbour.
     let cramped = plan.refused.iter().filter(|(_, refusal)| *refusal == Refusal::NoRoom);
     let wider: Vec<_> = cramped.map(|(point, _)| neighbourhood(&code, point.address)).collect();
-    if wider.is_empty() { plan } else { plan_groups(&code, &merge([groups, wider].concat()), &points, preempted) }
+    let is_wider = !wider.is_empty();
+    let groups = merge([groups, wider].concat());
+    let plan = if is_wider { plan_groups(&code, &groups, &points, preempted) } else { plan };
+    // A system call can do without its hooks at no risk, so they give way to a point that would need a breakpoint.
+    let crowded = plan.refused.iter().filter(|(point, _)| !point.when.is_at_syscall());
+    let crowded = Vec::from_iter(crowded.filter_map(|(point, _)| code.bounds(point.address)));
+    let gives_way =
+        |point: &mut Point| point.when.is_at_syscall() && crowded.iter().any(|it| it.contains(&point.address));
+    let yielding = Vec::from_iter(points.extract_if(.., gives_way).map(|point| (point, Refusal::NoRoom)));
+    if yielding.is_empty() {
+        return plan;
+    }
+    let mut roomier = plan_groups(&code, &groups, &points, preempted);
+    let breakpoints = |plan: &Plan| plan.refused.iter().filter(|(point, _)| !point.when.is_at_syscall()).count();
+    roomier.refused.extend(yielding);
+    if breakpoints(&roomier) < breakpoints(&plan) { roomier } else { plan }
 }
 
 /// The functions that a short jump from `address` can reach.
@@ -189,8 +208,10 @@ fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point], preempte
 }
 
 fn plan_body(elf: &Elf, mut body: Body, mut wanted: Vec<Point>, refused: &mut Vec<(Point, Refusal)>) -> Option<Patch> {
+    // The points that have the worst to fall back on get the first choice.
+    wanted.sort_by_key(|point| (point.when.is_at_syscall(), point.when.is_at_syscall() && point.when != When::Calling));
     loop {
-        let mut arrangement = Arrangement::new(&body);
+        let mut arrangement = Arrangement::new(elf, &body);
         let mut failed = Vec::new();
         wanted.retain(|&point| {
             let placed = body.must_move(point).and_then(|slots| arrangement.place(&slots));
@@ -198,7 +219,8 @@ fn plan_body(elf: &Elf, mut body: Body, mut wanted: Vec<Point>, refused: &mut Ve
             placed.is_ok()
         });
         if failed.is_empty() {
-            return (!wanted.is_empty()).then(|| arrangement.finish(elf, wanted));
+            wanted.sort_unstable();
+            return (!wanted.is_empty()).then(|| arrangement.finish(wanted));
         }
         // The others are placed afresh, around the breakpoints that these will get.
         for &(point, _) in &failed {

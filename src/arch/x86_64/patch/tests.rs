@@ -93,6 +93,25 @@ fn every_usdt_site_of_the_runtimes_jumps() {
 }
 
 #[test]
+fn every_system_call_of_glibc_is_hooked_on_both_sides_and_stays_in_place() {
+    for module in [module("/bin/sh", "libc.so"), module("/bin/sh", "ld-linux")] {
+        let mut sites = Code::new(&module.elf).syscall_sites();
+        let unhooked =
+            [libc::SYS_rt_sigreturn, libc::SYS_exit, libc::SYS_exit_group].map(|number| Some(vec![number as u32]));
+        sites.retain(|site| !unhooked.contains(&site.numbers));
+        assert!(sites.len() > 30 && sites.iter().filter(|site| site.numbers.is_none()).count() < 12, "{sites:?}");
+        let points = Vec::from_iter(sites.iter().flat_map(|site| [site.before(), site.after(When::Returned)]));
+        let plan = checked_plan(&module, &points);
+        assert_eq!(plan.refused, []);
+        let mut overwritten = plan.patches.iter().flat_map(Patch::overwrites);
+        assert!(
+            overwritten
+                .all(|range| sites.iter().all(|site| range.end <= site.address || range.start >= site.address + 2))
+        );
+    }
+}
+
+#[test]
 fn the_dynamic_linkers_hook_jumps() {
     let linker = module("/bin/sh", "ld-linux");
     assert_eq!(checked_plan(&linker, &[linker.linker_hook().unwrap()]).refused, []);

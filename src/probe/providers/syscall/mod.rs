@@ -1,14 +1,17 @@
 //! The `syscall` provider: the entry and the return of each system call.
 
 use super::{Provider, Searched};
+use crate::agent::calls::{GIVEN_NUMBER, GIVEN_RESULT};
 use crate::arch::{self, code, registers};
 use crate::probe::description::Glob;
 use crate::probe::wording::{nearest, suggestion};
 use crate::probe::{Description, Matcher, Probe, Trigger};
 use crate::vm::Location;
 
+/// The function field for every number that has no name.
+const UNNAMED: &str = "unknown";
 /// `arg0` and `arg1` are both the result.
-const RESULT: [Location; 2] = [Location::Given(0); 2];
+const RESULT: [Location; 2] = [Location::Given(GIVEN_RESULT); 2];
 
 pub struct Syscall;
 
@@ -31,7 +34,13 @@ impl Provider for Syscall {
                 matcher.probe(call, "return", trigger(false), &RESULT),
             ]
         };
-        code::syscalls().flat_map(probes).flatten().collect()
+        let mut found = Vec::from_iter(code::syscalls().flat_map(probes).flatten());
+        for (name, entry, locations) in [("entry", true, &arguments[..]), ("return", false, &RESULT)] {
+            let (trigger, number) =
+                (Trigger::Syscall { number: Trigger::UNNAMED, entry }, Location::Given(GIVEN_NUMBER));
+            found.extend(matcher.probe(UNNAMED, name, trigger, &[locations, &[number]].concat()));
+        }
+        found
     }
 
     fn explain(&self, Description { function, .. }: &Description, _: &Searched) -> String {

@@ -1,0 +1,67 @@
+//! What the agent and the tracer must both know of system calls. Like `abi`, this file uses nothing else.
+
+#![allow(dead_code, reason = "some of it is for the agent alone")]
+
+use super::abi::GENERAL_REGISTERS;
+
+type Saved = [u64; GENERAL_REGISTERS as usize];
+
+/// The register that holds a call's number, and then its result.
+pub const NUMBER: usize = 0;
+/// The registers that hold its arguments.
+pub const ARGUMENTS: [u8; 6] = [5, 4, 1, 10, 8, 9];
+/// The register in which the processor leaves the address after the `syscall` instruction.
+const RETURN_ADDRESS: usize = 2;
+
+pub const CLONE: u32 = 56;
+pub const PTRACE: u32 = 101;
+pub const PRCTL: u32 = 157;
+pub const ARCH_PRCTL: u32 = 158;
+pub const SECCOMP: u32 = 317;
+pub const CLONE3: u32 = 435;
+/// The calls with which a program can change what the jump engine relies on.
+pub const GUARDED: [u32; 6] = [CLONE, PTRACE, PRCTL, ARCH_PRCTL, SECCOMP, CLONE3];
+
+pub const CLONE_UNTRACED: u64 = 0x0080_0000;
+
+/// What a program is about to do that the tracer must see first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuleChange {
+    /// Install a seccomp filter.
+    Filter,
+    /// Take the register that points to its slot.
+    SlotRegister,
+    ShadowStack,
+    /// Make a child that no tracer is told of. Its flags lie at this address, or else in the first argument.
+    UntracedChild(Option<u64>),
+    /// Trace the thread with this id, or with 0 be traced by its parent.
+    Trace(i32),
+}
+
+/// The change that the call with these registers would make. `load` reads a word of the program's memory.
+#[inline(always)]
+pub fn rule_change(registers: &Saved, load: impl FnOnce(u64) -> Option<u64>) -> Option<RuleChange> {
+    const PR_SET_SECCOMP: u32 = 22;
+    const ARCH_SET_GS: u32 = 0x1001;
+    const ARCH_SHSTK_ENABLE: u32 = 0x5001;
+    const PTRACE_TRACEME: u32 = 0;
+    const PTRACE_ATTACH: u32 = 16;
+    const PTRACE_SEIZE: u32 = 0x4206;
+    let (first, second) = (registers[ARGUMENTS[0] as usize], registers[ARGUMENTS[1] as usize]);
+    Some(match (registers[NUMBER] as u32, first as u32) {
+        (PRCTL, PR_SET_SECCOMP) | (SECCOMP, 0 | 1) => RuleChange::Filter,
+        (ARCH_PRCTL, ARCH_SET_GS) => RuleChange::SlotRegister,
+        (ARCH_PRCTL, ARCH_SHSTK_ENABLE) => RuleChange::ShadowStack,
+        (CLONE, _) if first & CLONE_UNTRACED != 0 => RuleChange::UntracedChild(None),
+        (CLONE3, _) if load(first)? & CLONE_UNTRACED != 0 => RuleChange::UntracedChild(Some(first)),
+        (PTRACE, PTRACE_TRACEME) => RuleChange::Trace(0),
+        (PTRACE, PTRACE_ATTACH | PTRACE_SEIZE) => RuleChange::Trace(second as i32),
+        _ => return None,
+    })
+}
+
+/// Whether a thread at `pc` has come straight from the system call before it, and not by a branch.
+#[inline(always)]
+pub fn has_just_returned(registers: &Saved, pc: u64) -> bool {
+    registers[RETURN_ADDRESS] == pc
+}
