@@ -120,3 +120,12 @@ fn an_integer_is_never_printed_as_a_floating_point_argument() {
         assert_eq!(out.exits(1).says("is an integer").stdout, "");
     }
 }
+
+#[test]
+fn an_element_that_holds_a_stack_can_be_freed() {
+    let script =
+        "pid$target::step:entry { where[arg0] = ustack(1); } pid$target::step:entry /arg0 > 0/ { where[arg0] = 0; }
+        END { @[where[0]] = sum(1); @[where[1]] = sum(2); @[where[99]] = sum(4); }";
+    let out = rdtrace(["-qn", script, "-c", &c("binaries/steps.c", &[])]).run();
+    assert_eq!(rows(out.success()).iter().map(|row| row.1).collect::<Vec<_>>(), [1, 6], "{out:?}");
+}

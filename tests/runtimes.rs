@@ -242,3 +242,34 @@ fn a_script_that_cannot_see_prepared_statements_is_told_so() {
         assert_eq!(out.stderr.matches("will not fire for prepared statements").count(), is_partial.into(), "{out:?}");
     }
 }
+
+#[test]
+fn php_gets_the_variable_that_its_probes_need_or_names_it() {
+    let program = r#"function f() {} echo "ready\n"; fgets(STDIN); f(); f();"#;
+    let script = r#"php$target:::function-entry /copyinstr(arg0) == "f"/ { @ = count(); }"#;
+    for engine in ENGINES {
+        let out = rdtrace(["-qn", script, "-c", &command_line(["php", "-n", "-r", program])]).engine(engine).run();
+        assert_eq!(counts(out.says("USE_ZEND_DTRACE=1").success())[""], 2);
+        assert!(!out.stderr.contains("will not fire"), "{out:?}");
+    }
+    for (value, is_silent) in [("0", true), ("1", false)] {
+        let mut php = command("php").args(["-n", "-r", program]).env("USE_ZEND_DTRACE", value).spawn();
+        php.wait_for("ready");
+        let tracer = attach(rdtrace(["-qn", script]), php.pid());
+        php.finish().success();
+        let out = tracer.finish();
+        assert_eq!(out.stderr.contains("without USE_ZEND_DTRACE=1"), is_silent, "{out:?}");
+        assert_eq!(counts(out.success()).get(""), (!is_silent).then_some(&2));
+    }
+}
+
+#[test]
+fn ruby_says_what_makes_its_method_probes_fire() {
+    const REMEDY: &str = "TracePoint.new(:call, :return) {}.enable";
+    let script = r#"ruby$target:::method-entry /copyinstr(arg1) == "f"/ { @ = count(); }"#;
+    for (first, calls) in [("", None), (REMEDY, Some(&3))] {
+        let argv = ["ruby", "--disable-gems", "-e", first, "-e", "def f; end; 3.times { f }"];
+        let out = rdtrace(["-qn", script, "-c", &command_line(argv)]).run();
+        assert_eq!(counts(out.says(REMEDY).success()).get(""), calls);
+    }
+}

@@ -85,7 +85,7 @@ fn java_class_loads() {
 #[test]
 fn java_gc_pauses() {
     java(&["java/gc-pauses"], COLLECTOR, "collect", |out| {
-        assert_eq!(lines(out, "G1CollectFull").len(), 3, "{out}");
+        assert_eq!(lines(out, "System.gc()").iter().map(|words| words[4]).collect::<Vec<_>>(), ["Full"; 3], "{out}");
         assert_eq!(buckets(out).iter().map(|(_, count)| count).sum::<i64>(), 3, "{out}");
     });
 }
@@ -98,11 +98,129 @@ fn java_gc_pauses_are_whole_when_one_collection_leads_to_another() {
             let log = folder.path().join("safepoints");
             let flags = [collector, "-Xmx16m", &format!("-Xlog:safepoint:file={}", log.display())];
             let out = Work::java(&jdk, &flags, "exhaust").launched(rdtrace(["--tool", "java/gc-pauses"]));
-            let pauses = |text: &str| lines(text, "CollectForAllocation").len();
-            let logged = pauses(&fs::read_to_string(log).unwrap());
-            assert!(logged > 0 && pauses(out.success()) == logged, "{logged} logged, but {out:?}");
+            let log = fs::read_to_string(log).unwrap();
+            let logged =
+                lines(&log, "Collect").len() + lines(&log, "G1Concurrent").len() + lines(&log, "G1Pause").len();
+            let counted: i64 = buckets(out.success()).iter().map(|(_, count)| count).sum();
+            assert!(logged > 0 && counted == logged as i64, "{log}, but {out:?}");
         }
     }
+}
+
+/// A line of `java/gc-pauses` or of the JVM's log.
+#[derive(Debug)]
+struct Collection {
+    kind: String,
+    cause: String,
+    /// The megabytes in use before and after.
+    heap: Option<(i64, i64)>,
+}
+
+/// What `java/gc-pauses` shows of `Churn.java`, and what the JVM logs in the same run.
+fn collections(jdk: &Jdk, collector: &str) -> (Vec<Collection>, String) {
+    let folder = scratch();
+    let flags = [&format!("-XX:+Use{collector}GC"), "-Xmx32m", "-Xlog:gc,gc+phases:file=log:none"];
+    let argv = command_line(jdk.argv("runtimes/Churn.java", &flags));
+    let out = rdtrace(["--tool", "java/gc-pauses", "-c", &argv]).current_dir(&folder).run();
+    let shown = |line: &str| Collection {
+        kind: line[22..53].trim().into(),
+        cause: line[54..83].trim().into(),
+        heap: line[84..93].trim().parse().ok().zip(line[94..103].trim().parse().ok()),
+    };
+    let shown = out.success().lines().skip(1).take_while(|line| !line.is_empty()).map(shown).collect();
+    (shown, fs::read_to_string(folder.path().join("log")).unwrap())
+}
+
+/// Reads a line such as `GC(3) Pause Young (Normal) (G1 Evacuation Pause) 14M->3M(32M) 11.169ms`.
+fn logged(line: &str) -> Option<Collection> {
+    let (before, after) = line.split_once(") ")?.1.split_once("->")?;
+    let (title, before) = before.rsplit_once(' ')?;
+    let megabytes = |text: &str| text.split_once('M')?.0.parse().ok();
+    let title = title.split(" (Evacuation Failure").next()?;
+    let cause = title.rsplit_once(" (").map_or("-", |(_, cause)| &cause[..cause.len() - 1]);
+    let kind = title.split(" (").next()?.into();
+    Some(Collection { kind, cause: cause.into(), heap: Some((megabytes(before)?, megabytes(after)?)) })
+}
+
+#[track_caller]
+fn assert_same_collections(shown: &[&Collection], logged: &[Collection], slack: i64) {
+    let agree = |(shown, logged): (&&Collection, &Collection)| {
+        let is_near = |((a, b), (c, d)): ((i64, i64), (i64, i64))| (a - c).abs() <= slack && (b - d).abs() <= slack;
+        let kind = shown.kind.replace("Cycle", "Garbage").replace(" cycle", "");
+        logged.kind.contains(&kind) && shown.cause == logged.cause && shown.heap.zip(logged.heap).is_none_or(is_near)
+    };
+    assert!(shown.iter().any(|it| it.cause == "System.gc()" && it.heap.is_some()), "{shown:#?}");
+    assert!(shown.len() == logged.len() && shown.iter().zip(logged).all(agree), "{shown:#?}\n{logged:#?}");
+}
+
+#[test]
+fn java_gc_pauses_agree_with_the_log_of_each_stopping_collector() {
+    for jdk in jdks() {
+        // G1 counts a region as used only when it is full.
+        for (collector, slack) in [("Serial", 0), ("Parallel", 0), ("G1", 2)] {
+            let (shown, log) = collections(&jdk, collector);
+            let pauses: Vec<_> = log.lines().filter_map(logged).filter(|it| it.kind.starts_with("Pause")).collect();
+            assert_same_collections(&Vec::from_iter(&shown), &pauses, slack);
+        }
+    }
+}
+
+#[test]
+fn java_gc_pauses_agree_with_the_log_of_each_concurrent_collector() {
+    for jdk in jdks() {
+        for collector in ["Z", "Shenandoah"] {
+            let (shown, log) = collections(&jdk, collector);
+            let (cycles, pauses): (Vec<_>, Vec<_>) = shown.iter().partition(|it| it.heap.is_some());
+            let logged_pauses = |word| log.lines().filter(|it| it.contains(" Pause ") && it.contains(word)).count();
+            assert_eq!(pauses.len(), logged_pauses(""), "{shown:#?}\n{log}");
+            for word in ["Mark", "Relocate", "Degenerated", "Full"] {
+                let count = pauses.iter().filter(|it| it.kind.contains(word)).count();
+                let with_marks = if word == "Mark" { lines(&log, "Degenerated GC (Mark)").len() } else { 0 };
+                assert_eq!(count + with_marks, logged_pauses(word), "{word}: {shown:#?}\n{log}");
+            }
+            // The application allocates while a cycle starts and ends, except while it waits for `System.gc()`.
+            let explicit = |it: &Collection| it.cause == "System.gc()";
+            let cycles: Vec<_> = cycles.into_iter().filter(|it| explicit(it)).collect();
+            if collector == "Z" {
+                assert_same_collections(&cycles, &Vec::from_iter(log.lines().filter_map(logged).filter(explicit)), 4);
+            } else {
+                assert_eq!(cycles.len(), lines(&log, "System.gc()").len(), "{shown:#?}\n{log}");
+            }
+        }
+    }
+}
+
+#[test]
+fn tools_in_one_run_keep_their_own_names() {
+    let both = ["java/gc-pauses", "--tool", "java/safepoints", "--tool", "java/jit"];
+    check(
+        &both,
+        |_| Work::java(&jdks()[0], COLLECTOR, "collect"),
+        |out| {
+            assert_eq!((lines(out, "System.gc()").len(), numbers::<4>(out, "G1CollectFull")[0]), (3, 3), "{out}");
+        },
+    );
+}
+
+#[test]
+fn a_tool_is_loaded_at_the_prompt_and_saved_with_its_own_names() {
+    let folder = scratch();
+    let input = ":load native/syscall-counts\nBEGIN { @calls = sum(7); }\n:load native/syscall-count\n:save both.d\n";
+    let out = rdtrace(["-c", "true"]).current_dir(&folder).stdin(input).run();
+    out.says("did you mean native/syscall-counts?");
+    let again = rdtrace(["-s", "both.d", "-c", "true"]).current_dir(&folder).run();
+    assert_eq!((numbers::<2>(again.success(), "exit_group"), counts(again.success())[""]), ([1, 0], 7));
+}
+
+#[test]
+fn a_tool_that_cannot_fire_says_so_and_fails() {
+    let jvm = Work::java(&jdks()[0], &[], "load").start();
+    let pid = jvm.pid().to_string();
+    let out = rdtrace(["--tool", "java/threads", "--tool", "java/method-counts", "-p", &pid]).run();
+    out.exits(1).says("java/method-counts cannot run").says("-XX:+DTraceMethodProbes");
+    rdtrace(["--tool", "python/gc", "-p", &pid]).run().exits(1);
+    rdtrace(["--tool", "java/gc-pauses", "-c", "true"]).run().exits(1).says("matched no probe");
+    jvm.finish().success();
 }
 
 #[test]

@@ -1,12 +1,105 @@
 /*
- * Each pause for garbage collection, then their distribution.
+ * Each pause for garbage collection, with its kind, its cause and the heap before and after.
  */
 #pragma D tool java/gc-pauses
 #pragma D option quiet
 
+inline int is_heap[string pool] = index(pool, "Code") != 0 && pool != "Metaspace" && pool != "Compressed Class Space";
+
+/* The JVM reports a collection under the name of the part that runs it. */
+inline string kind[string manager] =
+    manager == "Copy" || manager == "PS Scavenge" || manager == "G1 Young Generation" ? "Young" :
+    manager == "MarkSweepCompact" || manager == "PS MarkSweep" || manager == "G1 Old Generation" ? "Full" :
+    manager == "ZGC Minor Cycles" ? "Minor cycle" :
+    manager == "ZGC Major Cycles" ? "Major cycle" :
+    index(manager, "Cycles") >= 0 ? "Cycle" : manager;
+
+/* Any other pause is known by its operation, such as ZMarkStart or "Shenandoah Init Marking". */
+inline string phase[string operation] =
+    index(operation, "Shenandoah ") == 0 ? substr(operation, 11) :
+    index(operation, "G1Pause") == 0 ? substr(operation, 7) :
+    index(operation, "Z") == 0 ? substr(operation, 1) : operation;
+
+self char *cause_name[int];
+self string operation, step;
+
 BEGIN
 {
-    printf("%-20s  %-28s %10s\n", "TIME", "OPERATION", "PAUSE_US");
+    printf("%-20s  %-31s %-29s %9s %9s %9s\n", "TIME", "KIND", "CAUSE", "BEFORE_MB", "AFTER_MB", "PAUSE_US");
+}
+
+/*
+ * No probe of the JVM tells the cause, so it is taken from two of its functions. The numbers of the causes differ between
+ * versions, but a thread looks up the name of one before it collects.
+ */
+#pragma D optional
+pid*:libjvm.so:GCCause::to_string:entry
+{
+    self->asked = (int)arg0;
+}
+
+#pragma D optional
+pid*:libjvm.so:GCCause::to_string:return
+{
+    self->cause_name[self->asked] = (char *)arg1;
+}
+
+#pragma D optional
+pid*:libjvm.so:GCTracer::report_gc_start:entry
+{
+    self->cause = (int)arg1;
+    self->has_cause = 1;
+}
+
+/* JDK 17 gives both of these pauses one operation. */
+#pragma D optional
+pid*:libjvm.so:G1ConcurrentMark::remark:entry,
+pid*:libjvm.so:G1ConcurrentMark::cleanup:entry
+{
+    self->step = index(probefunc, "remark") >= 0 ? "Remark" : "Cleanup";
+}
+
+/* These two probes fire once for each memory pool. The pools of the heap come last. */
+hotspot:::mem-pool-gc-begin
+/!is_heap[args->pool]/
+{
+    self->began = timestamp;
+    self->before = 0;
+    self->after = 0;
+}
+
+hotspot:::mem-pool-gc-begin
+/self->began && is_heap[args->pool]/
+{
+    self->before += args->used;
+    self->last_pool = arg2;
+}
+
+hotspot:::mem-pool-gc-end
+/self->began && is_heap[args->pool]/
+{
+    self->after += args->used;
+}
+
+/* The application runs during a cycle, whose pauses have lines of their own. */
+hotspot:::mem-pool-gc-end
+/self->began && arg2 == self->last_pool/
+{
+    this->is_step = args->manager == "G1 Concurrent GC";
+    this->cause = self->has_cause && !this->is_step ? self->cause_name[self->cause] : NULL;
+    printf("%-20Y  %-31s %-29s %9d %9d %9s\n", walltimestamp,
+        this->is_step ? phase[self->operation] : kind[args->manager],
+        this->cause ? copyinstr(this->cause) : "-", self->before >> 20, self->after >> 20,
+        index(args->manager, "Cycles") >= 0 ? "-" : lltostr((timestamp - self->began) / 1000));
+    self->began = 0;
+    self->is_shown = 1;
+}
+
+/* The VM thread runs every pause, inside an operation. */
+hotspot:::vmops-begin
+/args->mode == 0/
+{
+    self->operation = args->operation;
 }
 
 /* A young collection that fails goes on to a full one, and the application stays stopped from the first to the last. */
@@ -22,13 +115,16 @@ hotspot:::gc-end
     self->end = timestamp;
 }
 
-/* The VM thread runs every pause, inside an operation whose name tells the kind. */
 hotspot:::vmops-end
 /self->end/
 {
     this->us = (self->end - self->start) / 1000;
-    printf("%-20Y  %-28s %10d\n", walltimestamp, args->operation, this->us);
+    if (!self->is_shown)
+        printf("%-20Y  %-31s %-29s %9s %9s %9d\n", walltimestamp,
+            self->step != "" ? self->step : phase[args->operation], "-", "-", "-", this->us);
     @pauses["pause (us)"] = quantize(this->us);
     self->start = 0;
     self->end = 0;
+    self->is_shown = 0;
+    self->step = "";
 }

@@ -7,8 +7,10 @@
 #![forbid(unsafe_code)]
 
 mod hotspot;
+mod php;
 mod postgresql;
 mod python;
+mod ruby;
 mod stacks;
 
 use std::ffi::OsString;
@@ -19,7 +21,7 @@ use stacks::{Load, Parked, Stepped, Unloadable};
 use crate::elf::Module;
 use crate::unwind::{Memory, Reader};
 
-const RUNTIMES: &[Runtime] = &[hotspot::RUNTIME, python::RUNTIME, postgresql::RUNTIME];
+const RUNTIMES: &[Runtime] = &[hotspot::RUNTIME, python::RUNTIME, postgresql::RUNTIME, php::RUNTIME, ruby::RUNTIME];
 
 /// Gives the value that an environment variable would have if rdtrace did not change it.
 type Inherited<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -74,6 +76,8 @@ pub struct Setting {
 pub enum Advice {
     /// Something will be missing from its results.
     Notice(String),
+    /// Some of its probes cannot fire at all in this process.
+    Silent(String),
     /// Its results would be false, so it must not run.
     Refusal(String),
 }

@@ -5,7 +5,7 @@ BEGIN
 {
 	copy = 0;
 	total = 0;
-	self->byte = (char)1;
+	byte = (char)1;
 	table["k"] = 0;
 	narrow = 0;
 	mixed = (short)-1;
@@ -14,8 +14,8 @@ BEGIN
 
 END
 {
-	printf("%d %d %d %d %d\n", total, copy, self->byte, table["k"], declared);
-	printf("%d %d %d\n", sizeof (narrow), sizeof (self->byte), mixed);
+	printf("%d %d %d %d %d\n", total, copy, byte, table["k"], declared);
+	printf("%d %d %d\n", sizeof (narrow), sizeof (byte), mixed);
 	printa("%d %@d\n", @keys);
 }
 
@@ -24,7 +24,7 @@ BEGIN
 	total += 5000000000;
 	copy = total;
 	@keys[copy] = count();
-	self->byte = 300;
+	byte = 300;
 	table["k"] = 1L << 40;
 	declared = total;
 	narrow = 7L;

@@ -110,7 +110,8 @@ impl Checker<'_> {
         if is_array && !(self.types().is_text(ty) && value.ty == Type::STRING) {
             return refuse("D_OP_ARRFUN", target.span, "an array cannot be assigned to", "copy it with `bcopy()`");
         }
-        let clears = self.types().is_record(ty) && self.is_null(&value);
+        let is_id = matches!(repr, Repr::Stack | Repr::Symbol(_));
+        let clears = (is_id || self.types().is_record(ty)) && self.is_null(&value);
         if !clears && !self.fits(&value, ty) {
             return Err(self.incompatible(ty, "=", value.ty, span));
         }
@@ -119,6 +120,7 @@ impl Checker<'_> {
                 return Ok(self.change_bits(*address, ty, (shift, width), value, |_, new| new, false));
             }
             (place, _) if is_array => self.copy_text(place, ty, value.expr),
+            (place, _) if clears && is_id => fold::store(place, Expr { kind: ExprKind::Constant(0), repr }, repr),
             (place, _) if clears => fold::store(place, value.expr, repr),
             (place, _)
                 if matches!(value.ty, Type::LONG | Type::ULONG)

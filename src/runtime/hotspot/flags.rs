@@ -82,9 +82,9 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
         ))]);
     }
     let is_off = |flag| tables.flag(flag, reader) == Some(false);
-    let mut advice = Vec::new();
+    let (mut silent, mut advice) = (Vec::new(), Vec::new());
     for (flag, probes) in needed.into_iter().filter(|(flag, _)| is_off(flag)) {
-        advice.push(format!(
+        silent.push(format!(
             "{} will not fire: this JVM runs without -XX:+{flag}; restart it with that flag",
             probes.join(", ")
         ));
@@ -104,7 +104,7 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
              neighbour; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"
         ));
     }
-    Some(advice.into_iter().map(Advice::Notice).collect())
+    Some(silent.into_iter().map(Advice::Silent).chain(advice.into_iter().map(Advice::Notice)).collect())
 }
 
 fn has_false_sizes(tables: &Tables, reader: &Reader) -> bool {

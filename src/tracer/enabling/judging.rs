@@ -4,8 +4,10 @@ use hashbrown::{HashMap, HashSet};
 
 use super::Enabler;
 use crate::elf::{self, Module, Modules};
-use crate::probe::{self, Description, Process, Trigger};
+use crate::os::memory::Memory;
+use crate::probe::{self, Description, Probe, Process, Trigger};
 use crate::tracer::{Error, Match, TracedClause};
+use crate::{procfs, runtime};
 
 /// How one description fares.
 #[derive(Default)]
@@ -29,18 +31,40 @@ fn needs_target(description: &Description) -> bool {
     !probes.is_empty() && probes.iter().flat_map(|probe| probe.triggers()).all(Trigger::needs_target)
 }
 
-/// Fails if the clause prints as a floating-point number what a probe of `description` passes as an integer.
-fn check_floats(
-    clause: &TracedClause,
-    description: &Description,
-    searched: &[(Process, Modules)],
-) -> Result<(), String> {
-    if clause.floats == 0 {
-        return Ok(());
+/// Why the clause must not run on the probes that `description` matches, if it must not.
+fn objection(clause: &TracedClause, description: &Description, searched: &[(Process, Modules)]) -> Option<String> {
+    let must_fire = clause.tool.is_some() && !clause.is_optional && !description.provider.starts_with("pid");
+    if clause.floats == 0 && !must_fire {
+        return None;
     }
-    let modules = searched.iter().flat_map(|(process, all)| all.loaded.iter().map(move |it| (*process, it)));
-    let found = modules.flat_map(|(process, module)| probe::find(description, process, module).unwrap_or_default());
-    probe::standing(description).into_iter().chain(found).try_for_each(|probe| probe.check_floats(clause.floats))
+    let find = |(process, modules): &(Process, Modules)| -> Vec<Probe> {
+        modules
+            .loaded
+            .iter()
+            .flat_map(|module| probe::find(description, *process, module).unwrap_or_default())
+            .collect()
+    };
+    let (standing, found) = (probe::standing(description), Vec::from_iter(searched.iter().map(find)));
+    if let Err(why) = standing.iter().chain(found.iter().flatten()).try_for_each(|it| it.check_floats(clause.floats)) {
+        return Some(why);
+    }
+    let tool = clause.tool.as_ref().filter(|_| must_fire && standing.is_empty())?;
+    let with_probes = searched.iter().zip(&found).filter(|(_, probes)| !probes.is_empty());
+    let reasons: Option<Vec<_>> =
+        with_probes.map(|((it, modules), probes)| why_silent(it.pid, modules, probes)).collect();
+    Some(format!("{tool} cannot run on {}", reasons?.first()?))
+}
+
+/// Why the runtime of a running process will never fire these probes, if it will not.
+fn why_silent(pid: i32, modules: &Modules, probes: &[Probe]) -> Option<String> {
+    let enables = |(provider, name): runtime::ProbeName| {
+        probes.iter().any(|probe| probe.name.name == name && probe.name.provider == format!("{provider}{pid}"))
+    };
+    let script = runtime::Script { enables: &enables, reads: &|_, _| false, jstack: false, samples: false };
+    runtime::advice(&modules.loaded, &Memory(pid), &script)?.into_iter().find_map(|advice| match advice {
+        runtime::Advice::Silent(why) => Some(format!("{}, where {why}", procfs::describe(pid))),
+        _ => None,
+    })
 }
 
 impl Enabler<'_> {
@@ -113,7 +137,7 @@ impl Enabler<'_> {
                 probes: verdict.probes,
                 pending: verdict.pending,
                 hint: verdict.hint.clone(),
-                objection: check_floats(clause, &clause.descriptions[description], &searched).err(),
+                objection: objection(clause, &clause.descriptions[description], &searched),
             }));
         }
         if matches.iter().any(|found| found.objection.is_some()) {

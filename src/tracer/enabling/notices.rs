@@ -84,7 +84,7 @@ impl Enabler<'_> {
         self.tracees.space_mut(id).into_iter().for_each(|space| space.wants_advice = advice.is_none());
         for advice in advice.into_iter().flatten() {
             let text = match advice {
-                runtime::Advice::Notice(text) => text,
+                runtime::Advice::Notice(text) | runtime::Advice::Silent(text) => text,
                 runtime::Advice::Refusal(text) => {
                     return self.outbox.fail(format!("{}: {text}", procfs::describe(pid)));
                 }

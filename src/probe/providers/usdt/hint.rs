@@ -5,11 +5,12 @@ use crate::probe::providers::{Searched, standing_names};
 use crate::probe::wording::{nearest, quoted, suggestion, title};
 use crate::probe::{Description, catalogue, find};
 
-const BUILDS: [(&str, &[&str], &str); 5] = [
+const BUILDS: [(&str, &[&str], &str); 6] = [
     ("hotspot", &["libjvm.so"], "use a JDK built where `sys/sdt.h` is installed (`--enable-jvm-feature-dtrace`)"),
     ("hs_private", &["libjvm.so"], "use a JDK built where `sys/sdt.h` is installed (`--enable-jvm-feature-dtrace`)"),
     ("python", &["libpython", "python"], "use a CPython configured `--with-dtrace`"),
     ("postgresql", &["postgres"], "use a PostgreSQL configured with `--enable-dtrace`"),
+    ("php", &["libphp", "php"], "use a PHP configured with `--enable-dtrace`"),
     ("ruby", &["libruby", "ruby"], "use a Ruby configured with `--enable-dtrace`"),
 ];
 
