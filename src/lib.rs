@@ -36,6 +36,7 @@ mod output;
 mod probe;
 mod procfs;
 pub mod provider;
+mod replay;
 mod runtime;
 mod session;
 mod stack;
@@ -49,9 +50,10 @@ pub use lang::tree::{Aggregation, Aggregator, Int, Key, Repr, SymbolStyle};
 pub use lang::{Diagnostics, LastField};
 pub use output::{
     Action, Bucket, Consumer, Distribution, Fault, Firing, Integer, Measure, Message, Object, Printa, Printf, Row,
-    Snapshot, Table, Value,
+    RunStart, Snapshot, Table, Value,
 };
 pub use probe::catalogue::{Argument, Signature};
+pub use replay::Replay;
 pub use session::{Added, Clause, Ended, Entered, Error, Listed, Options, Result, Saved, Script, Session};
 pub use tracer::Stopper;
 

@@ -1,6 +1,6 @@
 //! The `rdtrace` command. It is a crate of its own, so it can use only the library's public face.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod cli;
 mod repl;

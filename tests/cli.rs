@@ -156,7 +156,7 @@ fn a_reader_that_leaves_ends_tracing_quietly() {
     let (reader, writer) = std::io::pipe().unwrap();
     let tracer = rdtrace(["-qn", r#"tick-1ms { printf("line\n"); }"#]).spawn_to(writer);
     assert_eq!(BufReader::new(reader).lines().next().unwrap().unwrap(), "line");
-    assert_eq!(tracer.finish().exits(0).stderr, "");
+    assert_eq!(tracer.finish().exits(1).stderr, "");
 }
 
 #[test]

@@ -145,8 +145,11 @@ fn json_has_typed_records_aggregations_errors_and_drops() {
         let lines = read("json", inert(out.says("waiting").says("invalid address")));
         let all = |kind: &str| lines.iter().filter(|line| line["type"] == kind).collect::<Vec<_>>();
         let record = all("record").into_iter().find(|record| record["probe"]["name"] == "word").unwrap();
-        let printf = json!({"type": "printf", "text": "a=-2", "values": ["a", -2]});
-        assert_eq!(record["actions"], json!([{"type": "trace", "value": u64::MAX}, printf]));
+        let printf = json!({"type": "printf", "text": "a=-2", "values": ["a", -2], "fields": [["copyinstr(arg0)", "string"], ["-2", "int32"]]});
+        assert_eq!(
+            record["actions"],
+            json!([{"type": "trace", "value": u64::MAX, "fields": [["(uint64_t)-1", "uint64"]]}, printf])
+        );
         assert_eq!(record["pid"], all("exited")[0]["pid"]);
 
         let [stacks, spread] = all("aggregation")[..] else { panic!("{lines:?}") };
@@ -154,7 +157,7 @@ fn json_has_typed_records_aggregations_errors_and_drops() {
         assert_eq!(stacks["value"], 4);
         let expected = json!({
             "type": "aggregation", "name": "q", "function": "lquantize", "key_names": ["copyinstr(arg0)", "(char)-1"],
-            "keys": ["a", -1], "count": 4, "buckets": [
+            "keys": ["a", -1], "count": 4, "sum": 6, "buckets": [
                 {"low": 0, "high": 0, "count": 1}, {"low": 1, "high": 1, "count": 1}, {"low": 2, "high": null, "count": 2},
             ],
         });
@@ -168,7 +171,7 @@ fn json_has_typed_records_aggregations_errors_and_drops() {
 fn json_and_trace_keep_a_targets_strings() {
     let expected = HOSTILE.map(|(key, spelt)| json!(str::from_utf8(key).unwrap_or(spelt)));
     let lines = read("json", inert(&hostile(&["-q", "--format=json"], WORDS, "").run()));
-    assert_eq!(lines.iter().map(|line| line["keys"][0].clone()).collect::<Vec<_>>(), expected);
+    assert_eq!(lines.iter().filter_map(|line| line["keys"].get(0).cloned()).collect::<Vec<_>>(), expected);
 
     let out = hostile(&["--format=trace"], "speak$target:::word { trace(copyinstr(arg0)); }", "").run();
     let traced: Vec<_> = read("trace", inert(&out)).iter().map(|event| event["args"]["values"][0].clone()).collect();
@@ -263,6 +266,7 @@ fn promtool_accepts_the_exposition() {
         "rdtrace_mean 22",
         "rdtrace_mean_values_sum 990",
         r#"rdtrace_spread_bucket{le="7"} 8"#,
+        "rdtrace_spread_sum 990",
         "rdtrace_spread_count 45",
         "rdtrace_never_total 0",
         "rdtrace_tracer_errors_total 2",
@@ -317,6 +321,7 @@ fn prometheus_sums_two_hosts() {
     let up_to = |bound: f64| *buckets.iter().find(|(le, _)| le.parse() == Ok(bound)).unwrap().1;
     assert_eq!([31.0, 511.0, f64::INFINITY].map(up_to), [64, 557, 1045]);
     assert_eq!(query("sum(rdtrace_mean_values_sum)", "")[""], 499_500 + 990);
+    assert_eq!(query("sum(rdtrace_spread_sum)", "")[""], 499_500 + 990);
     for host in hosts {
         host.interrupt().success();
     }
@@ -438,7 +443,10 @@ fn top_shows_whole_numbers_and_stays_when_results_go_to_a_file() {
     let screen = terminal.wait_for("status 0");
     let row = cells(screen.lines().find(|line| line.contains('%')).unwrap());
     assert_eq!(row[4..], ["<=1,099,511,627,775"], "{screen}");
-    assert_eq!(read("json", &fs::read_to_string(path).unwrap())[0]["count"], 9);
+    assert_eq!(
+        read("json", &fs::read_to_string(path).unwrap()).iter().find(|line| line["type"] == "aggregation").unwrap()["count"],
+        9
+    );
 }
 
 #[test]

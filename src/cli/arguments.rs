@@ -14,6 +14,12 @@ use rdtrace::{Error, LastField, Options, Result, Script, tools};
 const PROGRAM: &str = "What to run";
 const PROCESSES: &str = "What to trace";
 
+/// The flags that ask for a script or a process.
+const NOT_FOR_REPLAY: [&str; 14] = [
+    "operands", "name", "script", "tool", "provider", "module", "function", "id", "command", "pid", "list", "check",
+    "top", "listen",
+];
+
 const EXAMPLES: &str = "\
 Examples:
   rdtrace -n 'hotspot*:::class-loaded { @[copyinstr(arg0)] = count(); }'
@@ -79,9 +85,12 @@ pub(super) struct Arguments {
     /// Append the output to a file
     #[arg(short = 'o', value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Write text, table, json, folded, flamegraph, trace or prometheus
+    /// Write text, table, json, folded, flamegraph, trace, prometheus, jfr or pprof
     #[arg(long = "format", value_name = "NAME", hide_possible_values = true, conflicts_with = "list")]
     oformat: Option<Format>,
+    /// Give again, in any format, runs that --format json has recorded; - is standard input
+    #[arg(long, value_name = "FILE", num_args = 1.., value_hint = ValueHint::FilePath, conflicts_with_all = NOT_FOR_REPLAY)]
+    pub replay: Vec<PathBuf>,
     /// Show the largest keys and their rates live
     #[arg(long, conflicts_with = "list")]
     pub top: bool,
@@ -195,6 +204,7 @@ impl Arguments {
         options.arguments = self.operands.iter().map(|operand| operand.to_string_lossy().into()).collect();
         // No one can read a flood on a terminal, so it must not hold a service to the terminal's pace.
         options.never_wait = self.output.is_none() && std::io::IsTerminal::is_terminal(&std::io::stdout());
+        options.histogram_sums = self.listen.is_some();
         let flags = [
             ("zdefs", self.zdefs),
             ("quiet", self.quiet),

@@ -4,10 +4,14 @@
 //! `exit()`; 1 for a failure; and 2 for a malformed command line.
 
 mod arguments;
+mod http;
 mod listing;
 mod live;
 mod presentation;
+#[allow(unsafe_code)]
+mod process;
 mod prompt;
+mod replay;
 mod screen;
 mod server;
 mod signals;
@@ -15,6 +19,7 @@ mod signals;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
 
 use clap::CommandFactory;
 use rdtrace::format::{Output, say, terminal};
@@ -29,8 +34,8 @@ use self::server::Server;
 pub fn main() -> ExitCode {
     match run(&Arguments::read()) {
         Ok(status) => ExitCode::from(status as u8),
-        // The reader has all that it wants, as with `| head`.
-        Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        // The reader has left, as `| head` does. That needs no message, but results were lost.
+        Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::FAILURE,
         Err(error) => {
             let color = terminal::has_color(io::stderr().is_terminal());
             let _ = io::stderr().write_all(error.render(color).as_bytes());
@@ -47,12 +52,17 @@ fn run(arguments: &Arguments) -> Result<i32> {
     if arguments.header || arguments.object {
         return generate(arguments, &options, &scripts).map(|()| 0);
     }
+    if !arguments.replay.is_empty() {
+        return replay::run(arguments, options).map(|()| 0);
+    }
     if scripts.is_empty() && !arguments.list {
         return prompt::run(arguments, options, targets);
     }
 
     let presentation = Presentation::new(arguments, &options)?;
     let mut session = Session::new(options)?;
+    process::volunteer_for_oom_killer();
+    let checkpoints = signals::checkpoint_requests(session.stopper())?;
     // A command that lacks its -c must not be taken as leave to trace every process.
     if targets.is_empty()
         && !arguments.operands.is_empty()
@@ -71,7 +81,7 @@ fn run(arguments: &Arguments) -> Result<i32> {
     if arguments.list || arguments.check {
         return inspect(arguments, &mut session, &scripts, &presentation).map(|()| 0);
     }
-    trace(&mut session, &scripts, presentation, server)
+    trace(&mut session, &scripts, presentation, server, &checkpoints)
 }
 
 fn output(arguments: &Arguments) -> Result<Output> {
@@ -89,7 +99,8 @@ fn describe(arguments: &Arguments) -> io::Result<()> {
         let width = tools::all().iter().map(|tool| tool.name.len()).max().unwrap_or(0);
         tools::all().iter().try_for_each(|tool| writeln!(text, "{:width$}  {}", tool.name, tool.summary()))?;
     }
-    io::stdout().write_all(&text)
+    let mut out = Output::stdout()?;
+    out.write_all(&text).and_then(|()| out.flush())
 }
 
 /// `-h` and `-G`.
@@ -135,6 +146,7 @@ fn trace(
     scripts: &[(String, Script)],
     presentation: Presentation,
     server: Option<Server>,
+    checkpoints: &AtomicBool,
 ) -> Result<i32> {
     let added = scripts.iter().map(|(_, script)| session.add(script)).collect::<Result<Vec<_>>>()?;
     session.check_arguments()?;
@@ -151,5 +163,5 @@ fn trace(
         let (plural, more) = (if added.probes == 1 { "" } else { "s" }, if added.pending { " so far" } else { "" });
         say(format_args!("{title} matched {} probe{plural}{more}", added.probes));
     }
-    Ok(live.run(session)?.exit.unwrap_or(0))
+    Ok(live.run(session, checkpoints)?.exit.unwrap_or(0))
 }

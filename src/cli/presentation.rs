@@ -1,12 +1,12 @@
 //! Turns `--format`, `-o`, `--top` and `--listen` into what receives a session's results.
 
-use std::fs::File;
+use std::fs::{self, File, Metadata};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 
 use clap::ValueEnum;
 use rdtrace::format::{Format, Outline, Output, say, terminal};
-use rdtrace::{Action, Error, Options, Result, Script, Session};
+use rdtrace::{Error, Options, Result, Script, Session};
 
 use super::arguments::{Arguments, Target};
 use super::live::Live;
@@ -71,12 +71,36 @@ impl<'a> Presentation<'a> {
             outline.check_aggregates().map_err(|why| misfit("--top", why))?;
         }
         if !self.arguments.check {
-            if format == Format::Flamegraph && self.arguments.output.is_none() && self.stdout.is_terminal() {
-                return Err(Error::Input("a flame graph is a picture for a browser; add -o flame.svg".into()));
-            }
+            self.check_destination(format)?;
             self.screen()?;
         }
         Ok(notes)
+    }
+
+    /// Refuses to put on a terminal what only another program can show.
+    pub fn check_destination(&self, format: Format) -> Result<()> {
+        let why = match format {
+            _ if self.arguments.output.is_some() || !self.stdout.is_terminal() => return Ok(()),
+            Format::Flamegraph => "a flame graph is a picture for a browser; add -o flame.svg",
+            Format::Jfr => "a flight recording is not text; add -o recording.jfr",
+            Format::Pprof => "a profile is not text; add -o profile.pb.gz",
+            _ => return Ok(()),
+        };
+        Err(Error::Input(why.into()))
+    }
+
+    /// The file that the results will go to, if it exists already.
+    pub fn existing_output(&self) -> Option<Metadata> {
+        self.arguments.output.as_ref().map_or_else(|| self.stdout.metadata(), fs::metadata).ok()
+    }
+
+    /// Opens the destination. A document replaces the file of `-o`, and any other format is appended to it.
+    pub fn output(self, format: Format) -> io::Result<Output> {
+        match &self.arguments.output {
+            Some(path) if format.is_document() => Output::create(path),
+            Some(path) => Output::append(path),
+            None => Ok(Output::file(self.stdout)),
+        }
     }
 
     /// `--top` draws on standard output, or on standard error if that is where the terminal is.
@@ -102,14 +126,7 @@ impl<'a> Presentation<'a> {
     pub fn open(self, options: &Options, outline: &Outline, server: Option<Server>) -> Result<Live> {
         self.check(options, outline)?.into_iter().for_each(say);
         let (format, screen) = (self.format(options)?, self.screen()?);
-        let mut out = match &self.arguments.output {
-            Some(path) => Output::append(path)?,
-            None => Output::file(self.stdout),
-        };
-        if format.is_document() && self.arguments.output.is_some() {
-            out.perform(&Action::Ftruncate)?;
-        }
         let shows_records = !format.is_document() && self.arguments.output.is_none();
-        Ok(Live::new(format.consumer(out, outline), shows_records, screen, server))
+        Ok(Live::new(format.consumer(self.output(format)?, outline), shows_records, screen, server))
     }
 }

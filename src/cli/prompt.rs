@@ -7,7 +7,7 @@ use rdtrace::{Consumer, Error, Options, Result};
 
 use super::arguments::{Arguments, Target};
 use super::presentation::Presentation;
-use super::signals;
+use super::{process, signals};
 use crate::repl::Repl;
 
 pub(super) fn run(arguments: &Arguments, options: Options, targets: Vec<Target>) -> Result<i32> {
@@ -17,6 +17,8 @@ pub(super) fn run(arguments: &Arguments, options: Options, targets: Vec<Target>)
     }
     let file = arguments.output.as_deref().map(|path| file(arguments, &options, path)).transpose()?;
     let mut repl = Repl::new(options, file)?;
+    process::volunteer_for_oom_killer();
+    repl.checkpoint_on(signals::checkpoint_requests(repl.stopper())?);
     for target in targets {
         match target {
             Target::Command(words) => repl.spawn(words)?,

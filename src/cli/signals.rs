@@ -1,10 +1,13 @@
-//! Ctrl-C, `kill` and a hang-up end tracing in good order: `END` runs and the results are printed.
+//! Ctrl-C, `kill` and a hang-up end tracing in good order: `END` runs and the results are printed. SIGUSR1 asks for
+//! the results so far.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use rdtrace::Stopper;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -26,6 +29,19 @@ pub(super) fn stop_on_signals(stopper: Stopper, on_ctrl_c: bool) -> io::Result<(
         }
     })?;
     Ok(())
+}
+
+/// Gives a flag that each SIGUSR1 sets. The signal also wakes the session, so that the flag is seen at once.
+pub(super) fn checkpoint_requests(stopper: Stopper) -> io::Result<Arc<AtomicBool>> {
+    let (is_requested, mut signals) = (Arc::default(), Signals::new([SIGUSR1])?);
+    let flag: Arc<AtomicBool> = Arc::clone(&is_requested);
+    thread::Builder::new().spawn(move || {
+        for _ in &mut signals {
+            flag.store(true, SeqCst);
+            stopper.wake();
+        }
+    })?;
+    Ok(is_requested)
 }
 
 /// Whether the signal was ignored when rdtrace started, as SIGHUP is under `nohup`.

@@ -32,11 +32,13 @@ pub struct Options {
     pub scratchsize: u32,
     /// How many speculations there are.
     pub nspec: u32,
+    /// Whether a histogram also gathers the sum of its values.
+    pub histogram_sums: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { scratchsize: vm::ALLOCA_BYTES as u32, nspec: 1 }
+        Options { scratchsize: vm::ALLOCA_BYTES as u32, nspec: 1, histogram_sums: false }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Clauses, statements, aggregations and actions.
 
-use crate::events::{Recorded, histogram};
-use crate::lang::tree::{Action, AggregationId, Aggregator, CheckedClause, Expr, ExprKind, Int, Repr, Statement};
+use crate::events::{Recorded, SUM_BUCKET, histogram};
+use crate::lang::tree::{Action, AggregationId, Aggregator, CheckedClause, Expr, ExprKind, Int, Key, Repr, Statement};
 use crate::vm::{self, Header, Kind, Op, Request};
 
 use super::assembler::{Label, Operand};
@@ -83,8 +83,11 @@ impl Generator<'_> {
         let keys = self.keys(if argument.is_some() { &[] } else { keys })?;
         let mark = self.code.top;
         let (mut value, mut bucket) = (value.map_or(Ok(0), |value| self.register(value))?, 0);
+        let summed = histogram(function).filter(|_| self.options.histogram_sums).map(|_| value);
         if let Some(histogram) = histogram(function) {
             let (op, parameters) = histogram.operation();
+            // The bucket takes the value's register, unless the value is needed again.
+            let mark = if summed.is_some() { self.code.top } else { mark };
             bucket = self.code.result(mark, op, value, Operand::constant(parameters), 0)?.register;
             value = increment.map_or(Ok(0), |increment| self.register(increment))?;
         }
@@ -105,7 +108,15 @@ impl Generator<'_> {
             _ => Op::Aggregate,
         };
         let last = Operand { register: bucket, constant: Header::new(id, kind, count, 0).0 };
-        self.code.emit(op, value, keys.first, last, argument.map_or(keys.texts, u32::from));
+        let texts = argument.map_or(keys.texts, u32::from);
+        self.code.emit(op, value, keys.first, last, texts);
+        if let Some(mut summed) = summed {
+            if increment.is_some() {
+                summed = self.code.result(self.code.top, Op::Multiply, summed, Operand::register(value), 0)?.register;
+            }
+            let header = Header::new(id, Kind::Sum, count, SUM_BUCKET as u32);
+            self.code.emit(op, summed, keys.first, Operand::constant(header.0), texts);
+        }
         Ok(())
     }
 
@@ -130,7 +141,7 @@ impl Generator<'_> {
             _ => self.begin(action),
         }
         match action {
-            Action::Trace(value)
+            Action::Trace(value, _)
             | Action::Print { value, .. }
             | Action::Trunc { keep: value, .. }
             | Action::Normalize { factor: value, .. } => self.record(value),
@@ -174,7 +185,13 @@ impl Generator<'_> {
         } else {
             self.code.emit(Op::RecordInteger, 0, 0, value, 0);
         }
-        self.layout.actions.last_mut().expect("an action has begun").values.push(repr);
+        let Recorded { action, values } = self.layout.actions.last_mut().expect("an action has begun");
+        let text = match action {
+            Action::Trace(_, text) => text.clone(),
+            Action::Printf { texts, .. } => texts[values.len()].clone(),
+            _ => String::new(),
+        };
+        values.push(Key { repr, text });
         self.code.top = 0;
         Ok(())
     }

@@ -5,17 +5,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// How much of an address's symbol is wanted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Detail {
-    /// `umod`
-    Module,
-    /// `ufunc` and `usym`
-    Function,
-    /// `uaddr` and `%A`
-    Address,
-}
-
 /// A symbolised frame or address. Names come from the target and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Frame {

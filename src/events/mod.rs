@@ -11,9 +11,9 @@ mod schema;
 
 use serde::{Deserialize, Serialize};
 
-pub use frame::{Detail, Frame};
+pub use frame::Frame;
 pub use record::{RawValue, RecordLayout, Recorded};
-pub use schema::{ClauseSchema, Decoded, Schema, histogram};
+pub use schema::{ClauseSchema, Decoded, SUM_BUCKET, Schema, histogram};
 
 /// A probe that records refer to by id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +49,19 @@ pub enum Loss {
     SpeculativeRecords,
     /// Records that a target has written over.
     Corrupt,
+}
+
+impl Loss {
+    pub(crate) const ALL: [Loss; 8] = [
+        Loss::Records,
+        Loss::DynamicVariables,
+        Loss::Firings,
+        Loss::Aggregations,
+        Loss::CutStrings,
+        Loss::Speculations,
+        Loss::SpeculativeRecords,
+        Loss::Corrupt,
+    ];
 }
 
 /// What the helper reports while tracing.

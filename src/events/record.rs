@@ -2,7 +2,7 @@
 //!
 //! The bytes come from a target's memory, so nothing is taken on trust: what does not fit its layout is `None`.
 
-use crate::lang::tree::{Action, Int, Repr, SymbolStyle};
+use crate::lang::tree::{Action, Int, Key, Repr, SymbolStyle};
 
 /// A value in a record or a key, in which a stack or a symbol is still an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,19 +55,21 @@ pub struct RecordLayout {
 #[derive(Clone, Debug)]
 pub struct Recorded {
     pub action: Action,
-    pub values: Vec<Repr>,
+    /// The type and the source text of each value. The text is empty where it is not known.
+    pub values: Vec<Key>,
 }
 
 impl RecordLayout {
-    /// Takes the next action off the front of a record's data, which must not be empty, and leaves its values in
-    /// `values`.
+    /// Takes the next action off the front of a record's data, which must not be empty. Gives the action with its index,
+    /// and leaves its values in `values`.
     #[inline(always)]
-    pub fn read<'a>(&self, data: &mut &'a [u8], values: &mut Vec<RawValue<'a>>) -> Option<&Action> {
-        let recorded = self.actions.get(read_word(data)? as usize)?;
+    pub fn read<'a>(&self, data: &mut &'a [u8], values: &mut Vec<RawValue<'a>>) -> Option<(u32, &Recorded)> {
+        let index = read_word(data)?;
+        let recorded = self.actions.get(index as usize)?;
         values.clear();
-        for &repr in &recorded.values {
-            values.push(RawValue::read(repr, data)?);
+        for value in &recorded.values {
+            values.push(RawValue::read(value.repr, data)?);
         }
-        Some(&recorded.action)
+        Some((index as u32, recorded))
     }
 }

@@ -60,3 +60,6 @@ pub fn histogram(function: Aggregator) -> Option<Histogram> {
         _ => None,
     }
 }
+
+/// The bucket number under which a histogram gathers the sum of its values. It is above every real bucket's.
+pub const SUM_BUCKET: i32 = (1 << 23) - 1;

@@ -1,10 +1,15 @@
 //! The interface between a session and a format.
 
 use std::io;
+use std::time::Duration;
+
+use nix::time::ClockId;
+use serde::{Deserialize, Serialize};
 
 use super::{Message, Object, Printf, Snapshot, Table, Value, printf};
 use crate::events::ProbeInfo;
 use crate::lang::format::Format;
+use crate::lang::tree::{Aggregation, Key};
 
 /// Receives what tracing produces, in firing order. An error from any method ends the call that was delivering.
 ///
@@ -12,6 +17,17 @@ use crate::lang::format::Format;
 /// `clear`, `trunc`, `normalize`, `setopt` and speculations have been carried out, and are not delivered.
 #[allow(unused_variables)]
 pub trait Consumer {
+    /// What follows is of another run, whose clock and ids have nothing to do with the last one's. Only a
+    /// [`Replay`](crate::Replay) calls this, and it does so before the first run too.
+    fn run_starts(&mut self, start: &RunStart) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The name of a thread, before its first record. A thread that has ended by then is not named.
+    fn thread(&mut self, pid: i32, tid: i32, name: &str) -> io::Result<()> {
+        Ok(())
+    }
+
     /// A record starts.
     fn begin(&mut self, firing: &Firing) -> io::Result<()> {
         Ok(())
@@ -35,6 +51,12 @@ pub trait Consumer {
         Ok(())
     }
 
+    /// The user wants everything written out now, and tracing goes on. [`Snapshot::unprinted`] gives every aggregation
+    /// that has data.
+    fn checkpoint(&mut self, results: Snapshot) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Tracing has ended, and these are the final aggregations.
     fn finish(&mut self, results: Snapshot) -> io::Result<()> {
         Ok(())
@@ -47,6 +69,36 @@ impl Consumer for Vec<Message> {
         self.push(message);
         Ok(())
     }
+}
+
+/// One moment near the start of a run on both of its clocks, by which a record's `timestamp` becomes a time of day.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RunStart<'a> {
+    /// D's `timestamp`.
+    pub timestamp: u64,
+    /// D's `walltimestamp`: nanoseconds since 1970. Both are 0 if the recording does not say.
+    pub walltimestamp: u64,
+    /// The aggregations of all the runs, as far as they are known yet.
+    pub(crate) aggregations: &'a [Aggregation],
+}
+
+impl RunStart<'_> {
+    pub(crate) fn now() -> RunStart<'static> {
+        let read = |clock: ClockId| clock.now().map_or(0, |now| Duration::from(now).as_nanos() as u64);
+        RunStart {
+            timestamp: read(ClockId::CLOCK_MONOTONIC),
+            walltimestamp: read(ClockId::CLOCK_REALTIME),
+            aggregations: &[],
+        }
+    }
+}
+
+/// The types and source texts of the values that one action records.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Fields<'a> {
+    /// Within one clause of one run, the same id means the same fields.
+    pub id: u32,
+    pub all: &'a [Key],
 }
 
 /// Where and when a record was made.
@@ -69,6 +121,8 @@ pub struct Firing<'a> {
     pub(crate) strsize: u32,
     /// Whether a later clause has a record of the same firing. It is looked for only under `flowindent`.
     pub(crate) goes_on: bool,
+    /// The fields of the action that is being delivered.
+    pub(crate) fields: Fields<'a>,
 }
 
 impl Firing<'_> {
@@ -121,6 +175,8 @@ pub struct Printa<'a> {
     /// The aggregations, joined on their keys.
     pub table: &'a Table<'a>,
     pub(crate) format: Option<&'a Format>,
+    /// Whether the format comes from a saved file. Its text is then no more trusted than a target's.
+    pub(crate) is_replayed: bool,
 }
 
 impl Printa<'_> {
@@ -133,7 +189,8 @@ impl Printa<'_> {
 }
 
 /// The options that bear on output, under their own names. `setopt` can change them while tracing.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Style {
     pub agghist: bool,
     pub aggpack: bool,

@@ -27,6 +27,10 @@ pub struct Output {
     is_terminal: bool,
     /// Where output went before `freopen`.
     original: Option<(Sink, bool)>,
+    /// Whether it is a regular file that holds nothing but this output, so that what was written can be taken back.
+    is_own_file: bool,
+    /// What ends the document, and the length of the copy of it that now ends the file.
+    ending: (&'static [u8], u64),
 }
 
 impl Output {
@@ -40,19 +44,47 @@ impl Output {
         append(path).map(Output::file)
     }
 
+    /// A file that is created or emptied. A format that makes one document can then write it anew at a checkpoint.
+    pub fn create(path: &Path) -> io::Result<Output> {
+        let file = append(path)?;
+        let is_own_file = file.metadata()?.is_file();
+        let mut out = Output::file(file);
+        out.is_own_file = is_own_file;
+        out.start_again().map(|_| out)
+    }
+
+    fn new(sink: Sink, is_terminal: bool) -> Output {
+        Output { buffer: Vec::new(), sink, is_terminal, original: None, is_own_file: false, ending: (b"", 0) }
+    }
+
     /// Any writer. If it leads to a terminal, control characters in a target's strings are escaped.
     pub fn writer(writer: impl Write + Send + 'static, is_terminal: bool) -> Output {
-        Output { buffer: Vec::new(), sink: Sink::Writer(Box::new(writer)), is_terminal, original: None }
+        Output::new(Sink::Writer(Box::new(writer)), is_terminal)
     }
 
     /// An open file.
     pub fn file(file: File) -> Output {
-        Output { buffer: Vec::new(), is_terminal: file.is_terminal(), sink: Sink::File(file), original: None }
+        let is_terminal = file.is_terminal();
+        Output::new(Sink::File(file), is_terminal)
     }
 
     /// Whether the bytes reach a terminal.
     pub fn is_terminal(&self) -> bool {
         self.is_terminal
+    }
+
+    /// Empties a file that came from [`Output::create`], and says whether it is one.
+    pub(super) fn start_again(&mut self) -> io::Result<bool> {
+        match &self.sink {
+            Sink::File(file) if self.is_own_file => file.set_len(0).map(|()| true),
+            _ => Ok(false),
+        }
+    }
+
+    /// Makes a file from [`Output::create`] end in these bytes after every write, so that it is a whole document at any
+    /// moment. Each write first takes them away again.
+    pub(super) fn keep_ending(&mut self, ending: &'static [u8]) {
+        self.ending.0 = if self.is_own_file { ending } else { b"" };
     }
 
     /// Writes the buffer out if it is full.
@@ -141,7 +173,15 @@ impl Write for Output {
             return Ok(());
         }
         let written = match &mut self.sink {
-            Sink::File(file) => write_waiting(file, &self.buffer),
+            Sink::File(file) => {
+                let (ending, written) = &mut self.ending;
+                if *written > 0 {
+                    file.set_len(file.metadata()?.len().saturating_sub(*written))?;
+                }
+                *written = ending.len() as u64;
+                self.buffer.extend_from_slice(ending);
+                write_waiting(file, &self.buffer)
+            }
             Sink::Writer(writer) => writer.write_all(&self.buffer).and_then(|()| writer.flush()),
         };
         self.buffer.clear();

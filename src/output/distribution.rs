@@ -12,6 +12,7 @@ pub struct Distribution<'a> {
     pub(super) buckets: &'a [(i32, i64)],
     /// Positions in `buckets`, rising, and their counts before normalization.
     pub(super) counts: &'a [(u32, i64)],
+    pub(super) sum: Option<i64>,
     pub(super) normal: i64,
 }
 
@@ -46,7 +47,18 @@ impl<'a> Distribution<'a> {
         self.used().fold(0, |sum: i64, (_, count)| sum.wrapping_add(count)).wrapping_div(self.normal)
     }
 
+    /// The sum of the values, if it was gathered: see [`Options::histogram_sums`](crate::Options::histogram_sums).
+    pub fn sum(&self) -> Option<i64> {
+        self.sum.map(|sum| sum.wrapping_div(self.normal))
+    }
+
     fn bucket(&self, position: usize) -> Bucket {
+        let (low, high) = self.bounds(position);
+        Bucket { low, high, value: self.value(position), count: self.raw_count(position).wrapping_div(self.normal) }
+    }
+
+    /// The lowest and the highest value of a bucket.
+    pub(super) fn bounds(&self, position: usize) -> (i64, i64) {
         let is_linear = matches!(self.function, Aggregator::Lquantize { .. });
         let value = self.value(position);
         let low = match position.checked_sub(1) {
@@ -59,7 +71,7 @@ impl<'a> Distribution<'a> {
             Some(_) if !is_linear && value < 0 => value,
             Some(&(_, above)) => above - 1,
         };
-        Bucket { low, high, value, count: self.raw_count(position).wrapping_div(self.normal) }
+        (low, high)
     }
 
     pub(super) fn value(&self, position: usize) -> i64 {

@@ -26,16 +26,28 @@ pub(super) fn hexadecimal(out: &mut Vec<u8>, bytes: &[u8]) {
 /// The argument of `print`: a value with its C type.
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
-    pub(crate) shape: &'a Shape,
-    /// The value as it lies in memory.
+    pub(crate) described: Described<'a>,
+    /// The value as it lies in memory. A replay has only the text, and leaves this empty.
     pub bytes: &'a [u8],
+}
+
+/// How an [`Object`] becomes text.
+#[derive(Clone, Copy)]
+pub(crate) enum Described<'a> {
+    ByShape(&'a Shape),
+    /// The finished text, from a saved file.
+    Saved(&'a str),
 }
 
 impl Object<'_> {
     /// The type's name and then the value, member by member, as illumos prints it.
     pub fn to_text(&self) -> String {
-        let mut out = format!("{} ", self.shape.name).into_bytes();
-        write_value(&mut out, self.shape, self.bytes, None, 0, false);
+        let shape = match self.described {
+            Described::ByShape(shape) => shape,
+            Described::Saved(text) => return super::escape::printable(text),
+        };
+        let mut out = format!("{} ", shape.name).into_bytes();
+        write_value(&mut out, shape, self.bytes, None, 0, false);
         String::from_utf8_lossy(&out).into_owned()
     }
 }

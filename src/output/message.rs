@@ -5,7 +5,7 @@ use std::fmt;
 use nix::sys::signal::Signal;
 
 use crate::events::{Loss, ProbeInfo};
-use crate::vm::{FaultKind, FaultRecord};
+use crate::vm::{self, FaultKind};
 
 /// Something to tell the user. `Display` gives one line, with the remedy where there is one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,19 +46,25 @@ pub struct Fault {
     pub clause: u32,
     /// Where the clause starts, as `script:line`.
     pub location: String,
-    pub(crate) record: FaultRecord,
+    /// The action that failed, counted from 1, or 0 for the predicate.
+    pub(crate) statement: u32,
+    pub(crate) cause: String,
 }
 
 impl Fault {
     /// The action that failed, counted from 1; `None` if the predicate did.
     pub fn action(&self) -> Option<u32> {
-        Some(self.record.statement).filter(|&statement| statement != 0)
+        Some(self.statement).filter(|&statement| statement != 0)
     }
 
     /// What went wrong, such as `invalid address (0x0)`.
     pub fn cause(&self) -> String {
-        let value = self.record.fault.value;
-        match self.record.fault.kind {
+        self.cause.clone()
+    }
+
+    pub(crate) fn describe(fault: vm::Fault) -> String {
+        let value = fault.value;
+        match fault.kind {
             FaultKind::BadAddress => format!("invalid address ({value:#x})"),
             FaultKind::IllegalOperation => "illegal operation".into(),
             FaultKind::DivideByZero => "divide-by-zero".into(),
@@ -76,7 +82,7 @@ impl fmt::Display for Fault {
         let ProbeInfo { id, provider, module, function, name } = &self.probe;
         let (epid, cause) = (self.clause + 1, self.cause());
         write!(f, "error on enabled probe ID {epid} (ID {id}: {provider}:{module}:{function}:{name}): {cause} in ")?;
-        match self.record.statement {
+        match self.statement {
             0 => f.write_str("predicate")?,
             statement => write!(f, "action #{statement}")?,
         }
@@ -100,7 +106,9 @@ impl fmt::Display for Message {
                     Loss::Firings => {
                         ("missed firing", "a thread had no room to run clauses in, or the program took the gs register")
                     }
-                    Loss::Aggregations => ("aggregation drop", "the tracer could not make room in time"),
+                    Loss::Aggregations => {
+                        ("aggregation drop", "there was no room for a new key; raise -x aggsize, or use fewer keys")
+                    }
                     Loss::CutStrings => ("cut string", "raise -x strsize to see more; later cuts are not reported"),
                     Loss::Speculations => ("failed speculation", "no speculative buffer available; raise -x nspec"),
                     Loss::SpeculativeRecords => ("speculative drop", "raise -x specsize"),
@@ -108,7 +116,7 @@ impl fmt::Display for Message {
                 };
                 write!(f, "{count} {noun}{} ({remedy})", plural(count))
             }
-            Message::ProcessExited { pid, status: 0 } => write!(f, "pid {pid} has exited"),
+            Message::ProcessExited { pid, status: 0 } => write!(f, "pid {pid} has exited with status 0"),
             Message::ProcessExited { pid, status } if libc::WIFSIGNALED(*status) => {
                 let number = libc::WTERMSIG(*status);
                 let name = Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |it| it.to_string());

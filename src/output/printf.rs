@@ -17,9 +17,17 @@ const MAX_COUNT: u64 = 1 << 20;
 /// A format and its values.
 #[derive(Clone, Copy)]
 pub struct Printf<'a> {
-    pub(crate) format: &'a Format,
+    pub(crate) wording: Wording<'a>,
     pub(crate) values: &'a [RawValue<'a>],
     pub(crate) symbols: &'a Symbols,
+}
+
+/// Where the text of a [`Printf`] comes from.
+#[derive(Clone, Copy)]
+pub(crate) enum Wording<'a> {
+    Format(&'a Format),
+    /// The finished text, from a saved file. None of it is trusted.
+    Saved(&'a [u8]),
 }
 
 /// A stretch of formatted text.
@@ -47,9 +55,14 @@ impl<'a> Printf<'a> {
     }
 
     pub(super) fn write(&self, out: &mut Vec<u8>, for_terminal: bool) {
+        let format = match self.wording {
+            Wording::Format(format) => format,
+            Wording::Saved(text) if for_terminal => return escape::for_terminal(out, text),
+            Wording::Saved(text) => return out.extend_from_slice(text),
+        };
         let mut values = self.values();
         let writer = Writer { symbols: self.symbols, for_terminal };
-        for piece in &self.format.pieces {
+        for piece in &format.pieces {
             match piece {
                 Piece::Text(text) => append(out, text),
                 Piece::Conversion(conversion) => writer.next(out, conversion, &mut values),
@@ -58,9 +71,13 @@ impl<'a> Printf<'a> {
     }
 
     pub(super) fn parts(&self, mut each: impl FnMut(Part)) {
+        let format = match self.wording {
+            Wording::Format(format) => format,
+            Wording::Saved(text) => return each(Part::Traced(text)),
+        };
         let mut values = self.values();
         let writer = Writer { symbols: self.symbols, for_terminal: false };
-        for piece in &self.format.pieces {
+        for piece in &format.pieces {
             match piece {
                 Piece::Text(text) => each(Part::Trusted(text)),
                 Piece::Conversion(conversion) => {

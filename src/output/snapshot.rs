@@ -36,9 +36,25 @@ pub struct Snapshot<'a> {
     pub(crate) aggregations: &'a [Aggregation],
     pub(crate) symbols: &'a Symbols,
     pub(crate) style: &'a Style,
+    /// Whether the user has asked for everything, so that what a `printa` has shown counts as unprinted too.
+    shows_all: bool,
 }
 
 impl<'a> Snapshot<'a> {
+    pub(crate) fn new(aggregations: &'a [Aggregation], symbols: &'a Symbols, style: &'a Style) -> Snapshot<'a> {
+        Snapshot { aggregations, symbols, style, shows_all: false }
+    }
+
+    /// The same aggregations, as if no `printa` had shown any.
+    pub(crate) fn showing_all(self) -> Snapshot<'a> {
+        Snapshot { shows_all: true, ..self }
+    }
+
+    /// Whether an aggregation has data that is still to be shown.
+    pub(super) fn is_due(self, aggregation: &Aggregation) -> bool {
+        (self.shows_all || !aggregation.printed) && aggregation.len() > 0
+    }
+
     /// The aggregation of this name, with or without its `@`.
     pub fn get(self, name: &str) -> Option<Table<'a>> {
         self.only(name)?.tables().next()
@@ -58,7 +74,7 @@ impl<'a> Snapshot<'a> {
 
     /// What DTrace prints when tracing ends: each aggregation with data that no `printa` has shown.
     pub fn unprinted(self) -> impl Iterator<Item = Table<'a>> {
-        let mut unprinted: Vec<_> = self.aggregations.iter().filter(|each| !each.printed && each.len() > 0).collect();
+        let mut unprinted: Vec<_> = self.aggregations.iter().filter(|each| self.is_due(each)).collect();
         if self.style.aggsortrev {
             unprinted.reverse();
         }
@@ -137,6 +153,10 @@ impl<'a> Table<'a> {
             let ends = keys.map(|key| key.first().unwrap_or(&0) ^ key.last().unwrap_or(&0));
             std::hint::black_box(ends.fold(0, u8::wrapping_add));
         }
+    }
+
+    pub(super) fn columns(&self) -> &[&'a Aggregation] {
+        &self.columns
     }
 
     pub(super) fn style(&self) -> &'a Style {

@@ -8,7 +8,9 @@ use super::flow::Flow;
 use super::histogram::{self, Packing, Scale};
 use super::number::{decimal, pad, repeat};
 use super::printf::{self, before_nul};
-use super::{Action, Consumer, Firing, Measure, Message, Output, Printa, Snapshot, Style, Table, Value, dump, escape};
+use super::{
+    Action, Consumer, Firing, Measure, Message, Output, Printa, RunStart, Snapshot, Style, Table, Value, dump, escape,
+};
 use crate::lang::tree::{Aggregator, Repr};
 
 const STACK_INDENT: usize = 14;
@@ -153,6 +155,11 @@ fn column(out: &mut Vec<u8>, value: impl itoa::Integer, width: usize) {
 }
 
 impl Consumer for Text {
+    fn run_starts(&mut self, _: &RunStart) -> io::Result<()> {
+        self.flows.clear();
+        Ok(())
+    }
+
     fn begin(&mut self, firing: &Firing) -> io::Result<()> {
         let Style { quiet, flowindent, .. } = *firing.style;
         let is_first = !std::mem::replace(&mut self.has_begun, true);
@@ -191,13 +198,19 @@ impl Consumer for Text {
         match action {
             Action::Trace(value) => self.trace(value, firing),
             Action::Printf(printf) => printf.write(&mut self.out.buffer, is_terminal),
-            Action::Printa(Printa { table, format: Some(format) }) => {
+            Action::Printa(Printa { table, format: Some(format), is_replayed }) => {
                 for row in table.rows() {
-                    printf::write_row(&mut self.out.buffer, format, table, row, is_terminal);
+                    if is_replayed && is_terminal {
+                        let mut text = Vec::new();
+                        printf::write_row(&mut text, format, table, row, false);
+                        self.text(&text);
+                    } else {
+                        printf::write_row(&mut self.out.buffer, format, table, row, is_terminal);
+                    }
                     self.out.spill()?;
                 }
             }
-            Action::Printa(Printa { table, format: None }) => {
+            Action::Printa(Printa { table, format: None, .. }) => {
                 self.out.buffer.push(b'\n');
                 self.table(table)?;
             }
@@ -223,6 +236,10 @@ impl Consumer for Text {
 
     fn idle(&mut self) -> io::Result<()> {
         self.out.flush()
+    }
+
+    fn checkpoint(&mut self, results: Snapshot) -> io::Result<()> {
+        self.finish(results)
     }
 
     fn finish(&mut self, results: Snapshot) -> io::Result<()> {

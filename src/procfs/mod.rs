@@ -5,6 +5,7 @@
 //! only shown or searched, are empty when they cannot be read.
 
 pub mod maps;
+pub mod memory;
 
 use std::fs;
 use std::io::{self, Read};

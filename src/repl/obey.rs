@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rdtrace::format::Format;
 use rdtrace::{Error, Result, Script, tools};
 
 use super::commands::{COMMANDS, Verb, misuse};
@@ -55,6 +56,7 @@ impl Repl {
             Verb::Detach => self.detach(argument),
             Verb::Load => self.load(argument),
             Verb::Save => self.save(argument),
+            Verb::Write => self.write(argument),
             Verb::Set => self.set(argument),
             Verb::Help => self.help(argument),
             Verb::Quit => self.quit(argument),
@@ -179,6 +181,16 @@ impl Repl {
             return Err(problem);
         }
         self.confirm(&format!("saved {} to {name}", words::count(self.running().count(), "clause")))
+    }
+
+    fn write(&mut self, argument: &str) -> Result<()> {
+        let file = path("write", argument)?;
+        let format = Format::of_file(&file).map_err(Error::Input)?;
+        self.sync()?;
+        for note in self.session.write(format, &file)? {
+            self.printer.note(&format!("rdtrace: {note}"))?;
+        }
+        self.confirm(&format!("wrote {}", file.display()))
     }
 
     fn set(&mut self, argument: &str) -> Result<()> {

@@ -148,6 +148,10 @@ impl Printer {
 }
 
 impl Consumer for Printer {
+    fn thread(&mut self, pid: i32, tid: i32, name: &str) -> io::Result<()> {
+        self.file.iter_mut().try_for_each(|file| file.thread(pid, tid, name))
+    }
+
     fn begin(&mut self, firing: &Firing) -> io::Result<()> {
         if firing.probe.name == "END" {
             self.screen.shed(false);
@@ -187,6 +191,14 @@ impl Consumer for Printer {
     fn idle(&mut self) -> io::Result<()> {
         self.file.iter_mut().try_for_each(|file| file.idle())?;
         self.view.consumer().idle()
+    }
+
+    fn checkpoint(&mut self, results: Snapshot) -> io::Result<()> {
+        match &mut self.file {
+            Some(file) => file.checkpoint(results)?,
+            None => self.view.consumer().checkpoint(results)?,
+        }
+        self.note("rdtrace: checkpoint done; tracing goes on")
     }
 
     /// The screen's results wait for [`Printer::conclude`], when the prompt has gone.

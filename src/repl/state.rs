@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rdtrace::format::terminal;
@@ -29,6 +29,8 @@ pub struct Repl {
     /// The commands that wait for `:run`.
     pub(super) held: Vec<i32>,
     pub(super) interrupted: Arc<AtomicBool>,
+    /// Set when the results so far are to be written out.
+    checkpoints: Arc<AtomicBool>,
     pub(super) has_failed: bool,
     pub(super) is_quitting: bool,
 }
@@ -44,6 +46,8 @@ impl Repl {
         let relay = screen.is_shared().then(relay::Relay::open).transpose()?;
         options.outlive_targets = true;
         options.background_commands = true;
+        // `:write` may ask for any format later.
+        (options.histogram_sums, options.keep_records) = (true, true);
         options.command_output = relay.as_ref().map(relay::Relay::path);
         // The helper is forked before any thread starts.
         let session = Session::new(options)?;
@@ -60,6 +64,7 @@ impl Repl {
             has_named: false,
             held: Vec::new(),
             interrupted,
+            checkpoints: Arc::default(),
             has_failed: false,
             is_quitting: false,
         })
@@ -83,6 +88,11 @@ impl Repl {
     fn name(&mut self, pid: i32) {
         self.named.push(pid);
         self.has_named = true;
+    }
+
+    /// Writes out the results so far whenever this flag is set.
+    pub fn checkpoint_on(&mut self, flag: Arc<AtomicBool>) {
+        self.checkpoints = flag;
     }
 
     /// A handle that ends the session from another thread.
@@ -109,7 +119,9 @@ impl Repl {
 
     /// Delivers output for up to `time`, and says whether tracing has ended.
     pub(super) fn poll(&mut self, time: Duration) -> Result<bool> {
-        match self.session.poll(&mut self.printer, time) {
+        let is_asked = self.checkpoints.swap(false, SeqCst);
+        let written = if is_asked { self.session.checkpoint(&mut self.printer) } else { Ok(()) };
+        match written.and_then(|()| self.session.poll(&mut self.printer, time)) {
             Ok(ended) => Ok(ended.is_some()),
             Err(error) => {
                 self.has_failed = true;

@@ -185,6 +185,7 @@ impl Session {
         let options = compile::Options {
             scratchsize: draft.options.scratchsize.unwrap_or(defaults.scratchsize),
             nspec: draft.options.nspec.unwrap_or(defaults.nspec),
+            histogram_sums: draft.options.sums_histograms(),
         };
         for mut clause in program.clauses {
             for description in &mut clause.descriptions {
@@ -219,7 +220,7 @@ impl Session {
 
     pub(super) fn commit(&mut self, draft: Draft) {
         let schemas = draft.clauses.iter().map(|clause| clause.schema.clone());
-        self.results.extend(schemas, draft.declared.environment.aggregations());
+        self.results.extend(schemas, draft.declared.environment.aggregations(), draft.options.sums_histograms());
         self.clauses.extend(draft.clauses);
         (self.options, self.declared, self.compiler) = (draft.options, draft.declared, draft.compiler);
     }

@@ -1,12 +1,19 @@
 //! A session's life: start, receive, stop.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Error, Options, Result, Session};
 use crate::events::{Event, Frame};
-use crate::output::delivery::{Buffers, Run};
-use crate::output::{Consumer, Style};
+use crate::output::delivery::{Buffers, Results, Run};
+use crate::output::format::Format;
+use crate::output::{Consumer, Output, Style};
+use crate::procfs;
 use crate::tracer::{Stopper, Tracer};
+
+/// By default, the aggregations may take one part in this many of the memory that is free. The rest is left for the
+/// target, which may be in the same cgroup, and for the helper.
+const AGGREGATIONS_SHARE: u64 = 4;
 
 /// How tracing ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +29,8 @@ pub(super) struct Progress {
     woken: bool,
     failure: Option<String>,
     ended: Option<Ended>,
+    /// The default of `aggsize`, which is measured when tracing starts.
+    aggsize: Option<u64>,
 }
 
 impl Session {
@@ -30,6 +39,8 @@ impl Session {
         if !self.progress.started {
             self.tracer.go()?;
             self.progress.started = true;
+            self.progress.aggsize =
+                procfs::memory::available(std::process::id() as i32).map(|free| free / AGGREGATIONS_SHARE);
         }
         Ok(())
     }
@@ -83,6 +94,40 @@ impl Session {
         Ok(consumer.idle()?)
     }
 
+    /// Writes out all that has been gathered, and goes on tracing. It delivers the records that `bufpolicy=ring` or `fill`
+    /// has kept, which empties that buffer, and then calls [`Consumer::checkpoint`]. After the end it does nothing.
+    pub fn checkpoint(&mut self, consumer: &mut dyn Consumer) -> Result<()> {
+        self.sync(consumer)?;
+        if self.progress.ended.is_some() {
+            return Ok(());
+        }
+        let (results, mut run) = self.parts();
+        Ok(results.checkpoint(&mut run, consumer)?)
+    }
+
+    /// Writes the results that have been delivered so far to a file, which is replaced: every aggregation, and the records
+    /// that are still in memory (see [`Options::keep_records`]). Gives what the user should be told about the file.
+    pub fn write(&mut self, format: Format, path: &Path) -> Result<Vec<String>> {
+        let outline = self.outline(&self.clauses);
+        let misfit = |why| Error::Input(format!("the format of {} does not fit these results: {why}", path.display()));
+        let mut notes = outline.check(format).map_err(misfit)?;
+        let (results, mut run) = self.parts();
+        let written =
+            Output::create(path).and_then(|out| results.copy_to(&mut run, &mut *format.consumer(out, &outline)));
+        let older = written.map_err(|error| Error::Input(format!("cannot write {}: {error}", path.display())))?;
+        notes.extend(
+            (older > 0).then(|| format!("the oldest {older} records are no longer kept; raise bufsize to keep more")),
+        );
+        Ok(notes)
+    }
+
+    fn parts(&mut self) -> (&mut Results, LiveRun<'_>) {
+        (
+            &mut self.results,
+            LiveRun { options: &mut self.options, tracer: &mut self.tracer, aggsize: self.progress.aggsize },
+        )
+    }
+
     /// Fires `END`, releases the processes and delivers the rest. The aggregations can still be read.
     pub fn stop(&mut self, consumer: &mut dyn Consumer) -> Result<Ended> {
         self.stopper().stop();
@@ -123,7 +168,7 @@ impl Session {
     }
 
     fn deliver(&mut self, event: Event, consumer: &mut dyn Consumer) -> Result<()> {
-        let Session { results, options, tracer, progress, .. } = self;
+        let progress = &mut self.progress;
         match &event {
             Event::Failed(why) => _ = progress.failure.get_or_insert(why.clone()),
             Event::Woken => progress.woken = true,
@@ -131,7 +176,9 @@ impl Session {
             &Event::Ended { exit } => progress.ended = Some(Ended { exit }),
             _ => {}
         }
-        results.deliver(event, &mut LiveRun { options, tracer }, consumer)?;
+        let (results, mut run) = self.parts();
+        results.deliver(event, &mut run, consumer)?;
+        let progress = &mut self.progress;
         progress.failure.take_if(|_| progress.ended.is_some()).map_or(Ok(()), |why| Err(Error::Tracing(why)))
     }
 }
@@ -140,6 +187,7 @@ impl Session {
 struct LiveRun<'a> {
     options: &'a mut Options,
     tracer: &'a mut Tracer,
+    aggsize: Option<u64>,
 }
 
 impl Run for LiveRun<'_> {
@@ -148,7 +196,8 @@ impl Run for LiveRun<'_> {
     }
 
     fn buffers(&self) -> Buffers {
-        self.options.buffers
+        let Options { buffers, keep_records, .. } = *self.options;
+        Buffers { aggsize: buffers.aggsize.or(self.aggsize), keeps_history: keep_records, ..buffers }
     }
 
     fn set_option(&mut self, name: &str, value: Option<&str>) -> std::result::Result<(), String> {
@@ -157,6 +206,10 @@ impl Run for LiveRun<'_> {
 
     fn stop(&mut self) {
         self.tracer.stopper().stop();
+    }
+
+    fn thread_name(&mut self, tid: i32) -> Option<String> {
+        Some(procfs::name(tid)).filter(|name| !name.is_empty())
     }
 
     fn symbolize(&mut self, address: u64) -> Option<Frame> {

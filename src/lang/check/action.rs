@@ -21,8 +21,8 @@ impl Checker<'_> {
         let mut values = self.arguments(function, arguments, span)?;
         let name = function.name;
         Ok(match act {
-            Act::Trace => Action::Trace(self.traced(values.remove(0))?),
-            Act::Printf(sink) => self.printf(name, sink, values)?,
+            Act::Trace => Action::Trace(self.traced(values.remove(0))?, self.source_text(&arguments[0])),
+            Act::Printf(sink) => self.printf(name, sink, values, arguments)?,
             Act::Printa => self.printa(values, span)?,
             Act::Print => self.print(values.remove(0))?,
             Act::Tracemem => self.tracemem(function, values)?,

@@ -190,7 +190,7 @@ impl Checker<'_> {
                 refuse("D_AGG_NULL", expr.span, "this statement does nothing", "show an aggregation with `printa()`")
             }
             (_, Repr::Stack | Repr::Symbol(_)) if matches!(*expr.kind, Syntax::Call(..)) => {
-                Ok(Statement::Action(Action::Trace(value.expr)))
+                Ok(Statement::Action(Action::Trace(value.expr, self.source_text(expr))))
             }
             _ => Ok(Statement::Evaluate(value.expr)),
         }
@@ -239,10 +239,15 @@ impl Checker<'_> {
             None if self.types().is_pointer(value.ty) => "0x%x\n",
             None if value.ty == Type::STRING => "%s\n",
             None if matches!(value.expr.repr, Repr::Bytes(_)) => return self.print(value),
-            None => return self.traced(value).map(Action::Trace),
+            None => return self.traced(value).map(|value| Action::Trace(value, String::new())),
         };
         let format = Format::parse(format.as_bytes()).or_else(|(tag, why)| fail(tag, value.span, why))?;
         // An `int` is shown in full, as a prompt makes a handy calculator.
-        Ok(Action::Printf { sink: Sink::Output, format: Arc::new(format), values: vec![value.expr] })
+        Ok(Action::Printf {
+            sink: Sink::Output,
+            format: Arc::new(format),
+            values: vec![value.expr],
+            texts: vec![String::new()],
+        })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::fold::{self, ADDRESS};
 use super::value::{Form, Value};
 use super::{Checked, Checker, counted, fail, refuse};
+use crate::lang::ast;
 use crate::lang::diagnostic::Diagnostic;
 use crate::lang::format::{Conversion, Count, Format, Piece};
 use crate::lang::source::Span;
@@ -22,14 +23,14 @@ fn is_untyped_argument(expr: &Expr) -> bool {
 
 /// A constant under a bare `%s` or `%c` moves into the format. It is then the script's own text, which may hold an escape
 /// sequence for the terminal or a whole command for `system`, while a traced string never can.
-fn inline_constants(format: &mut Format, values: &mut Vec<Expr>) {
+fn inline_constants(format: &mut Format, values: &mut Vec<(Expr, String)>) {
     let mut given = std::mem::take(values).into_iter();
     for piece in &mut format.pieces {
         let Piece::Conversion(conversion) = *piece else { continue };
         values.extend(given.by_ref().take(conversion.stars()));
         let Some(value) = given.next() else { return };
         let is_bare = |letter| conversion == Conversion { letter, ..Conversion::default() };
-        match &value.kind {
+        match &value.0.kind {
             ExprKind::String(text) if is_bare(b's') && !text.contains(&0) => *piece = Piece::Text(text.to_vec()),
             ExprKind::Constant(code) if is_bare(b'c') => *piece = Piece::Text(vec![*code as u8]),
             _ => values.push(value),
@@ -52,17 +53,25 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn printf(&mut self, name: &str, sink: Sink, mut values: Vec<Value>) -> Checked<Action> {
+    pub(super) fn printf(
+        &mut self,
+        name: &str,
+        sink: Sink,
+        mut values: Vec<Value>,
+        written: &[ast::Expr],
+    ) -> Checked<Action> {
         let first = values.remove(0);
         let mut format = self.format(name, &first)?;
         let mut values = values.into_iter();
-        let mut recorded = self.match_format(name, &format, first.span, &mut values)?;
+        let recorded = self.match_format(name, &format, first.span, &mut values)?;
         if let Some(extra) = values.next() {
             let message = format!("the format of `{name}()` takes only {}", counted(recorded.len(), "value"));
             return refuse("D_PRINTF_ARG_EXTRA", extra.span, message, "no conversion is left for this");
         }
+        let mut recorded = recorded.into_iter().zip(written[1..].iter().map(|value| self.source_text(value))).collect();
         inline_constants(&mut format, &mut recorded);
-        Ok(Action::Printf { sink, format: Arc::new(format), values: recorded })
+        let (values, texts) = recorded.into_iter().unzip();
+        Ok(Action::Printf { sink, format: Arc::new(format), values, texts })
     }
 
     /// Takes from `values` what each conversion needs, converted for recording.

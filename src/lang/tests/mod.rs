@@ -24,7 +24,7 @@ fn tags(script: &str) -> Vec<Tag> {
 /// What each `trace` of the first clause records.
 fn traced(program: Program) -> Vec<(ExprKind, Repr)> {
     let value = |statement| match statement {
-        Statement::Action(Action::Trace(value)) => (value.kind, value.repr),
+        Statement::Action(Action::Trace(value, _)) => (value.kind, value.repr),
         other => panic!("{other:?}"),
     };
     program.clauses.into_iter().next().unwrap().body.into_iter().map(value).collect()

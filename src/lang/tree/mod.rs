@@ -88,13 +88,15 @@ pub enum Statement {
 pub enum Action {
     /// A record with no data.
     Default,
-    /// `trace(x)`, and a stack or symbol function used as a statement.
-    Trace(Expr),
+    /// `trace(x)`, and a stack or symbol function used as a statement, with the source text of the value.
+    Trace(Expr, String),
     /// `printf`, `system` and `freopen`: one value for each `*` and each conversion that takes one, in order.
     Printf {
         sink: Sink,
         format: Arc<Format>,
         values: Vec<Expr>,
+        /// The source text of each value.
+        texts: Vec<String>,
     },
     Printa {
         format: Option<Arc<Format>>,

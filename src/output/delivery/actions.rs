@@ -9,7 +9,7 @@ use super::run::Run;
 use crate::events::RawValue;
 use crate::lang::format::Format;
 use crate::lang::tree::{Action as Code, Sink};
-use crate::output::{Action, Consumer, Firing, Object, Printa, Printf, Snapshot, Value};
+use crate::output::{Action, Consumer, Described, Firing, Object, Printa, Printf, Snapshot, Value, Wording};
 
 pub(super) struct Actions<'a> {
     pub gathered: &'a mut Gathered,
@@ -31,24 +31,27 @@ impl Actions<'_> {
         }
         let Gathered { aggregations, symbols, .. } = &mut *self.gathered;
         let value = |index: usize| values.get(index).map(|&value| symbols.resolve(value));
-        let snapshot = Snapshot { aggregations, symbols, style: firing.style };
+        let snapshot = Snapshot::new(aggregations, symbols, firing.style);
         let mut deliver = |action| self.consumer.action(firing, action);
         match (code, value(0)) {
-            (Code::Trace(_), Some(value)) => deliver(Action::Trace(value))?,
+            (Code::Trace(..), Some(value)) => deliver(Action::Trace(value))?,
             (Code::Printf { sink: Sink::System, format, .. }, _) => {
-                deliver(Action::System(Printf { format, values, symbols }))?;
+                deliver(Action::System(Printf { wording: Wording::Format(format), values, symbols }))?;
             }
             (Code::Printf { sink: Sink::Freopen, format, .. }, _) => {
-                deliver(Action::Freopen(Printf { format, values, symbols }))?;
+                deliver(Action::Freopen(Printf { wording: Wording::Format(format), values, symbols }))?;
             }
             (Code::Printa { format, aggregations: ids }, _) => {
                 let table = &snapshot.join(ids.iter().map(|&id| &aggregations[id as usize]).collect());
-                self.consumer.action(firing, Action::Printa(Printa { table, format: format.as_deref() }))?;
+                self.consumer
+                    .action(firing, Action::Printa(Printa { table, format: format.as_deref(), is_replayed: false }))?;
                 if table.rows().len() > 0 {
                     ids.iter().for_each(|&id| aggregations[id as usize].printed = true);
                 }
             }
-            (Code::Print { shape, .. }, Some(Value::Bytes(bytes))) => deliver(Action::Print(Object { shape, bytes }))?,
+            (Code::Print { shape, .. }, Some(Value::Bytes(bytes))) => {
+                deliver(Action::Print(Object { described: Described::ByShape(shape), bytes }))?
+            }
             (Code::Tracemem { shown, .. }, Some(Value::Bytes(bytes))) => {
                 let shown = shown.as_ref().and_then(|_| bytes.get(..usize::try_from(number).ok()?));
                 deliver(Action::Tracemem(shown.unwrap_or(bytes)))?;
@@ -65,8 +68,8 @@ impl Actions<'_> {
                 let notice = format!("normalize(@{name}, 0) would divide by zero, so the factor is left as it was");
                 self.notice(notice)?;
             }
-            (&Code::Normalize { aggregation: id, .. }, _) => aggregations[id as usize].normal = number,
-            (&Code::Denormalize(id), _) => aggregations[id as usize].normal = 1,
+            (&Code::Normalize { aggregation: id, .. }, _) => aggregations[id as usize].normalize(number),
+            (&Code::Denormalize(id), _) => aggregations[id as usize].normalize(1),
             (Code::Setopt { .. }, Some(Value::String(name))) => {
                 let setting = value(1).map(|setting| setting.to_string());
                 if let Err(error) = self.run.set_option(&name.to_str_lossy(), setting.as_deref()) {

@@ -16,10 +16,14 @@ pub(super) struct Gathered {
     /// The principal buffer of `bufpolicy=ring` and `fill`.
     pub buffer: Held,
     pub is_full: bool,
+    /// The last records that were delivered, if they are kept to be written again.
+    pub history: Held,
+    /// The name of each thread that has made a record, or `None` if it had ended by then.
+    pub threads: HashMap<(i32, i32), Option<String>>,
 }
 
 impl Gathered {
     pub fn snapshot<'a>(&'a self, style: &'a Style) -> Snapshot<'a> {
-        Snapshot { aggregations: &self.aggregations, symbols: &self.symbols, style }
+        Snapshot::new(&self.aggregations, &self.symbols, style)
     }
 }

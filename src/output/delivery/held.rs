@@ -29,6 +29,7 @@ pub(super) fn charge(layout: &RecordLayout, mut data: &[u8]) -> u64 {
     total
 }
 
+#[derive(Clone)]
 struct Kept {
     pid: i32,
     tid: i32,
@@ -36,10 +37,12 @@ struct Kept {
     charge: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Held {
     records: VecDeque<Kept>,
     size: u64,
+    /// How many records have made way for later ones.
+    pub overwritten: u64,
 }
 
 impl Held {
@@ -59,6 +62,7 @@ impl Held {
             return false;
         }
         while !self.push(record, charge, limit) {
+            self.overwritten += 1;
             self.size -= self.records.pop_front().map_or(0, |oldest| oldest.charge);
         }
         true

@@ -4,6 +4,7 @@
 //! no helper and no process.
 
 mod actions;
+mod deltas;
 mod gathered;
 mod held;
 mod records;
@@ -31,9 +32,18 @@ pub(crate) struct Results {
 
 impl Results {
     /// Makes the next clauses known. `aggregations` lists all that are declared so far, the earlier ones included.
-    pub fn extend(&mut self, clauses: impl IntoIterator<Item = ClauseSchema>, aggregations: &[tree::Aggregation]) {
+    /// `has_sums` says whether these clauses gather the sums of histograms.
+    pub fn extend(
+        &mut self,
+        clauses: impl IntoIterator<Item = ClauseSchema>,
+        aggregations: &[tree::Aggregation],
+        has_sums: bool,
+    ) {
         let known = &mut self.gathered.aggregations;
-        known.extend(aggregations[known.len()..].iter().cloned().map(Aggregation::new));
+        known.iter_mut().for_each(|aggregation| aggregation.has_sums &= has_sums);
+        for description in &aggregations[known.len()..] {
+            known.push_mut(Aggregation::new(description.clone())).has_sums = has_sums;
+        }
         self.schema.clauses.extend(clauses);
     }
 
@@ -57,20 +67,37 @@ impl Results {
         self.gathered.reports.flush(consumer)
     }
 
+    /// Delivers the records that were kept for the end, and then shows every aggregation as it stands.
+    pub fn checkpoint(&mut self, run: &mut impl Run, consumer: &mut dyn Consumer) -> io::Result<()> {
+        Delivery { schema: &self.schema, gathered: &mut self.gathered, run, consumer }.empty_buffer()?;
+        consumer.checkpoint(self.snapshot(run.style()).showing_all())
+    }
+
+    /// Gives another consumer the records that are in memory and every aggregation, as a whole run. Nothing changes.
+    /// Gives the number of earlier records that are no longer in the history.
+    pub fn copy_to(&mut self, run: &mut impl Run, consumer: &mut dyn Consumer) -> io::Result<u64> {
+        Delivery { schema: &self.schema, gathered: &mut self.gathered, run, consumer }.show_kept()?;
+        consumer.finish(self.snapshot(run.style()).showing_all())?;
+        Ok(self.gathered.history.overwritten)
+    }
+
     /// Takes in one event. Those that only steer a session, such as `Synced`, are ignored.
     pub fn deliver(&mut self, event: Event, run: &mut impl Run, consumer: &mut dyn Consumer) -> io::Result<()> {
-        let (policy, is_quiet) = (run.buffers().policy, run.style().quiet);
+        let (Buffers { policy, aggsize, .. }, is_quiet) = (run.buffers(), run.style().quiet);
         let mut delivery = Delivery { schema: &self.schema, gathered: &mut self.gathered, run, consumer };
         match event {
             Event::Probe(probe) => _ = self.schema.probes.insert(probe.id, probe),
             Event::Stack { id, frames } => _ = self.gathered.symbols.stacks.insert(id, frames),
             Event::Records(batch) => delivery.records(events::records(&batch), policy)?,
-            Event::Deltas(deltas) => delivery.deltas(&deltas)?,
+            Event::Deltas(deltas) => deltas::merge(&deltas, &mut self.gathered, aggsize, consumer)?,
             Event::Lost { what, count } => delivery.lose(what, count)?,
             Event::Notice(text) => consumer.message(Message::Notice(text))?,
             Event::ProcessExited { .. } if is_quiet => {}
             Event::ProcessExited { pid, status } => consumer.message(Message::ProcessExited { pid, status })?,
-            Event::Ended { .. } => delivery.finish()?,
+            Event::Ended { .. } => {
+                delivery.empty_buffer()?;
+                consumer.finish(self.snapshot(run.style()))?;
+            }
             Event::Failed(_) | Event::Woken | Event::Synced => {}
         }
         Ok(())

@@ -15,12 +15,16 @@ pub(crate) enum Policy {
     Ring,
 }
 
-/// The options that say which records are kept back, and how many.
+/// The options that say what is kept in memory, and how much of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Buffers {
     pub policy: Policy,
     pub bufsize: Option<u64>,
     pub specsize: Option<u64>,
+    /// The most memory that the aggregations may take together.
+    pub aggsize: Option<u64>,
+    /// Whether the last `bufsize` bytes of records are kept after they have been delivered.
+    pub keeps_history: bool,
 }
 
 /// The run that events come from. A live session is one, but there need be no process behind it.
@@ -35,6 +39,9 @@ pub(crate) trait Run {
 
     /// Asks for the end of the run, because the buffer of `bufpolicy=fill` is full.
     fn stop(&mut self);
+
+    /// The name of a thread, if it is still running.
+    fn thread_name(&mut self, tid: i32) -> Option<String>;
 
     /// Names an address that a `printa` shows with `%A`.
     fn symbolize(&mut self, address: u64) -> Option<Frame>;

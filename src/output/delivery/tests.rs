@@ -28,6 +28,10 @@ impl Run for Unattended {
 
     fn stop(&mut self) {}
 
+    fn thread_name(&mut self, _: i32) -> Option<String> {
+        None
+    }
+
     fn symbolize(&mut self, _: u64) -> Option<Frame> {
         None
     }
@@ -46,7 +50,7 @@ fn results_are_delivered_with_no_helper() {
     let schema =
         ClauseSchema { layout: compiled.layout, strsize: 256, is_expression: false, source, span: clause.span };
     let mut results = Results::default();
-    results.extend([schema], environment.aggregations());
+    results.extend([schema], environment.aggregations(), false);
 
     let [provider, module, function, name] = ["shop1", "shop", "sell", "a"].map(String::from);
     // Five words on CPU 3, from probe 7 and clause 0, at time 100. The first action has the value 42.

@@ -2,7 +2,8 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use crate::output::{Action, Consumer, Firing, Message, Output, Snapshot, Style, Table, Text, Value};
+use crate::lang::tree::Aggregation;
+use crate::output::{Action, Consumer, Firing, Message, Output, Snapshot, Style, Text, Value};
 
 pub(super) struct Aside {
     text: Text,
@@ -37,17 +38,12 @@ impl Aside {
     }
 
     /// Prints the aggregations that neither a `printa` nor the format has shown.
-    pub fn finish(&mut self, results: Snapshot, shown: Option<u32>) -> io::Result<()> {
-        let left = results.aggregations.iter().filter(|it| !it.printed && it.len() > 0);
-        for aggregation in left.filter(|it| Some(it.description.id) != shown) {
+    pub fn finish(&mut self, results: Snapshot, is_shown: impl Fn(&Aggregation) -> bool) -> io::Result<()> {
+        let left = results.aggregations.iter().filter(|it| results.is_due(it));
+        for aggregation in left.filter(|it| !is_shown(&it.description)) {
             writeln!(self.text.output(), "\n@{}", aggregation.description.name)?;
             self.text.table(&results.join(vec![aggregation]))?;
         }
         self.idle()
     }
-}
-
-/// Whether a table is of this aggregation alone.
-pub(super) fn is_only(table: &Table, id: u32) -> bool {
-    table.aggregations().all(|aggregation| aggregation.id == id)
 }

@@ -28,6 +28,27 @@ pub(super) fn append(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     written.expect("every key is a string, and writing to memory cannot fail");
 }
 
+/// Starts an object with its `type`.
+#[inline(always)]
+pub(super) fn open(out: &mut Vec<u8>, kind: &str) {
+    out.extend_from_slice(b"{\"type\":\"");
+    out.extend_from_slice(kind.as_bytes());
+    out.push(b'"');
+}
+
+/// If any of the values is a string that is not UTF-8, appends the member `hex`. That has the exact bytes of each such
+/// string, and `null` for each other value.
+#[inline(always)]
+pub(super) fn hex_member<'a, I: Iterator<Item = Value<'a>>>(out: &mut Vec<u8>, values: impl Fn() -> I) {
+    let inexact = |value| match value {
+        Value::String(text) if !text.is_ascii() && str::from_utf8(text).is_err() => Some(Value::Bytes(text)),
+        _ => None,
+    };
+    if values().any(|value| inexact(value).is_some()) {
+        member(out, "hex", &Array(|| values().map(|value| inexact(value).map(|bytes| bytes.to_string()))));
+    }
+}
+
 /// Appends `,"name":`.
 #[inline(always)]
 pub(super) fn label(out: &mut Vec<u8>, name: &str) {

@@ -17,7 +17,7 @@ struct Uses {
 /// What a script can produce.
 #[derive(Default)]
 pub struct Outline {
-    aggregations: Vec<Aggregation>,
+    pub(super) aggregations: Vec<Aggregation>,
     uses: Vec<Uses>,
     has_events: bool,
     redirects: bool,
@@ -39,7 +39,7 @@ impl Outline {
                 },
                 Action::Ftruncate | Action::Printf { sink: Sink::Freopen, .. } => redirects = true,
                 Action::Default
-                | Action::Trace(_)
+                | Action::Trace(..)
                 | Action::Printf { sink: Sink::Output, .. }
                 | Action::Print { .. }
                 | Action::Tracemem { .. } => has_events = true,
@@ -47,6 +47,11 @@ impl Outline {
             }
         }
         Outline { aggregations: aggregations.to_vec(), uses, has_events, redirects }
+    }
+
+    /// The outline of aggregations that have been gathered already.
+    pub(super) fn of_results(aggregations: Vec<Aggregation>) -> Outline {
+        Outline { uses: vec![Uses::default(); aggregations.len()], aggregations, ..Outline::default() }
     }
 
     /// What the user should know before tracing starts, or else why the format does not fit and what would.
@@ -58,7 +63,11 @@ impl Outline {
             Format::Text | Format::Table | Format::Json => Ok(Vec::new()),
             Format::Folded | Format::Flamegraph => self.check_stacks(),
             Format::Prometheus => self.check_metrics().map(|()| Vec::new()),
-            Format::Trace if self.has_events => Ok(Vec::new()),
+            Format::Pprof => self.check_profile(),
+            Format::Trace | Format::Jfr if self.has_events => Ok(Vec::new()),
+            Format::Jfr => Err("it shows single firings, and no clause records one; record samples with \
+                                `profile-99 { jstack(); }`, or use the format `pprof` for an aggregation of stacks"
+                .into()),
             Format::Trace => Err("it shows single firings, and no clause records one; \
                                   add a clause with `trace`, `printf` or no actions"
                 .into()),
@@ -94,14 +103,19 @@ impl Outline {
         Ok(())
     }
 
-    /// The aggregation that a flame graph shows: the first with a stack in its key, or else the first with a name.
-    pub(super) fn drawn(&self) -> Option<&Aggregation> {
-        let sums = || self.aggregations.iter().filter(|it| matches!(it.function, Aggregator::Count | Aggregator::Sum));
-        sums().find(|it| it.keys.iter().any(|key| key.repr == Repr::Stack)).or_else(|| sums().find(|it| has_names(it)))
+    fn check_profile(&self) -> Result<Vec<String>, String> {
+        let (shown, others): (Vec<_>, Vec<_>) = self.aggregations.iter().partition(|it| is_profile(it));
+        if shown.is_empty() {
+            return Err("it needs a `count` or `sum` that is keyed by a stack, such as `@[ustack()] = count()`".into());
+        }
+        shown.into_iter().try_for_each(|aggregation| self.check_whole_run(aggregation))?;
+        let note =
+            |it: &Aggregation| format!("@{} is no `count` or `sum` by stack, so it goes to standard error", it.name);
+        Ok(others.into_iter().map(note).collect())
     }
 
     fn check_stacks(&self) -> Result<Vec<String>, String> {
-        let Some(drawn @ Aggregation { id, name, .. }) = self.drawn() else {
+        let Some(chosen @ Aggregation { id, name, .. }) = drawn(self.aggregations.iter()) else {
             return Err(match self.aggregations.iter().find(|it| has_names(it)) {
                 Some(it) => {
                     format!(
@@ -113,7 +127,7 @@ impl Outline {
                 None => "it needs an aggregation keyed by a stack or a string, such as `@[ustack()] = count()`".into(),
             });
         };
-        self.check_whole_run(drawn)?;
+        self.check_whole_run(chosen)?;
         let others = (self.aggregations.len() > 1)
             .then(|| format!("the output shows @{name}; the other aggregations go to standard error"));
         let truncated = (self.uses[*id as usize].truncates)
@@ -134,4 +148,18 @@ impl Outline {
 
 fn has_names(aggregation: &Aggregation) -> bool {
     aggregation.keys.iter().any(|key| matches!(key.repr, Repr::Stack | Repr::String | Repr::Symbol(_)))
+}
+
+fn is_weight(aggregation: &Aggregation) -> bool {
+    matches!(aggregation.function, Aggregator::Count | Aggregator::Sum)
+}
+
+/// Whether an aggregation gives a weight to each stack.
+pub(super) fn is_profile(aggregation: &Aggregation) -> bool {
+    is_weight(aggregation) && aggregation.keys.iter().any(|key| key.repr == Repr::Stack)
+}
+
+/// The aggregation that a flame graph shows: the first with a stack in its key, or else the first with a name.
+pub(super) fn drawn<'a>(mut all: impl Iterator<Item = &'a Aggregation> + Clone) -> Option<&'a Aggregation> {
+    all.clone().find(|it| is_profile(it)).or_else(|| all.find(|it| is_weight(it) && has_names(it)))
 }

@@ -6,10 +6,9 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use super::aside::Aside;
-use super::spelling;
+use super::spelling::{self, is_in_name};
 use crate::lang::tree::{self, Aggregator};
-use crate::output::{Action, Aggregation, Consumer, Distribution, Firing, Measure, Message, Output, Row, Snapshot};
+use crate::output::{Aggregation, Distribution, Measure, Message, Row, Snapshot};
 
 const ERRORS: &str = "rdtrace_tracer_errors_total";
 const DROPS: &str = "rdtrace_tracer_drops_total";
@@ -39,26 +38,6 @@ pub(super) fn names(aggregation: &tree::Aggregation) -> Vec<String> {
         _ => &[""],
     };
     suffixes.iter().map(|suffix| format!("{name}{suffix}")).collect()
-}
-
-fn is_in_name(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_'
-}
-
-/// Each key is named after the last name in its expression, or else after its position.
-fn label_names(keys: &[tree::Key]) -> Vec<String> {
-    let mut names: Vec<String> = Vec::new();
-    for (index, key) in keys.iter().enumerate() {
-        let code = key.text.replace("\\\"", "").replace("args[", "arg");
-        let words = code.split('"').step_by(2).flat_map(|code| code.split(|character| !is_in_name(character)));
-        let word = words.map(|word| word.trim_start_matches('_')).filter(|word| word.starts_with(char::is_alphabetic));
-        let mut name = word.last().map_or_else(|| format!("key{index}"), String::from);
-        while names.contains(&name) || RESERVED.contains(&&*name) {
-            name += &format!("_{index}");
-        }
-        names.push(name);
-    }
-    names
 }
 
 /// A row's labels with a comma after each.
@@ -99,13 +78,15 @@ fn histogram(out: &mut dyn Write, name: &str, labels: &str, distribution: &Distr
         }
     }
     writeln!(out, "{lines}{start}+Inf\"}} {count}")?;
+    distribution.sum().map_or(Ok(()), |sum| sample(out, name, "_sum", labels, sum.into()))?;
     sample(out, name, "_count", labels, count)
 }
 
 fn aggregation(out: &mut dyn Write, snapshot: Snapshot, aggregation: &Aggregation) -> io::Result<()> {
     let description = &aggregation.description;
     let ((name, kind), help) = (family(description), spelling::statement(description));
-    let (table, names, mut text) = (snapshot.unsorted(aggregation), label_names(&description.keys), String::new());
+    let (table, names, mut text) =
+        (snapshot.unsorted(aggregation), spelling::key_names(&description.keys, &RESERVED), String::new());
     header(out, &name, kind, &help)?;
     if aggregation.len() == 0 && names.is_empty() && spelling::adds_up(description.function) {
         // Starting from zero lets `rate` see the first firings.
@@ -125,7 +106,7 @@ fn aggregation(out: &mut dyn Write, snapshot: Snapshot, aggregation: &Aggregatio
     if description.function == Aggregator::Avg {
         header(out, &format!("{name}_values"), "summary", &help)?;
         for (entry, row) in (0..).zip(table.rows()) {
-            let (count, sum) = aggregation.count_and_sum(entry);
+            let Some((count, sum)) = aggregation.count_and_sum(entry) else { continue };
             labels(&mut text, &names, row);
             sample(out, &name, "_values_sum", &text, sum)?;
             sample(out, &name, "_values_count", &text, count.into())?;
@@ -165,44 +146,6 @@ impl Metrics {
     }
 }
 
-/// Writes the exposition once, when tracing ends.
-pub(super) struct Prometheus {
-    out: Output,
-    aside: Aside,
-    metrics: Metrics,
-}
-
-impl Prometheus {
-    pub fn new(out: Output) -> Prometheus {
-        Prometheus { out, aside: Aside::new(), metrics: Metrics::default() }
-    }
-}
-
-impl Consumer for Prometheus {
-    fn action(&mut self, firing: &Firing, action: Action) -> io::Result<()> {
-        self.aside.action(firing, action)
-    }
-
-    fn end(&mut self, _: &Firing) -> io::Result<()> {
-        self.aside.end()
-    }
-
-    fn message(&mut self, message: Message) -> io::Result<()> {
-        self.metrics.note(&message);
-        self.aside.message(message)
-    }
-
-    fn idle(&mut self) -> io::Result<()> {
-        self.aside.idle()
-    }
-
-    fn finish(&mut self, results: Snapshot) -> io::Result<()> {
-        self.metrics.write(&mut self.out, results)?;
-        self.out.flush()?;
-        self.aside.idle()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -211,6 +154,6 @@ mod tests {
     fn labels_are_named_after_keys_and_never_clash() {
         let keys = ["copyinstr(arg0)", "args[0]", "args->query", "\"a b\"", "this->__x / 1024", "self->le", "7"];
         let keys = keys.map(|text| tree::Key { repr: tree::Repr::String, text: text.into() });
-        assert_eq!(label_names(&keys), ["arg0", "arg0_1", "query", "key3", "x", "le_5", "key6"]);
+        assert_eq!(spelling::key_names(&keys, &RESERVED), ["arg0", "arg0_1", "query", "key3", "x", "le_5", "key6"]);
     }
 }

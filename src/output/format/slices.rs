@@ -17,32 +17,29 @@ pub(super) enum Role {
 }
 
 /// One firing, with what all its clauses recorded.
-pub(super) struct Moment {
+pub(super) struct Moment<T> {
     pub probe: u32,
     pub role: Role,
     pub timestamp: u64,
-    /// The first text that was recorded.
-    pub label: Vec<u8>,
-    /// The recorded values as JSON, with commas between them.
-    pub values: Vec<u8>,
+    pub recorded: T,
 }
 
-pub(super) enum Event {
-    Instant(Moment),
+pub(super) enum Event<T> {
+    Instant(Moment<T>),
     /// Lies wholly inside or wholly outside each other one.
-    Nested(Moment, Moment),
+    Nested(Moment<T>, Moment<T>),
     /// Began inside a slice that ended before it.
-    Overlapping(Moment, Moment),
+    Overlapping(Moment<T>, Moment<T>),
 }
 
 #[derive(Default)]
-pub(super) struct Thread {
+pub(super) struct Thread<T> {
     /// Oldest first, each with whether it has outlived a slice that it began in.
-    open: VecDeque<(Moment, bool)>,
+    open: VecDeque<(Moment<T>, bool)>,
 }
 
-impl Thread {
-    pub fn take(&mut self, moment: Moment, emit: &mut impl FnMut(Event)) {
+impl<T> Thread<T> {
+    pub fn take(&mut self, moment: Moment<T>, emit: &mut impl FnMut(Event<T>)) {
         let pair = match moment.role {
             Role::Marks => return emit(Event::Instant(moment)),
             Role::Closes { pair } => pair,
@@ -53,9 +50,10 @@ impl Thread {
                 return self.open.push_back((moment, false));
             }
         };
-        let opens = |(open, _): &(Moment, bool)| matches!(open.role, Role::Opens { pair: other, .. } if other == pair);
+        let opens =
+            |(open, _): &(Moment<T>, bool)| matches!(open.role, Role::Opens { pair: other, .. } if other == pair);
         let Some(at) = self.open.iter().rposition(opens) else { return emit(Event::Instant(moment)) };
-        let is_call = |moment: &Moment| matches!(moment.role, Role::Opens { is_call: true, .. });
+        let is_call = |moment: &Moment<T>| matches!(moment.role, Role::Opens { is_call: true, .. });
         let later = self.open.split_off(at + 1);
         let (start, overlaps) = self.open.pop_back().expect("it was just found");
         for (inner, inner_overlaps) in later {
@@ -68,7 +66,11 @@ impl Thread {
         emit(if overlaps { Event::Overlapping(start, moment) } else { Event::Nested(start, moment) });
     }
 
-    pub fn finish(self, emit: &mut impl FnMut(Event)) {
+    pub fn has_open_slices(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub fn finish(self, emit: &mut impl FnMut(Event<T>)) {
         self.open.into_iter().for_each(|(moment, _)| emit(Event::Instant(moment)));
     }
 }
@@ -94,7 +96,7 @@ mod tests {
             } else {
                 Role::Closes { pair }
             };
-            thread.take(Moment { probe: 0, role, timestamp, label: Vec::new(), values: Vec::new() }, &mut emit);
+            thread.take(Moment { probe: 0, role, timestamp, recorded: () }, &mut emit);
         }
         thread.finish(&mut emit);
         seen.join(" ")

@@ -1,7 +1,7 @@
 //! How the formats spell keys and the names of aggregations.
 
 use crate::events::Loss;
-use crate::lang::tree::{Aggregation, Aggregator};
+use crate::lang::tree::{Aggregation, Aggregator, Key};
 use crate::output::Value;
 use crate::output::escape::{in_hex, is_control};
 
@@ -56,7 +56,7 @@ pub(super) fn source(text: &str) -> String {
     line(Value::String(text.split_whitespace().collect::<Vec<_>>().join(" ").as_bytes()))
 }
 
-pub(super) fn function(function: Aggregator) -> &'static str {
+pub(crate) fn function(function: Aggregator) -> &'static str {
     match function {
         Aggregator::Count => "count",
         Aggregator::Sum => "sum",
@@ -71,7 +71,7 @@ pub(super) fn function(function: Aggregator) -> &'static str {
 }
 
 /// Whether the totals of two keys, or of two stretches of time, can be added.
-pub(super) fn adds_up(function: Aggregator) -> bool {
+pub(crate) fn adds_up(function: Aggregator) -> bool {
     !matches!(function, Aggregator::Min | Aggregator::Max | Aggregator::Avg | Aggregator::Stddev)
 }
 
@@ -87,7 +87,7 @@ pub(super) fn statement(aggregation: &Aggregation) -> String {
     format!("@{}{keys} = {}", aggregation.name, call(aggregation))
 }
 
-pub(super) fn loss(loss: Loss) -> &'static str {
+pub(crate) fn loss(loss: Loss) -> &'static str {
     match loss {
         Loss::Records => "records",
         Loss::DynamicVariables => "dynamic_variables",
@@ -98,4 +98,29 @@ pub(super) fn loss(loss: Loss) -> &'static str {
         Loss::SpeculativeRecords => "speculative_records",
         Loss::Corrupt => "corrupt",
     }
+}
+
+pub(crate) fn is_in_name(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+/// The last name in a piece of D: `arg0` for `copyinstr(arg0)`, and `table` for `this->table`.
+pub(super) fn last_name(text: &str) -> Option<String> {
+    let code = text.replace("\\\"", "").replace("args[", "arg");
+    let words = code.split('"').step_by(2).flat_map(|code| code.split(|character| !is_in_name(character)));
+    let names = words.map(|word| word.trim_start_matches('_')).filter(|word| word.starts_with(char::is_alphabetic));
+    names.last().map(String::from)
+}
+
+/// Names each key after the last name in its expression, or else after its position. No two names are the same.
+pub(super) fn key_names(keys: &[Key], reserved: &[&str]) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for (index, key) in keys.iter().enumerate() {
+        let mut name = last_name(&key.text).unwrap_or_else(|| format!("key{index}"));
+        while names.contains(&name) || reserved.contains(&&*name) {
+            name += &format!("_{index}");
+        }
+        names.push(name);
+    }
+    names
 }

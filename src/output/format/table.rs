@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::grid::{Grid, Look};
 use super::summary::{self, Summary};
 use super::{spelling, terminal};
-use crate::output::{Action, Consumer, Firing, Measure, Message, Output, Printa, Snapshot, Table, Text};
+use crate::output::{Action, Consumer, Firing, Measure, Message, Output, Printa, RunStart, Snapshot, Table, Text};
 
 /// The `table` format. Messages go to standard error.
 pub struct Tables {
@@ -55,13 +55,17 @@ impl Tables {
 }
 
 impl Consumer for Tables {
+    fn run_starts(&mut self, start: &RunStart) -> io::Result<()> {
+        self.text.run_starts(start)
+    }
+
     fn begin(&mut self, firing: &Firing) -> io::Result<()> {
         self.text.begin(firing)
     }
 
     fn action(&mut self, firing: &Firing, action: Action) -> io::Result<()> {
         match action {
-            Action::Printa(Printa { table, format: None }) if table.rows().len() > 0 => self.paragraph(table),
+            Action::Printa(Printa { table, format: None, .. }) if table.rows().len() > 0 => self.paragraph(table),
             _ => self.text.action(firing, action),
         }
     }
@@ -76,6 +80,10 @@ impl Consumer for Tables {
 
     fn idle(&mut self) -> io::Result<()> {
         self.text.idle()
+    }
+
+    fn checkpoint(&mut self, results: Snapshot) -> io::Result<()> {
+        self.finish(results)
     }
 
     fn finish(&mut self, results: Snapshot) -> io::Result<()> {

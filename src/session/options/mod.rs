@@ -26,6 +26,11 @@ pub struct Options {
     pub command_output: Option<PathBuf>,
     /// Drop and count records when the consumer falls behind. Otherwise a firing waits while the consumer makes progress.
     pub never_wait: bool,
+    /// Gather the sum of each histogram's values, which costs a second update in each firing. The formats `json` and
+    /// `prometheus` always do.
+    pub histogram_sums: bool,
+    /// Keep the last `bufsize` bytes of records after they have been delivered, for [`Session::write`](crate::Session::write).
+    pub keep_records: bool,
     settings: Vec<(String, Option<String>)>,
     pub(crate) style: Style,
     pub(super) argref: bool,
@@ -95,6 +100,19 @@ impl Options {
     /// The value of `oformat`, which the session leaves to its caller.
     pub fn format(&self) -> Option<&str> {
         self.oformat.as_deref()
+    }
+
+    pub(super) fn sums_histograms(&self) -> bool {
+        self.histogram_sums || self.format().is_some_and(|name| ["json", "prometheus"].contains(&&*name.to_lowercase()))
+    }
+
+    /// The style of a recorded run, with the options that have been set here on top of it.
+    pub(crate) fn restyle(&self, recorded: Style) -> Style {
+        let stackindent = recorded.stackindent.map(|width| width.min(table::MAX_STACK_INDENT as usize));
+        let mut options = Options { style: Style { stackindent, ..recorded }, ..Options::default() };
+        // Each of them has been accepted before.
+        self.settings.iter().for_each(|(name, value)| _ = options.set(name, value.as_deref()));
+        options.style
     }
 
     pub(crate) fn script_error(&self, diagnostics: Diagnostics) -> Error {

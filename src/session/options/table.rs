@@ -7,6 +7,7 @@ use crate::tracer::Engine;
 use crate::vm;
 
 const IGNORED_NUMBER: Kind = Number(0, ANY, |_, _| ());
+pub(super) const MAX_STACK_INDENT: u64 = 1024;
 const MAX_FRAMES: u64 = 1 << 16;
 
 /// The options that `setopt` can change.
@@ -25,14 +26,14 @@ pub(super) const LIVE: &[(&str, Kind)] = &[
     ("quiet", Flag(|it, on| it.style.quiet = on)),
     ("quietresize", Flag(|_, _| ())),
     ("rawbytes", Flag(|it, on| it.style.rawbytes = on)),
-    ("stackindent", Number(0, 1024, |it, width| it.style.stackindent = Some(width as usize))),
+    ("stackindent", Number(0, MAX_STACK_INDENT, |it, width| it.style.stackindent = Some(width as usize))),
     ("switchrate", Rate),
 ];
 
 /// The options that bear on compiling and enabling.
 pub(super) const FIXED: &[(&str, Kind)] = &[
     ("aggpercpu", Ignored),
-    ("aggsize", IGNORED_NUMBER),
+    ("aggsize", Number(0, ANY, |it, size| it.buffers.aggsize = Some(size))),
     ("amin", Ignored),
     ("argref", Flag(|it, on| it.argref = on)),
     ("bpflog", Ignored),

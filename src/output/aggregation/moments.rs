@@ -5,9 +5,24 @@
 use crate::vm::Data;
 
 #[derive(Clone, Copy)]
-pub(super) struct Moments(pub Data);
+pub(crate) struct Moments(pub Data);
 
 impl Moments {
+    /// `squares` is the sum of the values' squares, in three words with the lowest first.
+    pub fn new(count: u64, sum: i128, [low, middle, high]: [u64; 3]) -> Moments {
+        Moments([count, sum as u64, (sum >> 64) as u64, low, middle, high])
+    }
+
+    pub fn squares(self) -> [u64; 3] {
+        [self.0[3], self.0[4], self.0[5]]
+    }
+
+    /// The moments of the same values, each divided by `normal`.
+    pub(super) fn divided(self, normal: i64) -> Moments {
+        let squares = (0..2).fold(self.squares(), |squares, _| divide(squares, normal.unsigned_abs()).0);
+        Moments::new(self.count(), self.sum().wrapping_div(normal.into()), squares)
+    }
+
     pub fn count(self) -> u64 {
         self.0[0]
     }
@@ -36,11 +51,8 @@ impl Moments {
 
     /// The quotient and the remainder.
     fn mean_square(self) -> (u128, u128) {
-        let count = u128::from(self.count());
-        self.0[3..].iter().rfold((0, 0), |(quotient, remainder), &word| {
-            let part = remainder << 64 | u128::from(word);
-            (quotient << 64 | (part / count), part % count)
-        })
+        let ([low, middle, _], remainder) = divide(self.squares(), self.count());
+        (u128::from(middle) << 64 | u128::from(low), remainder)
     }
 
     /// Rounded down. It is the mean square less the square of the mean, each split into a whole part and a remainder.
@@ -51,6 +63,16 @@ impl Moments {
         let owed = excess.saturating_sub(squares_over).div_ceil(count);
         squares.saturating_sub(mean.saturating_pow(2)).saturating_sub(owed)
     }
+}
+
+/// Divides a number of three words, and gives the quotient and the remainder.
+fn divide(mut words: [u64; 3], divisor: u64) -> ([u64; 3], u128) {
+    let mut remainder = 0;
+    for word in words.iter_mut().rev() {
+        let part = remainder << 64 | u128::from(*word);
+        (*word, remainder) = ((part / u128::from(divisor)) as u64, part % u128::from(divisor));
+    }
+    (words, remainder)
 }
 
 #[cfg(test)]
