@@ -33,7 +33,7 @@ fn main() {
         "src/vm",
         "src/unwind/cache",
         "src/arch/x86_64/abi.rs",
-        "src/arch/x86_64/calls.rs",
+        "src/arch/x86_64/calls",
         "src/arch/x86_64/resident",
     ] {
         println!("cargo::rerun-if-changed={source}");

@@ -11,9 +11,9 @@ pub trait Context {
 
     fn settings(&self) -> Settings;
 
-    /// The typed arguments that all probes matching `description` share, or why there are none. Asked only for a
-    /// clause that uses `args`.
-    fn arguments(&mut self, description: &Description) -> Result<Vec<Argument>, String>;
+    /// The typed arguments of each probe that `description` matches, or why there are none. Asked only for a clause that
+    /// uses `args`.
+    fn arguments(&mut self, description: &Description) -> Result<Vec<ProbeArguments>, String>;
 
     /// For `#pragma D depends_on provider`.
     fn has_provider(&mut self, name: &str) -> bool {
@@ -87,7 +87,7 @@ impl Context for Settings {
         self.clone()
     }
 
-    fn arguments(&mut self, description: &Description) -> Result<Vec<Argument>, String> {
+    fn arguments(&mut self, description: &Description) -> Result<Vec<ProbeArguments>, String> {
         Err(format!("the arguments of `{}` are not known", description.text))
     }
 }
@@ -103,6 +103,16 @@ pub enum LastField {
     Function,
     /// As for `-n`, `-i` and `-s`.
     Name,
+}
+
+/// The `args[]` of one probe.
+#[derive(Clone, Debug)]
+pub struct ProbeArguments {
+    /// The probe's name, for messages.
+    pub probe: String,
+    /// Its `probefunc`, if that is what decides its arguments, as for a system call.
+    pub function: Option<String>,
+    pub arguments: Vec<Argument>,
 }
 
 /// One element of `args[]`.

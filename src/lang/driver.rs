@@ -123,6 +123,7 @@ impl Environment {
         for (index, (words, prelude)) in PRELUDES.into_iter().enumerate() {
             if !self.preludes_read[index] && words.iter().any(|word| text.contains_str(word)) {
                 self.preludes_read[index] = true;
+                self.read_preludes(prelude.as_bytes(), grammar, strsize);
                 let source = Source::new("library", prelude);
                 let settings = &mut Settings { strsize, ..Settings::default() };
                 let (typedefs, tags) = (self.typedefs.clone(), self.tags.clone());

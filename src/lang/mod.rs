@@ -28,7 +28,7 @@ pub mod tree;
 mod type_reader;
 mod types;
 
-pub use context::{Argument, Context, LastField, Settings};
+pub use context::{Argument, Context, LastField, ProbeArguments, Settings};
 pub use diagnostic::{Diagnostic, Diagnostics, suggest};
 pub use editing::{Braces, Highlight, highlight, is_incomplete};
 pub use environment::Environment;

@@ -14,7 +14,7 @@ mod wording;
 
 pub use description::{Description, Name};
 pub(crate) use providers::STUB;
-pub use providers::{explain, find, standing};
+pub use providers::{explain, find, late_signature, standing};
 use site::Matcher;
 pub use site::{Caveat, Place, Probe, Process, Site};
 pub use survey::{Listed, Survey};

@@ -1,7 +1,5 @@
 //! What the checker is told of the providers, and of the arguments of the probes that a description matches.
 
-use std::borrow::Cow;
-
 use super::listing::signature;
 use super::targets::Targets;
 use crate::lang;
@@ -23,33 +21,27 @@ impl Targets {
         }
     }
 
-    /// The arguments that all probes of a description share. A probe that is not loaded yet is known by its provider.
+    /// The arguments of each probe of a description. A probe that is not loaded yet is known by its provider.
     pub fn arguments(
         &mut self,
         description: &Description,
         declared: &[Signature],
-    ) -> Result<Vec<lang::Argument>, String> {
+    ) -> Result<Vec<lang::ProbeArguments>, String> {
         let survey = self.survey(std::slice::from_ref(description)).unwrap_or_default();
         let found = survey.list(description).map_err(|error| error.to_string())?;
-        let mut signatures: Vec<_> = found.iter().map(|probe| signature(probe, declared)).collect();
-        if signatures.is_empty() {
-            signatures.extend(known(declared).filter(|it| description.matches_signature(it)).cloned().map(Cow::Owned));
+        let of = |probe: String, signature: &Signature| lang::ProbeArguments {
+            probe,
+            function: Some(signature.function.clone()).filter(|function| !function.is_empty()),
+            arguments: signature.typed.clone(),
+        };
+        let mut probes = Vec::from_iter(found.iter().map(|it| of(it.name.to_string(), &signature(it, declared))));
+        if probes.is_empty() {
+            let described = known(declared).filter(|it| description.matches_signature(it));
+            probes.extend(described.map(|it| of(format!("{}:::{}", it.provider, it.name), it)));
         }
-        let typed: Vec<_> = signatures.iter().map(|signature| &signature.typed).collect();
-        let Some((first, others)) = typed.split_first() else {
+        if probes.is_empty() {
             return Err(format!("`{description}` matches no known probe: {}", survey.explain(description)));
-        };
-        let shared = |(index, argument): (usize, &lang::Argument)| {
-            let twins = || others.iter().map(|other| other.get(index));
-            let name = argument.name.clone().filter(|_| twins().flatten().all(|twin| twin.name == argument.name));
-            let is_alike =
-                |twin: &lang::Argument| lang::Argument { name: argument.name.clone(), ..twin.clone() } == *argument;
-            twins().all(|twin| twin.is_some_and(is_alike)).then(|| lang::Argument { name, ..argument.clone() })
-        };
-        let arguments: Vec<_> = first.iter().enumerate().map_while(shared).collect();
-        if arguments.is_empty() && signatures.iter().any(|signature| !signature.args.is_empty()) {
-            return Err(format!("the probes of `{description}` differ in their arguments; give each its own clause"));
         }
-        Ok(arguments)
+        Ok(probes)
     }
 }

@@ -75,7 +75,7 @@ impl Context for Surroundings<'_> {
         }
     }
 
-    fn arguments(&mut self, description: &Description) -> std::result::Result<Vec<lang::Argument>, String> {
+    fn arguments(&mut self, description: &Description) -> std::result::Result<Vec<lang::ProbeArguments>, String> {
         self.targets.arguments(&to_probe(description), self.signatures)
     }
 

@@ -91,7 +91,8 @@ impl Targets {
 pub(super) fn signature(probe: &probe::Listed, declared: &[Signature]) -> Cow<'static, Signature> {
     let is_it = |it: &&Signature| it.describes(&probe.name);
     let sizes = || Cow::Owned(Signature::of_types(probe.operands.iter().map(sized)));
-    declared.iter().find(is_it).cloned().map(Cow::Owned).or_else(|| probe.signature.clone()).unwrap_or_else(sizes)
+    let own = || probe.signature.clone().or_else(|| probe::late_signature(&probe.name).map(Cow::Borrowed));
+    declared.iter().find(is_it).cloned().map(Cow::Owned).or_else(own).unwrap_or_else(sizes)
 }
 
 /// An argument of which only the size and the sign are known, from the probe's note.

@@ -4,13 +4,13 @@ use super::fold::{self, ADDRESS};
 use super::value::{Form, Value};
 use super::{Checked, Checker, counted, fail, refuse};
 use crate::lang::ast::{self, Ident};
-use crate::lang::context::Argument;
+use crate::lang::context::{Argument, ProbeArguments};
 use crate::lang::diagnostic::{Diagnostic, suggest};
 use crate::lang::library::constants;
 use crate::lang::limits::MAX_ARGUMENTS;
 use crate::lang::probe_type::ProbeType;
 use crate::lang::source::Span;
-use crate::lang::tree::{Expr, ExprKind, Int, Repr, Subroutine};
+use crate::lang::tree::{Builtin, CompareOp, Expr, ExprKind, Int, Repr, Subroutine};
 use crate::lang::types::Type;
 
 impl Checker<'_> {
@@ -60,23 +60,26 @@ impl Checker<'_> {
         })
     }
 
-    /// The argument that `choose` picks, which must be the same for each of the clause's descriptions.
+    /// The argument that `choose` picks, which must have one type in all of the clause's probes.
     fn argument(&mut self, span: Span, choose: impl Fn(&str, &[Argument]) -> Checked<Argument>) -> Checked<Value> {
-        let mut chosen: Option<Argument> = None;
+        let mut chosen: Vec<(ProbeArguments, Argument)> = Vec::new();
         for description in &self.descriptions {
-            let all = self
+            let probes = self
                 .context
                 .arguments(description)
                 .or_else(|why| refuse("D_ARGS_IDX", span, why, "`arg0` and its kind need no types"))?;
-            let argument = Argument { name: None, ..choose(&description.text, &all)? };
-            if chosen.as_ref().is_some_and(|chosen| *chosen != argument) {
-                let message =
-                    format!("this argument is not the same in `{}` as in the clause's other probes", description.text);
-                return refuse("D_ARGS_MULTI", span, message, "give each probe a clause of its own");
+            for probe in probes {
+                let argument = choose(&probe.probe, &probe.arguments)?;
+                if let Some((first, theirs)) = chosen.first()
+                    && (&theirs.ty, &theirs.translated) != (&argument.ty, &argument.translated)
+                {
+                    return differs(span, "type", first, &probe);
+                }
+                chosen.push((probe, argument));
             }
-            chosen = Some(argument);
         }
-        let Some(Argument { index: index @ ..MAX_ARGUMENTS, ty, translated, .. }) = chosen else {
+        let is_readable = chosen.iter().all(|(_, argument)| argument.index < MAX_ARGUMENTS);
+        let Some((_, Argument { ty, translated, index, .. })) = chosen.first().filter(|_| is_readable).cloned() else {
             return refuse(
                 "D_ARGS_NONE",
                 span,
@@ -85,7 +88,7 @@ impl Checker<'_> {
             );
         };
         let ty = self.argument_type(&ty, span)?;
-        let raw = Expr { kind: ExprKind::Argument(index), repr: Repr::Int(Int::I64) };
+        let raw = self.raw_argument(&chosen, span)?;
         let (expr, ty) = match self.types().repr(ty) {
             Repr::String => (fold::call(Subroutine::Copyinstr, vec![fold::convert(raw, ADDRESS)], Repr::String), ty),
             // The operand says how wide it is, and `printf` reads it accordingly.
@@ -109,9 +112,36 @@ impl Checker<'_> {
         self.translate(output, value, span).map_err(|error| Diagnostic { tag: "D_ARGS_XLATOR", ..error })
     }
 
+    /// The `argN` that an argument is made from. System calls may have it in different places, as `open` and `openat` have
+    /// `pathname`, and `probefunc` then decides. `chosen` is not empty.
+    fn raw_argument(&self, chosen: &[(ProbeArguments, Argument)], span: Span) -> Checked<Expr> {
+        let raw = |index| Expr { kind: ExprKind::Argument(index), repr: Repr::Int(Int::I64) };
+        let text = |kind| Expr { kind, repr: Repr::String };
+        let usual = chosen[0].1.index;
+        let mut value = raw(usual);
+        for (probe, Argument { index, .. }) in chosen.iter().filter(|(_, argument)| argument.index != usual) {
+            let mut elsewhere = chosen.iter().filter(|(_, other)| other.index != *index).map(|(other, _)| other);
+            let alike = elsewhere.find(|other| other.function.is_none() || other.function == probe.function);
+            // Names that `strsize` cuts could not be told apart.
+            let function = probe.function.as_ref().filter(|name| name.len() + 1 < self.settings.strsize as usize);
+            let (Some(function), None) = (function, alike) else {
+                return differs(span, "position", alike.unwrap_or(&chosen[0].0), probe);
+            };
+            let names = (ExprKind::Builtin(Builtin::ProbeFunction), ExprKind::String(function.as_bytes().into()));
+            let is_it = fold::compare(CompareOp::Equal, text(names.0), text(names.1), Repr::String);
+            value = fold::conditional(is_it, raw(*index), value);
+        }
+        Ok(value)
+    }
+
     /// As in C, an array is passed as a pointer to its first element.
     fn argument_type(&mut self, ty: &ProbeType, span: Span) -> Checked<Type> {
         let ty = self.import(ty, span)?;
         Ok(if self.types().is_array(ty) { self.decayed(ty) } else { ty })
     }
+}
+
+fn differs<T>(span: Span, what: &str, one: &ProbeArguments, other: &ProbeArguments) -> Checked<T> {
+    let message = format!("this argument has one {what} in `{}` and another in `{}`", one.probe, other.probe);
+    refuse("D_ARGS_MULTI", span, message, "give each probe a clause of its own")
 }

@@ -173,7 +173,8 @@ pub fn typedefs() -> impl Iterator<Item = (&'static str, Type)> {
 /// The preludes: declarations written in D, each with the words that call for it. A prelude is read only when a script
 /// has
 /// one of its words, so other scripts pay nothing at start-up.
-pub const PRELUDES: [(&[&str], &str); 2] = [
+pub const PRELUDES: [(&[&str], &str); 3] = [
     (&["psinfo", "curcpu", "cpuinfo", "zonename"], include_str!("process.d")),
     (&["in_addr", "in6_addr", "timespec", "timeval", "caddr_t"], include_str!("system.d")),
+    crate::arch::calls::types::PRELUDE,
 ];

@@ -94,7 +94,7 @@ impl Context for Probes {
         Settings::default()
     }
 
-    fn arguments(&mut self, description: &Description) -> Result<Vec<Argument>, String> {
+    fn arguments(&mut self, description: &Description) -> Result<Vec<super::ProbeArguments>, String> {
         let read = |text: &str| {
             let mut reader = super::TypeReader::default();
             reader.declare(
@@ -110,12 +110,13 @@ impl Context for Probes {
         };
         let second = if description.name == "wide" { "size_t" } else { "const unsigned short" };
         let translated = Argument { translated: Some(read("struct view *")), ..argument(1, "view", second) };
-        Ok(vec![
+        let arguments = vec![
             argument(0, "class", "string"),
             argument(1, "length", second),
             translated,
             argument(2, "node", "struct node *"),
-        ])
+        ];
+        Ok(vec![super::ProbeArguments { probe: description.text.clone(), function: None, arguments }])
     }
 }
 

@@ -10,7 +10,8 @@ mod profile;
 mod syscall;
 mod usdt;
 
-use super::{Description, Probe, Process, wording};
+use super::catalogue::Signature;
+use super::{Description, Name, Probe, Process, wording};
 use crate::elf::{Error, Module, Modules};
 pub(crate) use usdt::STUB;
 
@@ -33,6 +34,11 @@ trait Provider {
     /// The matching probes that exist whatever is traced. Their sites are events.
     fn standing(&self, _: &Description) -> Vec<Probe> {
         Vec::new()
+    }
+
+    /// The signature of a standing probe that was given without one, because only the checker and listings need it.
+    fn late_signature(&self, _: &Name) -> Option<&'static Signature> {
+        None
     }
 
     /// Whether a module can hold probes of this provider.
@@ -99,6 +105,11 @@ impl Modules {
 /// The probes that `description` matches among those that belong to no module.
 pub fn standing(description: &Description) -> Vec<Probe> {
     PROVIDERS.iter().flat_map(|provider| provider.standing(description)).collect()
+}
+
+/// The signature of a probe that carries none itself.
+pub fn late_signature(name: &Name) -> Option<&'static Signature> {
+    PROVIDERS.iter().find(|provider| provider.names().contains(&name.provider.as_str()))?.late_signature(name)
 }
 
 /// The probes of `module` that `description` matches.

@@ -1,11 +1,14 @@
 //! The `syscall` provider: the entry and the return of each system call.
 
+mod signatures;
+
 use super::{Provider, Searched};
 use crate::agent::calls::{GIVEN_NUMBER, GIVEN_RESULT};
 use crate::arch::{self, code, registers};
+use crate::probe::catalogue::Signature;
 use crate::probe::description::Glob;
 use crate::probe::wording::{nearest, suggestion};
-use crate::probe::{Description, Matcher, Probe, Trigger};
+use crate::probe::{Description, Matcher, Name, Probe, Trigger};
 use crate::vm::Location;
 
 /// The function field for every number that has no name.
@@ -41,6 +44,10 @@ impl Provider for Syscall {
             found.extend(matcher.probe(UNNAMED, name, trigger, &[locations, &[number]].concat()));
         }
         found
+    }
+
+    fn late_signature(&self, name: &Name) -> Option<&'static Signature> {
+        signatures::of(name)
     }
 
     fn explain(&self, Description { function, .. }: &Description, _: &Searched) -> String {

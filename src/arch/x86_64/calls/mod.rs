@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "some of it is for the agent alone")]
 
+#[cfg(not(rdtrace_agent))]
+pub mod types;
+
 use super::abi::GENERAL_REGISTERS;
 
 type Saved = [u64; GENERAL_REGISTERS as usize];
