@@ -164,6 +164,23 @@ fn a_virtual_thread_has_its_frames_in_the_heap_and_its_carrier_s() {
 }
 
 #[test]
+fn a_virtual_thread_that_waits_for_a_lock_keeps_its_frames() {
+    let script = "pid$target:libjvm:ObjectMonitor::vthread_monitor_enter:entry { jstack(); }";
+    // Before JDK 24, such a thread stays on its carrier.
+    for jdk in jdks().iter().filter(|jdk| jdk.version >= 24) {
+        for compiler in ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation"] {
+            let argv = jdk.argv("stacks/Contended.java", &["-Xbatch", compiler]);
+            let stack = stacks(rdtrace(["-qn", script, "-c", &command_line(argv)]).run().success()).remove(0);
+            assert!(
+                stack.managed().starts_with(&["Contended.enter", "Contended.outer"]) && stack.is_whole(),
+                "{compiler} {stack:#?}"
+            );
+            assert_eq!(stack.managed().last(), Some(&"java/util/concurrent/ForkJoinWorkerThread.run"));
+        }
+    }
+}
+
+#[test]
 fn a_flag_that_the_command_line_turns_off_again_is_named() {
     let script = "hotspot$target:::method-entry, hotspot$target:::object-alloc { @ = count(); }";
     for jdk in jdks() {

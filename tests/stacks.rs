@@ -89,6 +89,19 @@ fn code_without_tables_is_walked_or_marked() {
 }
 
 #[test]
+fn debug_frame_stands_in_for_eh_frame() {
+    let (expected, folder) = (format!("chain`leaf < chain`never_returns < {START}"), scratch());
+    for compression in ["-gz=none", "-gz=zlib"] {
+        let program = chain(&["-fno-asynchronous-unwind-tables", "-g", compression]);
+        check(AT_LEAF, &[&program, "never-returns"], &[&expected]);
+
+        let split = "objcopy --only-keep-debug $0 chain.debug && objcopy -S --add-gnu-debuglink=chain.debug $0 chain";
+        command("sh").args(["-c", split, &program]).current_dir(&folder).run().success();
+        check(AT_LEAF, &[&format!("{}/chain", folder.path().display()), "never-returns"], &[&expected]);
+    }
+}
+
+#[test]
 fn compiled_code_is_named_by_the_latest_line_of_the_perf_map() {
     let expected = ["v1", "v2"].map(|version| format!("chain`leaf < [jit]`compiled:{version} < chain`jit < {START}"));
     check(AT_LEAF, &[&chain(&[]), "jit"], &[&expected[0], &expected[1]]);

@@ -8,12 +8,15 @@ mod common;
 mod firings;
 mod measure;
 mod servers;
+mod stacks;
 mod whole_runs;
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     firings::print(&wanted);
+    println!();
+    stacks::print(&wanted);
     println!();
     servers::print(&wanted);
     println!();

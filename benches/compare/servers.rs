@@ -17,17 +17,24 @@ struct Row {
     server: fn() -> Result<Server, &'static str>,
     d: &'static str,
     twin: &'static str,
-    /// The keys, in D's output and in bpftrace's, under which there must be one count for each request.
-    keys: &'static [&'static str],
+    check: Check,
+}
+
+/// What a tracer's output must show.
+enum Check {
+    /// There is one count for each request, under one of these keys: D's and bpftrace's.
+    Requests(&'static [&'static str]),
+    /// One stack has exactly this sum.
+    Sum(u64),
 }
 
 const fn every_call(name: &'static str, server: fn() -> Result<Server, &'static str>, keys: &'static [&str]) -> Row {
-    Row { name, server, d: CALL_LATENCY[0], twin: CALL_LATENCY[1], keys }
+    Row { name, server, d: CALL_LATENCY[0], twin: CALL_LATENCY[1], check: Check::Requests(keys) }
 }
 
 const ROWS: &[Row] = &[
     every_call("nginx, every system call timed", || Server::nginx(1), &["writev", "20"]),
-    every_call("Redis, every system call timed", Server::redis, &["write", "1"]),
+    every_call("Redis, every system call timed", || Server::redis(""), &["write", "1"]),
     Row {
         name: "nginx's two workers, requests timed in `t[pid, arg0]`",
         server: || Server::nginx(2),
@@ -39,7 +46,26 @@ const ROWS: &[Row] = &[
             uprobe:FILE:ngx_http_free_request /@t[pid, arg0]/ {
                 @["request"] = hist(nsecs - @t[pid, arg0]); delete(@t[pid, arg0]);
             }"#,
-        keys: &["request"],
+        check: Check::Requests(&["request"]),
+    },
+    Row {
+        name: "Redis, outstanding `malloc`s by stack",
+        server: || Server::redis(" -r 1000 -d 1000"),
+        d: "pid$target:libjemalloc:malloc:entry { self->size = arg0; }
+            pid$target:libjemalloc:malloc:return /arg1/ {
+                this->stack = ustack(); stacks[arg1] = this->stack; sizes[arg1] = self->size;
+                @[this->stack] = sum(self->size);
+            }
+            pid$target:libjemalloc:free:entry /sizes[arg0]/ { @[stacks[arg0]] = sum(-sizes[arg0]); sizes[arg0] = 0; }",
+        twin: "uprobe:libjemalloc:malloc /OURS/ { @size[tid] = arg0; }
+            uretprobe:libjemalloc:malloc /OURS && retval/ {
+                @stacks[retval] = ustack; @sizes[retval] = @size[tid]; @[ustack] = sum(@size[tid]);
+            }
+            uprobe:libjemalloc:free /OURS && @sizes[arg0]/ {
+                @[@stacks[arg0]] = sum(-@sizes[arg0]); delete(@sizes[arg0]); delete(@stacks[arg0]);
+            }",
+        // Each of 1000 keys ends with a value of 1000 bytes, to which Redis adds a header of five and a NUL.
+        check: Check::Sum(1000 * 1006),
     },
 ];
 
@@ -112,12 +138,13 @@ impl Server {
         Ok(server)
     }
 
-    fn redis() -> Result<Server, &'static str> {
+    /// `options` are further ones for the client.
+    fn redis(options: &str) -> Result<Server, &'static str> {
         const REQUESTS: u64 = 50_000;
         let arguments = |_: &Path, port| {
             [
                 format!("--bind 127.0.0.1 --port {port} --save "),
-                format!("-h 127.0.0.1 -p {port} -c {CONNECTIONS} -n {REQUESTS} -t set --csv"),
+                format!("-h 127.0.0.1 -p {port} -c {CONNECTIONS} -n {REQUESTS} -t set --csv{options}"),
             ]
         };
         Server::start(["redis-server", "redis-benchmark"], arguments, |report| {
@@ -150,9 +177,12 @@ fn traced_rate(row: &Row, server: &Server, tracer: Tracer) -> f64 {
     let tracing = Tracing::start(tracer, server.process(), &server.file.to_string_lossy());
     let Load { requests, per_second } = server.load();
     let output = tracing.finish();
-    let counted = count_under(row.keys, &output);
-    // Each connection may have a request under way at the end, and a client may ask for the server's settings.
-    assert!((requests..=requests + 2 * CONNECTIONS).contains(&counted), "{}: {requests} requests\n{output}", row.name);
+    let is_right = match row.check {
+        // Each connection may have a request under way at the end, and a client may ask for the server's settings.
+        Check::Requests(keys) => (requests..=requests + 2 * CONNECTIONS).contains(&count_under(keys, &output)),
+        Check::Sum(sum) => output.lines().any(|line| count_on(line) == Some(sum)),
+    };
+    assert!(is_right, "{}: {requests} requests\n{output}", row.name);
     per_second
 }
 

@@ -2,18 +2,39 @@
 //!
 //! A candidate counts only if its build id is the file's own, so a stale one never lends its addresses.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use object::read::elf::{CompressionHeader, SectionHeader};
+use object::{CompressedData, CompressionFormat, LittleEndian as LE, elf};
 
 use super::Elf;
 use super::files::under;
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 const LARGEST_MINI_FILE: u64 = 256 << 20;
+const LARGEST_SECTION: u64 = 1 << 30;
 
 impl Elf {
+    /// The contents of a section of debug information, decompressed, from this file or else from its debug file.
+    pub fn debug_section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        let file = if self.section_header(name).is_some() { self } else { self.debug_file()? };
+        let header = file.section_header(name)?;
+        let Some((compression, offset, size)) = header.compression(LE, &file.contents).ok()? else {
+            return header.data(LE, &file.contents).ok().map(Cow::Borrowed);
+        };
+        let format = match compression.ch_type(LE) {
+            elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+            elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+            _ => return None,
+        };
+        let uncompressed_size = Some(compression.ch_size(LE)).filter(|&size| size <= LARGEST_SECTION)?;
+        CompressedData { format, data: file.contents.get(offset, size)?, uncompressed_size }.decompress().ok()
+    }
+
     /// The separate debug file, found by build id or through `.gnu_debuglink`, in the process's root or in ours.
     /// Failing that, the one in `.gnu_debugdata`.
     pub fn debug_file(&self) -> Option<&Elf> {

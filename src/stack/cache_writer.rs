@@ -169,7 +169,9 @@ impl CacheWriter {
         match self.contents.places.insert(key, entry) {
             Some(old) if old == entry => return None,
             Some(_) => self.change(|writer| writer.store_place(key, entry)),
-            None if self.contents.places.len() * 2 > self.contents.place_size => self.change(Self::rebuild_places),
+            None if self.contents.places.len() > capacity(self.contents.place_size) => {
+                self.change(Self::rebuild_places)
+            }
             None => self.store_place(key, entry),
         }
         Some(())
@@ -186,7 +188,7 @@ impl CacheWriter {
         self.contents.trails = start + head.len() + trail.len();
         let entry = u64::from(print.hash()) << 32 | start as u64;
         self.contents.stacks.push(entry);
-        if self.contents.stacks.len() * 2 > self.contents.stack_size {
+        if self.contents.stacks.len() > capacity(self.contents.stack_size) {
             self.change(Self::rebuild_stacks);
         } else {
             self.store_stack(entry);
@@ -234,8 +236,13 @@ impl CacheWriter {
     }
 }
 
+/// Most keys are found at the first probe in a table that is no more than a quarter full. The largest takes twice that.
+fn capacity(size: usize) -> usize {
+    if size < Cache::ENTRIES { size / 4 } else { size / 2 }
+}
+
 fn size_for(entries: usize) -> usize {
-    (2 * entries).next_power_of_two().clamp(FIRST_SIZE, Cache::ENTRIES)
+    (4 * entries).next_power_of_two().clamp(FIRST_SIZE, Cache::ENTRIES)
 }
 
 fn probes(hash: u32, size: usize) -> impl Iterator<Item = usize> {

@@ -61,6 +61,8 @@ struct Loaded {
     /// What the module began with in memory, unless it can never be unloaded.
     headers: Option<Vec<u8>>,
     checked_in: u64,
+    /// This is read when an address is first found to have no rule in `.eh_frame`.
+    debug_frames: Option<cfi::DebugFrames>,
     rules: HashMap<u64, Option<Rule>>,
     functions: HashMap<u64, Option<(u64, Arc<str>)>>,
 }
@@ -190,10 +192,12 @@ impl CodeMap {
 
     /// What a module's tables say of the frame at `cursor`.
     pub fn rule(&mut self, cursor: &Cursor, reader: &Reader) -> Option<&Rule> {
-        let Loaded { module, rules, .. } = self.module_at(cursor.inside(), reader)?;
+        let Loaded { module, debug_frames, rules, .. } = self.module_at(cursor.inside(), reader)?;
         let find = || {
             let (elf, address) = (&module.elf, module.file_address(Address(cursor.inside())));
-            go::Rule::find(elf, address).map(Rule::Go).or_else(|| cfi::Rule::find(elf, address).map(Rule::Cfi))
+            let for_debuggers = || debug_frames.get_or_insert_with(|| cfi::DebugFrames::read(elf)).rule(address);
+            let cfi = || cfi::Rule::find(elf, address).or_else(for_debuggers);
+            go::Rule::find(elf, address).map(Rule::Go).or_else(|| cfi().map(Rule::Cfi))
         };
         rules.entry(cursor.inside()).or_insert_with(find).as_ref()
     }
@@ -244,7 +248,16 @@ impl Loaded {
         let Range { start, end } = module.extent();
         let (rules, functions) = Default::default();
         let name = module.name.as_str().into();
-        Loaded { module, name, extent: start.0..end.0, headers: None, checked_in: 0, rules, functions }
+        Loaded {
+            module,
+            name,
+            extent: start.0..end.0,
+            headers: None,
+            checked_in: 0,
+            debug_frames: None,
+            rules,
+            functions,
+        }
     }
 
     fn read_headers(&self, reader: &Reader) -> Option<Vec<u8>> {

@@ -138,7 +138,7 @@ impl Stepper {
     }
 
     /// The runtime that generated the code at `address`. Runtimes are looked for only when no module holds it.
-    fn generator_at(&mut self, address: u64, reader: &Reader) -> Option<&mut (dyn GeneratedCode + 'static)> {
+    pub fn generator_at(&mut self, address: u64, reader: &Reader) -> Option<&mut (dyn GeneratedCode + 'static)> {
         if self.known_generator_at(address).is_none() && !self.map.is_in_module(address, reader) {
             self.generators.refresh(&self.map.shared, reader);
         }

@@ -108,7 +108,7 @@ impl Walker {
         let limit = limit.min(MAX_DEPTH) as usize;
         let (mut stack, mut switches) = (Vec::with_capacity(limit.min(32)), 0);
         while stack.len() < limit {
-            let generator = self.stepper.known_generator_at(cursor.pc());
+            let generator = self.stepper.generator_at(cursor.pc(), reader);
             if let Some((parked, carrier)) = generator.and_then(|code| code.parked(&cursor, reader)) {
                 let physical = |(pc, methods)| Physical { pc, extent: 0..0, code: Code::Generated(methods) };
                 stack.extend(parked.into_iter().map(physical));

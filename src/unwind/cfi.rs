@@ -1,11 +1,12 @@
-//! Unwinding by the call frame information in `.eh_frame`.
+//! Unwinding by the call frame information in `.eh_frame`, or else in `.debug_frame`.
 //!
 //! Every register is followed, as lazy binding and stack realignment keep the frame's address in unusual ones. An
 //! address that the tables do not cover gets no rule, rather than a guess.
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult, Expression, LittleEndian,
-    Location, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult,
+    Expression, FrameDescriptionEntry, LittleEndian, Location, RegisterRule, UnwindContext, UnwindExpression,
+    UnwindSection, Value,
 };
 
 use super::cursor::Known;
@@ -34,7 +35,44 @@ enum Source {
     AtComputed(Box<[u8]>),
 }
 
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// A file's `.debug_frame`, which code that is built without `.eh_frame` may have. The linker makes no index for it.
+#[derive(Default)]
+pub struct DebugFrames {
+    data: Vec<u8>,
+    /// The first address of each entry, in order, and its offset in the section.
+    index: Vec<(u64, usize)>,
+}
+
+impl DebugFrames {
+    pub fn read(elf: &Elf) -> DebugFrames {
+        let data = elf.debug_section(".debug_frame").unwrap_or_default().into_owned();
+        let (section, bases) = (DebugFrame::new(&data, LittleEndian), BaseAddresses::default());
+        let mut entries = section.entries(&bases);
+        let mut index: Vec<_> = std::iter::from_fn(|| entries.next().ok()?)
+            .filter_map(|entry| match entry {
+                CieOrFde::Fde(partial) => partial.parse(DebugFrame::cie_from_offset).ok(),
+                CieOrFde::Cie(_) => None,
+            })
+            .map(|entry| (entry.initial_address(), entry.offset()))
+            // The entry of a function that the linker has discarded stays, with an address of 0 or -1.
+            .filter(|&(start, _)| start != 0 && elf.is_code(FileAddress(start)))
+            .collect();
+        index.sort_unstable();
+        DebugFrames { data, index }
+    }
+
+    pub fn rule(&self, address: FileAddress) -> Option<Rule> {
+        let (section, bases) = (DebugFrame::new(&self.data, LittleEndian), BaseAddresses::default());
+        let (_, offset) = self.index[self.index.partition_point(|&(start, _)| start <= address.0).checked_sub(1)?];
+        let entry = section.fde_from_offset(&bases, offset.into(), DebugFrame::cie_from_offset).ok()?;
+        Rule::in_entry(&entry, &section, &bases, address)
+    }
+}
+
 impl Rule {
+    /// The rule in the file's `.eh_frame`.
     pub fn find(elf: &Elf, address: FileAddress) -> Option<Rule> {
         let section = elf.section(".eh_frame")?;
         let eh_frame = EhFrame::new(section.data, LittleEndian);
@@ -49,9 +87,18 @@ impl Rule {
             None => eh_frame.fde_for_address(&bases, address.0, EhFrame::cie_from_offset),
         }
         .ok()?;
+        Rule::in_entry(&entry, &eh_frame, &bases, address)
+    }
+
+    fn in_entry<'a>(
+        entry: &FrameDescriptionEntry<Slice<'a>>,
+        section: &impl UnwindSection<Slice<'a>>,
+        bases: &BaseAddresses,
+        address: FileAddress,
+    ) -> Option<Rule> {
         let mut context = UnwindContext::new();
-        let row = entry.unwind_info_for_address(&eh_frame, &bases, &mut context, address.0).ok()?;
-        let code = |expression: &UnwindExpression<usize>| Some(Box::from(expression.get(&eh_frame).ok()?.0.slice()));
+        let row = entry.unwind_info_for_address(section, bases, &mut context, address.0).ok()?;
+        let code = |expression: &UnwindExpression<usize>| Some(Box::from(expression.get(section).ok()?.0.slice()));
         let frame = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => Source::Register(register.0.into(), *offset),
             CfaRule::Expression(expression) => Source::Computed(code(expression)?),
