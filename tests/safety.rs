@@ -136,14 +136,14 @@ fn a_wait_goes_on_though_another_thread_took_the_signal_that_woke_it() {
 }
 
 #[test]
-fn release_leaves_one_page_that_could_take_memory() {
+fn release_leaves_only_the_shared_part_of_the_span() {
     let target = start("selfcheck.c", &[]);
     for _ in 0..2 {
         attach(rdtrace(["-qn", "check*::: { n++; }"]), target.pid()).interrupt().success();
         let smaps = fs::read_to_string(format!("/proc/{}/smaps", target.pid())).unwrap();
         let lines = Vec::from_iter(smaps.lines());
         let shared = lines.windows(2).filter(|pair| pair[0].contains("memfd:rdtrace"));
-        assert_eq!(Vec::from_iter(shared.map(|pair| pair[1].split_whitespace().nth(1).unwrap())), ["4"]);
+        assert_eq!(Vec::from_iter(shared.map(|pair| pair[1].split_whitespace().nth(1).unwrap())), ["320"]);
     }
 }
 
@@ -342,7 +342,10 @@ fn a_process_with_little_or_locked_memory_is_not_burdened() {
         assert!(counts(out.success())[""] > 0);
         out
     };
-    traced("resource.setrlimit(resource.RLIMIT_AS, (1 << 29, 1 << 29))").says("using breakpoints").says("ulimit -v");
+    let limit = "size = int(open('/proc/self/statm').read().split()[0]) * 4096 + (4 << 20)";
+    traced(&format!("{limit}; resource.setrlimit(resource.RLIMIT_AS, (size, size))"))
+        .says("using breakpoints")
+        .says("ulimit -v");
     // MCL_FUTURE, and then something for it to lock.
     traced("assert ctypes.CDLL(None).mlockall(2) == 0; kept = bytearray(1 << 18)");
 }

@@ -87,7 +87,7 @@ fn a_timestamp_never_precedes_a_time_that_the_program_passes() {
 /// Whether the agent in a process still begins each firing with a fence: bit 5 of the second word of its header.
 fn is_fenced(pid: i32) -> bool {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let header = maps.lines().find(|line| line.contains("memfd:rdtrace") && !line.contains(" 00000000 ")).unwrap();
+    let header = maps.lines().find(|line| line.contains("memfd:rdtrace") && line.contains(" 00070000 ")).unwrap();
     let (address, mut divert) = (u64::from_str_radix(header.split('-').next().unwrap(), 16).unwrap(), [0]);
     fs::File::open(format!("/proc/{pid}/mem")).unwrap().read_exact_at(&mut divert, address + 4).unwrap();
     divert[0] & 32 != 0

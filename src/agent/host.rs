@@ -1,6 +1,6 @@
 //! A firing inside the target: finding the hook's sites, and serving the VM while it runs them.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::fence;
 
 use super::layout::*;
@@ -15,7 +15,7 @@ use crate::vm::{Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Reques
 /// Runs a hook that has one site, and needs neither a fence nor the tracer.
 ///
 /// # Safety
-/// Only the entry may call this. It passes the slot of the running thread and the head of the frame's hook.
+/// Only the entry may call this. It passes the slot of the running thread, which is ready, and the head of the frame's hook.
 #[inline(never)]
 pub unsafe extern "C" fn fire(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     // SAFETY: the tracer alone writes the heads and the image, between firings.
@@ -49,7 +49,8 @@ pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &H
 /// `head` is that hook's, the slot is the running thread's, and the frame holds every general register.
 #[inline(always)]
 pub(super) unsafe fn run(frame: &mut Frame, slot: &Slot, hook: u32, head: &HookHead) {
-    if head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) != 0 {
+    let is_diverted = head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) != 0;
+    if is_diverted || slot.readiness.load(Acquire) != READY && !frame.prepare(head) {
         frame.divert(hook, head);
     } else if head.traits & ONE_SITE != 0 {
         // SAFETY: the caller has promised what `fire` needs.
@@ -78,6 +79,13 @@ impl Frame {
         let mailbox = &slot().mailbox;
         (0..registers).zip(&mailbox.registers).for_each(|(number, cell)| cell.store(self.register(number), Relaxed));
         mailbox::call(mailbox, call, arguments)
+    }
+
+    /// Has the tracer make the slot ready, if the hook has anything to run. Returns whether it is ready.
+    #[cold]
+    #[inline(never)]
+    fn prepare(&mut self, head: &HookHead) -> bool {
+        (head.list != 0 || head.traits & ONE_SITE != 0) && self.call(CALL_PREPARE, [0; 3], 0) == Some((1, 0))
     }
 
     /// Hands the firing to the tracer, unless there is nothing for it to do.
@@ -179,9 +187,9 @@ impl Host for Frame {
         slot().name(which, into)
     }
 
-    fn make_room(&mut self, need: Need) -> bool {
+    fn make_room(&mut self, need: Need, bytes: usize) -> bool {
         (need != Need::Records || header().stalled.load(Relaxed) == 0)
-            && self.call(CALL_ROOM, [need as u64, 0, 0], 0).is_some_and(|(made, _)| made != 0)
+            && self.call(CALL_ROOM, [need as u64, bytes as u64, 0], 0).is_some_and(|(made, _)| made != 0)
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {

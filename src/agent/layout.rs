@@ -4,34 +4,34 @@
 //! in the program's code from which a trampoline calls the agent; it runs the sites of one or more probes. A *slot* is
 //! the memory that belongs to one thread.
 //!
-//! Most of the span is private and read-only to the target, so the agent trusts it. The header, the globals and the slots
-//! are shared and writable, so the tracer does not trust them.
+//! Most of the span is private and read-only to the target, so the agent trusts it. The header and the *pool*, which
+//! holds the slots and all variables, are shared and writable, so the tracer does not trust them.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::calls::Notes;
-pub use crate::arch::abi::ALWAYS_SAVED;
 use crate::arch::abi::{PAGE, REGISTERS};
-use crate::unwind::cache::{Detail, Question, Trail};
-use crate::vm::{Name, Request, ThreadState};
+use crate::unwind::cache::{Detail, Question};
+use crate::vm::{GlobalState, Name, Request, ThreadState};
 
-const MIB: usize = 1 << 20;
+const KIB: usize = 1 << 10;
 
 // Offsets in the span, which begins with the agent's code.
-pub const CONSTANTS: usize = MIB;
-/// Two copies of the tracer's journal, so that one is always whole.
-pub const JOURNAL: usize = 2 * MIB;
-/// A [`HookHead`] for each hook, by its index. All zeroes if nothing is enabled there.
-pub const HOOKS: usize = JOURNAL + 64 * MIB;
-/// Lists of sites: a count, then that many offsets in `IMAGE`, each a `u32`. The first is empty.
-pub const LISTS: usize = HOOKS + 16 * MIB;
-/// The linker's image.
-pub const IMAGE: usize = LISTS + 32 * MIB;
-pub const HEADER: usize = IMAGE + 128 * MIB;
-pub const GLOBALS: usize = HEADER + PAGE as usize;
+pub const CONSTANTS: usize = 256 * KIB;
+/// The head of the tracer's journal, which says where the rest is.
+pub const JOURNAL: usize = CONSTANTS + 2 * KIB;
+/// Room for the journal and for the tables that [`Constants`] points to, while they are small.
+pub const SHELVES: usize = CONSTANTS + PAGE as usize;
+/// The span is shared with the tracer from here on.
+pub const HEADER: usize = 448 * KIB;
+pub const GLOBALS: usize = HEADER + 512;
+/// The start of the pool, from which the tracer takes slots and the VM's blocks.
+pub const POOL: usize = GLOBALS + size_of::<GlobalState>();
+pub const SPAN_BYTES: usize = HEADER + 320 * KIB;
+const _: () = assert!(HEADER + size_of::<Header>() <= GLOBALS);
 
-/// Facts about the process, which never change while the agent runs.
+/// Facts about the process, which change only while no thread is in a firing.
 #[repr(C)]
 pub struct Constants {
     /// The vDSO's `clock_gettime`, or 0.
@@ -42,6 +42,12 @@ pub struct Constants {
     pub counter_is_clock: u64,
     /// The address of the cache of stacks, or 0. It is mapped when a hook first takes a stack or names an address.
     pub stack_cache: u64,
+    /// The address of a [`HookHead`] for each hook, by its index. A head is all zeroes if nothing is enabled there.
+    pub hooks: u64,
+    /// The address of the hooks' lists. Each is a count and then that many numbers, all `u32`. The first is empty.
+    pub lists: u64,
+    /// The address of the linker's image.
+    pub image: u64,
 }
 
 /// What a hook runs.
@@ -53,7 +59,7 @@ pub struct HookHead {
     pub site: u64,
     pub first: u64,
     pub traits: u32,
-    /// If the hook lacks the trait `ONE_SITE`, this is the offset of its list of sites in `LISTS`.
+    /// If the hook lacks the trait `ONE_SITE`, this is the offset of its list of sites among the lists.
     pub list: u32,
 }
 
@@ -105,11 +111,16 @@ pub struct Header {
     pub strays: AtomicU64,
 }
 
+/// The entry takes its fastest way if a hook's traits equal the slot's readiness, which tests both with one comparison.
+pub const READY: u32 = ONE_SITE;
+pub const UNREADY: u32 = u32::MAX;
+
 pub const SLOT_MAGIC: u32 = 0x7264_7472;
-pub const PROVED_PAGES: usize = 4096;
+/// The most pages whose proofs a thread keeps at once.
+pub const MOST_PROVED_PAGES: u64 = 4096;
 
 /// What the tracer shares with one thread. A register of the thread points to it: on x86-64, the gs base.
-#[repr(C, align(4096))]
+#[repr(C, align(64))]
 pub struct Slot {
     pub magic: AtomicU32,
     /// Odd during a firing.
@@ -118,8 +129,10 @@ pub struct Slot {
     pub deferred: AtomicU64,
     /// The slot's own address in the target.
     pub address: AtomicU64,
-    /// The stack pointer for firings, or 0 for the thread's own.
+    /// The stack pointer for firings, or 0 for the thread's own. A goroutine's stack may have no room to spare.
     pub stack_top: AtomicU64,
+    /// [`READY`] once the tracer has given `state` what the hooks need. Otherwise a firing must begin with `CALL_PREPARE`.
+    pub readiness: AtomicU32,
     /// Set by the tracer when it has stepped over a load that faulted.
     pub faulted: AtomicU32,
     pub pid: AtomicU32,
@@ -130,16 +143,19 @@ pub struct Slot {
     pub handlers: [AtomicU64; 2],
     /// How many pages the thread has proved in an epoch, times `PAGE`, plus that epoch.
     pub proofs: AtomicU64,
+    /// The address of the table of pages known to be readable. A cell holds a page's address plus the epoch of its proof.
+    pub proved: AtomicU64,
+    /// One less than the number of those cells, which is a power of two.
+    pub proved_mask: AtomicU64,
+    /// The address of a `Trail` for walks of the stack, or 0.
+    pub trail: AtomicU64,
     pub clock: Clock,
     pub calls: Notes,
     pub mailbox: Mailbox,
     pub execname: [AtomicU8; 16],
     pub psargs: [AtomicU8; 80],
-    /// Addresses of pages known to be readable, each with its epoch in the low bits.
-    pub proved: [AtomicU64; PROVED_PAGES],
-    /// A goroutine's stack may have no room to spare, so Go programs fire on this one.
-    pub stack: [AtomicU64; 512],
-    pub trail: Trail,
+    /// The table of proved pages, until the thread needs a larger one.
+    pub first_proved: [AtomicU64; 16],
     pub state: ThreadState,
 }
 
@@ -182,7 +198,8 @@ pub struct Mailbox {
     pub state: AtomicU32,
     /// One of the `CALL_` numbers.
     pub call: AtomicU32,
-    /// The call's arguments; then the result, and the kind of fault or 0.
+    /// The call's arguments. The answer replaces them with the result and then the kind of fault, an `ERRAND_` number
+    /// or 0.
     pub words: [AtomicU64; 3],
     /// The thread's registers, by DWARF number.
     pub registers: [AtomicU64; REGISTERS as usize],
@@ -196,6 +213,20 @@ pub const CALL_ROOM: u32 = 1;
 pub const CALL_ASK: u32 = 2;
 /// `Host::builtin`.
 pub const CALL_BUILTIN: u32 = 3;
+/// Make the slot ready. If the answer is 0, there is no memory for that and the firing must be handed over.
+pub const CALL_PREPARE: u32 = 4;
+/// Enlarge the table of proved pages.
+pub const CALL_PROOFS: u32 = 5;
+/// Reports the address that an errand has mapped, or 0.
+pub const CALL_MAPPED: u32 = 6;
+
+// The tracer can answer any call with an errand. The thread runs it, and then makes the same call again.
+/// Map more of the pool. The result is the address of a page of it, and the third word says how much to map from there.
+pub const ERRAND_MAP: u64 = 256;
+/// The same, after unlocking that page.
+pub const ERRAND_UNLOCK_AND_MAP: u64 = 257;
+/// Sleep for a moment, while another thread maps.
+pub const ERRAND_WAIT: u64 = 258;
 
 /// What `request` asks about a stack or a symbol, if it does.
 #[inline(always)]

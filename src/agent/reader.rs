@@ -9,7 +9,8 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{PROVED_PAGES, Slot};
+use super::layout::{CALL_PROOFS, MOST_PROVED_PAGES, Slot};
+use super::mailbox;
 use super::span::header;
 use crate::arch::abi::PAGE;
 use crate::arch::resident::{SYS_RT_SIGACTION, SYS_RT_SIGPROCMASK, guarded_load, guarded_word, syscall};
@@ -26,7 +27,9 @@ pub struct Reader<'a>(pub &'a Slot);
 impl Reader<'_> {
     #[inline(always)]
     fn cell(&self, address: u64) -> &AtomicU64 {
-        &self.0.proved[(address / PAGE) as usize % PROVED_PAGES]
+        let index = (address / PAGE) & self.0.proved_mask.load(Relaxed);
+        // SAFETY: the tracer keeps the pointer valid, and the mask keeps the cell within the table.
+        unsafe { &*(self.0.proved.load(Relaxed) as *const AtomicU64).add(index as usize) }
     }
 
     #[inline(always)]
@@ -57,6 +60,11 @@ impl Reader<'_> {
         let proofs = self.0.proofs.load(Relaxed);
         let proofs = if proofs % PAGE == proof % PAGE { proofs } else { proof % PAGE };
         if proofs / PAGE >= CAREFUL_PROOFS || self.can_take_faults() {
+            let cells = self.0.proved_mask.load(Relaxed).wrapping_add(1);
+            // So many proofs in one epoch show that pages are pushing each other out of the table.
+            if proofs / PAGE == cells.wrapping_mul(2) && cells < MOST_PROVED_PAGES {
+                mailbox::call(&self.0.mailbox, CALL_PROOFS, [0; 3]);
+            }
             self.0.proofs.store(proofs.wrapping_add(PAGE), Relaxed);
             self.cell(proof).store(proof, Relaxed);
         }

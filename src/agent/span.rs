@@ -1,6 +1,6 @@
 //! The parts of the span, as the agent finds them at fixed distances from its own code.
 
-use super::layout::{CONSTANTS, Constants, GLOBALS, HEADER, HOOKS, Header, HookHead, IMAGE, LISTS};
+use super::layout::{CONSTANTS, Constants, GLOBALS, HEADER, Header, HookHead};
 #[cfg(not(test))]
 use crate::arch::resident::span;
 use crate::unwind::cache::Cache;
@@ -31,7 +31,7 @@ pub fn stack_cache() -> Option<&'static Cache> {
 
 #[inline(always)]
 pub fn globals() -> &'static GlobalState {
-    // SAFETY: the tracer maps the globals before it lets any hook use them.
+    // SAFETY: part of the span, in which the tracer sets the globals up before it lets any hook use them.
     unsafe { &*span(GLOBALS).cast() }
 }
 
@@ -40,7 +40,7 @@ pub fn globals() -> &'static GlobalState {
 #[inline(always)]
 pub unsafe fn head(hook: u32) -> &'static HookHead {
     // SAFETY: the tracer alone writes these read-only tables, while no thread is in a firing.
-    unsafe { &*span(HOOKS).cast::<HookHead>().add(hook as usize) }
+    unsafe { &*(constants().hooks as *const HookHead).add(hook as usize) }
 }
 
 /// The list of a hook that does not have the trait `ONE_SITE`.
@@ -48,7 +48,7 @@ pub unsafe fn head(hook: u32) -> &'static HookHead {
 pub fn list(head: &HookHead) -> &'static [u32] {
     // SAFETY: only the tracer makes heads, and it has written this list beforehand.
     unsafe {
-        let count = span(LISTS).add(head.list as usize).cast::<u32>();
+        let count = (constants().lists as *const u8).add(head.list as usize).cast::<u32>();
         core::slice::from_raw_parts(count.add(1), *count as usize)
     }
 }
@@ -57,5 +57,7 @@ pub fn list(head: &HookHead) -> &'static [u32] {
 #[inline(always)]
 pub fn sites(head: &HookHead) -> impl Iterator<Item = Site<'static>> {
     // SAFETY: the tracer has written each site in the list beforehand.
-    list(head).iter().map(|&offset| unsafe { Site::from_address(span(IMAGE).add(offset as usize)) })
+    list(head)
+        .iter()
+        .map(|&offset| unsafe { Site::from_address((constants().image as *const u8).add(offset as usize)) })
 }

@@ -27,7 +27,10 @@ fn with_slot(test: impl FnOnce(&Slot)) {
     SPAN.set(span.as_mut_ptr());
     header().epoch.store(1, Relaxed);
     // SAFETY: a slot is valid as zeroes, and the mapping is aligned to a page.
-    test(unsafe { &*slot.as_ptr().cast() });
+    let slot: &Slot = unsafe { &*slot.as_ptr().cast() };
+    slot.proved.store(slot.first_proved.as_ptr() as u64, Relaxed);
+    slot.proved_mask.store(slot.first_proved.len() as u64 - 1, Relaxed);
+    test(slot);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::{Barrier, RwLock};
 use crate::events::RawValue;
 use crate::lang::{Environment, Settings, Source};
 use crate::vm::testing::{MEMORY, TestHost, add_site};
-use crate::vm::{Builtin, Deltas, Fault, GlobalState, Host, Linker, Name, Need, Record, Request, ThreadState};
+use crate::vm::{Builtin, Deltas, Fault, GlobalStore, Host, Linker, Name, Need, Record, Request, ThreadStore};
 
 use super::*;
 
@@ -63,7 +63,7 @@ impl Script {
 }
 
 fn with_host(test: impl FnOnce(&mut TestHost)) {
-    test(&mut TestHost::new(&ThreadState::private(), &GlobalState::private()));
+    test(&mut TestHost::new(&ThreadStore::default(), &GlobalStore::default()));
 }
 
 /// Fires `a` once. `arg0` points to a string, and so does `arg4`, whose length is `arg5`.
@@ -217,7 +217,7 @@ fn clause_locals_start_each_firing_as_zero_and_thread_locals_do_not() {
     with_host(|host| {
         [1, 0].into_iter().for_each(|argument| script.fire(host, script.a, &[argument]));
         assert_eq!(script.output(host), "5 'x' 1 0 '' 1");
-        host.thread.reset(crate::vm::VARIABLE_BYTES);
+        ThreadStore::default().copy_variables_to(host.thread);
         script.fire(host, script.a, &[0]);
         assert_eq!(script.output(host), "0 '' 0");
     });
@@ -295,9 +295,9 @@ fn arrays_keep_their_elements_as_they_grow_and_are_swept() {
                 script.fire(host, script.a, &[key as u64, value]);
                 expected[key] = value;
             }
-            let (thread, globals) = (ThreadState::private(), GlobalState::private());
-            host.thread.copy_variables_to(&thread, crate::vm::VARIABLE_BYTES);
-            host.globals.copy_to(&globals, crate::vm::GLOBAL_BYTES);
+            let (thread, globals) = (ThreadStore::default(), GlobalStore::default());
+            host.thread.copy_variables_to(&thread);
+            host.globals.copy_to(&globals, &vm::Private).unwrap();
             let copy = &mut TestHost::new(&thread, &globals);
             (0..4000).for_each(|key| script.fire(copy, script.b, &[key]));
             assert!(script.output(copy) == expected.iter().map(|n| format!("{n} {n}")).collect::<Vec<_>>().join(" "));
@@ -347,7 +347,8 @@ fn a_threads_arrays_hold_a_hundred_thousand_elements() {
 struct Racer<'a> {
     world: &'a RwLock<()>,
     firing: Option<std::sync::RwLockReadGuard<'a, ()>>,
-    globals: &'a GlobalState,
+    globals: &'a GlobalStore,
+    thread: &'a ThreadStore,
     key: u64,
 }
 
@@ -372,9 +373,13 @@ impl Host for Racer<'_> {
         0
     }
 
-    fn make_room(&mut self, _: Need) -> bool {
+    fn make_room(&mut self, need: Need, bytes: usize) -> bool {
+        if need != Need::GlobalArrays {
+            return self.thread.make_room(need, bytes, 0, &vm::Private).is_ok();
+        }
         self.firing = None;
-        let made = self.world.write().map(|_alone| self.globals.compact(vm::DEFAULT_DYNVARSIZE)).unwrap();
+        let compact = |_alone| self.globals.compact(bytes, vm::DEFAULT_DYNVARSIZE, &vm::Private).is_ok();
+        let made = self.world.write().map(compact).unwrap();
         self.firing = self.world.read().ok();
         made
     }
@@ -389,19 +394,21 @@ fn threads_count_exactly_in_globals() {
     let script = Script::new(
         "a { n[arg0]++; s[arg0] = lltostr(arg0); total++; } b /n[arg0] == 4 && s[arg0] == lltostr(arg0)/ { right++; } b /arg0 == 0/ { trace(right); trace(total); }",
     );
-    let (globals, world, start) = (&*GlobalState::private(), &RwLock::new(()), Barrier::new(4));
+    let (globals, world, start) = (&GlobalStore::default(), &RwLock::new(()), Barrier::new(4));
+    globals.fit(script.linker.sizes(), &vm::Private).unwrap();
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
-                let (thread, _) = (ThreadState::private(), start.wait());
+                let (thread, _) = (ThreadStore::default(), start.wait());
+                thread.fit(script.linker.sizes(), &vm::Private).unwrap();
                 for key in 0..10_000 {
-                    let racer = &mut Racer { world, firing: world.read().ok(), globals, key };
+                    let racer = &mut Racer { world, firing: world.read().ok(), globals, thread: &thread, key };
                     vm::fire(racer, &thread, globals, script.linker.site(script.a).unwrap());
                 }
             });
         }
     });
-    let thread = ThreadState::private();
+    let thread = ThreadStore::default();
     let host = &mut TestHost::new(&thread, globals);
     (0..10_000).rev().for_each(|key| script.fire(host, script.b, &[key]));
     assert_eq!(script.output(host), "10000 40000");

@@ -14,7 +14,7 @@ use crate::os::memory::Memory;
 use crate::os::ptrace::Stopped;
 use crate::os::{nanoseconds, now};
 use crate::probe::Trigger;
-use crate::vm::{self, Builtin, Fault, Host, Linker, Name, Need, Request, STRUCTURE_BYTES};
+use crate::vm::{self, Builtin, Fault, Host, Linker, Name, Need, Private, Request, STRUCTURE_BYTES};
 
 /// Most strings are shorter, and a read costs more the more it copies.
 const FIRST_READ: usize = 256;
@@ -104,11 +104,8 @@ impl Host for Firing<'_, '_> {
         self.source.slot.name(which, into)
     }
 
-    fn make_room(&mut self, need: Need) -> bool {
-        if need == Need::Records {
-            self.services.gatherer.await_consumer();
-        }
-        self.services.make_room(self.source, None, need)
+    fn make_room(&mut self, need: Need, bytes: usize) -> bool {
+        self.services.make_room(self.source, need, bytes)
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {
@@ -119,9 +116,14 @@ impl Host for Firing<'_, '_> {
 impl Services<'_> {
     fn fire(&mut self, source: &Source, (linker, hook): (&Linker, &Hook), general: &General, context: Context) {
         let globals = self.globals_for(source.thread, hook);
+        let _ = source.slot.state.fit(linker.sizes(), &Private);
         let mut host = Firing { services: self, source, general, context };
         for site in hook.sites.iter().filter_map(|&offset| linker.site(offset)) {
-            vm::fire(&mut host, &source.slot.state, globals.get(), site);
+            vm::fire(&mut host, &source.slot.state, &globals, site);
+        }
+        source.slot.note_own_firing();
+        if let Some(home) = self.globals.home().filter(|_| !globals.is_shared()) {
+            self.recall_globals(home);
         }
         self.gatherer.gathering.note_records(&source.slot);
     }

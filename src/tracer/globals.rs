@@ -5,14 +5,12 @@
 //! copied. No process ever holds what another has written.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::ids::{SpaceId, ThreadId};
-use super::pages::Pages;
+use super::jump::Pool;
 use super::script::Script;
 use super::tracees::Tracees;
-use crate::agent::layout::GLOBALS;
-use crate::vm::{GlobalState, Private};
+use crate::vm::{GlobalStore, Private, Shortage};
 
 /// Whose data the globals may hold, besides the script's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,20 +20,8 @@ enum Authors {
     Several,
 }
 
-#[derive(Clone)]
-pub enum Storage {
-    Own(Rc<Private<GlobalState>>),
-    Lent(Arc<Pages>),
-}
-
-impl Storage {
-    pub fn get(&self) -> &GlobalState {
-        match self {
-            Storage::Own(state) => state,
-            Storage::Lent(region) => region.get(GLOBALS),
-        }
-    }
-}
+/// The helper's own globals, or the copy in one process.
+pub type Storage = Rc<GlobalStore>;
 
 pub struct Globals {
     own: Storage,
@@ -48,14 +34,17 @@ pub struct Globals {
 
 impl Default for Globals {
     fn default() -> Globals {
-        let own = Storage::Own(Rc::new(GlobalState::private()));
-        Globals { own, home: None, replicas: Vec::new(), authors: Authors::None }
+        Globals { own: Storage::default(), home: None, replicas: Vec::new(), authors: Authors::None }
     }
 }
 
 /// Says whether the agent of a space may use the globals, or must hand such firings over. Gives what held before.
 fn allow(tracees: &mut Tracees, id: SpaceId, allowed: bool) -> bool {
     tracees.space_mut(id).is_some_and(|space| space.allow_globals(allowed))
+}
+
+fn pool(tracees: &Tracees, id: SpaceId) -> Option<Pool> {
+    Some(tracees.space(id)?.span.as_ref()?.pool.clone())
 }
 
 impl Globals {
@@ -89,12 +78,16 @@ impl Globals {
         let space = tracees.space(thread.space).filter(|space| space.pid == thread.pid)?;
         let are_theirs = [Authors::None, Authors::One(thread.pid)].contains(&self.authors);
         let are_free = self.home.is_none() && !self.replicas.contains(&thread.space);
-        space.span.as_ref().filter(|_| are_theirs && are_free).map(|span| Storage::Lent(span.region()))
+        space.span.as_ref().filter(|_| are_theirs && are_free).map(|span| span.globals.clone())
     }
 
     /// Lends them to the process of `thread`. No firing there may still be reading an earlier copy.
     pub fn lend(&mut self, tracees: &mut Tracees, script: &Script, thread: ThreadId, storage: Storage) {
-        self.own.get().copy_to(storage.get(), script.global_bytes());
+        let Some(pool) = pool(tracees, thread.space) else { return };
+        if self.own.fit(script.sizes(), &Private).and_then(|()| self.own.copy_to(&storage, &pool)).is_err() {
+            // If the pool only has to grow, that happens before the next firing that is handed over.
+            return;
+        }
         if script.for_targets().writes_globals {
             (self.home, self.authors) = (Some((thread.space, storage)), Authors::One(thread.pid));
         } else {
@@ -115,22 +108,29 @@ impl Globals {
         self.home() == Some(id)
     }
 
-    pub fn take_back(&mut self, script: &Script) {
-        self.home.take().into_iter().for_each(|(_, home)| home.get().copy_to(self.own.get(), script.global_bytes()));
+    pub fn take_back(&mut self) {
+        self.home.take().into_iter().for_each(|(_, home)| _ = home.copy_to(&self.own, &Private));
     }
 
-    /// Makes room in their arrays, for the agent of the space `asker` or for the helper itself.
-    pub fn compact(&mut self, tracees: &mut Tracees, asker: Option<SpaceId>, limit: u64) -> bool {
+    /// Makes room for `bytes` in their arrays, for the agent of the space `asker` or for the helper itself.
+    pub fn compact(
+        &self,
+        tracees: &mut Tracees,
+        asker: Option<SpaceId>,
+        bytes: usize,
+        limit: u64,
+    ) -> Result<(), Shortage> {
         match &self.home {
             // Only the agent at home writes globals, so another's request is forged.
-            _ if asker.is_some() && asker != self.home() => false,
-            Some((home, storage)) => {
+            _ if asker.is_some() && asker != self.home() => Err(Shortage::Refused),
+            Some((home, storage)) if storage.is_shared() => {
                 let before = allow(tracees, *home, false);
-                let made_room = tracees.await_firings(*home) && storage.get().compact(limit);
+                let pool = tracees.await_firings(*home).then(|| pool(tracees, *home)).flatten();
+                let result = pool.map_or(Err(Shortage::Refused), |pool| storage.compact(bytes, limit, &pool));
                 allow(tracees, *home, before);
-                made_room
+                result
             }
-            None => self.own.get().compact(limit),
+            _ => self.storage().compact(bytes, limit, &Private),
         }
     }
 }

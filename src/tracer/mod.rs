@@ -11,7 +11,7 @@
 //!
 //! - A *site* is one place at which a probe fires. A *hook* is all that runs at one place, since probes can share it.
 //! - The *agent* is the code that runs firings inside a target. The *span* is the stretch of the target's address space
-//!   that holds the agent, its tables and the global variables.
+//!   that holds the agent and the start of the *pool*, which is the memory that the target shares with the helper.
 //! - A *slot* is one thread's share of the VM's state: its variables, its aggregation tables, its ring of records and a
 //!   mailbox for calls to the helper. The target shares it with the helper, or on breakpoints the helper alone has it.
 //! - A *zone* says where a stopped thread stands: in a firing, in the agent's code just around one, or outside.
@@ -32,7 +32,8 @@
 //! | [`gathering`] | Records, aggregations and losses on their way to the front |
 //! | [`globals`], [`symbols`] | Where the global variables are; the stacks that have been named |
 //!
-//! [`requests`] joins the last three into the services that a firing can ask for, and [`firing`] runs the VM on those.
+//! [`requests`] joins the last three into the services that a firing can ask for, [`room`] adds memory to them, and
+//! [`firing`] runs the VM on those.
 //! Above them all, [`helper`] is one loop with one handler for each kind of event: a stop, a call from an agent, a
 //! finished halt, a timer, a command from the front.
 //!
@@ -71,6 +72,7 @@ mod pages;
 mod process_facts;
 mod protocol;
 mod requests;
+mod room;
 mod script;
 mod slot;
 mod space;

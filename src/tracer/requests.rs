@@ -13,12 +13,12 @@ use super::process_facts;
 use super::script::Hook;
 use super::symbols::Symbols;
 use super::tracees::{Awaited, FIRING_PATIENCE, Phase};
-use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_ROOM};
+use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_MAPPED, CALL_PREPARE, CALL_PROOFS, CALL_ROOM};
 use crate::arch::abi::General;
 use crate::os::memory::Memory;
 use crate::os::{now, ptrace};
 use crate::procfs::{self, Stat};
-use crate::vm::{Builtin, DEFAULT_DYNVARSIZE, Fault, FaultKind, Need, Request};
+use crate::vm::{Builtin, Fault, FaultKind, Private, Request};
 
 const REFUSED: Fault = Fault { kind: FaultKind::IllegalOperation, value: 0 };
 
@@ -46,21 +46,6 @@ impl Services<'_> {
         })
     }
 
-    /// `agent` is the space whose agent asks, if the firing does not run in the helper.
-    pub fn make_room(&mut self, source: &Source, agent: Option<SpaceId>, need: Need) -> bool {
-        let limit = self.gatherer.config.dynvarsize.unwrap_or(DEFAULT_DYNVARSIZE);
-        match need {
-            Need::Records => self.gatherer.make_room_for_records(source),
-            Need::Aggregations => {
-                self.gatherer.gathering.drain_both_tables(&source.slot);
-                true
-            }
-            Need::ThreadArrays => source.slot.state.compact(limit),
-            Need::GlobalArrays => self.globals.compact(self.gatherer.tracees, agent, limit),
-        }
-    }
-
-    /// `from_agent` says that the firing runs in the target.
     pub fn ask(
         &mut self,
         source: &Source,
@@ -103,13 +88,7 @@ impl Services<'_> {
     /// for the consumer instead.
     pub fn answer(&mut self, source: &Source, call: u32, words: [u64; 3]) -> bool {
         let answer = match call {
-            CALL_ROOM => match Need::from_number(words[0]) {
-                Some(Need::Records) if self.gatherer.throttles(source) => return false,
-                need => {
-                    let agent = source.thread.map(|thread| thread.space);
-                    Ok(need.is_some_and(|need| self.make_room(source, agent, need)).into())
-                }
-            },
+            CALL_ROOM | CALL_PREPARE | CALL_PROOFS | CALL_MAPPED => return self.answer_for_memory(source, call, words),
             CALL_ASK => Request::from_words(words)
                 .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request, true)),
             CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(source.thread, which))),
@@ -142,7 +121,7 @@ impl Services<'_> {
     }
 
     /// Waits for every firing under way in a space to end. Returns false if one takes too long.
-    fn see_all_through(&mut self, id: SpaceId) -> bool {
+    pub(super) fn see_all_through(&mut self, id: SpaceId) -> bool {
         let (firings, deadline) = (self.gatherer.tracees.firings(id), now() + FIRING_PATIENCE);
         firings.into_iter().filter(|&(tid, firing)| !self.see_through(tid, firing, deadline)).count() == 0
     }
@@ -155,10 +134,13 @@ impl Services<'_> {
             self.recall_globals(home);
             self.globals.note_sharing();
         }
+        self.globals.home().into_iter().for_each(|home| self.recall_outgrown_globals(home));
         if hook.writes_globals {
             self.globals.note_write(self.gatherer.tracees, thread);
         }
-        self.globals.storage()
+        let storage = self.globals.storage();
+        let _ = storage.fit(self.gatherer.script.sizes(), &Private);
+        storage
     }
 
     /// Lends the globals, if it may, to the process of a thread that has just had to hand a firing over for them.
@@ -170,11 +152,19 @@ impl Services<'_> {
         }
     }
 
+    /// Takes the globals back from a space if the script now has more of them than its copy.
+    pub fn recall_outgrown_globals(&mut self, id: SpaceId) {
+        let span = self.gatherer.tracees.space(id).and_then(|space| space.span.as_ref());
+        if span.is_some_and(|span| !span.globals.fits(self.gatherer.script.sizes())) {
+            self.recall_globals(id);
+        }
+    }
+
     /// Takes the globals back from a space, if it has them.
     pub fn recall_globals(&mut self, id: SpaceId) {
         if self.globals.withdraw(self.gatherer.tracees, id) {
             self.see_all_through(id);
-            self.globals.take_back(self.gatherer.script);
+            self.globals.take_back();
         }
     }
 }

@@ -99,8 +99,7 @@ pub struct Script {
     in_targets: HashSet<u32>,
     anywhere: Facts,
     for_targets: Facts,
-    variable_bytes: usize,
-    global_bytes: usize,
+    sizes: vm::Sizes,
     acting_on_aggregations: HashSet<u32>,
     probe_count: Cell<u32>,
     /// The standing probes as the helper runs them, and the hook for each event.
@@ -113,8 +112,7 @@ impl Script {
         for clause in clauses {
             let facts = clause.code.facts();
             self.anywhere = self.anywhere.merge(facts);
-            self.variable_bytes = self.variable_bytes.max(clause.code.variable_bytes as usize);
-            self.global_bytes = self.global_bytes.max(clause.code.global_bytes as usize);
+            self.sizes.add(&clause.code);
             self.acting_on_aggregations.extend(facts.acts_on_aggregations.then_some(clause.id));
             self.clauses.insert(clause.id, (clause, facts));
         }
@@ -184,13 +182,9 @@ impl Script {
         self.for_targets
     }
 
-    /// The size of the `self->` and `this->` variables.
-    pub fn variable_bytes(&self) -> usize {
-        self.variable_bytes
-    }
-
-    pub fn global_bytes(&self) -> usize {
-        self.global_bytes
+    /// What every clause that it has ever had needs.
+    pub fn sizes(&self) -> &vm::Sizes {
+        &self.sizes
     }
 
     fn known<'a>(&'a self, ids: &'a [u32]) -> impl Iterator<Item = &'a (TracedClause, Facts)> {

@@ -8,7 +8,7 @@ use super::bytes::Word;
 use super::code::Op;
 use super::host::{Host, Need};
 use super::machine::Machine;
-use super::state::{AggregationTable, Loss, ThreadState};
+use super::state::{Loss, ThreadState};
 use super::table::{ATTEMPTS, CELLS, Cells, Header, Key, Kind, Sought};
 
 /// What has been gathered under one key, laid out as its [`Kind`] says. Unused words are zero.
@@ -69,35 +69,24 @@ pub(super) fn update(header: Header, cells: &Cells, value: u64) {
 }
 
 impl ThreadState {
-    #[inline(always)]
-    fn active_table(&self) -> &AggregationTable {
-        self.table(self.selector.get())
-    }
-
-    #[inline(always)]
-    pub(super) fn table(&self, selector: u64) -> &AggregationTable {
-        // Indexing would take a multiplication, and leave the table's address in two registers.
-        core::hint::select_unpredictable(selector.is_multiple_of(2), &self.aggregations[0], &self.aggregations[1])
-    }
-
     /// This is not inlined, so that its frame is gone while the thread waits for room.
     #[inline(never)]
     fn insert(&self, header: Header, words: &[Word], value: u64) -> bool {
         let sample = header.kind().sample(value);
-        self.active_table().insert(AggregationTable::WHOLE, Key::new(header, words), &sample, false).is_some()
+        self.table().insert(Key::new(header, words), &sample, false).is_some()
     }
 
     /// The data of an aggregation's key, as `Table::look_up` finds it.
     #[inline(always)]
     pub(super) fn gathered<const THOROUGH: bool>(&self, key: impl Sought) -> Option<&Cells> {
-        self.active_table().look_up::<THOROUGH>(AggregationTable::WHOLE, key)
+        self.table().look_up::<THOROUGH>(key)
     }
 }
 
 impl<H: Host> Machine<'_, H> {
     #[inline(always)]
     pub(super) fn aggregate(&mut self, key: Key, value: u64) {
-        match self.thread.active_table().look_up::<true>(AggregationTable::WHOLE, key) {
+        match self.thread.table().look_up::<true>(key) {
             Some(cells) if key.header.kind().add(cells, || value) => {}
             Some(cells) => update(key.header, cells, value),
             None => self.aggregate_new(key.header, key.words, value),
@@ -111,7 +100,7 @@ impl<H: Host> Machine<'_, H> {
             if self.thread.insert(header, words, value) {
                 return;
             }
-            if !self.host.make_room(Need::Aggregations) {
+            if !self.host.make_room(Need::Aggregations, 8 * header.entry_words()) {
                 break;
             }
         }

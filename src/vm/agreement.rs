@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::code::Field;
+use super::store::Drops;
 use super::testing::TestHost;
-use super::upkeep::Drops;
-use super::{Bytecode, Data, Deltas, GlobalState, Header, Instruction, Linker, Op, Request, ThreadState};
+use super::{Bytecode, Data, Deltas, GlobalStore, Header, Instruction, Linker, Op, Request, ThreadStore};
 
 /// The host that the plain loop runs on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub struct Outcome {
     pub aggregations: BTreeMap<(u32, u8, i32, Vec<u8>), Data>,
     requests: Vec<Request>,
     drops: Drops,
-    /// The first words of the thread's variables, and then of the globals.
+    /// The words of the thread's variables, and then of the globals.
     variables: Vec<u64>,
 }
 
@@ -62,7 +62,7 @@ pub fn check(
     prepare: impl Fn(&mut TestHost, usize),
 ) -> (Outcome, usize) {
     let [(plain, _), (threaded, scans)] = [false, true].map(|threaded| {
-        let (thread, globals) = (ThreadState::private(), GlobalState::private());
+        let (thread, globals) = (ThreadStore::default(), GlobalStore::default());
         let mut host = TestHost::new(&thread, &globals);
         (host.threaded, host.dynvarsize) = (threaded, 1 << 18);
         host.short_cuts = threaded || reference == Reference::Alike;
@@ -74,7 +74,9 @@ pub fn check(
         let deltas = host.deltas.take();
         let aggregations = Deltas::parse(&deltas)
             .map(|delta| ((delta.aggregation, delta.kind as u8, delta.bucket, delta.key.to_vec()), delta.data));
-        let variables = (0..512).step_by(8).flat_map(|at| [thread.variable(at).get(), globals.variable(at).get()]);
+        let variables = (thread.state().memory.words().iter().take(linker.sizes().variable_bytes / 8))
+            .chain(globals.state().memory.words())
+            .map(|word| word.get());
         let outcome = Outcome {
             records: host.records,
             aggregations: aggregations.collect(),

@@ -1,7 +1,6 @@
 //! Reading a probe's arguments, wherever its site keeps them.
 
-use super::bytes::Buffer;
-use super::host::{FaultKind, Host, STRUCTURE_BYTES};
+use super::host::{FaultKind, Host, Need, STRUCTURE_BYTES};
 use super::image::{Source, SourceKind};
 use super::machine::{Abandoned, Machine};
 use super::region::Region;
@@ -46,8 +45,8 @@ impl<H: Host> Machine<'_, H> {
     #[inline(never)]
     pub(super) fn structure(&mut self) -> Result<u64, Abandoned> {
         if self.firing.structure_end == 0 {
-            let Some(to) = Buffer::new(&self.thread.copyin).part(self.firing.copyin as usize, STRUCTURE_BYTES) else {
-                return self.fail(FaultKind::NoScratch, STRUCTURE_BYTES as u64);
+            let Some(to) = self.thread.copyin.buffer().part(self.firing.copyin as usize, STRUCTURE_BYTES) else {
+                return self.lack(Need::Copyin, self.firing.copyin as usize + STRUCTURE_BYTES, STRUCTURE_BYTES as u64);
             };
             // With a constant size, `clear` would become a call of `memset`, which the agent avoids.
             (0..STRUCTURE_BYTES).for_each(|index| to.set(index, 0));

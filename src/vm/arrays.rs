@@ -44,16 +44,16 @@ impl Blob {
     }
 }
 
-impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
+impl Table {
     /// The integer or the [`Blob`] under a key.
     #[inline(always)]
     fn value(&self, key: Key) -> u64 {
-        self.look_up::<true>(self.capacity(), key).map_or(0, |cells| cells[0].0.load(Acquire))
+        self.look_up::<true>(key).map_or(0, |cells| cells[0].0.load(Acquire))
     }
 
     #[inline(always)]
     fn contents(&self, blob: Blob) -> Buffer<'_> {
-        Buffer::new(&self.heap).skip(blob.offset() * 8).take(blob.words() * 8)
+        self.buffer().skip(blob.offset() * 8).take(blob.words() * 8)
     }
 
     /// Makes sure that an element has `words` words of its own. They keep its old contents, or are zero if it was not set.
@@ -67,7 +67,7 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
         let reused = !shared && old.words() >= words;
         let new = match reused {
             true => Blob::new(old.offset(), old.words()),
-            false => Blob::new(self.allocate(self.capacity(), words, shared)?, words),
+            false => Blob::new(self.allocate(words, shared)?, words),
         };
         self.contents(new).clear();
         if old.is_present() {
@@ -93,9 +93,9 @@ impl ThreadState {
     /// first slot.
     #[inline(always)]
     pub(super) fn plain_element<const THOROUGH: bool>(&self, key: IntegerKey) -> Option<Option<&Word>> {
-        let (table, capacity) = (&self.arrays, self.arrays.capacity());
-        let cells = table.look_up::<THOROUGH>(capacity, key);
-        (THOROUGH || cells.is_some() || table.lacks(capacity, key)).then(|| cells.map(|cells| &cells[0]))
+        let table = &self.arrays;
+        let cells = table.look_up::<THOROUGH>(key);
+        (THOROUGH || cells.is_some() || table.lacks(key)).then(|| cells.map(|cells| &cells[0]))
     }
 }
 
@@ -110,16 +110,16 @@ impl<'a, H: Host> Machine<'a, H> {
                 None => self.fail(FaultKind::IllegalOperation, 0),
             };
         }
-        let (mut hasher, mut space) = (Hasher::new(header), &thread.key[..]);
+        let (mut hasher, mut space) = (Hasher::new(header), thread.key.words());
         for position in 0..header.key_words() as u8 {
             let rest = match (texts & 1, thread.register(first.wrapping_add(position)).get()) {
                 (0, integer) => put_integer(space, integer, |word| hasher.add(word)),
                 (_, text) => put_text(space, self.text(text)?, |word| hasher.add(word)),
             };
-            let Some(rest) = rest else { return self.fail(FaultKind::NoScratch, 0) };
+            let Some(rest) = rest else { return self.lack(Need::Key, thread.key.bytes.get() as usize + 8, 0) };
             (space, texts) = (rest, texts >> 1);
         }
-        let Some(words) = thread.key.get(..thread.key.len() - space.len()) else {
+        let Some(words) = thread.key.words().get(..thread.key.words().len().wrapping_sub(space.len())) else {
             return self.fail(FaultKind::NoScratch, 0);
         };
         Ok(Key { header: header.with_key_words(words.len()), words, hash: hasher.finish() })
@@ -136,7 +136,7 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     #[inline(always)]
-    fn load_from<const W: usize, const S: usize>(&mut self, table: &Table<W, S>, key: Key) -> Result<u64, Abandoned> {
+    fn load_from(&mut self, table: &Table, key: Key) -> Result<u64, Abandoned> {
         let value = table.value(key);
         let (blob, size) = (Blob(value), key.header.detail() as usize);
         let contents = table.contents(blob).bytes().take(if blob.is_present() { size } else { 0 });
@@ -164,58 +164,57 @@ impl<'a, H: Host> Machine<'a, H> {
     pub(super) fn change_element(&mut self, instruction: &Instruction) -> Result<(), Abandoned> {
         let (key, global) = (self.key(Header(instruction.imm), instruction.b, instruction.x)?, instruction.c != 0);
         let op = instruction.op;
+        let (table, region, need) = match global {
+            true => (&self.globals.arrays, Region::GlobalArrays, Need::GlobalArrays),
+            false => (&self.thread.arrays, Region::ThreadArrays, Need::ThreadArrays),
+        };
         for _ in 0..ATTEMPTS {
-            let (done, refusals, need) = if global {
-                let table = &self.globals.arrays;
-                (self.change(op, table, Region::GlobalArrays, key, instruction)?, &table.refusals, Need::GlobalArrays)
-            } else {
-                let table = &self.thread.arrays;
-                (self.change(op, table, Region::ThreadArrays, key, instruction)?, &table.refusals, Need::ThreadArrays)
-            };
-            if done.is_some() {
+            if self.change(op, table, region, key, instruction)?.is_some() {
                 return Ok(());
             }
-            if let Some(left) = refusals.get().checked_sub(1) {
-                refusals.set(left);
+            if let Some(left) = table.refusals().get().checked_sub(1) {
+                table.refusals().set(left);
                 break;
             }
-            if !self.host.make_room(need) {
+            // Sweeping may remove the entry that this attempt has added, so there must be room for it again.
+            let words = (table.wanted().get() as u32 as usize).max(key.header.entry_words()) + key.words.len();
+            if !self.host.make_room(need, 8 * words) {
                 break;
             }
         }
-        self.thread.count(Loss::DynamicVariable);
         match op {
             Op::AddElement => self.thread.register(instruction.a).set(0),
             Op::OpenElement => self.thread.register(instruction.a).set(self.zeroed(key.header.detail() as usize)?.1),
             _ => {}
         }
+        self.thread.count(Loss::DynamicVariable);
         Ok(())
     }
 
     /// Makes one attempt at a change, and returns `None` if there is no room.
     #[inline(always)]
-    fn change<const W: usize, const S: usize>(
+    fn change(
         &self,
         op: Op,
-        table: &Table<W, S>,
+        table: &Table,
         region: Region,
         key: Key,
         instruction: &Instruction,
     ) -> Result<Option<()>, Abandoned> {
         let (register, shared) = (self.thread.register(instruction.a), region == Region::GlobalArrays);
-        let (operand, capacity, size) = (register.get(), table.capacity(), key.header.detail() as u32 as usize);
-        let found = table.look_up::<true>(capacity, key);
+        let (operand, size) = (register.get(), key.header.detail() as u32 as usize);
+        let found = table.look_up::<true>(key);
         if op == Op::StoreElement && operand == 0 {
             if let Some([value, ..]) = found {
                 value.set(if key.header.kind() == Kind::Sum { 0 } else { value.get() & !Blob::PRESENT });
                 // Once a sixteenth of a full table has been freed, it is worth sweeping again.
-                if table.refusals.get() != 0 {
-                    table.refusals.set(table.refusals.get().saturating_sub(4));
+                if table.refusals().get() != 0 {
+                    table.refusals().set(table.refusals().get().saturating_sub(4));
                 }
             }
             return Ok(Some(()));
         }
-        let Some([value, ..]) = found.or_else(|| table.insert_zero(capacity, key.header, key.words, shared)) else {
+        let Some([value, ..]) = found.or_else(|| table.insert_zero(key.header, key.words, shared)) else {
             return Ok(None);
         };
         match (op, key.header.kind()) {
@@ -235,7 +234,7 @@ impl<'a, H: Host> Machine<'a, H> {
                 let blob = if !shared && old.words() >= words {
                     Blob::new(old.offset(), old.words())
                 } else {
-                    let Some(offset) = table.allocate(capacity, words, shared) else { return Ok(None) };
+                    let Some(offset) = table.allocate(words, shared) else { return Ok(None) };
                     Blob::new(offset, words)
                 };
                 self.put_string(table.contents(blob).take(size), string);

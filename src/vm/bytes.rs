@@ -21,6 +21,12 @@ impl Word {
         self.0.store(value, Relaxed);
     }
 
+    /// Reads the word as an address.
+    #[inline(always)]
+    pub fn pointer<T>(&self) -> *const T {
+        self.get() as *const T
+    }
+
     /// Adds atomically, and gives the old value.
     #[inline(always)]
     pub fn fetch_add(&self, value: u64) -> u64 {
@@ -177,12 +183,12 @@ impl<'a> Bytes<'a> {
 pub struct Buffer<'a>(Bytes<'a>);
 
 impl<'a> Buffer<'a> {
-    /// All of `words` but the last.
+    /// # Safety
+    /// `len + 8` bytes at `start` are words that can be read and written for `'a`.
     #[inline(always)]
-    pub fn new<const N: usize>(words: &'a [Word; N]) -> Self {
-        const { assert!(N > 0) };
-        // SAFETY: the last word follows the view.
-        Buffer(unsafe { Bytes::from_raw(words.as_ptr().cast(), (N - 1) * 8) })
+    pub unsafe fn from_raw(start: *const Word, len: usize) -> Self {
+        // SAFETY: the caller has promised that they can be read.
+        Buffer(unsafe { Bytes::from_raw(start.cast(), len) })
     }
 
     #[inline(always)]

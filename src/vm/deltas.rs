@@ -23,12 +23,17 @@ pub struct Delta<'a> {
     pub data: Data,
 }
 
+/// Past this size, a change to a key that is not there yet is dropped. Only a front that takes nothing lets it come to that.
+const MOST_BYTES: usize = 32 << 20;
+
 #[derive(Default)]
 pub struct Deltas {
     entries: Vec<u8>,
     /// The hash and the offset of each entry. Keeping the hash saves a cache miss per entry when the table grows.
     index: HashTable<(u64, usize)>,
     hasher: DefaultHashBuilder,
+    /// How many entries have been left out since the last `take_dropped`.
+    dropped: u64,
 }
 
 fn read_data(bytes: &[u8]) -> Data {
@@ -51,6 +56,11 @@ impl Deltas {
     pub fn take(&mut self) -> Vec<u8> {
         self.index.clear();
         std::mem::take(&mut self.entries)
+    }
+
+    /// How many changes have been left out for want of room since the last call.
+    pub fn take_dropped(&mut self) -> u64 {
+        std::mem::take(&mut self.dropped)
     }
 
     /// Reads what `take` gave.
@@ -76,6 +86,10 @@ impl Deltas {
                 let old = &mut known[offset + key.len()..][..data.len()];
                 let merged = header.kind().merge(read_data(old), read_data(data));
                 old.as_chunks_mut().0.iter_mut().zip(merged).for_each(|(to, word)| *to = word.to_le_bytes());
+                self.entries.truncate(start);
+            }
+            None if start > MOST_BYTES => {
+                self.dropped += 1;
                 self.entries.truncate(start);
             }
             None => _ = self.index.insert_unique(hash, (hash, start), |entry| entry.0),

@@ -2,23 +2,21 @@
 
 use super::aggregate::{llquantize, lquantize};
 use super::code::{Instruction, Op};
-use super::host::{Fault, FaultKind, Host, Request};
+use super::host::{Fault, FaultKind, Host, Need, Request};
 use super::image::{Counter, Source};
 use super::machine::{Abandoned, ClauseRoom, Machine};
 #[cfg(not(rdtrace_agent))]
 use super::quick::{Known, Step, step};
-use super::record::put_text;
+use super::record::{put_text, text_words};
 use super::state::ThreadState;
+#[cfg(not(rdtrace_agent))]
+use super::store::{GlobalStore, ThreadStore};
 use super::table::{Header, Key};
 
-/// Runs the clauses enabled at `site`.
+/// Runs the clauses enabled at `site`. Both stores must have been made to fit them.
 #[cfg(not(rdtrace_agent))]
-pub fn fire<H: Host>(
-    host: &mut H,
-    thread: &ThreadState,
-    globals: &super::state::GlobalState,
-    site: super::image::Site,
-) {
+pub fn fire<H: Host>(host: &mut H, thread: &ThreadStore, globals: &GlobalStore, site: super::image::Site) {
+    let (thread, globals) = (thread.state(), globals.state());
     thread.begin();
     let (cursor, mut counter) = site.start();
     let mut machine = Machine::new(host, thread, globals, cursor);
@@ -107,8 +105,13 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(never)]
     fn aggregate_by_argument(&mut self, instruction: &Instruction, source: &Source) -> Result<(), Abandoned> {
-        let (text, space) = (self.argument_string(source, u64::MAX)?, &self.thread.key);
-        let rest = put_text(space, self.text(text)?, drop);
+        let text = self.argument_string(source, u64::MAX).and_then(|text| self.text(text))?;
+        // Running the instruction again would count a string that is cut twice.
+        if self.thread.key.words().len() < text_words(text) {
+            self.host.make_room(Need::Key, 8 * text_words(text));
+        }
+        let space = self.thread.key.words();
+        let rest = put_text(space, text, drop);
         let Some(words) = rest.and_then(|rest| space.get(..space.len() - rest.len())) else {
             return self.fail(FaultKind::NoScratch, 0);
         };
@@ -152,10 +155,14 @@ impl<'a, H: Host> Machine<'a, H> {
         self.next_clause()
     }
 
-    /// Reports the fault, and gives what runs next: `ERROR`, unless that is where the fault was.
+    /// Returns what runs after an instruction that has failed. If it only lacked room, it runs again. Otherwise the fault
+    /// is reported and `ERROR` runs, unless that is where the fault was.
     #[cold]
     #[inline(never)]
     fn abandon(&mut self, counter: Counter<'a>) -> Option<Counter<'a>> {
+        if self.relieve() {
+            return Some(counter);
+        }
         let error = &self.thread.error;
         let (statement, offset) = self.cursor.locate(counter);
         let kind = FaultKind::from_number(error[4].get()).unwrap_or(FaultKind::IllegalOperation);

@@ -6,8 +6,8 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::host::Host;
-use super::state::{AggregationTable, Hint, ThreadState};
-use super::table::{CELLS, Cells, Header, Sought, TextKey};
+use super::state::Hint;
+use super::table::{CELLS, Cells, Header, Sought, Table, TextKey};
 
 /// Strings of this length or more get no hint.
 const LENGTHS: usize = 1 << 12;
@@ -23,21 +23,28 @@ fn expect(holds: bool) -> Option<()> {
     holds.then_some(())
 }
 
-impl ThreadState {
+/// These methods are only for a table of aggregations. A hint is the offset of the word after an entry's header times
+/// `LENGTHS`, plus the length of the entry's string. The tracer clears the hints when it drains the table.
+impl Table {
     #[inline(always)]
     fn hint(&self, header: Header, address: u64) -> &Hint {
-        &self.hints[((address ^ header.0 >> 16) as u32).wrapping_mul(0x2c92_77b5) as usize >> 20]
+        let hash = ((address ^ header.0 >> 16) as u32).wrapping_mul(0x2c92_77b5) as usize >> 16;
+        // SAFETY: the tracer keeps the pointer valid, and there are as many hints as slots.
+        unsafe { &*self.hints.pointer::<Hint>().add(hash & self.mask.get() as usize) }
+    }
+
+    #[cfg(not(rdtrace_agent))]
+    pub(super) fn all_hints(&self) -> &[Hint] {
+        // SAFETY: the tracer keeps the pointer valid, and there are as many hints as slots.
+        unsafe { core::slice::from_raw_parts(self.hints.pointer(), self.slots().len()) }
     }
 
     /// The data of a key that was read at `address`. Leaves a hint for `recall`.
     #[inline(always)]
-    pub(super) fn gathered_with_hint(&self, address: u64, key: TextKey) -> Option<&Cells> {
-        let selector = self.selector.get();
-        let (start, cells) = self.table(selector).probe(AggregationTable::WHOLE, key)?;
+    pub(super) fn look_up_and_hint(&self, address: u64, key: TextKey) -> Option<&Cells> {
+        let (start, cells) = self.probe(key)?;
         if key.1.len() < LENGTHS {
-            let hint = self.hint(key.header(), address);
-            hint.tag.store(!selector as u32, Relaxed);
-            hint.place.store((start * LENGTHS + key.1.len()) as u32, Relaxed);
+            self.hint(key.header(), address).store(((start + 1) * LENGTHS + key.1.len()) as u32, Relaxed);
         }
         Some(cells)
     }
@@ -53,19 +60,19 @@ impl ThreadState {
         limit: u64,
         strsize: u32,
     ) -> Option<&Cells> {
-        let (selector, hint) = (self.selector.get(), self.hint(header, address));
-        let place = hint.place.load(Relaxed) as usize;
-        let (start, len) = (place / LENGTHS, place % LENGTHS);
-        expect(hint.tag.load(Relaxed) == !selector as u32)?;
+        let place = self.hint(header, address).load(Relaxed);
+        // A hint of zero gives an offset that is beyond every heap.
+        let (start, len) = ((place / LENGTHS as u32).wrapping_sub(1) as usize, place as usize % LENGTHS);
         expect(len as u64 <= limit)?;
         expect(len <= strsize as usize)?;
-        let entry = self.table(selector).heap.get(start..start + 3 + LENGTHS / 8 + CELLS)?;
-        let (whole, words) = (len / 8, &entry[2..]);
-        expect(Header(entry[0].get()).with_key_words(1) == header)?;
-        let last = host.try_scan(address, whole, |index, word| words[index].get() == word)?;
+        let (key, cells) = self.heap().get(start..start + 3 + len / 8 + CELLS)?.split_last_chunk()?;
+        let [found, _, words @ .., last_word] = key else { return None };
+        expect(Header(found.get()).with_key_words(1) == header)?;
+        let is_equal = |index: usize, word| words.get(index).is_some_and(|own| own.get() == word);
+        let last = host.try_scan(address, words.len(), is_equal)?;
         // Compare the rest of the string, and the NUL after it unless the limit is what ends the string.
         let mask = MASKS[len % 8 + usize::from((len as u64) < limit)];
-        expect((last ^ words[whole].get()) & mask == 0)?;
-        words[whole + 1..].first_chunk()
+        expect((last ^ last_word.get()) & mask == 0)?;
+        Some(cells)
     }
 }

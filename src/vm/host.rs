@@ -75,9 +75,9 @@ pub trait Host {
     /// Copies as much of a name as fits, without a NUL, and gives the length copied.
     fn name(&mut self, which: Name, into: &mut [u8]) -> usize;
 
-    /// Has the tracer drain, flip or compact while this thread waits. On `true` the VM looks everything up again and
-    /// retries; on `false` it counts a drop.
-    fn make_room(&mut self, need: Need) -> bool;
+    /// Has the tracer make room for `bytes` while this thread waits. It may move the block that `need` names. On `true`
+    /// the VM looks everything up again and retries; on `false` it counts a drop or faults.
+    fn make_room(&mut self, need: Need, bytes: usize) -> bool;
 
     /// Has the tracer serve a request while this thread waits.
     fn ask(&mut self, request: Request) -> Result<u64, Fault>;
@@ -137,16 +137,20 @@ numbered! {
 }
 
 numbered! {
-    /// What has run out.
+    /// What has run out. The bytes asked for are those of one more record or entry, or of all the scratch of that kind.
     Need {
-        /// Served by `ThreadState::drain_records`.
         Records = 0,
-        /// Served by `ThreadState::flip`, to a table that has been drained.
         Aggregations = 1,
-        /// Served by `ThreadState::compact`.
         ThreadArrays = 2,
-        /// Served by `GlobalState::compact`.
         GlobalArrays = 3,
+        /// Scratch for the strings that a clause makes. The variables lie before it, and count among the bytes.
+        Temporaries = 4,
+        /// Scratch for a tuple of keys.
+        Key = 5,
+        /// Scratch for the record being made.
+        Record = 6,
+        Copyin = 7,
+        Alloca = 8,
     }
 }
 

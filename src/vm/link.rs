@@ -4,6 +4,8 @@
 //! Names, clauses and lists of clauses are stored once, however many sites use them. In addition, a clause is copied for
 //! each distinct way in which sites keep its arguments in registers, so that the copy can read those registers directly.
 
+use std::hash::BuildHasher;
+
 use hashbrown::HashMap;
 
 use super::bytecode::{ARGUMENTS, Bytecode, Facts, VerifyError};
@@ -11,6 +13,7 @@ use super::code::{Field, Instruction, NARROW, Op, TextHandle};
 use super::image::{ClauseHeader, Linked, Site, SiteHeader, Source, SourceKind};
 use super::region::Region;
 use super::sequences;
+use super::sizes::Sizes;
 use super::table::{Header, hash};
 use crate::arch::abi::{self, ALL_GENERAL, GENERAL_REGISTERS, REGISTERS, RegisterSet};
 
@@ -48,11 +51,9 @@ pub enum Location {
         displacement: u64,
     },
     /// The host supplies the value, through `Host::given` with this index.
-    #[allow(dead_code, reason = "the tracer is about to use it")]
     Given(u8),
     /// A pointer to this offset in the bytes that the host supplies through `Host::structure`. They are copied to the
     /// same scratch memory as `copyin` uses, and the copy lasts for the firing.
-    #[allow(dead_code, reason = "the tracer is about to use it")]
     Structure(u16),
     /// Reading it is a fault.
     Unreadable,
@@ -161,11 +162,14 @@ struct Entry {
 pub struct Linker {
     image: Vec<u64>,
     sites: Vec<u32>,
+    /// The offset of each site by a digest of its words, so that a library that is loaded again adds nothing.
+    digests: HashMap<u64, u32>,
     clauses: HashMap<(u32, Registers), Entry>,
     /// By the ids of the clauses, and of the `ERROR` clauses whose variables the list also prepares.
     lists: HashMap<(Vec<u32>, Vec<u32>, Registers), List>,
     error_sites: HashMap<u32, u32>,
     names: HashMap<String, TextHandle>,
+    sizes: Sizes,
     /// The numbers of the handlers that it has chosen.
     #[cfg(test)]
     pub handlers: std::collections::BTreeSet<u16>,
@@ -177,10 +181,12 @@ impl Default for Linker {
             // Nothing lies at offset 0, which stands for no site.
             image: vec![0],
             sites: Vec::new(),
+            digests: HashMap::new(),
             clauses: HashMap::new(),
             lists: HashMap::new(),
             error_sites: HashMap::new(),
             names: HashMap::new(),
+            sizes: Sizes::default(),
             #[cfg(test)]
             handlers: Default::default(),
         }
@@ -209,6 +215,11 @@ impl Linker {
         bytes_of(&self.image)
     }
 
+    /// What a state must fit before it fires any of the sites.
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
     /// The site that `add_site` put at `offset`, to fire in this process.
     pub fn site(&self, offset: u32) -> Option<Site<'_>> {
         self.sites.binary_search(&offset).ok()?;
@@ -233,7 +244,9 @@ impl Linker {
         };
         let list = List { keeps_time_private: list.keeps_time_private && !spec.exact_time, ..list };
         let offset = self.append_site(spec.probe, spec.names, list, error, &sources);
-        self.sites.push(offset);
+        if self.sites.last().is_none_or(|&last| last < offset) {
+            self.sites.push(offset);
+        }
         Ok(offset)
     }
 
@@ -271,7 +284,19 @@ impl Linker {
             names,
         }]);
         self.append(sources);
-        offset
+        // Only a site's first four bytes, its own offset, tell it from an equal one.
+        let bytes = |start: u32| self.image().get(start as usize + 4..(start + self.end() - offset) as usize);
+        let digest = self.digests.hasher().hash_one(bytes(offset));
+        match self.digests.get(&digest) {
+            Some(&known) if bytes(known) == bytes(offset) => {
+                self.image.truncate(offset as usize / 8);
+                known
+            }
+            _ => {
+                self.digests.insert(digest, offset);
+                offset
+            }
+        }
     }
 
     /// `handlers` are the `ERROR` clauses of a list that starts a firing.
@@ -327,6 +352,7 @@ impl Linker {
             return Ok(entry);
         }
         clause.verify()?;
+        self.sizes.add(clause);
         let entry = self.append_clause(clause, registers);
         self.clauses.insert(key, entry);
         Ok(entry)

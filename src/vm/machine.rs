@@ -1,6 +1,6 @@
 //! The state of one firing. Each module that holds a group of operations adds them to [`Machine`] as methods.
 
-use super::host::{FaultKind, Host};
+use super::host::{FaultKind, Host, Need};
 use super::image::Cursor;
 use super::state::{GlobalState, ThreadState};
 
@@ -46,6 +46,33 @@ impl<'a, H: Host> Machine<'a, H> {
     pub fn new(host: &'a mut H, thread: &'a ThreadState, globals: &'a GlobalState, cursor: Cursor<'a>) -> Self {
         let (clause, firing) = (ClauseRoom { temporaries: 0, alloca: 0 }, Firing::default());
         Machine { host, thread, globals, cursor, clause, firing, strsize: 0, interrupted: None }
+    }
+
+    /// Notes that the instruction lacks scratch memory, of which it needs `bytes` in all. It must not have changed
+    /// anything that a script can see, because it is run again once there is room. Otherwise the fault names `size`.
+    #[inline(always)]
+    pub fn lack<T>(&self, need: Need, bytes: usize, size: u64) -> Result<T, Abandoned> {
+        self.thread.shortage[0].set(need as u64 + 1);
+        self.thread.shortage[1].set(bytes as u64);
+        self.fail(FaultKind::NoScratch, size)
+    }
+
+    /// Asks for the scratch memory that an instruction has lacked, if that is why it failed. Returns whether it came.
+    #[cold]
+    #[inline(never)]
+    pub fn relieve(&mut self) -> bool {
+        let (thread, [need, bytes]) = (self.thread, self.thread.shortage.each_ref().map(|word| word.get()));
+        thread.shortage[0].set(0);
+        let (need, area) = match Need::from_number(need.wrapping_sub(1)) {
+            Some(need @ Need::Temporaries) => (need, &thread.memory),
+            Some(need @ Need::Key) => (need, &thread.key),
+            Some(need @ Need::Record) => (need, &thread.record),
+            Some(need @ Need::Copyin) => (need, &thread.copyin),
+            Some(need @ Need::Alloca) => (need, &thread.alloca),
+            _ => return false,
+        };
+        let before = area.bytes.get();
+        self.host.make_room(need, bytes as usize) && area.bytes.get() > before
     }
 
     /// Notes why the clause cannot go on.

@@ -5,12 +5,12 @@
 
 use super::bytes::{Buffer, Bytes, Writer};
 use super::code::{Instruction, TextHandle};
-use super::host::{FaultKind, Host};
+use super::host::{FaultKind, Host, Need};
 use super::image::{Source, SourceKind};
 use super::machine::{Abandoned, Machine};
 use super::quick::{string_limit, try_read_string};
 use super::region::Region;
-use super::state::{Loss, VARIABLE_BYTES};
+use super::state::Loss;
 
 /// Keeps the first address that `alloca` gives from looking like null when it is cut to an `int`.
 const ALLOCA_START: usize = 8;
@@ -41,13 +41,25 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(always)]
     pub(super) fn spare(&self, len: usize) -> Result<Buffer<'a>, Abandoned> {
         let spare = self.thread.spare(self.clause.temporaries, len);
-        spare.map_or_else(|| self.fail(FaultKind::NoScratch, len as u64), Ok)
+        spare.map_or_else(|| self.lack_temporaries(len), Ok)
+    }
+
+    #[inline(always)]
+    fn lack_temporaries<T>(&self, len: usize) -> Result<T, Abandoned> {
+        // A script may index a string anywhere below `strsize`, however short it is.
+        let bytes = self.temporaries_end().saturating_add(len.max(self.strsize)).saturating_add(8);
+        self.lack(Need::Temporaries, bytes, len as u64)
+    }
+
+    #[inline(always)]
+    fn temporaries_end(&self) -> usize {
+        self.thread.variable_bytes.get() as usize + self.clause.temporaries as usize
     }
 
     /// Takes the first `len` spare bytes, and the NUL after them.
     #[inline(always)]
     pub(super) fn keep(&mut self, len: usize) -> TextHandle {
-        let text = TextHandle::new(VARIABLE_BYTES + self.clause.temporaries as usize, len);
+        let text = TextHandle::new(self.temporaries_end(), len);
         self.clause.temporaries += (len as u32 + 8) & !7;
         text
     }
@@ -86,10 +98,10 @@ impl<'a, H: Host> Machine<'a, H> {
             Region::Thread => self.thread.memory(),
             Region::Globals => self.globals.memory(),
             Region::Alloca if offset < ALLOCA_START => self.thread.memory().take(0),
-            Region::Alloca => Buffer::new(&self.thread.alloca).take(ALLOCA_START + self.clause.alloca as usize),
-            Region::Copyin => Buffer::new(&self.thread.copyin).take(self.firing.copyin as usize),
-            Region::ThreadArrays => Buffer::new(&self.thread.arrays.heap),
-            Region::GlobalArrays => Buffer::new(&self.globals.arrays.heap),
+            Region::Alloca => self.thread.alloca.buffer().take(ALLOCA_START + self.clause.alloca as usize),
+            Region::Copyin => self.thread.copyin.buffer().take(self.firing.copyin as usize),
+            Region::ThreadArrays => self.thread.arrays.buffer(),
+            Region::GlobalArrays => self.globals.arrays.buffer(),
         };
         Some(memory.skip(offset))
     }
@@ -139,16 +151,17 @@ impl<'a, H: Host> Machine<'a, H> {
 
     #[inline(never)]
     pub(super) fn copy(&mut self, to: u64, from: u64, len: u64) -> Result<(), Abandoned> {
-        let to = self.own(to, len)?;
+        let destination = self.own(to, len)?;
         if Region::of(from).is_some() {
-            to.copy(self.own(from, len)?.bytes());
+            destination.copy(self.own(from, len)?.bytes());
             return Ok(());
         }
         // A host is lent only this thread's buffers, and a read that fails halfway must leave variables as they were.
-        let spare = self.spare(to.len())?;
+        let spare = self.spare(destination.len())?;
         // SAFETY: spare bytes are the thread's scratch.
         unsafe { self.read(from, spare) }?;
-        to.copy(spare.bytes());
+        // A host may wait for the tracer while it reads, and the global arrays may move meanwhile.
+        self.own(to, len)?.copy(spare.bytes());
         Ok(())
     }
 
@@ -166,7 +179,10 @@ impl<'a, H: Host> Machine<'a, H> {
             return self.fail(FaultKind::NoScratch, len);
         }
         let (start, len) = (ALLOCA_START + used as usize, (len as usize + 7) & !7);
-        Buffer::new(&self.thread.alloca).skip(start).take(len).clear();
+        let Some(memory) = self.thread.alloca.buffer().part(start, len) else {
+            return self.lack(Need::Alloca, start + len, len as u64);
+        };
+        memory.clear();
         self.clause.alloca += len as u32;
         Ok(Region::Alloca.address(start))
     }
@@ -174,8 +190,8 @@ impl<'a, H: Host> Machine<'a, H> {
     #[inline(never)]
     pub(super) fn copyin(&mut self, address: u64, len: u64) -> Result<u64, Abandoned> {
         let start = self.firing.copyin as usize;
-        let Some(to) = Buffer::new(&self.thread.copyin).part(start, len as usize) else {
-            return self.fail(FaultKind::NoScratch, len);
+        let Some(to) = self.thread.copyin.buffer().part(start, len as usize) else {
+            return self.lack(Need::Copyin, start.saturating_add(len as usize), len);
         };
         // SAFETY: `to` is part of the thread's scratch for `copyin`.
         unsafe { self.read(address, to) }?;

@@ -4,8 +4,9 @@
 //! inside the target. What the agent includes never allocates, never panics and uses no floating point. Tests and fuzz
 //! targets compile the agent's way of dispatching, `threaded`, as well.
 //!
-//! Code is trusted, because only the [`Linker`] makes images and it verifies them. State is not: it lies in memory that
-//! the target can write, so every offset read from it is checked or masked, and every loop over it is bounded.
+//! Code is trusted, because only the [`Linker`] makes images and it verifies them. The blocks that hold variables,
+//! tables and records are not: the target can write them, so every offset read from them is checked or masked, and every
+//! loop over them is bounded.
 
 mod aggregate;
 mod arguments;
@@ -47,20 +48,23 @@ mod disassemble;
 #[cfg(not(rdtrace_agent))]
 mod link;
 #[cfg(not(rdtrace_agent))]
-mod upkeep;
+mod sizes;
+#[cfg(not(rdtrace_agent))]
+mod store;
 
 #[cfg(not(rdtrace_agent))]
 pub use {
     aggregate::{Data, Histogram},
-    bytecode::{Bytecode, Bytecode as Clause, Facts, VerifyError},
+    bytecode::{Bytecode, Facts, VerifyError},
     code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle},
     deltas::{Delta, Deltas},
     link::{Linker, Location, Operand, SiteSpec},
     record::{FaultRecord, Record},
     region::Region,
+    sizes::Sizes,
     state::{ALLOCA_BYTES, GLOBAL_BYTES, SPECULATIONS, VARIABLE_BYTES},
+    store::{BLOCK_ALIGNMENT, Block, DEFAULT_DYNVARSIZE, GlobalStore, Private, Purpose, Shortage, Supply, ThreadStore},
     table::{Header, Kind},
-    upkeep::{DEFAULT_DYNVARSIZE, Private},
 };
 
 #[cfg(any(test, fuzzing))]

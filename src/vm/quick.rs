@@ -8,7 +8,7 @@ use super::bytes::{Buffer, Bytes, Word};
 use super::code::{NARROW, Op, TextHandle};
 use super::host::{Builtin, Host};
 use super::image::{Counter, Site, Source, SourceKind};
-use super::state::{GlobalState, ThreadState, VARIABLE_BYTES};
+use super::state::{GlobalState, ThreadState};
 use super::table::{Header, IntegerKey, Key, Kind, TextKey};
 use crate::arch::abi::general;
 
@@ -61,7 +61,7 @@ impl ThreadState {
     /// The `len` free bytes after the `temporaries` in use. They stay free unless `Machine::keep` takes them.
     #[inline(always)]
     pub(super) fn spare(&self, temporaries: u32, len: usize) -> Option<Buffer<'_>> {
-        self.memory().part(VARIABLE_BYTES + temporaries as usize, len)
+        self.memory().part(self.variable_bytes.get() as usize + temporaries as usize, len)
     }
 
     /// Starts a firing.
@@ -261,7 +261,7 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
 
         Op::LoadElement => out(element!().map_or(0, Word::get)),
         // A full table keeps count of the elements that are freed.
-        Op::StoreElement if thread.arrays.refusals.get() == 0 => match element!() {
+        Op::StoreElement if thread.arrays.refusals().get() == 0 => match element!() {
             Some(element) => store(element, a()),
             None if a() == 0 => done(),
             None => Step::Declined,
@@ -282,12 +282,12 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         }
         Op::AggregateByArgument => {
             let ((address, limit), strsize) = (or_decline!(source().try_string(host, site)), counter.linked().strsize);
-            aggregate!(match thread.recall(host, header(), address, limit, strsize) {
+            aggregate!(match thread.table().recall(host, header(), address, limit, strsize) {
                 None => {
                     core::hint::cold_path();
                     let string =
                         or_decline!(try_read_string(host, thread, address, limit, strsize as usize, temporaries));
-                    Some(or_decline!(thread.gathered_with_hint(address, TextKey(header(), string))))
+                    Some(or_decline!(thread.table().look_up_and_hint(address, TextKey(header(), string))))
                 }
                 recalled => recalled,
             })

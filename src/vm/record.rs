@@ -7,9 +7,9 @@
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use super::bytes::{Bytes, Word};
-use super::host::{Builtin, Fault, FaultKind, Host, Need};
+use super::host::{Builtin, Fault, Host, Need};
 use super::machine::{Abandoned, Machine};
-use super::state::{Loss, RING_WORDS};
+use super::state::Loss;
 use super::table::ATTEMPTS;
 
 pub const HEADER_WORDS: usize = 3;
@@ -30,32 +30,38 @@ pub fn put_text<'a>(space: &'a [Word], text: Bytes, mut see: impl FnMut(u64)) ->
     text.pack(put_integer(space, text.len() as u64, &mut see)?, see)
 }
 
+/// How many words `put_text` takes.
+#[inline(always)]
+pub fn text_words(text: Bytes) -> usize {
+    text.len() / 8 + 2
+}
+
 impl<'a, H: Host> Machine<'a, H> {
     #[inline(always)]
-    fn record(&mut self, put: impl FnOnce(&'a [Word]) -> Option<&'a [Word]>) -> Result<(), Abandoned> {
-        let data = &self.thread.record[HEADER_WORDS..];
-        let Some(rest) = data.get(self.firing.recorded as usize..).and_then(put) else {
-            return self.fail(FaultKind::NoScratch, 0);
-        };
-        self.firing.recorded = (data.len() - rest.len()) as u32;
+    fn record(&mut self, words: usize, put: impl FnOnce(&'a [Word]) -> Option<&'a [Word]>) -> Result<(), Abandoned> {
+        let start = HEADER_WORDS + self.firing.recorded as usize;
+        if self.thread.record.words().get(start..).and_then(put).is_none() {
+            return self.lack(Need::Record, 8 * (start + words), 0);
+        }
+        self.firing.recorded += words as u32;
         Ok(())
     }
 
     #[inline(always)]
     pub(super) fn record_integer(&mut self, integer: u64) -> Result<(), Abandoned> {
-        self.record(|space| put_integer(space, integer, drop))
+        self.record(1, |space| put_integer(space, integer, drop))
     }
 
     #[inline(never)]
     pub(super) fn record_text(&mut self, text: u64) -> Result<(), Abandoned> {
         let text = self.text(text)?;
-        self.record(|space| put_text(space, text, drop))
+        self.record(text_words(text), |space| put_text(space, text, drop))
     }
 
     /// Replaces the record being made with the report of a fault.
     pub(super) fn emit_fault(&mut self, fault: Fault, statement: u64, offset: u64) {
-        let data = &self.thread.record[HEADER_WORDS..];
-        data.iter().zip([statement, offset, fault.kind as u64, fault.value]).for_each(|(to, word)| to.set(word));
+        let data = self.thread.record.words().iter().skip(HEADER_WORDS);
+        data.zip([statement, offset, fault.kind as u64, fault.value]).for_each(|(to, word)| to.set(word));
         self.firing.recorded = 4;
         self.emit_with(FAULT);
     }
@@ -72,18 +78,24 @@ impl<'a, H: Host> Machine<'a, H> {
         let thread = self.thread;
         let words = HEADER_WORDS + core::mem::take(&mut self.firing.recorded) as usize;
         let cpu = u64::from(self.host.builtin(Builtin::Cpu) as u16);
-        thread.record[0].set(flags | cpu << 32 | words as u64);
-        thread.record[1].set(u64::from(self.cursor.clause().id) << 32 | u64::from(self.cursor.site().probe()));
-        thread.record[2].set(thread.timestamp(self.host, self.cursor.site()));
+        let time = thread.timestamp(self.host, self.cursor.site());
+        let Some(record @ [first, ids, stamp, ..]) = thread.record.words().get(..words) else {
+            return thread.count(Loss::Record);
+        };
+        first.set(flags | cpu << 32 | words as u64);
+        ids.set(u64::from(self.cursor.clause().id) << 32 | u64::from(self.cursor.site().probe()));
+        stamp.set(time);
         for _ in 0..ATTEMPTS {
-            let head = thread.head.get();
-            if head.wrapping_sub(thread.tail.0.load(Acquire)) <= RING_WORDS.saturating_sub(words) as u64 {
-                for (offset, word) in thread.record.iter().take(words).enumerate() {
-                    thread.ring[(head as usize).wrapping_add(offset) % RING_WORDS].set(word.get());
+            let (ring, cells) = (&thread.ring, thread.ring.cells());
+            let head = ring.head().get();
+            let waiting = head.wrapping_sub(ring.tail().0.load(Acquire)) as usize;
+            if cells.len().checked_sub(words).is_some_and(|most| waiting <= most) {
+                for (offset, word) in record.iter().enumerate() {
+                    cells[(head as usize).wrapping_add(offset) & (cells.len() - 1)].set(word.get());
                 }
-                return thread.head.0.store(head.wrapping_add(words as u64), Release);
+                return ring.head().0.store(head.wrapping_add(words as u64), Release);
             }
-            if !self.host.make_room(Need::Records) {
+            if !self.host.make_room(Need::Records, 8 * words) {
                 break;
             }
         }
@@ -126,7 +138,7 @@ impl<'a> Record<'a> {
         let (fault, data) = if first & FAULT == 0 {
             (None, &bytes[HEADER_WORDS * 8..])
         } else {
-            let fault = Fault { kind: FaultKind::from_number(word(5)?)?, value: word(6)? };
+            let fault = Fault { kind: super::host::FaultKind::from_number(word(5)?)?, value: word(6)? };
             (Some(FaultRecord { statement: word(3)? as u32, offset: word(4)? as u32, fault }), &[][..])
         };
         let cpu = u32::from((first >> 32) as u16);

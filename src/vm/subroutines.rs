@@ -89,10 +89,9 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     fn speculation(&self, count: u64) -> u64 {
-        for (id, state) in (1..=count).zip(&self.globals.speculations) {
+        for (id, state) in (1..=count).zip(self.globals.speculations.words()) {
             let uses = state.get();
             if uses % 2 == 0 && state.0.compare_exchange(uses, uses + 1, AcqRel, Relaxed).is_ok() {
-                self.globals.highest_speculation.0.fetch_max(id, Relaxed);
                 return id;
             }
         }
@@ -102,7 +101,7 @@ impl<'a, H: Host> Machine<'a, H> {
 
     /// Tells one use of an id from the next, whose records may reach the front first from another thread.
     fn speculation_in_use(&self, id: u64, end: bool) -> u64 {
-        let Some(state) = self.globals.speculations.get(id.wrapping_sub(1) as usize) else { return 0 };
+        let Some(state) = self.globals.speculations.words().get(id.wrapping_sub(1) as usize) else { return 0 };
         let uses = state.get();
         let ours =
             uses % 2 == 1 && (!end || state.0.compare_exchange(uses, uses.wrapping_add(1), AcqRel, Relaxed).is_ok());

@@ -7,7 +7,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use super::bytes::{Bytes, Word};
+use super::bytes::{Buffer, Bytes, Word};
 use super::host::numbered;
 
 /// How often a firing asks for room for one entry. Other threads may take the room first, but not for ever.
@@ -18,8 +18,6 @@ pub const PROBES: usize = 512;
 pub const SMALLEST_ENTRY: usize = 4;
 /// The most words that an entry's data takes.
 pub const CELLS: usize = 6;
-/// The heap words that an array's table starts with.
-pub const INITIAL_WORDS: usize = 16 << 10;
 
 numbered! {
     /// What an entry's data is.
@@ -260,36 +258,68 @@ impl Sought for TextKey<'_> {
 /// An entry's data, and whatever follows it if its kind has fewer words.
 pub type Cells = [Word; CELLS];
 
-/// `SLOTS` is half of `WORDS`, and both are powers of two.
-#[repr(C, align(64))]
-pub struct Table<const WORDS: usize, const SLOTS: usize> {
-    /// The last word of its heap that an array's table uses, once it has been resized.
-    pub last: Word,
-    /// Keeps `last`, which every search reads, off the cache line that every insertion writes.
-    padding: [Word; 7],
-    pub used: Word,
-    /// The size of the last allocation that failed.
-    pub wanted: Word,
-    /// How many more allocations are to fail without asking for room, because there was none to make.
-    pub refusals: Word,
-    pub heap: [Word; WORDS],
-    /// Each slot is 0, or an entry's offset plus 1.
-    pub index: [AtomicU32; SLOTS],
+/// Points to a table's block, which holds the index, the hints, the counters and the heap, in that order.
+#[repr(C)]
+pub struct Table {
+    /// The address of the heap.
+    pub start: Word,
+    /// The size of the heap, which is zero or a power of two. One more word follows it.
+    pub words: Word,
+    /// The address of the index. Each slot is 0, or an entry's offset plus 1.
+    pub index: Word,
+    /// One less than the number of slots, which is a power of two.
+    pub mask: Word,
+    /// The address of as many hints as there are slots. Only a table of aggregations has them.
+    pub hints: Word,
 }
 
-impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
-    /// The capacity of an aggregation table.
-    pub const WHOLE: usize = WORDS;
-
-    /// The capacity of an array's table.
+impl Table {
     #[inline(always)]
-    pub fn capacity(&self) -> usize {
-        ((self.last.get() as usize % WORDS) | (INITIAL_WORDS - 1)) + 1
+    pub fn heap(&self) -> &[Word] {
+        // SAFETY: the tracer keeps the pointer valid.
+        unsafe { core::slice::from_raw_parts(self.start.pointer(), self.words.get() as usize) }
     }
 
     #[inline(always)]
-    pub fn slot(&self, capacity: usize, hash: usize) -> &AtomicU32 {
-        &self.index[(hash & ((capacity - 1) / 2)) % SLOTS]
+    pub fn buffer(&self) -> Buffer<'_> {
+        // SAFETY: the tracer keeps the pointer valid, and a word follows the heap.
+        unsafe { Buffer::from_raw(self.start.pointer(), self.words.get() as usize * 8) }
+    }
+
+    #[inline(always)]
+    fn counter<const BACK: usize>(&self) -> &Word {
+        // SAFETY: the tracer keeps the pointer valid, and `COUNTER_WORDS` counters lie before the heap.
+        unsafe { &*self.start.pointer::<Word>().sub(BACK) }
+    }
+
+    /// How many words of the heap are taken.
+    #[inline(always)]
+    pub fn used(&self) -> &Word {
+        self.counter::<1>()
+    }
+
+    /// The words of the last allocation that failed.
+    #[inline(always)]
+    pub fn wanted(&self) -> &Word {
+        self.counter::<2>()
+    }
+
+    /// How many more allocations are to fail without asking for room, because there was none to make.
+    #[inline(always)]
+    pub fn refusals(&self) -> &Word {
+        self.counter::<3>()
+    }
+
+    #[inline(always)]
+    pub fn slot(&self, hash: usize) -> &AtomicU32 {
+        // SAFETY: the tracer keeps the pointer valid, and the mask keeps the slot within the index.
+        unsafe { &*self.index.pointer::<AtomicU32>().add(hash & self.mask.get() as usize) }
+    }
+
+    #[cfg(not(rdtrace_agent))]
+    pub fn slots(&self) -> &[AtomicU32] {
+        // SAFETY: the tracer keeps the pointer valid.
+        unsafe { core::slice::from_raw_parts(self.index.pointer(), self.mask.get() as usize + 1) }
     }
 
     /// The data of the entry that a slot names, if it has this key.
@@ -297,32 +327,32 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
     fn matching(&self, slot: u32, key: impl Sought) -> Option<&Cells> {
         let start = slot.wrapping_sub(1) as usize;
         // No key is longer than the mask, which spares a check for overflow.
-        let (header, rest) = self.heap.get(start..start + 1 + (key.len() & 0xffff) + CELLS)?.split_first()?;
+        let (header, rest) = self.heap().get(start..start + 1 + (key.len() & 0xffff) + CELLS)?.split_first()?;
         let (words, data) = rest.split_last_chunk()?;
         (header.get() == key.header().0 && key.difference(words) == 0).then_some(data)
     }
 
     /// Finds a key's data. Unless it is `THOROUGH`, it looks only in the first slot where the key could be.
     #[inline(always)]
-    pub fn look_up<const THOROUGH: bool>(&self, capacity: usize, key: impl Sought) -> Option<&Cells> {
+    pub fn look_up<const THOROUGH: bool>(&self, key: impl Sought) -> Option<&Cells> {
         match THOROUGH {
-            true => self.probe(capacity, key).map(|(_, cells)| cells),
-            false => self.matching(self.slot(capacity, key.hash()).load(Acquire), key),
+            true => self.probe(key).map(|(_, cells)| cells),
+            false => self.matching(self.slot(key.hash()).load(Acquire), key),
         }
     }
 
     /// Whether a key's first slot is empty, which shows that it has no entry.
     #[inline(always)]
-    pub fn lacks(&self, capacity: usize, key: impl Sought) -> bool {
-        self.slot(capacity, key.hash()).load(Acquire) == 0
+    pub fn lacks(&self, key: impl Sought) -> bool {
+        self.slot(key.hash()).load(Acquire) == 0
     }
 
     /// The offset of a key's entry, and its data.
     #[inline(always)]
-    pub fn probe(&self, capacity: usize, key: impl Sought) -> Option<(usize, &Cells)> {
+    pub fn probe(&self, key: impl Sought) -> Option<(usize, &Cells)> {
         let home = key.hash();
         for slot in home..home + PROBES {
-            let entry = Some(self.slot(capacity, slot).load(Acquire)).filter(|&entry| entry != 0)?;
+            let entry = Some(self.slot(slot).load(Acquire)).filter(|&entry| entry != 0)?;
             if let Some(cells) = self.matching(entry, key) {
                 return Some((entry as usize - 1, cells));
             }
@@ -332,40 +362,40 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
 
     /// Takes words from the heap, and gives their offset. `shared` says that other threads may be doing the same.
     #[inline(always)]
-    pub fn allocate(&self, capacity: usize, words: usize, shared: bool) -> Option<usize> {
+    pub fn allocate(&self, words: usize, shared: bool) -> Option<usize> {
         // The margin lets any entry's data be viewed as `Cells`.
-        let fits = |used: u64| (used as usize).saturating_add(words + CELLS) <= capacity;
-        let used = self.used.get();
+        let fits = |used: u64| (used as usize).saturating_add(words + CELLS) <= self.heap().len();
+        let used = self.used().get();
         if fits(used) {
             if !shared {
-                self.used.set(used + words as u64);
+                self.used().set(used + words as u64);
                 return Some(used as usize);
             }
-            let used = self.used.fetch_add(words as u64);
+            let used = self.used().fetch_add(words as u64);
             if fits(used) {
                 return Some(used as usize);
             }
         }
-        self.wanted.set(words as u64);
+        self.wanted().set(words as u64);
         None
     }
 
     /// Adds an array's element, as zero. The key comes in parts, so that the caller need not put it on its stack.
     #[inline(never)]
-    pub fn insert_zero(&self, capacity: usize, header: Header, words: &[Word], shared: bool) -> Option<&Cells> {
-        self.insert(capacity, Key::new(header, words), &[0; CELLS], shared)
+    pub fn insert_zero(&self, header: Header, words: &[Word], shared: bool) -> Option<&Cells> {
+        self.insert(Key::new(header, words), &[0; CELLS], shared)
     }
 
     /// Adds an entry that `look_up` did not find. If another thread has added it since, gives that one.
     #[inline(always)]
-    pub fn insert(&self, capacity: usize, key: Key, data: &[u64; CELLS], shared: bool) -> Option<&Cells> {
+    pub fn insert(&self, key: Key, data: &[u64; CELLS], shared: bool) -> Option<&Cells> {
         let mut entry = None;
         for probe in 0..PROBES {
-            let slot = self.slot(capacity, key.hash + probe);
+            let slot = self.slot(key.hash + probe);
             if slot.load(Acquire) == 0 {
                 let own = match entry {
                     Some(own) => own,
-                    None => *entry.insert(self.append(capacity, key, data, shared)?),
+                    None => *entry.insert(self.append(key, data, shared)?),
                 };
                 if shared {
                     // Whoever wins the slot, its entry is compared below.
@@ -378,14 +408,15 @@ impl<const WORDS: usize, const SLOTS: usize> Table<WORDS, SLOTS> {
                 return Some(data);
             }
         }
+        self.wanted().set(key.header.entry_words() as u64);
         None
     }
 
     /// Writes an entry, and gives what its slot is to hold.
     #[inline(always)]
-    fn append(&self, capacity: usize, key: Key, data: &[u64; CELLS], shared: bool) -> Option<u32> {
-        let start = self.allocate(capacity, key.header.entry_words(), shared)?;
-        let (header, rest) = self.heap.get(start..)?.split_first()?;
+    fn append(&self, key: Key, data: &[u64; CELLS], shared: bool) -> Option<u32> {
+        let start = self.allocate(key.header.entry_words(), shared)?;
+        let (header, rest) = self.heap().get(start..)?.split_first()?;
         let (words, cells) = rest.split_at_checked(key.words.len())?;
         words.iter().zip(key.words).for_each(|(to, from)| to.set(from.get()));
         cells.iter().zip(data).take(key.header.kind().words()).for_each(|(to, from)| to.set(*from));

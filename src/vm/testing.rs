@@ -7,12 +7,12 @@ use crate::arch::abi::REGISTERS;
 pub const MEMORY: u64 = 0x10_0000;
 
 pub struct TestHost<'a> {
-    pub thread: &'a ThreadState,
-    pub globals: &'a GlobalState,
+    pub thread: &'a ThreadStore,
+    pub globals: &'a GlobalStore,
     pub registers: [u64; REGISTERS as usize],
     pub memory: Vec<u8>,
     pub dynvarsize: u64,
-    /// Whether `make_room` refuses.
+    /// Whether `make_room` refuses to drain.
     pub stalled: bool,
     /// Whether it fires as the agent does, through `threaded`.
     pub threaded: bool,
@@ -27,7 +27,7 @@ pub struct TestHost<'a> {
 }
 
 impl<'a> TestHost<'a> {
-    pub fn new(thread: &'a ThreadState, globals: &'a GlobalState) -> Self {
+    pub fn new(thread: &'a ThreadStore, globals: &'a GlobalStore) -> Self {
         TestHost {
             thread,
             globals,
@@ -47,15 +47,16 @@ impl<'a> TestHost<'a> {
 
     pub fn fire(&mut self, linker: &Linker, site: u32) {
         let (thread, site) = (self.thread, linker.site(site).expect("a site"));
+        thread.fit(linker.sizes(), &Private).and(self.globals.fit(linker.sizes(), &Private)).expect("memory");
         match self.threaded {
-            true => threaded::fire(self, thread, site.into()),
+            true => threaded::fire(self, thread.state(), site.into()),
             false => fire(self, thread, self.globals, site),
         }
     }
 
     pub fn drain(&mut self) {
         self.thread.drain_records(|record| self.records.push(record.to_vec()));
-        self.thread.drain_aggregations(self.thread.flip(), &mut self.deltas);
+        self.thread.drain_aggregations(self.thread.flip(&Private), &mut self.deltas);
     }
 
     fn byte(&self, address: u64) -> Result<u8, u64> {
@@ -68,7 +69,7 @@ impl threaded::Resident for TestHost<'_> {
     where
         Self: 'a,
     {
-        self.globals
+        self.globals.state()
     }
 }
 
@@ -132,16 +133,14 @@ impl Host for TestHost<'_> {
         into.iter_mut().zip(b"target").map(|(to, byte)| *to = *byte).count()
     }
 
-    fn make_room(&mut self, need: Need) -> bool {
+    fn make_room(&mut self, need: Need, bytes: usize) -> bool {
         match need {
-            _ if self.stalled => false,
-            Need::ThreadArrays => self.thread.compact(self.dynvarsize),
-            Need::GlobalArrays => self.globals.compact(self.dynvarsize),
-            Need::Records | Need::Aggregations => {
-                self.drain();
-                true
-            }
+            Need::Records | Need::Aggregations if self.stalled => return false,
+            Need::Records | Need::Aggregations => self.drain(),
+            Need::GlobalArrays => return self.globals.compact(bytes, self.dynvarsize, &Private).is_ok(),
+            _ => {}
         }
+        self.thread.make_room(need, bytes, self.dynvarsize, &Private).is_ok()
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {

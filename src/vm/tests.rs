@@ -17,7 +17,7 @@ fn instruction(op: Op, [a, b, c]: [u8; 3], x: u32, imm: u64) -> Instruction {
 
 /// A word that is likely to mean something to some operation.
 fn telling_word(random: &mut Rng) -> u64 {
-    let edges = [0, 8, 64, 512 << 10, 1 << 20, 2 << 20, 4 << 20, 128 << 20];
+    let edges = [0, 8, 64, 256, 512, 512, 1 << 10, 256 << 10, 512 << 10];
     let near = (edges[random.usize(..edges.len())] + random.usize(..400)).saturating_sub(40);
     let kind = Kind::from_number(random.u64(..8)).unwrap();
     match random.u8(..11) {
@@ -53,15 +53,16 @@ fn random_clause(id: u32, random: &mut Rng) -> Bytecode {
 }
 
 fn scribble(words: &[Word], random: &mut Rng) {
-    words[random.usize(..words.len().min(64))].set(telling_word(random));
+    words.get(random.usize(..words.len().clamp(1, 64))).inspect(|word| word.set(telling_word(random)));
 }
 
-fn scribble_table<const W: usize, const S: usize>(table: &Table<W, S>, random: &mut Rng) {
+fn scribble_table(table: &Table, random: &mut Rng) {
     match random.u8(..5) {
-        0 => [&table.used, &table.wanted, &table.refusals][random.usize(..3)].set(telling_word(random) % (1 << 14)),
-        1 => [&table.used, &table.refusals][random.usize(..2)].set(u64::MAX - random.u64(..9)),
-        2 => table.index[..4096].iter().for_each(|slot| slot.store(random.u32(..50), Relaxed)),
-        _ => (0..8).for_each(|_| scribble(&table.heap, random)),
+        _ if table.heap().is_empty() => {}
+        0 => [table.used(), table.wanted(), table.refusals()][random.usize(..3)].set(telling_word(random) % (1 << 14)),
+        1 => [table.used(), table.refusals()][random.usize(..2)].set(u64::MAX - random.u64(..9)),
+        2 => table.slots().iter().for_each(|slot| slot.store(random.u32(..50), Relaxed)),
+        _ => (0..8).for_each(|_| scribble(table.heap(), random)),
     }
 }
 
@@ -70,7 +71,7 @@ fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
     let (mut ran, mut faults) = (0, 0);
     for seed in 0..24 {
         let random = &mut Rng::with_seed(seed);
-        let (thread, globals) = (ThreadState::private(), GlobalState::private());
+        let (thread, globals) = (ThreadStore::default(), GlobalStore::default());
         let mut host = TestHost::new(&thread, &globals);
         host.threaded = seed % 4 >= 2;
         (host.memory, host.dynvarsize) = (b"some text\0and more of it, which has no end".to_vec(), 1 << 18);
@@ -80,19 +81,17 @@ fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
             let site = add_site(&mut linker, &clauses[..3], &clauses[3..], &[(0, 1)]);
             assert!(clauses.iter().all(|clause| clause.to_string().lines().count() == clause.code.len() + 1));
             host.registers.fill_with(|| telling_word(random));
+            let (thread, globals) = (thread.state(), globals.state());
             thread.registers[1..5].iter().for_each(|register| register.set(telling_word(random)));
             if seed % 2 == 1 && round % 8 == 0 {
-                let singles = [&thread.selector, &thread.head, &thread.tail, &globals.highest_speculation];
-                singles[random.usize(..4)].set(telling_word(random));
-                for words in [&thread.memory[..], &thread.ring, &thread.error, &globals.memory, &globals.speculations] {
-                    scribble(words, random);
+                if !thread.ring.cells().is_empty() {
+                    [thread.ring.head(), thread.ring.tail()][random.usize(..2)].set(telling_word(random));
                 }
-                thread.arrays.last.set(telling_word(random) % (1 << 18));
-                match random.u8(..3) {
-                    0 => scribble_table(&thread.aggregations[random.usize(..2)], random),
-                    1 => scribble_table(&thread.arrays, random),
-                    _ => scribble_table(&globals.arrays, random),
-                }
+                let areas = [&thread.memory, &globals.memory, &globals.speculations].map(|area| area.words());
+                areas.into_iter().chain([thread.ring.cells(), &thread.error]).for_each(|words| scribble(words, random));
+                scribble_table([thread.table(), &thread.arrays, &globals.arrays][random.usize(..3)], random);
+                let hints = thread.table().all_hints().iter().take(thread.table().heap().len());
+                hints.for_each(|hint| hint.store(random.u32(..) >> random.u32(..20), Relaxed));
             }
             host.fire(&linker, site);
             ran += 1;
@@ -101,10 +100,10 @@ fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
         host.drain();
         faults += host.records.iter().filter_map(|record| Record::parse(record)?.fault).count();
         Deltas::parse(&host.deltas.take()).for_each(drop);
-        globals.copy_to(&GlobalState::private(), 512);
-        thread.copy_variables_to(&ThreadState::private(), 512);
-        let _ = (thread.compact(0), globals.compact(0), thread.take_drops(), thread.bytes(telling_word(random)));
-        thread.reset(512);
+        globals.copy_to(&GlobalStore::default(), &Private).unwrap();
+        thread.copy_variables_to(&ThreadStore::default());
+        let _ = (thread.make_room(Need::ThreadArrays, 0, 0, &Private), globals.compact(0, 0, &Private));
+        let _ = (thread.take_drops(), thread.bytes(telling_word(random)));
         assert!(!thread.has_records() && !thread.has_aggregations());
     }
     assert!(faults > ran / 10 && faults < ran * 4, "{faults} faults in {ran} firings");
@@ -158,7 +157,7 @@ fn reads_every_form_of_operand() {
         (operand(memory, 4, true), Err(Fault { kind: FaultKind::BadAddress, value: MEMORY + 4 })),
         (operand(register(REGISTERS, 0), 8, true), Err(Fault { kind: FaultKind::UnreadableArgument, value: 0 })),
     ];
-    let (thread, globals) = (ThreadState::private(), GlobalState::private());
+    let (thread, globals) = (ThreadStore::default(), GlobalStore::default());
     let mut host = TestHost::new(&thread, &globals);
     host.registers[..3].copy_from_slice(&[0x1234_80f2, MEMORY, 2]);
     (host.registers[usize::from(FIRST_VECTOR)], host.memory) = (1.5f32.to_bits().into(), vec![0, 0, 0xfe, 0xff]);
@@ -202,7 +201,7 @@ fn a_structure_from_the_host_is_one_copy_that_every_kind_of_read_can_reach() {
         instruction(Op::RecordInteger, [0, 0, 2], 0, 0),
         instruction(Op::Emit, [0; 3], 0, 0),
     ];
-    let (thread, globals) = (ThreadState::private(), GlobalState::private());
+    let (thread, globals) = (ThreadStore::default(), GlobalStore::default());
     let (mut host, mut linker) = (TestHost::new(&thread, &globals), Linker::default());
     let (operands, clauses) = (&[0, 4].map(|offset| Operand::word(Location::Structure(offset))), &[&clause(0, code)]);
     let spec =
@@ -218,7 +217,13 @@ fn a_structure_from_the_host_is_one_copy_that_every_kind_of_read_can_reach() {
 fn sites_share_their_code() {
     let clause = clause(0, vec![instruction(Op::Move, [1, 0, 0], 0, 0); 1000]);
     let mut linker = Linker::default();
-    (0..1000).for_each(|_| _ = add_site(&mut linker, &[&clause], &[], &[]));
+    let (names, clauses) = ([""; 4], &[&clause]);
+    let spec =
+        |probe| SiteSpec { probe, names, operands: &[], lengths: &[], clauses, error_clauses: &[], exact_time: false };
+    let sites: Vec<_> = (0..1000).map(|probe| linker.add_site(&spec(probe)).unwrap()).collect();
+    let size = linker.image().len();
+    assert!((0..1000).all(|probe| linker.add_site(&spec(probe)) == Ok(sites[probe as usize])));
+    assert_eq!(linker.image().len(), size, "equal sites are stored once");
     assert!(linker.image().len() < 120_000, "{} bytes", linker.image().len());
 }
 

@@ -13,7 +13,6 @@ use crate::os::memory::Memory;
 
 static FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 pub static AGENT: LazyLock<Agent> = LazyLock::new(|| Agent::load().expect("build.rs links a valid image"));
-pub use AGENT as IMAGE;
 
 /// The agent as `build.rs` has compiled it, with the offsets of its labels.
 pub struct Agent {
@@ -56,6 +55,7 @@ impl Agent {
             bytes.resize(segment.address() as usize, 0);
             bytes.extend(segment.data().ok()?);
         }
+        assert!(bytes.len() <= crate::agent::layout::CONSTANTS, "the agent has outgrown its part of the span");
         let relocations = file.dynamic_relocations().into_iter().flatten();
         let label = |name: &str| Some(file.symbol_by_name(&format!("rdtrace_{name}"))?.address());
         let mut hasher = DefaultHasher::new();

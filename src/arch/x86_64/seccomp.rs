@@ -19,9 +19,9 @@ pub const OBJECTION: &str = "its seccomp filter may forbid the jump engine's sys
 const NO_DESCRIPTOR: u64 = u64::MAX;
 
 /// How many of [`CALLS`] are injected. The agent makes the others.
-const INJECTED: usize = 12;
+const INJECTED: usize = 10;
 /// Every call that is injected or that the agent makes, with the flags that filters look at and null pointers.
-const CALLS: [(i64, [u64; 6]); 17] = {
+const CALLS: [(i64, [u64; 6]); 16] = {
     use libc::*;
     let (code, data) = ((PROT_READ | PROT_EXEC) as u64, (PROT_READ | PROT_WRITE) as u64);
     let private = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE) as u64;
@@ -31,13 +31,12 @@ const CALLS: [(i64, [u64; 6]); 17] = {
         (SYS_mmap, [0, PAGE, data, private, NO_DESCRIPTOR, 0]),
         (SYS_mmap, [1, PAGE, code, private | MAP_FIXED_NOREPLACE as u64, NO_DESCRIPTOR, 0]),
         (SYS_mmap, [0, PAGE, data, (MAP_SHARED | MAP_FIXED) as u64, NO_DESCRIPTOR, 0]),
-        (SYS_mmap, [1, PAGE, PROT_NONE as u64, private | MAP_FIXED as u64, NO_DESCRIPTOR, 0]),
         (SYS_mprotect, [0, 0, code, 0, 0, 0]),
         (SYS_munlock, [0; 6]),
         (SYS_munmap, [0; 6]),
         (SYS_madvise, [0, 0, MADV_DONTDUMP as u64, 0, 0, 0]),
-        (SYS_madvise, [0, 0, MADV_DONTNEED as u64, 0, 0, 0]),
         (SYS_close, [NO_DESCRIPTOR, 0, 0, 0, 0, 0]),
+        (SYS_mremap, [0, 0, 0, MREMAP_MAYMOVE as u64, 0, 0]),
         (SYS_futex, [0, FUTEX_WAIT as u64, 0, 0, 0, 0]),
         (SYS_futex, [0, FUTEX_WAKE as u64, 0, 0, 0, 0]),
         (SYS_rt_sigprocmask, [u32::MAX as u64, 0, 0, 8, 0, 0]),

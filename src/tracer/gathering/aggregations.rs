@@ -30,6 +30,10 @@ pub(super) struct Aggregations {
 }
 
 impl Aggregations {
+    pub(super) fn take_dropped(&mut self) -> u64 {
+        self.deltas.take_dropped()
+    }
+
     pub(super) fn have_piled_up(&self) -> bool {
         self.deltas.size() > DELTA_BYTES
     }
@@ -39,9 +43,7 @@ impl Gathering {
     /// Drains the tables of a thread that is in no firing, or that waits for the helper.
     pub fn drain_both_tables(&mut self, slot: &SlotRef) {
         self.aggregations.switched.remove(&slot.key());
-        if slot.state.has_aggregations() {
-            [0, 1].into_iter().for_each(|table| slot.state.drain_aggregations(table, &mut self.aggregations.deltas));
-        }
+        [0, 1].into_iter().for_each(|table| slot.state.drain_aggregations(table, &mut self.aggregations.deltas));
     }
 }
 
@@ -60,7 +62,7 @@ impl Gatherer<'_> {
         let due = sources
             .iter()
             .filter(|source| source.slot.state.has_aggregations() && !switched.contains_key(&source.slot.key()));
-        let flipped = Vec::from_iter(due.map(|source| (source, source.slot.state.flip())));
+        let flipped = Vec::from_iter(due.map(|source| (source, source.slot.flip())));
         if flipped.iter().any(|(source, _)| source.thread.is_some()) {
             self.tracees.fence();
         }
@@ -72,6 +74,9 @@ impl Gatherer<'_> {
             if source.tid().is_none_or(|tid| self.tracees.await_firing(tid, firing, deadline) != Awaited::TooLong) {
                 switched.remove(&source.slot.key());
                 source.slot.state.drain_aggregations(table, deltas);
+                if deltas.size() > DELTA_BYTES {
+                    self.outbox.event(Event::Deltas(deltas.take()));
+                }
             }
         }
     }

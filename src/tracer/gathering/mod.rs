@@ -1,6 +1,7 @@
 //! Gathering records, aggregations and losses from the slots, and sending them to the front.
 
 mod aggregations;
+mod reclaiming;
 mod records;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -88,6 +89,10 @@ impl Gatherer<'_> {
         if self.gathering.records.have_piled_up() {
             self.collect_records(false);
         }
+        self.send_deltas_if_large();
+    }
+
+    pub fn send_deltas_if_large(&mut self) {
         if self.gathering.aggregations.have_piled_up() && !self.outbox.is_full() {
             self.send_deltas();
         }
@@ -123,6 +128,8 @@ impl Gatherer<'_> {
 
     pub fn collect_losses(&mut self) {
         self.sources().iter().for_each(|source| self.gathering.take_losses(&source.slot));
+        let dropped = self.gathering.aggregations.take_dropped();
+        self.gathering.lose(Loss::Aggregations, dropped);
         self.gathering.losses.drain().for_each(|(what, count)| self.outbox.event(Event::Lost { what, count }));
     }
 

@@ -13,7 +13,7 @@ use crate::events::{Event, Loss};
 use crate::os::{MILLISECOND, now, pause};
 use crate::tracer::slot::{SlotKey, SlotRef};
 use crate::tracer::tracees::{FIRING_PATIENCE, Phase};
-use crate::vm::Record;
+use crate::vm::{Need, Record};
 
 /// Past this size, what has been gathered is sent without waiting for its time.
 const HELD_BYTES: usize = 256 << 10;
@@ -181,23 +181,30 @@ impl Gatherer<'_> {
     }
 
     /// Whether a firing that has waited for room `since` then should go on waiting for the consumer.
-    fn is_worth_waiting(&mut self, since: u64) -> bool {
-        self.outbox.flush();
-        self.config.waits_for_consumer && !self.gathering.records.stalled && self.outbox.is_worth_waiting(since)
+    fn is_worth_waiting(&mut self, need: Need, since: u64) -> bool {
+        let may_wait = match need {
+            Need::Records => self.config.waits_for_consumer && !self.gathering.records.stalled,
+            Need::Aggregations => self.gathering.aggregations.have_piled_up(),
+            _ => false,
+        };
+        if may_wait {
+            self.outbox.flush();
+        }
+        may_wait && self.outbox.is_worth_waiting(since)
     }
 
-    /// Whether a thread whose ring is full is to wait on for the consumer.
-    pub fn throttles(&mut self, source: &Source) -> bool {
+    /// Whether a thread whose ring or table is full is to wait on for the consumer.
+    pub fn throttles(&mut self, source: &Source, need: Need) -> bool {
         let since = self.gathering.records.throttled.remove(&source.slot.key()).unwrap_or_else(now);
-        let waits = self.is_worth_waiting(since) && !self.is_wanted(source);
+        let waits = self.is_worth_waiting(need, since) && !self.is_wanted(source);
         self.gathering.records.throttled.extend(waits.then_some((source.slot.key(), since)));
         waits
     }
 
     /// The same wait, for a firing that runs in the helper.
-    pub fn await_consumer(&mut self) {
+    pub fn await_consumer(&mut self, need: Need) {
         let since = now();
-        while self.is_worth_waiting(since) {
+        while self.is_worth_waiting(need, since) {
             pause(u64::MAX);
         }
     }
@@ -218,7 +225,7 @@ impl Gatherer<'_> {
         if self.gathering.records.bytes.len() < MOST_HELD_BYTES || self.tracees.phase() == Phase::Ending {
             return;
         }
-        self.await_consumer();
+        self.await_consumer(Need::Records);
         self.collect_records(false);
         if let Some(source) = self.tracees.thread(tid).and_then(Source::of).filter(|_| self.outbox.is_full()) {
             self.set_stalled(true);

@@ -39,8 +39,9 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     owners.enabler().prepare(id);
     // Threads may be about to trade their private slots for shared ones.
     tids.iter().for_each(|&tid| owners.gatherer().empty_private_slot(tid));
+    owners.services().recall_outgrown_globals(id);
     let (engine, patient) = (owners.config.engine, owners.tracees.is_patient(id));
-    let outcome = owners.tracees.with_threads(id, tids, owners.script.variable_bytes(), |space, threads, setup| {
+    let outcome = owners.tracees.with_threads(id, tids, |space, threads, setup| {
         space.install(threads, engine, setup, patient).or_else(|error| {
             log::warn!("no more jumps in process {pid}: {error}");
             space.bar(&error);
@@ -77,8 +78,8 @@ fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
         owners.enabler().rescan(id);
     }
     owners.services().recall_globals(id);
-    let (engine, variable_bytes) = (owners.config.engine, owners.script.variable_bytes());
-    let restored = owners.tracees.with_threads(id, tids, variable_bytes, |space, threads, setup| {
+    let engine = owners.config.engine;
+    let restored = owners.tracees.with_threads(id, tids, |space, threads, setup| {
         space.want_nothing();
         space.install(threads, engine, setup, false)
     });
@@ -93,7 +94,7 @@ fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     let had_agent = owners.tracees.space(id).is_some_and(|space| space.span.is_some());
     let unparked = owners.tracees.threads_of(id).filter(|thread| !thread.is_parked()).map(|thread| thread.id.tid);
     let in_vfork = Vec::from_iter(unparked.filter(|&tid| registers::awaits_child(tid)));
-    owners.tracees.with_threads(id, tids, variable_bytes, |space, threads, _| space.dismiss_agent(threads));
+    owners.tracees.with_threads(id, tids, |space, threads, _| space.dismiss_agent(threads));
     for &tid in tids {
         let thread = family::remove_thread(owners, tid);
         thread.into_iter().for_each(|thread| owners.tracees.detach(thread, had_agent && in_vfork.contains(&tid)));

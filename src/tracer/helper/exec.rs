@@ -50,8 +50,10 @@ pub fn on_exec(owners: &mut Owners, stop: Stop) {
     log::debug!("process {pid} has done an exec");
     let at_site = syscalls::exec_at_site(&old);
     let (old_space, stops_at_syscalls) = (old.thread.id.space, old.space.stops_at_syscalls);
-    let slot = old.thread.slot.as_ref().and_then(|old| {
-        SlotRef::private().ok().inspect(|new| old.state.copy_variables_to(&new.state, owners.script.variable_bytes()))
+    let slot = old.thread.slot.as_ref().map(|old| {
+        let new = SlotRef::private();
+        old.state.copy_variables_to(&new.state);
+        new
     });
     let purpose = owners.tracees.purpose_for_successor(old_space);
     let others = owners.tracees.threads_of(old_space).map(|thread| thread.id);

@@ -131,7 +131,7 @@ pub fn remove_thread(owners: &mut Owners, tid: i32) -> Option<Thread> {
         owners.enabler().explain_pending(id);
         owners.enabler().report_unraised(id);
     }
-    let (thread, space) = owners.tracees.remove_thread(tid, owners.script.variable_bytes())?;
+    let (thread, space) = owners.tracees.remove_thread(tid)?;
     space.into_iter().for_each(|space| owners.symbols.inherit(&owners.tracees, space));
     Some(thread)
 }

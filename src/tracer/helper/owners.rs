@@ -37,7 +37,7 @@ pub struct Owners {
 impl Owners {
     pub fn new(config: Config, outbox: Outbox, doorbell: Arc<EventFd>) -> io::Result<Owners> {
         let front = Identity::of(nix::unistd::getppid().as_raw());
-        let own_slot = SlotRef::private()?;
+        let own_slot = SlotRef::private();
         own_slot.assign(&front, front.pid);
         Ok(Owners {
             config,

@@ -34,7 +34,7 @@ pub fn fire_signal_send(owners: &mut Owners, stop: &Stop, signal: i32) {
     let sender = stop.thread.signal().ok().and_then(|info| owners.departures.identify(tracees, info.sender?, id.pid));
     let structure = &tracees.process(id.pid).map(|process| process.identity.psinfo(stop.tid)).unwrap_or_default();
     let context = Context::Event { values: &[signal as u64], structure };
-    let Some((sender, Ok(slot))) = sender.map(|sender| (sender, SlotRef::private())) else {
+    let Some((sender, slot)) = sender.map(|sender| (sender, SlotRef::private())) else {
         return fire(owners, stop, Proc::SignalSend, context);
     };
     slot.assign(&sender, sender.pid);

@@ -78,8 +78,7 @@ fn on_trap(owners: &mut Owners, mut stop: Stop, group_stop: bool) {
     }
     let (id, may_run_on) = (thread.id.space, !thread.hold.is_wanted() && space.is_borrowed_by(thread));
     let lacks_slot = space.gives_slots() && thread.shared_slot().is_none();
-    // Mapping more slots takes a descriptor for a moment, which no running thread may see.
-    let needs_halt = lacks_slot && (space.is_own_slot_base(stop.registers.slot_base()) || !space.has_free_slot());
+    let needs_halt = lacks_slot && space.is_own_slot_base(stop.registers.slot_base());
     syscalls::settle(owners, &mut stop);
     sampling::take_samples(owners, &stop);
 
@@ -93,8 +92,11 @@ fn on_trap(owners: &mut Owners, mut stop: Stop, group_stop: bool) {
         return owners.tracees.halt(id, Purpose::Change);
     } else if lacks_slot {
         owners.gatherer().empty_private_slot(tid);
-        let variable_bytes = owners.script.variable_bytes();
-        owners.tracees.with_threads(id, &[tid], variable_bytes, |space, threads, setup| space.equip(threads, setup));
+        let equipped = owners.tracees.with_threads(id, &[tid], |space, threads, setup| space.equip(threads, setup));
+        if equipped.is_some_and(|result| result.is_err()) {
+            // Another thread may be able to map the memory. If none is, the jumps must go.
+            return owners.tracees.halt(id, Purpose::Change);
+        }
     }
     if !owners.tracees.is_halting(id) || may_run_on {
         changes::unpark(owners, tid);

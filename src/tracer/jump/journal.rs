@@ -4,18 +4,21 @@
 //! them. A later run reads it as untrusted input, which can direct writes only at the process that supplied it.
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::layout::{HOOKS, JOURNAL};
+use super::shelves::{Mapper, Shelf, Shelves};
+use crate::agent::layout::JOURNAL;
 use crate::os::memory::CodeMemory;
 
 /// Changes whenever the encoding does.
-const FORMAT: u64 = 1;
-/// The format, the agent's version, which copy is current, and its length.
+const FORMAT: u64 = 2;
+/// The format, the agent's version, and the address and the length of the current copy.
 type Head = [u64; 4];
-const COPY: u64 = (HOOKS - JOURNAL - 4096) as u64 / 2;
+const MOST_BYTES: u64 = 64 << 20;
+const MOST_HOOKS: usize = 1 << 19;
 
 /// Bytes of code or a semaphore, before and after.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +64,7 @@ pub struct Area {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Written {
     pub at: u64,
+    pub size: u32,
     pub digest: u64,
 }
 
@@ -71,7 +75,10 @@ pub struct Journal {
     /// By the address that each serves first.
     pub written: std::collections::BTreeMap<u64, Vec<Written>>,
     /// The index of each hook, by its address and kind. Trampolines have them built in, so they never change.
-    pub indexes: std::collections::BTreeMap<(u64, u8), u32>,
+    indexes: std::collections::BTreeMap<(u64, u8), u32>,
+    /// The indexes that the hooks of unloaded modules had.
+    free_indexes: Vec<u32>,
+    pub shelves: Shelves,
 }
 
 fn read_head(text: &CodeMemory, base: u64) -> Option<Head> {
@@ -79,30 +86,65 @@ fn read_head(text: &CodeMemory, base: u64) -> Option<Head> {
     bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect::<Vec<_>>().try_into().ok()
 }
 
-fn copy_address(base: u64, copy: u64) -> u64 {
-    base + JOURNAL as u64 + 4096 + copy % 2 * COPY
-}
-
 impl Journal {
     pub fn has_trampoline_at(&self, pc: u64) -> bool {
         self.areas.iter().any(|area| pc.wrapping_sub(area.start) < area.size)
     }
 
+    /// One more than the highest index of a hook.
+    pub fn hook_count(&self) -> usize {
+        self.indexes.len() + self.free_indexes.len()
+    }
+
+    /// The index of the hook with this address and kind.
+    pub fn index(&mut self, key: (u64, u8)) -> io::Result<u32> {
+        let count = self.hook_count() as u32;
+        let index = *self.indexes.entry(key).or_insert_with(|| self.free_indexes.pop().unwrap_or(count));
+        let is_valid = (index as usize) < self.hook_count().min(MOST_HOOKS);
+        if is_valid { Ok(index) } else { Err(io::Error::other(format!("a process can have {MOST_HOOKS} jumps"))) }
+    }
+
+    /// Frees the indexes and the trampolines of a module that has been unloaded from `extent`. Each area must keep its
+    /// first `head` bytes.
+    pub fn forget(&mut self, extent: Range<u64>, head: u64) {
+        let gone = self.indexes.extract_if((extent.start, 0)..(extent.end, 0), |_, _| true);
+        self.free_indexes.extend(gone.map(|(_, index)| index));
+        // The lowest go first, so that a module which is loaded again gets the same trampolines.
+        self.free_indexes.sort_unstable_by(|a, b| b.cmp(a));
+        if self.written.extract_if(extent, |_, _| true).count() != 0 {
+            self.areas.iter_mut().for_each(|area| area.used = head);
+            for written in self.written.values().flatten() {
+                let area = self.areas.iter_mut().find(|area| written.at.wrapping_sub(area.start) < area.size);
+                area.into_iter()
+                    .for_each(|area| area.used = area.used.max(written.at - area.start + u64::from(written.size)));
+            }
+        }
+    }
+
     /// The journal in the span at `base`, with the version of the agent there. None has been written in a span whose
     /// maker was killed early.
     pub fn read(text: &CodeMemory, base: u64) -> Option<(u64, Journal)> {
-        let [FORMAT, version, copy, length @ ..=COPY] = read_head(text, base)? else { return None };
-        Some((version, postcard::from_bytes(&text.read(copy_address(base, copy), length as usize).ok()?).ok()?))
+        let [FORMAT, version, address, length @ ..=MOST_BYTES] = read_head(text, base)? else { return None };
+        Some((version, postcard::from_bytes(&text.read(address, length as usize).ok()?).ok()?))
     }
 
-    pub fn write(&self, text: &CodeMemory, base: u64, version: u64) -> io::Result<()> {
-        let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
-        if bytes.len() as u64 > COPY {
-            return Err(io::Error::other("too many sites are enabled"));
-        }
-        let copy = read_head(text, base).map_or(0, |head| (head[2] ^ 1) % 2);
-        text.write(copy_address(base, copy), &bytes)?;
-        let head: Head = [FORMAT, version, copy, bytes.len() as u64];
+    /// Writes it to the half of its shelf that the current copy is not in, and then makes that the current copy.
+    pub fn write(&mut self, text: &CodeMemory, base: u64, version: u64, map: Mapper) -> io::Result<()> {
+        let bytes = loop {
+            let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
+            if bytes.len() as u64 > MOST_BYTES {
+                return Err(io::Error::other("too many sites are enabled"));
+            }
+            // The journal lists its own shelf, so moving that changes it.
+            if !self.shelves.reserve(base, Shelf::Journal, 2 * bytes.len(), map)? {
+                break bytes;
+            }
+        };
+        let Range { start, end } = self.shelves.get(base, Shelf::Journal);
+        let is_first_taken = read_head(text, base).is_some_and(|head| head[2] == start);
+        let address = if is_first_taken { start.midpoint(end) } else { start };
+        text.write(address, &bytes)?;
+        let head: Head = [FORMAT, version, address, bytes.len() as u64];
         text.write(base + JOURNAL as u64, object::pod::bytes_of_slice(&head))
     }
 }

@@ -5,10 +5,10 @@ use std::io;
 use std::ops::Range;
 
 use super::journal::{Area, Written};
+use super::mapping::map_code;
 use super::placement::{self, Growth};
-use super::span::{Span, map_code};
+use super::span::Span;
 use crate::address::{Address, Point, When};
-use crate::agent::layout::{HOOKS, HookHead, LISTS};
 use crate::arch::agent::AGENT;
 use crate::arch::inject::Injector;
 use crate::arch::patch::{DISPLACED_SIZE, FILTER_OFFSET, FILTER_SIZE, Instruction, Patch, Trampoline};
@@ -20,7 +20,6 @@ const SMALLEST_AREA: u64 = 64 << 10;
 const ALIGNMENT: u64 = 16;
 /// An area begins with the address of the agent and the filter of system calls.
 const AREA_HEAD: u64 = FILTER_OFFSET + FILTER_SIZE as u64;
-const MOST_HOOKS: usize = (LISTS - HOOKS) / size_of::<HookHead>();
 
 fn digest(code: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -80,12 +79,12 @@ impl Span {
     }
 
     pub fn index_at(&mut self, address: Address, when: When) -> io::Result<u32> {
-        let (count, key) = (self.journal.indexes.len(), (address.0, when as u8));
-        match self.journal.indexes.get(&key) {
-            Some(&index) if (index as usize) < count.min(MOST_HOOKS) => Ok(index),
-            None if count < MOST_HOOKS => Ok(*self.journal.indexes.entry(key).or_insert(count as u32)),
-            _ => Err(io::Error::other(format!("a process can have {MOST_HOOKS} jumps"))),
-        }
+        self.journal.index((address.0, when as u8))
+    }
+
+    /// Frees what a module had that has been unloaded.
+    pub fn forget(&mut self, module: &Module) {
+        self.journal.forget(extent(module), AREA_HEAD);
     }
 
     pub fn add_area(&mut self, text: &CodeMemory, area: Area) -> io::Result<()> {
@@ -119,9 +118,10 @@ impl Span {
         let Some(area) = areas.iter_mut().find(|area| area.has_room(module, size as u64)) else { return Ok(None) };
         let at = area.start + area.used;
         let made = make(Address(at), Address(area.start))?;
-        area.used += (code(&made).len() as u64).next_multiple_of(ALIGNMENT);
+        let size = code(&made).len().next_multiple_of(ALIGNMENT as usize) as u32;
+        area.used += u64::from(size);
         batch.add(at, code(&made));
-        written.push(Written { at, digest: digest(code(&made)) });
+        written.push(Written { at, size, digest: digest(code(&made)) });
         Ok(Some((at, made)))
     }
 

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use hashbrown::{HashMap, HashSet};
 
 use super::positions::{Position, Positions};
-use super::slots::{SlotSetup, borrow};
+use super::slots::{SlotSetup, borrow, shelf_mapper};
 use super::{Breakpoint, Loaded, Space, semaphores};
 use crate::address::{Address, Point, When};
 use crate::agent::layout::{
@@ -249,7 +249,7 @@ impl Space {
     }
 
     /// Tells the agent what every hook runs, as it will be once `goals` are met.
-    fn write_tables(&mut self, goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
+    fn write_tables(&mut self, threads: &mut [&mut Thread], goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
         let Some(span) = &mut self.span else { return Ok(()) };
         self.hooks.clear();
         for (index, loaded) in self.modules.iter().enumerate() {
@@ -290,7 +290,10 @@ impl Space {
             ];
             (index, *pc, traits.iter().filter(|(has, _)| *has).fold(kind, |all, (_, one)| all | one), &list[..])
         });
-        span.write_tables(&self.text, &self.probes.linker, heads)?;
+        if std::mem::replace(&mut span.sizes, *self.probes.linker.sizes()) != span.sizes {
+            threads.iter().filter_map(|thread| thread.shared_slot()).for_each(|slot| slot.set_ready(false));
+        }
+        span.write_tables((&self.text, &mut shelf_mapper(threads, &self.text)), &self.probes.linker, heads)?;
         span.write_filter(&self.text, &tables.filter)?;
         span.write_clock(&self.text, self.syscalls.are_sites())
     }
@@ -309,7 +312,7 @@ impl Space {
     }
 
     /// Records what is in place, and what `goals` will add.
-    fn write_journal(&mut self, goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
+    fn write_journal(&mut self, threads: &mut [&mut Thread], goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
         let Some(span) = &mut self.span else { return Ok(()) };
         span.journal.undo.clear();
         for (index, loaded) in self.modules.iter().enumerate() {
@@ -325,7 +328,7 @@ impl Space {
                     .filter(|undo| !undo.changes.is_empty()),
             );
         }
-        span.write_journal(&self.text)
+        span.write_journal(&self.text, &mut shelf_mapper(threads, &self.text))
     }
 
     /// Changes the code of one module.
@@ -442,8 +445,8 @@ impl Space {
         let Installation { threads, batch, shortfalls, .. } = installation;
         batch.write(&self.text)?;
 
-        self.write_journal(&goals)?;
-        self.write_tables(&goals)?;
+        self.write_journal(threads, &goals)?;
+        self.write_tables(threads, &goals)?;
         self.equip(threads, setup)?;
         self.explain_earlier_eintrs(threads, &positions);
         for (index, mut goal) in goals {
@@ -453,7 +456,7 @@ impl Space {
             // The linker may be halfway through mapping the module. Its hook follows when it has finished.
             loaded.current = loaded.set_semaphores(raisable, &self.text);
         }
-        self.write_journal(&BTreeMap::new())?;
+        self.write_journal(threads, &BTreeMap::new())?;
         Ok(Outcome::Done(shortfalls))
     }
 }

@@ -111,6 +111,11 @@ impl Space {
             });
         }
         for gone in &before {
+            // Its trampolines can be used for others only if it is certain that no jump leads to them any more.
+            let mut writes = gone.patches.iter().flat_map(|installed| installed.1.writes.last());
+            if !gone.patches.is_empty() && !writes.any(|write| self.text.holds(write.address.0, &write.patched)) {
+                self.span.iter_mut().for_each(|span| span.forget(&gone.module));
+            }
             self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&crate::address::Address(address)));
         }
         if changed || !before.is_empty() {

@@ -15,7 +15,7 @@ use crate::arch::registers::{self, SYSCALL};
 use crate::arch::seccomp;
 use crate::os::memory::CodeMemory;
 use crate::procfs::{self, Mapping};
-use crate::tracer::jump::{Leftovers, Span};
+use crate::tracer::jump::{Leftovers, Span, map_code};
 use crate::tracer::slot::{Identity, SlotRef};
 use crate::tracer::thread::Thread;
 
@@ -34,6 +34,11 @@ pub fn borrow<T>(
     thread.hold.lend(|parked| inject(parked, text, body))
 }
 
+/// Maps room for a table that has outgrown its shelf.
+pub fn shelf_mapper(threads: &mut [&mut Thread], text: &CodeMemory) -> impl FnMut(u64) -> io::Result<u64> {
+    |size| borrow(threads, text, |injector| map_code(injector, 0, size, 0))
+}
+
 fn set_slot_base(thread: &Thread, base: u64) {
     let _ = thread.change_registers(|registers| registers.set_slot_base(base));
 }
@@ -41,7 +46,6 @@ fn set_slot_base(thread: &Thread, base: u64) {
 /// What a thread's new slot starts with.
 pub struct SlotSetup<'a> {
     pub identity: &'a dyn Fn(i32) -> Identity,
-    pub variable_bytes: usize,
     pub doorbell: &'a Arc<EventFd>,
 }
 
@@ -100,12 +104,12 @@ impl Space {
             return Err(io::Error::other(seccomp::OBJECTION));
         }
         let leftovers = self.inherited.clone().map_or_else(|| Leftovers::find(&mappings, &self.text), Leftovers::from);
-        let (count, text) = (threads.len(), &self.text);
+        let (pid, count, text) = (self.pid, threads.len(), &self.text);
         // A thread started there would stay, stopped with the others.
         let is_stopped = threads.iter().any(|thread| thread.hold.parked().is_some_and(|parked| parked.group_stop));
         self.span = Some(borrow(threads, text, |injector| {
-            let mut span = Span::map(injector, text, &mappings, leftovers)?;
-            span.add_slots(injector, count)?;
+            let span = Span::map(pid, injector, text, &mappings, leftovers)?;
+            span.make_room(injector, count * SlotRef::bytes(false))?;
             if !is_stopped {
                 span.unfence(injector);
             }
@@ -118,23 +122,31 @@ impl Space {
     pub fn equip(&mut self, threads: &mut [&mut Thread], setup: &SlotSetup) -> io::Result<()> {
         let (Some(span), None) = (&mut self.span, &self.barred) else { return Ok(()) };
         let lacks = |thread: &Thread| thread.is_parked() && thread.shared_slot().is_none();
-        let missing = threads.iter().filter(|thread| lacks(thread)).count().saturating_sub(span.free_slots.len());
-        if missing > 0 {
-            borrow(threads, &self.text, |injector| span.add_slots(injector, missing))?;
+        // A goroutine, or the child of a `vfork`, may have a stack with no room to spare.
+        let needs_stack = |thread: &Thread| self.has_go || thread.id.pid != self.pid;
+        let needy = threads.iter().filter(|thread| {
+            lacks(thread) || needs_stack(thread) && !thread.shared_slot().is_some_and(SlotRef::has_own_stack)
+        });
+        let bytes = needy.map(|thread| SlotRef::bytes(needs_stack(thread))).sum();
+        if !span.pool.has_room(bytes) {
+            borrow(threads, &self.text, |injector| span.make_room(injector, bytes))?;
         }
+        let (no_memory, mut new) = (|_| io::Error::from(io::ErrorKind::OutOfMemory), Vec::new());
         for thread in threads.iter_mut() {
-            if let Some(slot) = lacks(thread).then(|| span.free_slots.pop()).flatten() {
+            if lacks(thread) {
+                let slot = SlotRef::shared(&span.pool).map_err(no_memory)?;
                 slot.assign(&(setup.identity)(thread.id.pid), thread.id.tid);
-                if let Some(private) = thread.slot.replace(slot.clone()) {
-                    private.state.copy_variables_to(&slot.state, setup.variable_bytes);
-                }
+                thread.slot.replace(slot.clone()).inspect(|private| private.state.copy_variables_to(&slot.state));
                 set_slot_base(thread, slot.address.unwrap_or(0));
+                new.push(slot);
             }
-            // A goroutine, or the child of a `vfork`, may have a stack with no room to spare.
-            thread
-                .shared_slot()
-                .filter(|_| self.has_go || thread.id.pid != self.pid)
-                .inspect(|slot| slot.use_own_stack());
+            if let Some(slot) = thread.shared_slot().filter(|_| needs_stack(thread)) {
+                slot.use_own_stack().map_err(no_memory)?;
+            }
+        }
+        if self.threads.len() == 1 {
+            // A lone thread is the one that will fire, and this spares it a call.
+            new.iter().for_each(|slot| _ = slot.prepare(&span.sizes));
         }
         let is_halted = threads.len() == self.threads.len();
         if is_halted && !span.has_stack_cache() && self.hooks.values().any(|(_, hook)| hook.names_code) {
@@ -152,17 +164,10 @@ impl Space {
         self.span.is_some() && self.barred.is_none()
     }
 
-    pub fn has_free_slot(&self) -> bool {
-        self.span.as_ref().is_some_and(|span| !span.free_slots.is_empty())
-    }
-
-    /// Forgets a thread, and frees its slot, which has been emptied.
-    pub fn remove_thread(&mut self, thread: &Thread, variable_bytes: usize) {
+    /// Forgets a thread. Its slot goes back to the pool when the thread is dropped.
+    pub fn remove_thread(&mut self, thread: &Thread) {
         self.threads.retain(|&other| other != thread.id.tid);
-        if let (Some(span), Some(slot)) = (&mut self.span, thread.shared_slot()) {
-            slot.state.reset(variable_bytes);
-            span.free_slots.push(slot.clone());
-        }
+        self.span.iter().for_each(|span| span.pool.finish_errand(thread.id.tid, None));
     }
 
     /// Takes the span's memory back. Every patch must be out, and every slot drained.
@@ -174,12 +179,12 @@ impl Space {
             if thread.registers().is_some_and(|registers| span.has_slot_at(registers.slot_base())) {
                 set_slot_base(thread, 0);
             }
-            span.free_slots.extend(thread.slot.take().filter(|slot: &SlotRef| slot.address.is_some()));
+            thread.slot = None;
         }
         // A thread that has not stopped may be in a firing still. Its slot then stays, for the next run to unmap.
         if threads.iter().all(|thread| thread.is_parked() || registers::awaits_child(thread.id.tid)) {
             span.clear();
-            let _ = borrow(threads, &self.text, |injector| span.unmap(injector));
+            let _ = borrow(threads, &self.text, |injector| span.unmap(injector, &self.text));
         }
     }
 }

@@ -132,18 +132,17 @@ impl Tracees {
         self.halts.remove(&id);
     }
 
-    /// Lends `action` a space with some of its threads. `variable_bytes` is the size of the script's variables.
+    /// Lends `action` a space with some of its threads.
     pub fn with_threads<T>(
         &mut self,
         id: SpaceId,
         tids: &[i32],
-        variable_bytes: usize,
         action: impl FnOnce(&mut Space, &mut [&mut Thread], &SlotSetup) -> T,
     ) -> Option<T> {
         let space = self.spaces.get_mut(&id)?;
         let mut lent: Vec<_> = tids.iter().filter_map(|tid| self.threads.remove(tid)).collect();
         let identity = |pid| self.processes.get(&pid).map(|process| process.identity.clone()).unwrap_or_default();
-        let setup = SlotSetup { identity: &identity, variable_bytes, doorbell: &self.doorbell };
+        let setup = SlotSetup { identity: &identity, doorbell: &self.doorbell };
         let result = action(space, &mut lent.iter_mut().collect::<Vec<_>>(), &setup);
         self.threads.extend(lent.into_iter().map(|thread| (thread.id.tid, thread)));
         Some(result)

@@ -212,7 +212,7 @@ impl Tracees {
         let thread = self.threads.get_mut(&tid)?;
         if thread.slot.is_none() {
             let identity = &self.processes.get(&thread.id.pid)?.identity;
-            thread.slot = SlotRef::private().ok().inspect(|slot| slot.assign(identity, tid));
+            thread.slot = Some(SlotRef::private()).inspect(|slot| slot.assign(identity, tid));
         }
         thread.slot.clone()
     }
@@ -270,13 +270,12 @@ impl Tracees {
     }
 
     /// Forgets a thread whose slot has been emptied, and gives it back, with its space if it was the last there.
-    /// `variable_bytes` says how much of the slot the script's variables may have used.
-    pub fn remove_thread(&mut self, tid: i32, variable_bytes: usize) -> Option<(Thread, Option<Space>)> {
+    pub fn remove_thread(&mut self, tid: i32) -> Option<(Thread, Option<Space>)> {
         let thread = self.threads.remove(&tid)?;
         self.requeued.forget(tid);
         self.processes.entry(thread.id.pid).and_modify(|process| process.threads -= 1);
         let space = self.spaces.get_mut(&thread.id.space)?;
-        space.remove_thread(&thread, variable_bytes);
+        space.remove_thread(&thread);
         if !space.threads.is_empty() {
             return Some((thread, None));
         }

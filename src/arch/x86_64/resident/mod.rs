@@ -15,6 +15,8 @@ pub use entry::span;
 
 pub const SYS_RT_SIGACTION: u64 = 13;
 pub const SYS_RT_SIGPROCMASK: u64 = 14;
+pub const SYS_MREMAP: u64 = 25;
+pub const SYS_MUNLOCK: u64 = 150;
 pub const SYS_FUTEX: u64 = 202;
 pub const SYS_CLOCK_GETTIME: u64 = 228;
 

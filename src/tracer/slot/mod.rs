@@ -1,16 +1,19 @@
 //! The helper's handle on one thread's slot, whether the target shares it or only the helper has it.
 
-use std::io;
+mod room;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::mem::offset_of;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::jump::bell;
-use super::pages::Pages;
-use crate::agent::layout::{ANSWERED, SLEEPING, SLOT_MAGIC, Slot};
+use super::jump::{Errand, Pool, bell};
+use super::pages;
+use crate::agent::layout::{ANSWERED, ERRAND_MAP, ERRAND_UNLOCK_AND_MAP, ERRAND_WAIT, SLEEPING, SLOT_MAGIC, Slot};
 use crate::arch::abi::General;
 use crate::procfs;
-use crate::vm::{Fault, Name};
+use crate::vm::{Block, Fault, Name, Purpose, Shortage, Supply, ThreadState, ThreadStore};
 
 /// What D's `execname` and `curpsinfo->pr_psargs` give for a process.
 #[derive(Clone, Default)]
@@ -43,42 +46,66 @@ impl Identity {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SlotKey(usize);
 
+/// The size of a slot's own stack.
+const STACK_BYTES: usize = 8 << 10;
+
 #[derive(Clone)]
 pub struct SlotRef {
-    pages: Arc<Pages>,
-    offset: usize,
+    block: Block,
+    /// The thread's variables, tables and ring. The field of this name in the [`Slot`] is the target's view of them.
+    pub state: Rc<ThreadStore>,
     /// Where the target has it, if it does.
     pub address: Option<u64>,
+    shared: Option<Rc<Shared>>,
+}
+
+/// What goes with a slot that the target has.
+struct Shared {
+    pool: Pool,
+    stack: OnceCell<Block>,
+    proved: RefCell<Option<Block>>,
+    trail: RefCell<Option<Block>>,
+    /// The slot's `sequence` when it was last looked at for idleness, or `None` while it has nothing to give back.
+    seen: Cell<Option<u32>>,
 }
 
 impl Deref for SlotRef {
     type Target = Slot;
 
     fn deref(&self) -> &Slot {
-        self.pages.get(self.offset)
+        pages::view(&self.block)
     }
 }
 
 impl SlotRef {
-    pub fn private() -> io::Result<SlotRef> {
-        Ok(SlotRef { pages: Arc::new(Pages::private(size_of::<Slot>())?), offset: 0, address: None })
+    /// The most that a new thread takes of the pool before it fires.
+    pub const fn bytes(has_own_stack: bool) -> usize {
+        size_of::<Slot>() + if has_own_stack { STACK_BYTES } else { 0 }
     }
 
-    /// The slots in `pages`, which the target has mapped at `address`.
-    pub fn shared(pages: Pages, address: u64) -> impl DoubleEndedIterator<Item = SlotRef> {
-        let pages = Arc::new(pages);
-        let offsets = (0..pages.len()).step_by(size_of::<Slot>());
-        offsets.map(move |offset| SlotRef { pages: pages.clone(), offset, address: Some(address + offset as u64) })
+    pub fn private() -> SlotRef {
+        SlotRef { block: Block::private(size_of::<Slot>()), state: Rc::default(), address: None, shared: None }
     }
 
-    /// Makes the slot that of a thread which is not in a firing.
+    /// A slot in the target. It is not ready until it has been [prepared](Self::prepare).
+    pub fn shared(pool: &Pool) -> Result<SlotRef, Shortage> {
+        let block = pool.take(size_of::<Slot>(), Purpose::Firing)?;
+        let state = ThreadStore::new(Some(block.part(offset_of!(Slot, state), size_of::<ThreadState>())));
+        let (stack, proved, trail, seen) = Default::default();
+        let shared = Some(Rc::new(Shared { pool: pool.clone(), stack, proved, trail, seen }));
+        let slot = SlotRef { address: block.address, block, state: Rc::new(state), shared };
+        slot.set_ready(false);
+        slot.set_proved(None);
+        Ok(slot)
+    }
+
+    pub fn pool(&self) -> Option<&Pool> {
+        self.shared.as_ref().map(|shared| &shared.pool)
+    }
+
+    /// Makes a new slot that of a thread.
     pub fn assign(&self, identity: &Identity, tid: i32) {
         self.magic.store(SLOT_MAGIC, Relaxed);
-        self.sequence.store(0, Relaxed);
-        self.deferred.store(0, Relaxed);
-        self.errno.store(0, Relaxed);
-        self.calls.clear();
-        self.mailbox.state.store(ANSWERED, Relaxed);
         Deref::deref(self).address.store(self.address.unwrap_or(0), Relaxed);
         self.pid.store(identity.pid as u32, Relaxed);
         self.tid.store(tid as u32, Relaxed);
@@ -102,15 +129,17 @@ impl SlotRef {
         std::array::from_fn(|number| self.register(number as u8))
     }
 
-    /// Gives its memory back.
-    pub fn clear(&self) {
-        self.pages.clear(self.offset, size_of::<Slot>());
+    pub fn has_own_stack(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.stack.get().is_some())
     }
 
-    /// Has firings run on the slot's own stack.
-    pub fn use_own_stack(&self) {
-        let top = std::mem::offset_of!(Slot, stack) + size_of_val(&self.stack);
-        self.stack_top.store(self.address.map_or(0, |address| address + top as u64), Relaxed);
+    /// Has firings run on a stack of the slot's own.
+    pub fn use_own_stack(&self) -> Result<(), Shortage> {
+        let Some(shared) = self.shared.as_ref().filter(|shared| shared.stack.get().is_none()) else { return Ok(()) };
+        let block = shared.pool.take(STACK_BYTES, Purpose::Firing)?;
+        self.stack_top.store(block.address.unwrap_or(0).wrapping_add(STACK_BYTES as u64), Relaxed);
+        shared.stack.get_or_init(|| block);
+        Ok(())
     }
 
     /// The number of the firing that the thread is in, if it is in one.
@@ -132,8 +161,19 @@ impl SlotRef {
 
     pub fn answer(&self, result: Result<u64, Fault>) {
         let (value, fault) = result.map_or_else(|fault| (fault.value, fault.kind as u64), |value| (value, 0));
-        self.mailbox.words[0].store(value, Relaxed);
-        self.mailbox.words[1].store(fault, Relaxed);
+        self.reply([value, fault, 0]);
+    }
+
+    /// Has the thread run an errand, and then make its call again.
+    pub fn send_on(&self, errand: Errand) {
+        self.reply(match errand {
+            Errand::Map(map) => [map.anchor, if map.unlocks { ERRAND_UNLOCK_AND_MAP } else { ERRAND_MAP }, map.length],
+            Errand::Wait => [0, ERRAND_WAIT, 0],
+        });
+    }
+
+    fn reply(&self, words: [u64; 3]) {
+        self.mailbox.words.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
         if self.mailbox.state.swap(ANSWERED, SeqCst) == SLEEPING {
             bell::wake(&self.mailbox.state);
         }
