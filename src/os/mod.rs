@@ -2,6 +2,7 @@
 
 pub mod fence;
 pub mod fork;
+pub mod kernel;
 pub mod memory;
 pub mod ptrace;
 
@@ -37,7 +38,7 @@ pub fn has_file_capabilities(path: &str) -> bool {
     unsafe { libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0) > 0 }
 }
 
-/// A copy of one of a process's descriptors.
+/// A copy of one of a process's descriptors. This needs Linux 5.6, and a container's seccomp filter may forbid it.
 pub fn borrow_descriptor(pid: i32, descriptor: u64) -> Option<OwnedFd> {
     // SAFETY: each call takes plain numbers, and gives a new descriptor that nothing else owns.
     let owned = |result: i64| (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as i32) });

@@ -186,18 +186,18 @@ impl Stopped {
         ptrace::getevent(self.pid()).map(|message| message as i32)
     }
 
-    /// Whether a syscall stop is at the call's entry.
+    /// Whether a syscall stop is at the call's entry. This fails before Linux 5.3.
     pub fn is_entering(&self) -> nix::Result<bool> {
         let mut operation = 0u8;
         self.transfer(libc::PTRACE_GET_SYSCALL_INFO, &mut operation)?;
         Ok(operation == libc::PTRACE_SYSCALL_INFO_ENTRY)
     }
 
-    /// The address of the thread's `struct rseq`, if it has one.
-    pub fn rseq(&self) -> Option<u64> {
+    /// The address of the thread's `struct rseq`, if it has one. This fails before Linux 5.13.
+    pub fn rseq(&self) -> nix::Result<Option<u64>> {
         let mut configuration = [0u64; 3];
-        self.transfer(libc::PTRACE_GET_RSEQ_CONFIGURATION, &mut configuration).ok()?;
-        Some(configuration[0]).filter(|&address| address != 0)
+        self.transfer(libc::PTRACE_GET_RSEQ_CONFIGURATION, &mut configuration)?;
+        Ok(Some(configuration[0]).filter(|&address| address != 0))
     }
 
     /// The thread's `index`th seccomp filter, as the words of its instructions. Needs CAP_SYS_ADMIN.
@@ -258,11 +258,11 @@ pub fn signal_thread(pid: i32, tid: i32, signal: c_int) -> nix::Result<()> {
     Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, signal) }).map(drop)
 }
 
-/// Whether two processes have one address space, as after `vfork`.
-pub fn share_memory(one: i32, other: i32) -> bool {
+/// Whether two processes have one address space, if the kernel has `kcmp` and no seccomp filter forbids it.
+pub fn compare_memory(one: i32, other: i32) -> nix::Result<bool> {
     const KCMP_VM: c_int = 1;
     // SAFETY: takes plain numbers.
-    unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0, 0) == 0 }
+    Errno::result(unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0, 0) }).map(|order| order == 0)
 }
 
 /// Whether a parked thread is still so, rather than being killed. A failure in one that is killed is no one's concern.

@@ -100,13 +100,20 @@ pub fn variable(pid: i32, name: &str) -> Option<String> {
         .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }
 
-/// The processes that one thread has made.
+/// The processes that one thread has made. A kernel without `CONFIG_PROC_CHILDREN` tells only those of its process.
 pub fn children(tid: i32) -> Vec<i32> {
-    read(tid, &format!("task/{tid}/children"))
-        .unwrap_or_default()
-        .split_whitespace()
-        .filter_map(|pid| pid.parse().ok())
-        .collect()
+    let Ok(list) = read(tid, &format!("task/{tid}/children")) else {
+        let pid = Fields::status(tid).ok().and_then(|status| status.get("Tgid"));
+        let is_child = |&child: &i32| Stat::of(child).is_ok_and(|stat| Some(stat.parent) == pid);
+        return processes().into_iter().filter(is_child).collect();
+    };
+    list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+/// Whether a descriptor of a thread is a socket.
+pub fn is_socket(tid: i32, descriptor: u32) -> bool {
+    fs::read_link(format!("/proc/{tid}/fd/{descriptor}"))
+        .is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"socket:["))
 }
 
 /// The system call that a thread sleeps in, or -1 if it sleeps outside any.
@@ -173,6 +180,11 @@ impl Fields {
         self.nth(name, 0)
     }
 
+    /// A time that the scheduler prints as milliseconds with six decimals.
+    pub fn nanoseconds(&self, name: &str) -> Option<u64> {
+        self.values(name).next()?.replace('.', "").parse().ok()
+    }
+
     pub fn mask(&self, name: &str) -> u64 {
         self.values(name).next().and_then(|value| u64::from_str_radix(value, 16).ok()).unwrap_or(0)
     }
@@ -223,8 +235,25 @@ impl Stat {
 
 /// The nanoseconds that a thread has spent on a CPU, as of its last switch or timer tick.
 pub fn cpu_time(tid: i32) -> io::Result<u64> {
-    let time = read(tid, "schedstat")?.split(' ').next().and_then(|time| time.parse().ok());
-    time.ok_or_else(|| io::ErrorKind::InvalidData.into())
+    // Some kernels that keep no statistics have the file, with zeroes in it.
+    let from_statistics = |tid| {
+        let text = read(tid, "schedstat")?;
+        Ok(text.split(' ').next().and_then(|time| time.parse().ok()).filter(|_| text.trim_end() != "0 0 0"))
+    };
+    let from_scheduler = |tid| Ok(Fields::scheduler(tid)?.nanoseconds("se.sum_exec_runtime"));
+    for source in [from_statistics, from_scheduler] as [fn(i32) -> io::Result<Option<u64>>; 2] {
+        match source(tid) {
+            Ok(Some(time)) => return Ok(time),
+            Err(error) if !is_gone(&error) || has_ended(tid) => return Err(error),
+            // A thread that has never run has zeroes too, but the caller has run.
+            Ok(None) if source(nix::unistd::gettid().as_raw()).is_ok_and(|time| time.is_some()) => return Ok(0),
+            _ => {}
+        }
+    }
+    Err(io::Error::other(
+        "this kernel shows no thread's CPU time, in schedstat or in sched; use the jump engine and a probe in the \
+         program's code, or a kernel that is built with CONFIG_SCHEDSTATS",
+    ))
 }
 
 #[cfg(test)]

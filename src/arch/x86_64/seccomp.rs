@@ -5,6 +5,7 @@
 use std::sync::OnceLock;
 
 use libc::sock_filter;
+use nix::errno::Errno;
 
 use super::abi::General;
 use super::calls::{ARGUMENTS, NUMBER, PRCTL, SECCOMP};
@@ -46,9 +47,16 @@ const CALLS: [(i64, [u64; 6]); 16] = {
 };
 
 /// `None` if the filters cannot be read.
-fn filters_allow(thread: &Stopped, count: usize, calls: &[(i64, [u64; 6])]) -> Option<bool> {
-    let filters: Vec<_> = (0..count).map(|index| thread.seccomp_filter(index).ok()).collect::<Option<_>>()?;
-    Some(filters.iter().all(|filter| allows(filter, calls)))
+fn filters_allow(thread: &Stopped, calls: &[(i64, [u64; 6])]) -> Option<bool> {
+    for index in 0.. {
+        match thread.seccomp_filter(index) {
+            Ok(filter) if allows(&filter, calls) => {}
+            Ok(_) => return Some(false),
+            Err(Errno::ENOENT) if index > 0 => break,
+            Err(_) => return None,
+        }
+    }
+    Some(true)
 }
 
 fn allows(filter: &[sock_filter], calls: &[(i64, [u64; 6])]) -> bool {
@@ -97,14 +105,30 @@ pub fn allows_membarrier(thread: &Stopped) -> bool {
     thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &[])))
 }
 
+/// Whether a thread can be made to read the timeout of one of its sockets.
+pub fn allows_getsockopt(thread: &Stopped) -> bool {
+    static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
+    const CALLS: [(i64, [u64; 6]); 2] = {
+        use libc::*;
+        [
+            (SYS_getsockopt, [NO_DESCRIPTOR, SOL_SOCKET as u64, SO_RCVTIMEO as u64, 0, 0, 0]),
+            (SYS_getsockopt, [NO_DESCRIPTOR, SOL_SOCKET as u64, SO_SNDTIMEO as u64, 0, 0, 0]),
+        ]
+    };
+    allows_agent(thread)
+        && thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &[])))
+}
+
 fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow: fn() -> bool) -> bool {
     let filter_count = |status: &Fields| status.get::<usize>("Seccomp_filters");
     let Ok(status) = Fields::status(thread.tid()) else { return false };
-    match (status.get("Seccomp").unwrap_or(0), filter_count(&status)) {
-        (libc::SECCOMP_MODE_DISABLED, _) => true,
-        (libc::SECCOMP_MODE_FILTER, Some(count)) => filters_allow(thread, count, calls).unwrap_or_else(|| {
-            // In a container, every process has the runtime's filters and those alone, the helper included.
-            Fields::status(std::process::id() as i32).is_ok_and(|own| filter_count(&own) == Some(count))
+    match status.get("Seccomp").unwrap_or(0) {
+        libc::SECCOMP_MODE_DISABLED => true,
+        libc::SECCOMP_MODE_FILTER => filters_allow(thread, calls).unwrap_or_else(|| {
+            // In a container, every process has the runtime's filters and those alone, the helper included. Before
+            // Linux 5.9 they cannot be counted, so nothing shows that the program has added none.
+            let own_count = Fields::status(std::process::id() as i32).ok().as_ref().and_then(filter_count);
+            own_count.is_some_and(|count| filter_count(&status) == Some(count))
                 && same_container(thread.tid())
                 && own_filters_allow()
         }),

@@ -2,15 +2,18 @@
 //!
 //! The kernel restarts every other call by itself, with the time that remains (see signal(7)).
 
+use std::io;
 use std::time::Duration;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, OpAccess, Register};
 use nix::sys::socket::{GetSockOpt, getsockopt, sockopt};
 use nix::sys::time::{TimeVal, TimeValLike};
 
+use super::inject::Injector;
 use super::registers::{RED_ZONE, Registers};
 use crate::os::borrow_descriptor;
 use crate::os::memory::Memory;
+use crate::procfs;
 
 #[derive(Clone, Copy)]
 enum Timeout {
@@ -26,6 +29,45 @@ enum Timeout {
     Send,
     /// An option of whichever of its two descriptors is a socket.
     Splice,
+}
+
+/// How long a call may wait in all.
+pub enum Limit {
+    /// `None` if it may wait for ever.
+    Known(Option<Duration>),
+    /// The helper cannot borrow the socket, so only the thread itself can tell.
+    Hidden(SocketOption),
+}
+
+/// The timeout of one of a thread's sockets, in one direction.
+#[derive(Clone, Copy)]
+pub struct SocketOption {
+    descriptor: u32,
+    name: i32,
+}
+
+impl SocketOption {
+    pub fn ask(self, injector: &mut Injector) -> io::Result<Option<Duration>> {
+        // A `timeval`, and then its size.
+        let time = injector.scratch(object::pod::bytes_of_slice(&[0u64, 0, 16]))?;
+        let arguments = [self.descriptor.into(), libc::SOL_SOCKET as u64, self.name as u64, time, time + 16];
+        injector.call(libc::SYS_getsockopt, &arguments)?;
+        let [seconds, microseconds] = Memory(injector.tid()).words(time, 2)[..] else { return Ok(None) };
+        Ok(unless_zero(Duration::from_secs(seconds).saturating_add(Duration::from_micros(microseconds))))
+    }
+
+    /// `None` if the descriptor is not a socket.
+    fn limit(self, pid: i32, tid: i32, option: impl GetSockOpt<Val = TimeVal>) -> Option<Limit> {
+        let Some(socket) = borrow_descriptor(pid, self.descriptor.into()) else {
+            return procfs::is_socket(tid, self.descriptor).then_some(Limit::Hidden(self));
+        };
+        let time = getsockopt(&socket, option).ok()?;
+        Some(Limit::Known(unless_zero(Duration::from_micros(time.num_microseconds() as u64))))
+    }
+}
+
+fn unless_zero(time: Duration) -> Option<Duration> {
+    Some(time).filter(|time| !time.is_zero())
 }
 
 /// One of those calls.
@@ -64,14 +106,17 @@ impl Wait {
         Some(Wait { timeout, timed_out: -i64::from(error) })
     }
 
-    /// The whole timeout of the call. `Some(None)` if it has none, and `None` if its EINTR is not a stop's doing.
-    pub fn timeout(self, mut registers: Registers, pid: i32, memory: Memory) -> Option<Option<Duration>> {
+    /// The whole timeout of the call. `None` if its EINTR is not a stop's doing.
+    pub fn timeout(self, mut registers: Registers, pid: i32, memory: Memory) -> Option<Limit> {
         let mut argument = |index| *registers.syscall_argument(index);
         let timespec = |address| match memory.words(address, 2)[..] {
             [seconds, nanoseconds] => Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds)),
             _ => None,
         };
-        Some(match self.timeout {
+        let socket = |descriptor: u64, name| SocketOption { descriptor: descriptor as u32, name };
+        let receive = |descriptor| socket(descriptor, libc::SO_RCVTIMEO).limit(pid, memory.0, sockopt::ReceiveTimeout);
+        let send = |descriptor| socket(descriptor, libc::SO_SNDTIMEO).limit(pid, memory.0, sockopt::SendTimeout);
+        Some(Limit::Known(match self.timeout {
             Timeout::None => None,
             Timeout::Milliseconds(index) => u64::try_from(argument(index) as i32).ok().map(Duration::from_millis),
             Timeout::Timespec(index) => timespec(argument(index)),
@@ -81,11 +126,10 @@ impl Wait {
                 let relative = argument(3) & (EXTENDED | ABSOLUTE_OR_REGISTERED) == EXTENDED;
                 memory.word(argument(4).wrapping_add(16)).filter(|_| relative).and_then(timespec)
             }
-            Timeout::Receive => socket_timeout(pid, argument(0), sockopt::ReceiveTimeout)?,
-            Timeout::Send => socket_timeout(pid, argument(0), sockopt::SendTimeout)?,
-            Timeout::Splice => socket_timeout(pid, argument(0), sockopt::ReceiveTimeout)
-                .or_else(|| socket_timeout(pid, argument(2), sockopt::SendTimeout))?,
-        })
+            Timeout::Receive => return receive(argument(0)),
+            Timeout::Send => return send(argument(0)),
+            Timeout::Splice => return receive(argument(0)).or_else(|| send(argument(2))),
+        }))
     }
 
     /// Gives the call, which is about to restart, a timeout of `remaining`.
@@ -110,12 +154,6 @@ impl Wait {
             *registers.syscall_argument(index) = value;
         }
     }
-}
-
-/// The timeout `option` of a descriptor, if it is a socket.
-fn socket_timeout(pid: i32, descriptor: u64, option: impl GetSockOpt<Val = TimeVal>) -> Option<Option<Duration>> {
-    let time = getsockopt(&borrow_descriptor(pid, descriptor)?, option).ok()?;
-    Some(Some(Duration::from_micros(time.num_microseconds() as u64)).filter(|time| !time.is_zero()))
 }
 
 /// Whether every path from `pc` overwrites a scratch register, calls or returns before it reads it.

@@ -10,16 +10,18 @@ use std::time::Duration;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::{Pid, gettid};
 
+use crate::arch::inject::{Parked, inject};
 use crate::arch::registers::{RESTART_UNLESS_HANDLED, Registers};
-use crate::arch::waits::Wait;
-use crate::os::memory::Memory;
+use crate::arch::seccomp;
+use crate::arch::waits::{Limit, SocketOption, Wait};
+use crate::os::memory::{CodeMemory, Memory};
 use crate::os::now;
 use crate::procfs::{Fields, Stat};
 use crate::tracer::ids::ThreadId;
 
 /// The scheduler's clock, in nanoseconds, when the thread last ran.
 fn last_ran(scheduler: &Fields) -> Option<u64> {
-    scheduler.get::<String>("se.exec_start")?.replace('.', "").parse().ok()
+    scheduler.nanoseconds("se.exec_start")
 }
 
 fn switches(scheduler: &Fields) -> Option<u64> {
@@ -49,12 +51,31 @@ struct Sleep {
     cpu: usize,
 }
 
+/// A wait that has been cut short.
+#[derive(Clone, Copy)]
+struct Interruption {
+    noticed: u64,
+    /// If the thread was observed asleep, how long before that it fell asleep, and for how long it slept.
+    sleep: Option<(u64, u64)>,
+}
+
+impl Interruption {
+    fn deadline(self, timeout: Option<Duration>) -> Option<u64> {
+        let timeout = u64::try_from(timeout?.as_nanos()).ok()?;
+        // A sleep that long has timed out, and the thread was stopped in its next wait before it could sleep again.
+        let waited = self.sleep.filter(|&(_, length)| length < timeout).map_or(0, |(ago, _)| ago);
+        Some(self.noticed.saturating_add(timeout.saturating_sub(waited)))
+    }
+}
+
 /// What is known of one thread's wait.
 #[derive(Default)]
 pub struct Waiting {
     sleep: Option<Sleep>,
     /// When the call that is being restarted must time out.
     pub deadline: Option<u64>,
+    /// What that is to be worked out from, once the thread has been asked for its socket's timeout.
+    unasked: Option<(SocketOption, Interruption)>,
     /// The addresses at which the thread may come out of a call with an EINTR that has a true cause.
     explained: Vec<u64>,
     /// The registers just after a wait that is to run again, while the thread is still in the hook there.
@@ -74,22 +95,44 @@ impl Waiting {
         }
     }
 
-    /// How long ago the thread began a wait of `timeout`, if it was observed in it. It has gone to sleep `sleeps` times
-    /// since it left the wait, as it does at a stop.
-    fn waited(&mut self, tid: i32, timeout: u64, sleeps: u64) -> Option<u64> {
+    /// How long ago the thread fell asleep and for how long, if it was observed in its wait. It has gone to sleep
+    /// `sleeps` times since it left the wait, as it does at a stop.
+    fn slept(&mut self, tid: i32, sleeps: u64) -> Option<(u64, u64)> {
         let (sleep, scheduler) = (self.sleep.take()?, Fields::scheduler(tid).ok()?);
         switches(&scheduler).filter(|&switches| switches == sleep.switches + sleeps)?;
         let stopped_ago = scheduler_clock(Stat::of(tid).ok()?.cpu)?.saturating_sub(last_ran(&scheduler)?);
         let slept_ago = scheduler_clock(sleep.cpu)?.checked_sub(sleep.last_ran)?;
-        // A sleep that long has timed out, and the thread was stopped in its next wait before it could sleep again.
-        (slept_ago.saturating_sub(stopped_ago) < timeout).then_some(slept_ago)
+        Some((slept_ago, slept_ago.saturating_sub(stopped_ago)))
     }
 
-    fn set_deadline(&mut self, tid: i32, timeout: Option<Duration>, sleeps: u64) {
-        let nanoseconds = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
-        self.deadline = nanoseconds.map(|timeout| {
-            now().saturating_add(timeout.saturating_sub(self.waited(tid, timeout, sleeps).unwrap_or(0)))
-        });
+    fn set_deadline(&mut self, tid: i32, limit: Limit, sleeps: u64) {
+        // The time is read last, since reading the scheduler's clocks can take a time slice.
+        let mut interruption = || Interruption { sleep: self.slept(tid, sleeps), noticed: now() };
+        match limit {
+            Limit::Known(None) => self.deadline = None,
+            Limit::Known(timeout) => self.deadline = interruption().deadline(timeout),
+            Limit::Hidden(option) => {
+                let interruption = interruption();
+                self.unasked.get_or_insert((option, interruption));
+                self.deadline = None;
+            }
+        }
+    }
+
+    /// Whether the thread must be parked before its wait goes on, for [`Self::ask_timeout`].
+    pub fn has_question(&self) -> bool {
+        self.unasked.is_some()
+    }
+
+    /// Has a parked thread read its socket's timeout, if the helper could not. Should a seccomp filter forbid that, the
+    /// timeout starts again.
+    pub fn ask_timeout(&mut self, parked: &mut Option<Parked>, text: &CodeMemory) {
+        let Some(Parked { thread, .. }) = parked else { return };
+        let Some((option, interruption)) = self.unasked.take() else { return };
+        if thread.registers().is_ok_and(|registers| registers.will_restart()) && seccomp::allows_getsockopt(thread) {
+            let timeout = inject(parked, text, |injector| option.ask(injector));
+            self.deadline = interruption.deadline(timeout.ok().flatten());
+        }
     }
 
     /// Notes that an EINTR with which the thread arrives at `pc` is a true one, as when a handler has run.

@@ -3,9 +3,9 @@
 use hashbrown::HashSet;
 
 use super::{Process, Tracees, refusal};
-use crate::arch::shadow_stack;
+use crate::arch::{inject, shadow_stack};
 use crate::elf;
-use crate::os::{MILLISECOND, now, pause, ptrace};
+use crate::os::{MILLISECOND, kernel, now, pause, ptrace};
 use crate::procfs::{self, Fields, Stat};
 use crate::tracer::Error;
 use crate::tracer::ids::{SpaceId, ThreadId};
@@ -44,8 +44,8 @@ fn seize_thread(tid: i32, deadline: u64) -> Result<bool, ()> {
 impl Tracees {
     /// Seizes every thread of one process.
     fn seize(&mut self, pid: i32, named: Option<i32>, root: i32) -> Result<SpaceId, Error> {
-        if shadow_stack::is_on(pid) {
-            return Err(Error(format!("cannot attach to {}: {}", procfs::describe(pid), shadow_stack::OBJECTION)));
+        if let Some(why) = kernel::objection().or_else(|| shadow_stack::is_on(pid).then_some(shadow_stack::OBJECTION)) {
+            return Err(Error(format!("cannot attach to {}: {why}", procfs::describe(pid))));
         }
         let (mut seen, mut seized, mut refused) = (HashSet::new(), Vec::new(), false);
         let deadline = now() + HANDOVER;
@@ -60,7 +60,7 @@ impl Tracees {
                 .any(|tid| seize_thread(tid, deadline).map(|new| seized.extend(new.then_some(tid))).is_err());
         }
         let parent = Stat::of(pid).map_or(0, |stat| stat.parent);
-        let shared = self.thread(parent).filter(|_| ptrace::share_memory(parent, pid)).map(|parent| parent.id.space);
+        let shared = self.thread(parent).filter(|_| inject::share_memory(parent, pid)).map(|parent| parent.id.space);
         let own = || seized.iter().find_map(|&tid| Space::new(pid, tid, &self.files).ok());
         let space = match (refused, shared) {
             (false, Some(shared)) if !seized.is_empty() => Some(shared),

@@ -121,6 +121,9 @@ impl Tracees {
     /// Lets a thread run on, and receive `signal` unless that is 0.
     pub fn resume(&mut self, stopped: Stopped, signal: i32) {
         let Some(Tracee { thread, space }) = self.get(stopped.tid()) else { return stopped.resume(signal, false) };
+        if thread.waiting.has_question() {
+            thread.hold.want();
+        }
         // Any stop uses up an interrupt. A thread that is leaving a firing needs none: it has to run first.
         if thread.hold.is_wanted() && !thread.hold.is_leaving() {
             ptrace::interrupt(thread.id.tid);
@@ -151,8 +154,9 @@ impl Tracees {
 
     /// Lets a parked thread go on. It stays stopped if job control has stopped it, unless it `must_run`.
     pub fn unpark(&mut self, tid: i32, must_run: bool) {
-        let parked = self.threads.get_mut(&tid).and_then(|thread| thread.hold.unpark());
-        let Some(Parked { thread, group_stop }) = parked else { return };
+        let Some(Tracee { thread, space }) = self.get(tid) else { return };
+        thread.hold.lend(|parked| thread.waiting.ask_timeout(parked, &space.text));
+        let Some(Parked { thread, group_stop }) = thread.hold.unpark() else { return };
         if group_stop && !must_run { thread.listen() } else { self.resume(thread, 0) }
     }
 

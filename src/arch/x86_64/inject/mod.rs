@@ -4,16 +4,19 @@
 //! registers from a frame on the thread's stack, and goes back. The thread is moved along by system-call stops, which
 //! unlike a single step leave no signal behind. The stub borrows the unused end of a code page.
 
+mod mask;
+mod room;
+mod rseq;
+
 use std::arch::global_asm;
 use std::io;
 
 use nix::errno::Errno;
-use object::elf::{FileHeader64, PF_X, PT_LOAD, PT_PHDR, ProgramHeader64};
-use object::read::elf::ProgramHeader;
-use object::{LittleEndian as LE, pod};
+use object::pod;
 
-use super::registers::{self, RED_ZONE, Registers};
-use crate::arch::abi::PAGE;
+pub use self::room::share_memory;
+use self::room::spare_room;
+use super::registers::{RED_ZONE, Registers};
 use crate::os::memory::{CodeMemory, Memory};
 use crate::os::ptrace::{self, Cause, Report, Stopped};
 use crate::procfs;
@@ -27,6 +30,8 @@ const PLAIN: u64 = 0;
 const OPENING: u64 = 4;
 const UNWIND: u64 = 10;
 const CLOSING: u64 = 16;
+/// Where the call that restores the signal mask is.
+const MASKING: u64 = 39;
 
 global_asm!(
     ".pushsection .rodata",
@@ -48,6 +53,7 @@ global_asm!(
     "   mov rsi, rsp",
     "   xor edx, edx",
     "   mov r10d, 8",
+    ".org rdtrace_stub + {masking}",
     "   syscall",
     "   pop rax",
     "   pop rax; pop rdi; pop rsi; pop rdx; pop r10; pop r8; pop r9; pop rcx; pop r11",
@@ -60,6 +66,7 @@ global_asm!(
     opening = const OPENING,
     unwind = const UNWIND,
     closing = const CLOSING,
+    masking = const MASKING,
     close = const libc::SYS_close,
     sigprocmask = const libc::SYS_rt_sigprocmask,
     set_mask = const libc::SIG_SETMASK,
@@ -78,42 +85,6 @@ unsafe extern "C" {
     safe static rdtrace_stub: [u8; STUB_SIZE];
 }
 
-/// The end of the last code page of an object that is never unloaded, if the object leaves it unused.
-fn spare_room(tid: i32) -> Option<u64> {
-    let memory = Memory(tid);
-    let headers = |address: u64, count: u64| {
-        let mut bytes = vec![0; count.min(64) as usize * size_of::<ProgramHeader64<LE>>()];
-        memory.read(address, &mut bytes);
-        pod::slice_from_all_bytes::<ProgramHeader64<LE>>(&bytes).ok().map(<[_]>::to_vec)
-    };
-    let room = |headers: Vec<ProgramHeader64<LE>>, bias: u64| {
-        let code = headers.iter().filter(|header| header.p_type(LE) == PT_LOAD && header.p_flags(LE).contains(PF_X));
-        code.map(|header| bias.wrapping_add(header.p_vaddr(LE)).wrapping_add(header.p_memsz(LE)))
-            .find(|end| (1..=PAGE - STUB_SIZE as u64).contains(&(end % PAGE)))
-            .map(|end| (end | (PAGE - 1)) - (STUB_SIZE as u64 - 1))
-    };
-    let shared_object = |key| {
-        let base = procfs::auxiliary(tid, key).filter(|&base| base != 0)?;
-        let bytes = memory.bytes::<{ size_of::<FileHeader64<LE>>() }>(base)?;
-        let (header, _) = pod::from_bytes::<FileHeader64<LE>>(&bytes).ok()?;
-        room(headers(base.wrapping_add(header.e_phoff.get(LE)), header.e_phnum.get(LE).into())?, base)
-    };
-    let program = || {
-        let address = procfs::auxiliary(tid, libc::AT_PHDR)?;
-        let headers = headers(address, procfs::auxiliary(tid, libc::AT_PHNUM)?)?;
-        // A static program has no PT_PHDR; its program headers are on the first page of its first segment.
-        let bias = match headers.iter().find(|header| header.p_type(LE) == PT_PHDR) {
-            Some(own) => address.wrapping_sub(own.p_vaddr(LE)),
-            None => {
-                let first = headers.iter().find(|header| header.p_type(LE) == PT_LOAD)?;
-                (address & !(PAGE - 1)).wrapping_sub(first.p_vaddr(LE))
-            }
-        };
-        room(headers, bias)
-    };
-    shared_object(libc::AT_BASE).or_else(program).or_else(|| shared_object(libc::AT_SYSINFO_EHDR))
-}
-
 /// A thread lent for system calls.
 pub struct Injector<'a> {
     /// `None` once the thread has been killed.
@@ -123,23 +94,26 @@ pub struct Injector<'a> {
     stub: u64,
     /// The thread's own registers, with the stack pointer at the frame.
     registers: Registers,
+    /// The signal that the thread is next resumed with, or 0.
+    signal: i32,
 }
 
 impl Injector<'_> {
     /// Runs the thread until `wanted` accepts a stop.
     fn run_until(&mut self, interrupt: bool, wanted: impl Fn(Cause) -> bool) -> io::Result<Cause> {
-        let (mut signal, mut traps) = (0, 0);
+        let mut traps = 0;
         loop {
             let thread = self.thread.take().ok_or(Errno::ESRCH)?;
             if interrupt {
                 ptrace::interrupt(self.tid);
             }
-            thread.resume(std::mem::take(&mut signal), true);
+            thread.resume(std::mem::take(&mut self.signal), true);
             // Anything but these stops means that the thread is being killed. That report stays for the main loop.
             let Some(Report::Stopped(thread, cause)) = ptrace::await_thread(self.tid) else { Err(Errno::ESRCH)? };
             match cause {
                 Cause::Syscall | Cause::Trap { .. } => {}
-                Cause::Signal(libc::SIGSTOP) => signal = libc::SIGSTOP,
+                Cause::Signal(libc::SIGSTOP) => self.signal = libc::SIGSTOP,
+                Cause::Signal(_) if wanted(cause) => {}
                 Cause::Signal(_) => {
                     // With every signal blocked, this is a fault of the stub's own, which the program must not see.
                     self.thread = Some(thread);
@@ -149,7 +123,7 @@ impl Injector<'_> {
             }
             self.thread = Some(thread);
             traps += usize::from(cause == Cause::Trap { group_stop: false });
-            if wanted(cause) {
+            if self.signal == 0 && wanted(cause) {
                 return Ok(cause);
             } else if traps > MOST_TRAPS {
                 return Err(io::Error::other("it is frozen, as a paused container is, and so cannot map the agent"));
@@ -159,6 +133,13 @@ impl Injector<'_> {
 
     pub fn thread(&self) -> io::Result<&Stopped> {
         Ok(self.thread.as_ref().ok_or(Errno::ESRCH)?)
+    }
+
+    /// Blocks signals in the thread, having sent it to where the stub would give it its `own` mask back.
+    fn block_signals(&self, blocked: u64, own: u64) -> io::Result<()> {
+        self.text.write(self.registers.rsp + 8, &own.to_ne_bytes())?;
+        self.thread()?.set_registers(&self.registers)?;
+        Ok(self.thread()?.set_signal_mask(blocked)?)
     }
 
     fn call_at(&mut self, rip: u64, number: i64, arguments: &[u64]) -> io::Result<u64> {
@@ -230,10 +211,8 @@ pub fn inject<T>(
     let thread = &parked.as_ref().ok_or(Errno::ESRCH)?.thread;
     let tid = thread.tid();
     let mut original = thread.registers()?;
-    if let Some(abort) = thread.rseq().and_then(|rseq| registers::rseq_abort(rseq, original.rip, Memory(tid))) {
-        original.rip = abort;
-    }
-    let mask = thread.signal_mask()?;
+    original.rip = rseq::abort_address(thread, &original).unwrap_or(original.rip);
+    let mut mask = thread.signal_mask()?;
     let stub = spare_room(tid).ok_or_else(|| io::Error::other("its code has no spare room for a stub"))?;
     let covered = text.read(stub, STUB_SIZE)?;
 
@@ -243,12 +222,12 @@ pub fn inject<T>(
     text.write(rsp, pod::bytes_of_slice(&frame))?;
     text.write(stub, &rdtrace_stub)?;
     let registers = Registers { rsp, rip: stub + UNWIND, orig_rax: u64::MAX, ..original };
-    thread.set_registers(&registers)?;
-    // A fault of the stub's would reset the handler of a blocked SIGSEGV, but the stub touches nothing while we live.
-    thread.set_signal_mask(u64::MAX)?;
 
-    let mut injector = Injector { thread: parked.take().map(|parked| parked.thread), tid, text, stub, registers };
-    let result = body(&mut injector);
+    let thread = parked.take().map(|parked| parked.thread);
+    let mut injector = Injector { thread, tid, text, stub, registers, signal: 0 };
+    let learnt = if mask::may_be_hidden(&original) { injector.learn_mask(&mut mask) } else { Ok(()) };
+    // A fault of the stub's would reset the handler of a blocked SIGSEGV, but the stub touches nothing while we live.
+    let result = injector.block_signals(u64::MAX, mask).and(learnt).and_then(|()| body(&mut injector));
 
     let trap = injector.run_until(true, |cause| matches!(cause, Cause::Trap { .. }))?;
     let thread = injector.thread.ok_or(Errno::ESRCH)?;
