@@ -2,8 +2,10 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
@@ -51,17 +53,35 @@ impl crate::stack::Memory for Memory {
 
 /// Memory as a debugger reaches it: read-only pages can be written, each becoming a private copy.
 ///
-/// It stays bound to the address space that it was opened on, so a write never lands in a later program.
-pub struct CodeMemory(File);
+/// It stays bound to the address space that it was opened on, so a write never lands in a later program. That takes a
+/// descriptor for each process. Once half of the helper's descriptors are in use, the file is opened for each access
+/// instead, so that a large family is still followed.
+pub struct CodeMemory {
+    tid: i32,
+    file: Option<File>,
+}
+
+fn open_memory(tid: i32) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).open(format!("/proc/{tid}/mem"))
+}
 
 impl CodeMemory {
     pub fn open(tid: i32) -> io::Result<CodeMemory> {
-        OpenOptions::new().read(true).write(true).open(format!("/proc/{tid}/mem")).map(CodeMemory)
+        let (file, (limit, _)) = (open_memory(tid)?, getrlimit(Resource::RLIMIT_NOFILE)?);
+        // The kernel gives out the lowest free number.
+        Ok(CodeMemory { tid, file: Some(file).filter(|file| (file.as_raw_fd() as u64) < limit / 2) })
+    }
+
+    fn access<T>(&self, action: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        match &self.file {
+            Some(file) => action(file),
+            None => action(&open_memory(self.tid)?),
+        }
     }
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.0.read_exact_at(&mut bytes, address).map(|()| bytes)
+        self.access(|file| file.read_exact_at(&mut bytes, address)).map(|()| bytes)
     }
 
     pub fn holds(&self, address: u64, expected: &[u8]) -> bool {
@@ -69,7 +89,7 @@ impl CodeMemory {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, address)
+        self.access(|file| file.write_all_at(bytes, address))
     }
 
     /// Makes writes in order, in a process whose threads are parked. A run of them within one page takes one call,

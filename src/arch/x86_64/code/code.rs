@@ -4,6 +4,7 @@
 //! describes is decoded from the end of the last function before it.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -22,6 +23,9 @@ const LONGEST_FUNCTION: u64 = 8 << 20;
 pub struct Code<'a> {
     pub elf: &'a Elf,
     pub(super) frames: Frames<'a>,
+    pub(super) sequences: OnceCell<Vec<Range<FileAddress>>>,
+    /// The functions that have been looked up, by their starts. Guesses at tables ask for the same ones again and again.
+    functions: RefCell<BTreeMap<FileAddress, Rc<Function>>>,
     decoded: RefCell<HashMap<Range<FileAddress>, Rc<Function>>>,
 }
 
@@ -52,7 +56,13 @@ impl Function {
 
 impl<'a> Code<'a> {
     pub fn new(elf: &'a Elf) -> Self {
-        Self { elf, frames: Frames::new(elf), decoded: RefCell::default() }
+        Self {
+            elf,
+            frames: Frames::new(elf),
+            sequences: OnceCell::new(),
+            functions: RefCell::default(),
+            decoded: RefCell::default(),
+        }
     }
 
     /// The function that holds `address`, or else the stretch between two functions that does.
@@ -104,7 +114,12 @@ impl<'a> Code<'a> {
 
     /// The function that holds `address`.
     pub fn function_at(&self, address: FileAddress) -> Option<Rc<Function>> {
-        Some(self.decode(self.bounds(address)?))
+        let known = self.functions.borrow().range(..=address).next_back().map(|(_, function)| function.clone());
+        known.filter(|function| function.range.contains(&address)).or_else(|| {
+            let function = self.decode(self.bounds(address)?);
+            self.functions.borrow_mut().insert(function.range.start, function.clone());
+            Some(function)
+        })
     }
 
     /// The instructions in `range`.

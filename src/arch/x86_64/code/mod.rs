@@ -4,6 +4,7 @@ mod callers;
 mod calls;
 mod code;
 mod convention;
+mod fixed;
 mod frames;
 mod indirect;
 mod operand;
@@ -14,6 +15,7 @@ pub use callers::Call;
 pub use calls::{after_endbr, cold_owner, is_within};
 pub use code::{Code, Function, direct_target, ends_flow};
 pub use convention::{Convention, before_call};
+pub use fixed::Fixed;
 pub use operand::parse_operands;
 pub use syscalls::SyscallSite;
 

@@ -5,9 +5,9 @@ use iced_x86::{Code, Encoder, FlowControl, Mnemonic, Register};
 use super::Instruction;
 use crate::address::Address;
 
-const HOOK_SIZE: u8 = 24;
-/// The most bytes that a hook takes, with the test before it.
-pub(super) const MOST_HOOK_SIZE: usize = HOOK_SIZE as usize + 24;
+pub(super) const HOOK_SIZE: u8 = 24;
+/// The most bytes that the test before a system call's hook takes.
+pub(super) const TEST_SIZE: u8 = 24;
 /// How far after the cell with the agent's address lies the filter of system calls. That has a byte for each value of a
 /// number's low byte, which is zero if no such call needs its hook.
 pub const FILTER_OFFSET: u64 = 16;

@@ -93,6 +93,10 @@ impl Body {
                 (slot.pinned, slot.cost) = (true, None);
             }
         }
+        for slot in body.slots.iter_mut().filter(|slot| code.fixed(&(slot.start()..slot.end()), range.start).is_some())
+        {
+            (slot.pinned, slot.cost) = (true, None);
+        }
         body.pin(range.start);
         for pad in code.landing_pads(&function).ok_or(Refusal::LandingPads)? {
             body.pin(pad);
@@ -240,7 +244,12 @@ impl Body {
             }
             // The signal handler with which a C library cancels a call sends the thread to what follows its `ret`.
             if let [ret, next, ..] = &mut self.slots[index + 1..] {
-                next.pinned |= ret.instruction.flow_control() == FlowControl::Return && !is_filler(&next.instruction);
+                let is_cancellable =
+                    ret.instruction.flow_control() == FlowControl::Return && !is_filler(&next.instruction);
+                next.pinned |= is_cancellable;
+                // That handler also asks whether the thread stands at the call.
+                let slot = &mut self.slots[index];
+                slot.cost = slot.cost.filter(|_| slot.anchored || !is_cancellable);
             }
         }
     }

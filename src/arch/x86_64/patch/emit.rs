@@ -3,7 +3,7 @@
 //! A trampoline leaves only to addresses that stay valid. So a thread inside it runs on rightly whether all,
 //! some or none of the writes are in place, and the trampoline can outlive them.
 
-use super::assembler::{Assembler, MOST_GROWTH, MOST_HOOK_SIZE, OutOfReach, displacement};
+use super::assembler::{Assembler, HOOK_SIZE, MOST_GROWTH, OutOfReach, TEST_SIZE, displacement};
 use super::{Destination, Instruction, NEAR_JUMP, Patch, SHORT_JUMP};
 use crate::address::{Address, FileAddress, Point, When};
 use crate::arch::code::ends_flow;
@@ -68,7 +68,8 @@ struct Label {
 impl Patch {
     /// The most bytes that the trampoline can take.
     pub fn size(&self) -> usize {
-        self.points.len() * MOST_HOOK_SIZE
+        let hook = |point: &Point| usize::from(HOOK_SIZE + if point.when.is_at_syscall() { TEST_SIZE } else { 0 });
+        self.points.iter().map(hook).sum::<usize>()
             + self.moved.iter().map(|moved| moved.bytes.len() + MOST_GROWTH).sum::<usize>()
     }
 

@@ -19,7 +19,9 @@ mod tests;
 
 use std::ops::Range;
 
-use super::code::{Code, direct_target};
+use hashbrown::HashMap;
+
+use super::code::{Code, Fixed, direct_target};
 use crate::address::{FileAddress, Point, When};
 use crate::elf::Elf;
 use arrangement::Arrangement;
@@ -53,6 +55,30 @@ pub enum Refusal {
     Immovable,
     #[error("branches land too close to it to leave room for a jump")]
     NoRoom,
+    #[error("it lies in or beside a restartable sequence (rseq), whose instructions must not move or change")]
+    Restartable,
+    #[error("it is the code with which a signal handler returns, which unwinders know by its bytes")]
+    SignalReturn,
+    #[error("the program's signal handler knows its instruction by its address")]
+    KnownFault,
+}
+
+impl Refusal {
+    /// Whether the point can safely have a breakpoint instead.
+    pub fn allows_breakpoint(self) -> bool {
+        !matches!(self, Refusal::Restartable | Refusal::SignalReturn)
+    }
+
+    /// The refusal for a point whose instruction must stay as it is, if it must.
+    pub fn if_fixed(code: &Code<'_>, point: Point) -> Option<Refusal> {
+        let function = code.function_at(point.address)?;
+        let instruction = function.holding(point.address)?;
+        Some(match code.fixed(&(point.address..FileAddress(instruction.next_ip())), function.range.start)? {
+            Fixed::Restartable => Refusal::Restartable,
+            Fixed::SignalReturn => Refusal::SignalReturn,
+            Fixed::KnownFault => Refusal::KnownFault,
+        })
+    }
 }
 
 /// The changes to one function, or to a few neighbours, which share a trampoline.
@@ -118,14 +144,14 @@ pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
     points.dedup();
     let code = Code::new(elf);
     let groups = merge(points.iter().filter_map(|point| Some(vec![code.bounds(point.address)?])).collect());
-    let preempted = has_run && elf.is_go();
-    let plan = plan_groups(&code, &groups, &points, preempted);
+    let mut planner = Planner { code: &code, preempted: has_run && elf.is_go(), done: HashMap::new() };
+    let plan = planner.plan(&groups, &points);
     // A function too small to hold an island may find room for it in a neighbour.
-    let cramped = plan.refused.iter().filter(|(_, refusal)| *refusal == Refusal::NoRoom);
+    let cramped = plan.refused.iter().filter(|(_, refusal)| matches!(refusal, Refusal::NoRoom | Refusal::Restartable));
     let wider: Vec<_> = cramped.map(|(point, _)| neighbourhood(&code, point.address)).collect();
     let is_wider = !wider.is_empty();
     let groups = merge([groups, wider].concat());
-    let plan = if is_wider { plan_groups(&code, &groups, &points, preempted) } else { plan };
+    let plan = if is_wider { planner.plan(&groups, &points) } else { plan };
     // A system call can do without its hooks at no risk, so they give way to a point that would need a breakpoint.
     let crowded = plan.refused.iter().filter(|(point, _)| !point.when.is_at_syscall());
     let crowded = Vec::from_iter(crowded.filter_map(|(point, _)| code.bounds(point.address)));
@@ -135,7 +161,7 @@ pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
     if yielding.is_empty() {
         return plan;
     }
-    let mut roomier = plan_groups(&code, &groups, &points, preempted);
+    let mut roomier = planner.plan(&groups, &points);
     let breakpoints = |plan: &Plan| plan.refused.iter().filter(|(point, _)| !point.when.is_at_syscall()).count();
     roomier.refused.extend(yielding);
     if breakpoints(&roomier) < breakpoints(&plan) { roomier } else { plan }
@@ -170,40 +196,68 @@ fn merge(mut groups: Vec<Group>) -> Vec<Group> {
     merged
 }
 
-fn plan_groups(code: &Code<'_>, groups: &[Group], mut points: &[Point], preempted: bool) -> Plan {
-    let functions = groups.concat();
-    let inbound = Inbound::scan(code.elf, &functions);
-    let mut ceilings = functions.iter().skip(1).map(|next| next.start);
-    let mut plan = Plan::default();
-    let refuse = |plan: &mut Plan, points: &[Point], why| plan.refused.extend(points.iter().map(|&point| (point, why)));
-    // Neighbours share the padding between them.
-    let mut floor = FileAddress(0);
-    for group in groups {
-        let (mut body, mut wanted) = (Body::default(), Vec::new());
-        for range in group {
-            let (before, rest) = points.split_at(points.partition_point(|point| point.address < range.start));
-            refuse(&mut plan, before, Refusal::Undecodable);
+/// All that the plan of one group depends on: its functions, its points, and the addresses that it may use.
+type Task = (Group, Vec<Point>, Range<FileAddress>);
+
+/// Plans the points of one file, perhaps several times over with a few groups changed.
+struct Planner<'a> {
+    code: &'a Code<'a>,
+    preempted: bool,
+    done: HashMap<Task, Plan>,
+}
+
+impl Planner<'_> {
+    fn plan(&mut self, groups: &[Group], mut points: &[Point]) -> Plan {
+        let functions = groups.concat();
+        let (inbound, mut plan) = (Inbound::scan(self.code.elf, &functions), Plan::default());
+        // Neighbours share the padding between them.
+        let mut floor = FileAddress(0);
+        for (index, group) in groups.iter().enumerate() {
+            let end = group.last().map_or(floor, |last| last.end);
+            let ceiling = groups.get(index + 1).map_or(FileAddress(u64::MAX), |next| next[0].start);
             let own;
-            (own, points) = rest.split_at(rest.partition_point(|point| point.address < range.end));
-            let available = floor.max(body.end())..ceilings.next().unwrap_or(FileAddress(u64::MAX));
-            match Body::read(code, &inbound, range.clone(), available, own) {
-                Ok(mut function) => {
-                    if preempted {
-                        function.allow_for_preemption(code, range);
-                    }
-                    body.append(function);
-                    wanted.extend(own);
-                }
-                Err(refusal) => refuse(&mut plan, own, refusal),
-            }
-            floor = range.end;
+            (own, points) = points.split_at(points.partition_point(|point| point.address < end));
+            let task = self.done.entry((group.clone(), own.to_vec(), floor..ceiling));
+            let part = task.or_insert_with_key(|task| plan_group(self.code, &inbound, task, self.preempted));
+            floor = part.patches.iter().flat_map(Patch::overwrites).map(|range| range.end).fold(end, Ord::max);
+            plan.patches.extend_from_slice(&part.patches);
+            plan.refused.extend_from_slice(&part.refused);
         }
-        if let Some(patch) = plan_body(code.elf, body, wanted, &mut plan.refused) {
-            floor = patch.overwrites().map(|range| range.end).fold(floor, Ord::max);
-            plan.patches.push(patch);
+        plan.refused.extend(points.iter().map(|&point| (point, Refusal::Undecodable)));
+        for (point, refusal) in &mut plan.refused {
+            // A function with a sequence in it is among the hottest of its program, and no place for a breakpoint.
+            let is_beside = self.code.bounds(point.address).is_some_and(|function| self.code.is_restartable(&function));
+            let fixed = Refusal::if_fixed(self.code, *point);
+            *refusal = fixed.or(is_beside.then_some(Refusal::Restartable)).unwrap_or(*refusal);
         }
+        plan
     }
-    refuse(&mut plan, points, Refusal::Undecodable);
+}
+
+fn plan_group(code: &Code<'_>, inbound: &Inbound<'_>, (group, points, room): &Task, preempted: bool) -> Plan {
+    let (mut plan, mut body, mut wanted) = (Plan::default(), Body::default(), Vec::new());
+    let (mut points, mut floor) = (&points[..], room.start);
+    let mut refuse = |points: &[Point], why| plan.refused.extend(points.iter().map(|&point| (point, why)));
+    for (index, range) in group.iter().enumerate() {
+        let (before, rest) = points.split_at(points.partition_point(|point| point.address < range.start));
+        refuse(before, Refusal::Undecodable);
+        let own;
+        (own, points) = rest.split_at(rest.partition_point(|point| point.address < range.end));
+        let available = floor.max(body.end())..group.get(index + 1).map_or(room.end, |next| next.start);
+        match Body::read(code, inbound, range.clone(), available, own) {
+            Ok(mut function) => {
+                if preempted {
+                    function.allow_for_preemption(code, range);
+                }
+                body.append(function);
+                wanted.extend(own);
+            }
+            Err(refusal) => refuse(own, refusal),
+        }
+        floor = range.end;
+    }
+    let patch = plan_body(code.elf, body, wanted, &mut plan.refused);
+    plan.patches.extend(patch);
     plan
 }
 
