@@ -63,14 +63,15 @@ fn a_checkpoint_leaves_a_whole_file_in_every_kind_of_format() {
 fn write_saves_the_results_in_the_format_of_the_name() {
     let folder = scratch();
     let input = ":set quiet\nspeak*:::word { @[copyinstr(arg0)] = count(); printf(\"at %d\\n\", arg1); }\n\
-                 END { printa(@); }\n:run\n:write a.folded\n:write a.json\n:write a.jfr\n:write a.doc\n:write a.pb.gz\n@";
+                 END { printa(@); } speak*:::word { trace(1 / (arg1 * 0)); }\n:run\n:write a.prom\n:write a.folded\n:write a.json\n:write a.jfr\n:write a.doc\n:write a.pb.gz\n@";
     let out = rdtrace(["-c", &speak("-2 a b")]).stdin(input).current_dir(&folder).run();
     out.exits(1).says("a.doc does not say which format").says("the format of a.pb.gz does not fit");
     let read = |name| fs::read(folder.path().join(name)).unwrap();
     assert_eq!(read("a.folded"), b"a 2\nb 1\n");
+    assert!(String::from_utf8(read("a.prom")).unwrap().contains("rdtrace_tracer_errors_total 3\n"));
     assert!(read("a.jfr").starts_with(b"FLR\0"));
     let replayed = rdtrace(["--replay", "-"]).stdin(read("a.json")).run();
     let expected = [("at", 0), ("at", 1), ("at", 2), ("b", 1), ("a", 2)];
     assert_eq!(rows(replayed.success()), expected.map(|(key, value)| (key.to_owned(), value)));
-    assert_eq!(out.stdout.matches("at 2").count(), 1);
+    assert_eq!((out.stdout.clone() + &out.stderr).matches("at 2").count(), 1);
 }

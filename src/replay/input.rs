@@ -11,7 +11,7 @@ const BUFFER: usize = 1 << 18;
 /// No line that rdtrace writes is longer.
 const LONGEST_LINE: u64 = 256 << 20;
 /// How much of a file is enough to tell what it is.
-const HEAD: u64 = 4096;
+const HEAD: u64 = 1 << 20;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) enum Source {
@@ -25,6 +25,15 @@ pub(super) struct Input {
     source: Source,
 }
 
+pub(super) struct Line<'a> {
+    pub text: &'a [u8],
+    pub number: u64,
+    /// Whether it ends in a newline, and so was not cut short.
+    pub has_end: bool,
+    /// Whether nothing more has been read yet, so that the next line may be long in coming.
+    pub may_wait: bool,
+}
+
 pub(super) fn unreadable(name: &str, error: io::Error) -> Error {
     Error::Input(format!("cannot read {name}: {error}"))
 }
@@ -35,11 +44,16 @@ fn trim(line: &[u8]) -> &[u8] {
 
 impl Input {
     /// Looks at the start of `stream`, and refuses what is no recording. If `path` is given, the stream is closed.
-    pub fn new(name: &str, mut stream: impl Read + 'static, path: Option<PathBuf>) -> Result<Input> {
-        let mut head = Vec::new();
-        stream.by_ref().take(HEAD).read_to_end(&mut head).map_err(|error| unreadable(name, error))?;
-        let first = trim(&head).split(|&byte| byte == b'\n').next().unwrap_or_default();
-        if !Kind::may_start(first) {
+    pub fn new(name: &str, stream: impl Read + 'static, path: Option<PathBuf>) -> Result<Input> {
+        let (mut stream, mut head, mut start) = (BufReader::new(stream).take(HEAD), Vec::new(), 0);
+        while trim(&head[start..]).is_empty() {
+            start = head.len();
+            if stream.read_until(b'\n', &mut head).map_err(|error| unreadable(name, error))? == 0 {
+                break;
+            }
+        }
+        let stream = stream.into_inner();
+        if !Kind::may_start(trim(&head[start..])) {
             return Err(Error::Input(format!(
                 "{name} is not a recording: it does not start like the output of `rdtrace --format json`"
             )));
@@ -48,8 +62,8 @@ impl Input {
         Ok(Input { name: name.into(), source })
     }
 
-    /// Gives each line that is not blank, with its number and whether it is known to have its end.
-    pub fn each_line(self, mut each: impl FnMut(&[u8], u64, bool) -> Result<()>) -> Result<()> {
+    /// Gives each line that is not blank.
+    pub fn each_line(self, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
         let failed = |error| unreadable(&self.name, error);
         let stream = match self.source {
             Source::Path(path) => Box::new(File::open(path).map_err(failed)?),
@@ -67,7 +81,12 @@ impl Input {
                     ))));
                 }
                 _ if trim(&line).is_empty() => {}
-                _ => each(trim(&line), number, line.ends_with(b"\n"))?,
+                _ => each(Line {
+                    text: trim(&line),
+                    number,
+                    has_end: line.ends_with(b"\n"),
+                    may_wait: reader.buffer().is_empty(),
+                })?,
             }
         }
         Ok(())

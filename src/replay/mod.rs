@@ -22,7 +22,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use self::input::{Input, unreadable};
+use self::input::{Input, Line, unreadable};
 use self::player::Failure;
 use self::reader::Reader;
 use crate::output::{Consumer, Message, Snapshot};
@@ -73,7 +73,7 @@ impl Replay {
     fn read(&mut self, input: Input, consumer: &mut dyn Consumer) -> Result<()> {
         let (name, reader) = (input.name.clone(), &mut self.reader);
         let (mut is_empty, mut is_cut, mut damaged, mut first_damage) = (true, false, 0, None);
-        input.each_line(|line, number, has_end| {
+        input.each_line(|Line { text: line, number, has_end, may_wait }| {
             is_empty = false;
             let mut take = |line| {
                 let text = str::from_utf8(line).map_err(|_| Failure::Damaged("it is not UTF-8".into()));
@@ -89,6 +89,9 @@ impl Replay {
                         first_damage.get_or_insert(format!("line {number}: {why}"));
                     }
                 },
+            }
+            if may_wait {
+                consumer.idle()?;
             }
             Ok(())
         })?;

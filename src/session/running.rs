@@ -112,8 +112,11 @@ impl Session {
         let misfit = |why| Error::Input(format!("the format of {} does not fit these results: {why}", path.display()));
         let mut notes = outline.check(format).map_err(misfit)?;
         let (results, mut run) = self.parts();
-        let written =
-            Output::create(path).and_then(|out| results.copy_to(&mut run, &mut *format.consumer(out, &outline)));
+        let written = Output::create(path).and_then(|out| {
+            let consumer = &mut *format.consumer(out, &outline);
+            let older = if format.shows_records() { results.copy_records(&mut run, consumer)? } else { 0 };
+            results.copy_totals(run.style(), consumer).map(|()| older)
+        });
         let older = written.map_err(|error| Error::Input(format!("cannot write {}: {error}", path.display())))?;
         notes.extend(
             (older > 0).then(|| format!("the oldest {older} records are no longer kept; raise bufsize to keep more")),

@@ -73,12 +73,17 @@ impl Results {
         consumer.checkpoint(self.snapshot(run.style()).showing_all())
     }
 
-    /// Gives another consumer the records that are in memory and every aggregation, as a whole run. Nothing changes.
-    /// Gives the number of earlier records that are no longer in the history.
-    pub fn copy_to(&mut self, run: &mut impl Run, consumer: &mut dyn Consumer) -> io::Result<u64> {
+    /// Gives another consumer the records that are in memory, and changes nothing. Gives the number of earlier records
+    /// that are no longer in the history.
+    pub fn copy_records(&mut self, run: &mut impl Run, consumer: &mut dyn Consumer) -> io::Result<u64> {
         Delivery { schema: &self.schema, gathered: &mut self.gathered, run, consumer }.show_kept()?;
-        consumer.finish(self.snapshot(run.style()).showing_all())?;
         Ok(self.gathered.history.overwritten)
+    }
+
+    /// Gives another consumer every error, drop and aggregation, as the end of a run.
+    pub fn copy_totals(&self, style: &Style, consumer: &mut dyn Consumer) -> io::Result<()> {
+        self.gathered.reports.all().try_for_each(|message| consumer.message(message))?;
+        consumer.finish(self.snapshot(style).showing_all())
     }
 
     /// Takes in one event. Those that only steer a session, such as `Synced`, are ignored.

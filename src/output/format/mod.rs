@@ -88,6 +88,11 @@ impl Format {
         !matches!(self, Format::Text | Format::Table | Format::Json)
     }
 
+    /// Whether single firings have a place in the output.
+    pub(crate) fn shows_records(self) -> bool {
+        !matches!(self, Format::Folded | Format::Flamegraph | Format::Prometheus | Format::Pprof)
+    }
+
     /// Whether a program reads the output, so that nothing else may be mixed into it.
     pub fn is_for_programs(self) -> bool {
         !matches!(self, Format::Text | Format::Table)

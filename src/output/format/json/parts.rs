@@ -10,7 +10,7 @@ use crate::output::Bucket;
 use crate::output::format::spelling;
 
 /// The version that is written, and the newest that is read. Release 0.1.0 wrote version 1, and no version line.
-pub const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 2;
 
 const TYPES: [(&str, Repr); 15] = [
     ("int8", int(1, true)),
@@ -34,21 +34,21 @@ const fn int(bytes: u8, signed: bool) -> Repr {
     Repr::Int(Int { bytes, signed })
 }
 
-pub fn type_name(repr: Repr) -> String {
+pub(crate) fn type_name(repr: Repr) -> String {
     match repr {
         Repr::Bytes(size) => format!("bytes{size}"),
         _ => TYPES.iter().find(|known| known.1 == repr).expect("every other type is listed").0.into(),
     }
 }
 
-pub fn key_of(text: String, type_name: &str) -> Result<Key, String> {
+pub(crate) fn key_of(text: String, type_name: &str) -> Result<Key, String> {
     let bytes = || type_name.strip_prefix("bytes")?.parse().ok().map(Repr::Bytes);
     let repr = TYPES.iter().find(|known| known.0 == type_name).map(|known| known.1).or_else(bytes);
     Ok(Key { repr: repr.ok_or_else(|| format!("there is no type `{type_name}`"))?, text })
 }
 
 /// Whether D could have given an aggregating function these arguments.
-pub fn is_valid(function: Aggregator) -> bool {
+pub(crate) fn is_valid(function: Aggregator) -> bool {
     match function {
         Aggregator::Lquantize { step, levels, .. } => step > 0 && levels > 0,
         Aggregator::Llquantize { factor, low, high, steps } => {
@@ -63,7 +63,7 @@ pub fn is_valid(function: Aggregator) -> bool {
 
 /// What the script says of an aggregation.
 #[derive(Serialize, Deserialize)]
-pub struct Definition {
+pub(crate) struct Definition {
     pub id: u32,
     pub name: String,
     pub function: String,
@@ -128,7 +128,7 @@ impl TryFrom<Definition> for Aggregation {
 /// Why aggregations were written.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cause {
+pub(crate) enum Cause {
     Printa,
     Checkpoint,
     End,
@@ -136,7 +136,7 @@ pub enum Cause {
 
 /// One aggregation in a `table` line, and how it stood then. The flags are the fields of `output::Aggregation`.
 #[derive(Serialize, Deserialize)]
-pub struct Column {
+pub(crate) struct Column {
     #[serde(flatten)]
     pub definition: Definition,
     /// How many lines follow for it. There is no number, and no line, if it has not changed since it was last written.
@@ -152,7 +152,7 @@ pub struct Column {
 
 /// A bucket. An open end is `null`.
 #[derive(Serialize, Deserialize)]
-pub struct Bounds {
+pub(crate) struct Bounds {
     low: Option<i64>,
     high: Option<i64>,
     pub count: i64,
@@ -173,7 +173,7 @@ impl From<Bucket> for Bounds {
 /// What a row has gathered, before any `normalize`, where the value that it shows does not tell.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Exact {
+pub(crate) enum Exact {
     /// The key has been cleared, so it has no least or greatest value.
     Cleared,
     Value(i64),
@@ -189,7 +189,7 @@ pub enum Exact {
 }
 
 /// A format as a script would write it.
-pub fn format_text(format: &Format) -> Vec<u8> {
+pub(crate) fn format_text(format: &Format) -> Vec<u8> {
     let spell = |piece: &Piece| match piece {
         Piece::Text(text) => bstr::ByteSlice::replace(&text[..], "%", "%%"),
         Piece::Conversion(conversion) => conversion_text(conversion).into_bytes(),
