@@ -149,14 +149,20 @@ pub(super) struct Table {
     pub addresses: Vec<(u64, String)>,
 }
 
+/// The members of a row that are the same for every key of its aggregation.
 #[derive(Deserialize)]
-pub(super) struct Row<'a> {
+pub(super) struct RowHead<'a> {
     pub timestamp: Option<u64>,
     #[serde(borrow)]
     pub name: Cow<'a, str>,
     pub function: &'a str,
     #[serde(borrow)]
     pub key_names: &'a Json,
+}
+
+/// The other members.
+#[derive(Deserialize)]
+pub(super) struct Row<'a> {
     #[serde(borrow)]
     pub keys: Vec<&'a Json>,
     #[serde(default)]

@@ -15,6 +15,9 @@ use crate::output::format::json::parts::{Cause, VERSION};
 use crate::output::{Consumer, Message, RunStart, Snapshot, Style};
 use crate::session::Options;
 
+/// What follows the head of a row.
+const KEYS: &str = ",\"keys\":";
+
 /// The rows that are being read.
 enum Pending {
     /// A table, and the firing if it is a `printa`'s.
@@ -39,6 +42,9 @@ pub(super) struct Reader {
     /// The start of the run that the consumer last heard of.
     last_start: RunStart<'static>,
     pending: Option<Pending>,
+    /// The text of the pending table's last row, up to its keys.
+    row_head: Option<String>,
+    scratch: String,
     player: Player,
     values: Values,
     totals: Totals,
@@ -151,22 +157,48 @@ impl Reader {
         Ok(())
     }
 
-    fn row(&mut self, line: &str, consumer: &mut dyn Consumer) -> Result<(), Failure> {
-        let row: lines::Row = parse(line)?;
-        match &mut self.pending {
-            Some(Pending::Described(table, _)) if table.wants(&row) => return Ok(table.add(&row, &mut self.values)?),
-            Some(Pending::Undescribed(rows)) if rows.wants(&row) => {
-                return Ok(rows.add(line, &row, &mut self.values)?);
-            }
-            _ if self.run.is_some_and(|run| run.has_version) => {
+    /// Makes `pending` the table that a row belongs to.
+    fn find_table(&mut self, line: &str, consumer: &mut dyn Consumer) -> Result<(), Failure> {
+        let head: lines::RowHead = parse(line)?;
+        let is_found = match &mut self.pending {
+            Some(Pending::Described(table, _)) => table.choose(&head),
+            Some(Pending::Undescribed(rows)) => rows.wants(&head),
+            None => false,
+        };
+        if !is_found {
+            if self.run.is_some_and(|run| run.has_version) {
                 return Err(String::from("the row belongs to no table").into());
             }
-            _ => self.close_table(consumer)?,
+            self.close_table(consumer)?;
+            self.pending = Some(Pending::Undescribed(Undescribed::new(line, &head, &mut self.totals)?));
         }
-        let mut rows = Undescribed::new(&row, &mut self.totals)?;
-        rows.add(line, &row, &mut self.values)?;
-        self.pending = Some(Pending::Undescribed(rows));
+        // Another program may have put the members in another order, so that some of the head follows the keys.
+        let end = line.find(KEYS).filter(|&at| {
+            parse::<lines::RowHead>(&format!("{}}}", &line[..at])).is_ok_and(|it| it.timestamp == head.timestamp)
+        });
+        self.row_head = end.map(|at| line[..at + KEYS.len()].into());
         Ok(())
+    }
+
+    /// Most of a row is the same as in the last one. If so, only the rest is parsed.
+    fn row(&mut self, line: &str, consumer: &mut dyn Consumer) -> Result<(), Failure> {
+        let is_filled = matches!(&self.pending, Some(Pending::Described(table, _)) if table.is_filled());
+        let row: lines::Row = match self.row_head.as_deref().and_then(|head| line.strip_prefix(head)) {
+            Some(rest) if !is_filled => {
+                self.scratch.clear();
+                self.scratch.extend(["{", &KEYS[1..], rest]);
+                parse(&self.scratch).or_else(|_| parse(line))?
+            }
+            _ => {
+                let row = parse(line)?;
+                self.find_table(line, consumer)?;
+                row
+            }
+        };
+        match self.pending.as_mut().expect("a table has been found") {
+            Pending::Described(table, _) => Ok(table.add(&row, &mut self.values)?),
+            Pending::Undescribed(rows) => Ok(rows.add(line, &row, &mut self.values)?),
+        }
     }
 
     /// Version 1 does not say which firing a `printa` belongs to, unless a record with the same time comes before it.
@@ -193,6 +225,7 @@ impl Reader {
 
     /// Delivers the table whose rows have been read, and notes its aggregations as the run's newest state.
     fn close_table(&mut self, consumer: &mut dyn Consumer) -> Result<(), Failure> {
+        self.row_head = None;
         let (table, fired, is_old) = match self.pending.take() {
             None => return Ok(()),
             Some(Pending::Described(table, fired)) => (table, fired, false),

@@ -25,6 +25,8 @@ pub(super) struct Table {
     pub cause: Cause,
     pub columns: Vec<Column>,
     pub format: Option<Format>,
+    /// The column that takes the next row.
+    chosen: usize,
     key: Vec<u8>,
 }
 
@@ -76,17 +78,23 @@ impl Table {
         let format = |text: String| Format::parse(&values::exact(&text, &line.hex, 0)?).map_err(|(_, why)| why);
         let format = line.format.map(format).transpose()?;
         values.symbols.addresses.extend(line.addresses.iter().map(|(address, text)| (*address, values::frame(text))));
-        Ok(Table { cause: line.cause, columns, format, key: Vec::new() })
+        Ok(Table { cause: line.cause, columns, format, chosen: 0, key: Vec::new() })
     }
 
-    /// Whether the row is one that the table still waits for.
-    pub fn wants(&self, row: &lines::Row) -> bool {
-        self.columns.iter().any(|it| it.missing > 0 && it.aggregation.description.name == row.name)
+    /// Chooses the column for the rows with this head, and says whether there is one that still waits for rows.
+    pub fn choose(&mut self, head: &lines::RowHead) -> bool {
+        let found = self.columns.iter().position(|it| it.missing > 0 && it.aggregation.description.name == head.name);
+        found.inspect(|&index| self.chosen = index).is_some()
     }
 
+    /// Whether the chosen column has all its rows.
+    pub fn is_filled(&self) -> bool {
+        self.columns.get(self.chosen).is_none_or(|column| column.missing == 0)
+    }
+
+    /// Adds a row to the chosen column, which must not be filled.
     pub fn add(&mut self, row: &lines::Row, values: &mut Values) -> Result<(), Damage> {
-        let column = self.columns.iter_mut().find(|it| it.missing > 0 && it.aggregation.description.name == row.name);
-        let Column { aggregation, missing, .. } = column.ok_or("the row belongs to no table")?;
+        let Column { aggregation, missing, .. } = &mut self.columns[self.chosen];
         *missing -= 1;
         values.encode(&mut self.key, aggregation.description.keys.iter().map(|key| key.repr), &row.keys, &row.hex)?;
         let state = state(row, aggregation)?;
@@ -114,18 +122,25 @@ enum Rows {
     },
 }
 
-fn guess_table(row: &lines::Row, parameters: Vec<i32>, totals: &mut Totals) -> Result<Table, Damage> {
+fn guess_table(line: &str, parameters: Vec<i32>, totals: &mut Totals) -> Result<Table, Damage> {
+    let (row, lines::Row { keys, .. }) = (parse::<lines::RowHead>(line)?, parse(line)?);
     let definition = Definition {
         id: 0,
         name: row.name.to_string(),
         function: row.function.into(),
         parameters,
         key_names: parse(row.key_names.get())?,
-        key_types: row.keys.iter().map(|key| type_name(values::guess_type(key))).collect(),
+        key_types: keys.iter().map(|key| type_name(values::guess_type(key))).collect(),
         value_name: if row.function == "count" { "" } else { "..." }.into(),
     };
     let cause = if row.timestamp.is_some() { Cause::Printa } else { Cause::End };
-    Ok(Table { cause, columns: vec![column(definition, totals, true, u32::MAX)?], format: None, key: Vec::new() })
+    Ok(Table {
+        cause,
+        columns: vec![column(definition, totals, true, u32::MAX)?],
+        format: None,
+        chosen: 0,
+        key: Vec::new(),
+    })
 }
 
 fn add_guessing(table: &mut Table, row: &lines::Row, values: &mut Values) -> Result<(), Damage> {
@@ -139,16 +154,16 @@ fn add_guessing(table: &mut Table, row: &lines::Row, values: &mut Values) -> Res
 }
 
 impl Undescribed {
-    pub fn new(row: &lines::Row, totals: &mut Totals) -> Result<Undescribed, Damage> {
+    pub fn new(line: &str, row: &lines::RowHead, totals: &mut Totals) -> Result<Undescribed, Damage> {
         let rows = match row.function {
             "lquantize" | "llquantize" => Rows::Waiting { lines: Vec::new(), bounds: BTreeSet::new() },
-            _ => Rows::Added(guess_table(row, Vec::new(), totals)?),
+            _ => Rows::Added(guess_table(line, Vec::new(), totals)?),
         };
         let (name, function, key_names) = (row.name.to_string(), row.function.into(), row.key_names.get().into());
         Ok(Undescribed { timestamp: row.timestamp, name, function, key_names, rows })
     }
 
-    pub fn wants(&self, row: &lines::Row) -> bool {
+    pub fn wants(&self, row: &lines::RowHead) -> bool {
         (self.timestamp, &*self.name, &*self.function, &*self.key_names)
             == (row.timestamp, &*row.name, row.function, row.key_names.get())
     }
@@ -172,7 +187,7 @@ impl Undescribed {
                 let function = buckets::fitting(&self.function, &bounds);
                 let function =
                     function.ok_or_else(|| format!("the buckets of @{} fit no `{}`", self.name, self.function))?;
-                let mut table = guess_table(&parse(&lines[0])?, Definition::parameters(function), totals)?;
+                let mut table = guess_table(&lines[0], Definition::parameters(function), totals)?;
                 lines.iter().try_for_each(|line| add_guessing(&mut table, &parse(line)?, values))?;
                 table
             }
