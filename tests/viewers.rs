@@ -116,12 +116,18 @@ fn a_killed_run_leaves_chunks_that_open() {
     let script = "speak$target:::word { trace(copyinstr(arg0)); }";
     let mut tracer = rdtrace(["--format=jfr", "-n", script, "-p", &target.pid().to_string(), "-o"]).arg(&path).spawn();
     tracer.wait_for_stderr("matched");
+    wait_until("the first chunk is written", || !fs::read(&path).unwrap().is_empty());
     target.send("");
     wait_until("the last firing is written", || bstr::ByteSlice::contains_str(&fs::read(&path).unwrap()[..], "last"));
     tracer.signal(Signal::SIGKILL);
     let jdk = &jdks()[0];
     assert_eq!(events(jdk, &path).len(), 3001);
-    assert!(!jfr(jdk, &["summary"], &path).contains("Chunks: 1\n"));
+    let summary = jfr(jdk, &["summary"], &path);
+    assert!(summary.lines().find_map(|line| line.strip_prefix(" Chunks: ")).unwrap().parse::<u32>().unwrap() > 2);
+    // The type was not known yet when the first chunk was written.
+    for jdk in jdks().iter().filter(|jdk| jdk.version >= 21) {
+        assert!(jfr(jdk, &["view", "rdtrace.speak.Word"], &path).contains("last"));
+    }
     target.finish().success();
 }
 

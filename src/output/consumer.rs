@@ -1,7 +1,7 @@
 //! The interface between a session and a format.
 
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
@@ -112,6 +112,8 @@ pub struct Firing<'a> {
     pub pid: i32,
     /// The thread.
     pub tid: i32,
+    /// The goroutine or virtual thread that the thread was running, if any.
+    pub task: Option<u64>,
     /// The CPU that it ran on.
     pub cpu: u32,
     /// D's `timestamp`: nanoseconds of `CLOCK_MONOTONIC`.
@@ -125,7 +127,42 @@ pub struct Firing<'a> {
     pub(crate) fields: Fields<'a>,
 }
 
+/// Where calls nest: a thread, or a task that moves between threads.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Track {
+    pub pid: i32,
+    /// A thread's id, or a task's id plus [`Track::FIRST_TASK`].
+    pub id: u64,
+}
+
+impl Track {
+    /// Linux gives no thread an id as high as this.
+    const FIRST_TASK: u64 = 1 << 22;
+
+    pub fn of_thread(pid: i32, tid: i32) -> Track {
+        Track { pid, id: tid.cast_unsigned().into() }
+    }
+
+    pub fn task(self) -> Option<u64> {
+        self.id.checked_sub(Track::FIRST_TASK)
+    }
+}
+
+impl fmt::Display for Track {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.task() {
+            Some(task) => write!(f, "task {task}"),
+            None => write!(f, "thread {}", self.id),
+        }
+    }
+}
+
 impl Firing<'_> {
+    pub(crate) fn track(&self) -> Track {
+        let of_task = |task: u64| Track { pid: self.pid, id: task.saturating_add(Track::FIRST_TASK) };
+        self.task.map_or(Track::of_thread(self.pid, self.tid), of_task)
+    }
+
     pub(crate) fn mark(&self) -> Mark {
         Mark { probe: self.probe.id, timestamp: self.timestamp, clause: self.clause }
     }

@@ -2,10 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind, IsTerminal, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -46,11 +47,11 @@ impl Output {
 
     /// A file that is created or emptied. A format that makes one document can then write it anew at a checkpoint.
     pub fn create(path: &Path) -> io::Result<Output> {
-        let file = append(path)?;
+        let file = open(path, File::options().write(true).truncate(true))?;
         let is_own_file = file.metadata()?.is_file();
         let mut out = Output::file(file);
         out.is_own_file = is_own_file;
-        out.start_again().map(|_| out)
+        Ok(out)
     }
 
     fn new(sink: Sink, is_terminal: bool) -> Output {
@@ -75,9 +76,18 @@ impl Output {
 
     /// Empties a file that came from [`Output::create`], and says whether it is one.
     pub(super) fn start_again(&mut self) -> io::Result<bool> {
-        match &self.sink {
-            Sink::File(file) if self.is_own_file => file.set_len(0).map(|()| true),
-            _ => Ok(false),
+        self.own_file().map_or(Ok(false), |file| cut(file, 0).map(|()| true))
+    }
+
+    /// Writes over the first bytes of a file that came from [`Output::create`]. Any other destination keeps them.
+    pub(super) fn overwrite_start(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.own_file().map_or(Ok(()), |file| file.write_all_at(bytes, 0))
+    }
+
+    fn own_file(&mut self) -> Option<&mut File> {
+        match &mut self.sink {
+            Sink::File(file) if self.is_own_file => Some(file),
+            _ => None,
         }
     }
 
@@ -114,7 +124,7 @@ impl Output {
             Action::Ftruncate => {
                 self.flush()?;
                 match &mut self.sink {
-                    Sink::File(file) if file.metadata()?.is_file() => file.set_len(0).and_then(|()| file.rewind()),
+                    Sink::File(file) if file.metadata()?.is_file() => cut(file, 0),
                     _ => Ok(()),
                 }
             }
@@ -143,7 +153,17 @@ pub fn say(message: impl Display) {
 }
 
 fn append(path: &Path) -> io::Result<File> {
-    let opened = File::options().create(true).append(true).open(path);
+    open(path, File::options().append(true))
+}
+
+/// Shortens a file, and goes on writing at its new end.
+fn cut(file: &mut File, length: u64) -> io::Result<()> {
+    file.set_len(length)?;
+    file.seek(SeekFrom::Start(length)).map(drop)
+}
+
+fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let opened = options.create(true).open(path);
     opened.map_err(|error| io::Error::new(error.kind(), format!("cannot open {}: {error}", path.display())))
 }
 
@@ -176,7 +196,8 @@ impl Write for Output {
             Sink::File(file) => {
                 let (ending, written) = &mut self.ending;
                 if *written > 0 {
-                    file.set_len(file.metadata()?.len().saturating_sub(*written))?;
+                    let length = file.stream_position()?.saturating_sub(*written);
+                    cut(file, length)?;
                 }
                 *written = ending.len() as u64;
                 self.buffer.extend_from_slice(ending);

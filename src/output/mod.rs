@@ -26,7 +26,7 @@ mod value;
 
 pub(crate) use aggregation::{Admission, Aggregation, Moments, State};
 pub use consumer::{Action, Consumer, Firing, Printa, RunStart};
-pub(crate) use consumer::{Fields, Mark, Style};
+pub(crate) use consumer::{Fields, Mark, Style, Track};
 pub use destination::{Output, say};
 pub use distribution::{Bucket, Distribution};
 pub(crate) use dump::Described;

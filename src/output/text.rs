@@ -9,7 +9,8 @@ use super::histogram::{self, Packing, Scale};
 use super::number::{decimal, pad, repeat};
 use super::printf::{self, before_nul};
 use super::{
-    Action, Consumer, Firing, Measure, Message, Output, Printa, RunStart, Snapshot, Style, Table, Value, dump, escape,
+    Action, Consumer, Firing, Measure, Message, Output, Printa, RunStart, Snapshot, Style, Table, Track, Value, dump,
+    escape,
 };
 use crate::lang::tree::{Aggregator, Repr};
 
@@ -21,7 +22,7 @@ const PACKED_WIDTH: usize = 16;
 pub struct Text {
     out: Output,
     has_begun: bool,
-    flows: HashMap<i32, Flow>,
+    flows: HashMap<Track, Flow>,
 }
 
 impl Text {
@@ -173,7 +174,7 @@ impl Consumer for Text {
             }
         }
         let (depth, arrow) =
-            if flowindent { self.flows.entry(firing.tid).or_default().next(firing) } else { (0, None) };
+            if flowindent { self.flows.entry(firing.track()).or_default().next(firing) } else { (0, None) };
         let out = &mut self.out.buffer;
         decimal(out, firing.cpu, 3);
         if !flowindent {

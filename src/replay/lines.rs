@@ -107,6 +107,7 @@ pub(super) struct Record<'a> {
     pub tid: i32,
     #[serde(borrow)]
     pub probe: &'a Json,
+    pub task: Option<u64>,
     pub clause: Option<u32>,
     #[serde(default)]
     pub continues: bool,

@@ -44,6 +44,7 @@ pub(super) struct Fired {
     pub clause: u32,
     pub pid: i32,
     pub tid: i32,
+    pub task: Option<u64>,
     pub cpu: u32,
     pub timestamp: u64,
     pub style: Style,
@@ -55,8 +56,20 @@ pub(super) struct Fired {
 
 impl Fired {
     fn firing<'a>(&'a self, fields: Fields<'a>) -> Firing<'a> {
-        let &Fired { clause, pid, tid, cpu, timestamp, strsize, goes_on, .. } = self;
-        Firing { probe: &self.probe, clause, pid, tid, cpu, timestamp, style: &self.style, strsize, goes_on, fields }
+        let &Fired { clause, pid, tid, task, cpu, timestamp, strsize, goes_on, .. } = self;
+        Firing {
+            probe: &self.probe,
+            clause,
+            pid,
+            tid,
+            task,
+            cpu,
+            timestamp,
+            style: &self.style,
+            strsize,
+            goes_on,
+            fields,
+        }
     }
 
     pub fn is_end(&self) -> bool {
@@ -80,7 +93,7 @@ impl Player {
             Some(probe) => probe.clone(),
             None => self.probes.entry(line.probe.get().into()).or_insert(Rc::new(parse(line.probe.get())?)).clone(),
         };
-        let &lines::Record { pid, tid, cpu, timestamp, more_clauses: goes_on, continues, .. } = line;
+        let &lines::Record { pid, tid, task, cpu, timestamp, more_clauses: goes_on, continues, .. } = line;
         // Version 1 has no clause ids. They only have to rise within a firing.
         let same_firing =
             self.open.as_ref().filter(|it| (it.probe.id, it.tid, it.timestamp) == (probe.id, tid, timestamp));
@@ -90,6 +103,7 @@ impl Player {
             clause,
             pid,
             tid,
+            task,
             cpu,
             timestamp,
             style,

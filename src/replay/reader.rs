@@ -97,7 +97,10 @@ impl Reader {
                 parse::<serde::de::IgnoredAny>(line)?;
                 self.end_run(true, consumer)?;
             }
-            Kind::Row | Kind::Other => _ = parse::<serde::de::IgnoredAny>(line)?,
+            Kind::Row | Kind::Other => {
+                parse::<serde::de::IgnoredAny>(line)?;
+                self.totals.notices.insert("lines of a type that this release does not know are left out".into());
+            }
         }
         Ok(())
     }
@@ -214,6 +217,7 @@ impl Reader {
             clause: 0,
             pid: 0,
             tid: 0,
+            task: None,
             cpu: 0,
             timestamp,
             style,

@@ -159,6 +159,7 @@ impl<R: Run> Delivery<'_, R> {
             clause: record.clause,
             pid,
             tid,
+            task: None,
             cpu,
             timestamp,
             style: &Style::default(),

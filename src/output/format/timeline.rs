@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::slices::{Event, Moment, Role, Thread};
 use crate::events::ProbeInfo;
-use crate::output::{Firing, Mark};
+use crate::output::{Firing, Mark, Track};
 
 /// The last words of the names of probes that open a slice, and of those that close it.
 const OPENING: [&str; 3] = ["entry", "begin", "start"];
@@ -35,18 +35,18 @@ impl Pairing<'_> {
 }
 
 #[derive(Default)]
-struct Track<T> {
+struct Lane<T> {
     thread: Thread<T>,
     /// The last firing, to which later clauses may still add, and its last record.
     last: Option<(Moment<T>, Mark)>,
 }
 
-/// `T` is what a format keeps of one firing. Each complete event is given to `emit`, with its pid and thread id.
+/// `T` is what a format keeps of one firing. Each complete event is given to `emit`, with its track.
 #[derive(Default)]
 pub(super) struct Timeline<T> {
     roles: HashMap<u32, Role>,
     pairs: HashMap<[String; 3], u32>,
-    tracks: BTreeMap<(i32, i32), Track<T>>,
+    tracks: BTreeMap<Track, Lane<T>>,
 }
 
 fn role(probe: &ProbeInfo, pairs: &mut HashMap<[String; 3], u32>) -> Role {
@@ -62,16 +62,16 @@ fn role(probe: &ProbeInfo, pairs: &mut HashMap<[String; 3], u32>) -> Role {
 
 impl<T: Default> Timeline<T> {
     /// Takes the start of a record. Unless it is a later clause's record of the same firing, the last firing is complete.
-    pub fn begin(&mut self, firing: &Firing, emit: &mut impl FnMut((i32, i32), Event<T>)) {
-        let &Firing { probe, timestamp, pid, tid, .. } = firing;
+    pub fn begin(&mut self, firing: &Firing, emit: &mut impl FnMut(Track, Event<T>)) {
+        let &Firing { probe, timestamp, .. } = firing;
         let role = *self.roles.entry(probe.id).or_insert_with(|| role(probe, &mut self.pairs));
-        let track = self.tracks.entry((pid, tid)).or_default();
+        let track = self.tracks.entry(firing.track()).or_default();
         match &mut track.last {
             Some((_, last)) if last.goes_on_with(firing.mark()) => *last = firing.mark(),
             last => {
                 let moment = Moment { probe: probe.id, role, timestamp, recorded: T::default() };
                 if let Some((previous, _)) = last.replace((moment, firing.mark())) {
-                    track.thread.take(previous, &mut |event| emit((pid, tid), event));
+                    track.thread.take(previous, &mut |event| emit(firing.track(), event));
                 }
             }
         }
@@ -79,13 +79,13 @@ impl<T: Default> Timeline<T> {
 
     /// What is kept of the firing whose record has begun.
     pub fn recorded(&mut self, firing: &Firing) -> &mut T {
-        let last = self.tracks.get_mut(&(firing.pid, firing.tid)).and_then(|track| track.last.as_mut());
+        let last = self.tracks.get_mut(&firing.track()).and_then(|track| track.last.as_mut());
         &mut last.expect("`begin` has started a moment").0.recorded
     }
 
     /// Takes the firings before `timestamp` as complete, and forgets the threads that have nothing open.
-    pub fn settle(&mut self, timestamp: u64, emit: &mut impl FnMut((i32, i32), Event<T>)) {
-        self.tracks.retain(|&id, Track { thread, last }| {
+    pub fn settle(&mut self, timestamp: u64, emit: &mut impl FnMut(Track, Event<T>)) {
+        self.tracks.retain(|&id, Lane { thread, last }| {
             if let Some((moment, _)) = last.take_if(|(moment, _)| moment.timestamp < timestamp) {
                 thread.take(moment, &mut |event| emit(id, event));
             }
@@ -94,7 +94,7 @@ impl<T: Default> Timeline<T> {
     }
 
     /// Ends the run. A firing that still waits for the end of its slice becomes an instant.
-    pub fn finish(&mut self, emit: &mut impl FnMut((i32, i32), Event<T>)) {
+    pub fn finish(&mut self, emit: &mut impl FnMut(Track, Event<T>)) {
         self.settle(u64::MAX, emit);
         for (id, track) in std::mem::take(self).tracks {
             track.thread.finish(&mut |event| emit(id, event));

@@ -9,7 +9,7 @@ use super::encoding::{self, Lossy, member};
 use super::slices::{self, Event};
 use super::timeline::{Pairing, Timeline};
 use crate::events::ProbeInfo;
-use crate::output::{Action, Consumer, Firing, Message, Output, RunStart, Snapshot, Value};
+use crate::output::{Action, Consumer, Firing, Message, Output, RunStart, Snapshot, Track, Value};
 
 /// How much of a recorded text goes into a name.
 const LABEL_BYTES: usize = 200;
@@ -42,6 +42,8 @@ struct Writer {
     out: Output,
     probes: HashMap<u32, Probe>,
     events: u64,
+    /// The task whose track was given its name last. Naming one again does no harm, and there may be millions.
+    last_named: Option<Track>,
     name: Vec<u8>,
 }
 
@@ -70,7 +72,7 @@ impl Writer {
     }
 
     /// The members that every event of a thread has. It is named after `named`.
-    fn head(&mut self, phase: &str, timestamp: u64, (pid, tid): (i32, i32), named: &Moment) {
+    fn head(&mut self, phase: &str, timestamp: u64, Track { pid, id: tid }: Track, named: &Moment) {
         self.open(phase, timestamp);
         let (out, probe) = (&mut self.out.buffer, &self.probes[&named.probe]);
         member(out, "pid", &pid);
@@ -87,6 +89,10 @@ impl Writer {
 
     fn close(&mut self, arguments: &[(&str, &Moment)]) {
         let out = &mut self.out.buffer;
+        // speedscope would show empty arguments as a part of the name.
+        if arguments.iter().all(|(_, moment)| moment.recorded.values.is_empty()) {
+            return out.push(b'}');
+        }
         out.extend_from_slice(b",\"args\":{");
         for (index, (name, moment)) in
             arguments.iter().filter(|(_, moment)| !moment.recorded.values.is_empty()).enumerate()
@@ -98,7 +104,15 @@ impl Writer {
         out.extend_from_slice(b"}}");
     }
 
-    fn event(&mut self, thread: (i32, i32), event: Event<Recorded>) {
+    fn event(&mut self, thread: Track, event: Event<Recorded>) {
+        if thread.task().is_some() && self.last_named.replace(thread) != Some(thread) {
+            self.open("M", 0);
+            let (pid, tid) = (thread.pid, thread.id);
+            let _ = write!(
+                self.out.buffer,
+                r#","pid":{pid},"tid":{tid},"name":"thread_name","args":{{"name":"{thread}"}}}}"#
+            );
+        }
         match event {
             Event::Instant(moment) => {
                 self.head("i", moment.timestamp, thread, &moment);
@@ -126,7 +140,7 @@ impl Trace {
     pub fn new(mut out: Output) -> Trace {
         out.buffer.extend_from_slice(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
         out.keep_ending(ENDING);
-        let writer = Writer { out, probes: HashMap::new(), events: 0, name: Vec::new() };
+        let writer = Writer { out, probes: HashMap::new(), events: 0, last_named: None, name: Vec::new() };
         Trace { writer, aside: Aside::new(), timeline: Timeline::default(), latest: None, scratch: Vec::new() }
     }
 }
@@ -189,6 +203,7 @@ impl Consumer for Trace {
     }
 
     fn idle(&mut self) -> io::Result<()> {
+        self.timeline.settle(self.latest.unwrap_or(0), &mut |thread, event| self.writer.event(thread, event));
         self.writer.out.flush()?;
         self.aside.idle()
     }

@@ -10,7 +10,9 @@ use super::metadata::{self, EXECUTION_SAMPLE, EventType, Field, Type};
 use super::wire::Wire;
 use crate::events::Frame;
 
-const HEADER_BYTES: u64 = 68;
+const HEADER_BYTES: usize = 68;
+/// The size of the first chunk, which is always the same so that it can be written again.
+const INDEX_BYTES: usize = 32 << 10;
 const METADATA_EVENT: u64 = 0;
 const CONSTANTS_EVENT: u64 = 1;
 /// The clock's ticks are nanoseconds since 1970, so that the runs of different hosts share one clock.
@@ -49,6 +51,7 @@ pub(super) struct Chunk {
     events: Vec<(usize, Option<(usize, usize)>)>,
     /// The start of the earliest event and the end of the latest.
     times: Option<(u64, u64)>,
+    last_end: Option<u64>,
 }
 
 /// Writes what readers show as "N/A", for a field that this firing did not record.
@@ -67,6 +70,10 @@ impl Chunk {
         self.events.is_empty()
     }
 
+    pub fn type_count(&self) -> usize {
+        self.types.len()
+    }
+
     pub fn size(&self) -> usize {
         self.bodies.0.len() + self.constants.size()
     }
@@ -76,7 +83,7 @@ impl Chunk {
         *self.indices.entry_ref(name).or_insert_with(|| {
             let id = EXECUTION_SAMPLE + 1 + self.types.len() as u64;
             let (name, label, category) = (name.into(), label.into(), category.into());
-            self.types.push(EventType { id, name, label, category, fields: Vec::new() });
+            self.types.push(EventType { id, name, label, category, fields: Vec::new(), first_fields: None });
             self.types.len() - 1
         })
     }
@@ -126,9 +133,16 @@ impl Chunk {
         self.close_event(head, Some((of, fields.len())));
     }
 
-    /// Gives the bytes of the chunk, and starts the next. A chunk with no event is given the time `now`.
-    pub fn take(&mut self, now: u64) -> Vec<u8> {
-        let (start, end) = self.times.take().unwrap_or((now, now));
+    /// The time of the earliest event, if there is any.
+    pub fn start(&self) -> Option<u64> {
+        self.times.map(|(start, _)| start)
+    }
+
+    /// Gives the bytes of the chunk, which must not be empty, and starts the next. It begins where the last one ended,
+    /// unless it has a slice that began earlier.
+    pub fn take(&mut self) -> Vec<u8> {
+        let (first, end) = self.times.take().expect("the chunk has an event");
+        let start = self.last_end.replace(end).map_or(first, |last| last.min(first));
         let (mut body, mut used, mut from) = (Wire::default(), BTreeSet::new(), 0);
         for (to, shape) in self.events.drain(..) {
             // Its type may have gained fields since the event was added.
@@ -140,21 +154,45 @@ impl Chunk {
             body.event(&[&self.bodies.0[std::mem::replace(&mut from, to)..to], &later.0]);
         }
         self.bodies.0.clear();
-
-        let constants_at = HEADER_BYTES + body.0.len() as u64;
-        // After the time come the duration, the distance to an earlier event of constants, and the flags.
-        body.event(&[&Wire::default().numbers([CONSTANTS_EVENT, start, 0, 0, 0]).0, &self.constants.take().0]);
-        let metadata_at = HEADER_BYTES + body.0.len() as u64;
-        let types = metadata::describe(used.into_iter().map(|of| &self.types[of]));
-        // A reader keeps the last chunk's types if their id is the same.
-        let mut id = DefaultHasher::new();
-        id.write(&types.0);
-        body.event(&[&Wire::default().numbers([METADATA_EVENT, start, 0, id.finish() >> 1]).0, &types.0]);
-
-        let size = HEADER_BYTES + body.0.len() as u64;
-        let words =
-            [size, constants_at, metadata_at, start, end - start, start, TICKS_PER_SECOND].map(u64::to_be_bytes);
-        // The magic number is followed by the version, 2.0.
-        [b"FLR\0\0\x02\0\0", words.as_flattened(), &COMPRESSED_INTEGERS.to_be_bytes(), &body.0].concat()
+        for &of in &used {
+            let EventType { first_fields, fields, .. } = &mut self.types[of];
+            first_fields.get_or_insert(fields.len());
+        }
+        let types = metadata::describe(used.into_iter().map(|of| (&self.types[of], self.types[of].fields.len())));
+        assemble(body, &self.constants.take(), &types, (start, end), 0)
     }
+
+    /// A chunk of [`INDEX_BYTES`] with no event, which declares as many of the types written so far as it has room for.
+    pub fn index(&self, time: u64) -> Vec<u8> {
+        let mut known: Vec<_> = self.types.iter().filter_map(|it| Some((it, it.first_fields?))).collect();
+        loop {
+            let types = metadata::describe(known.iter().copied());
+            let chunk = assemble(Wire::default(), &Constants::default().take(), &types, (time, time), INDEX_BYTES);
+            if chunk.len() == INDEX_BYTES {
+                return chunk;
+            }
+            known.truncate(known.len() / 2);
+        }
+    }
+}
+
+/// Puts a chunk together from its events, its constants and its types. It is padded to at least `least` bytes.
+fn assemble(mut body: Wire, constants: &Wire, types: &Wire, (start, end): (u64, u64), least: usize) -> Vec<u8> {
+    let constants_at = HEADER_BYTES + body.0.len();
+    // After the time come the duration, the distance to an earlier event of constants, and the flags.
+    body.event(&[&Wire::default().numbers([CONSTANTS_EVENT, start, 0, 0, 0]).0, &constants.0]);
+    let metadata_at = HEADER_BYTES + body.0.len();
+    // A reader keeps the last chunk's types if their id is the same.
+    let (mut id, mut head) = (DefaultHasher::new(), Wire::default());
+    id.write(&types.0);
+    head.numbers([METADATA_EVENT, start, 0, id.finish() >> 1]);
+    // Readers skip what follows the types in their event. The size of a padded event takes three bytes.
+    let padding = vec![0; least.saturating_sub(metadata_at + 3 + head.0.len() + types.0.len())];
+    body.event(&[&head.0, &types.0, &padding]);
+
+    let places = [HEADER_BYTES + body.0.len(), constants_at, metadata_at].map(|place| (place as u64).to_be_bytes());
+    let times = [start, end - start, start, TICKS_PER_SECOND].map(u64::to_be_bytes);
+    // The magic number is followed by the version, 2.0.
+    [b"FLR\0\0\x02\0\0", places.as_flattened(), times.as_flattened(), &COMPRESSED_INTEGERS.to_be_bytes(), &body.0]
+        .concat()
 }

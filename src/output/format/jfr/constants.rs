@@ -42,8 +42,8 @@ impl Constants {
     }
 
     /// The JVM's own id of a thread is not known, so the system's stands in for it.
-    pub fn thread(&mut self, tid: i32, name: &str) -> u64 {
-        self.key(Type::Thread, |wire| wire.string(name).number(tid as u64).string(name).number(tid as u64))
+    pub fn thread(&mut self, tid: u64, name: &str) -> u64 {
+        self.key(Type::Thread, |wire| wire.string(name).number(tid).string(name).number(tid))
     }
 
     /// Outside Java, the module or the source file takes the place of the class.

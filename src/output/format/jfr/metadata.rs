@@ -8,6 +8,7 @@ use super::wire::Wire;
 
 /// The types that are not events, by id. The ids 0 and 1 belong to the metadata event and to the event of constants.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(clippy::enum_variant_names, reason = "they are the JDK's names")]
 pub(super) enum Type {
     Boolean = 2,
     Int,
@@ -101,6 +102,8 @@ pub(super) struct EventType {
     pub category: String,
     /// Those that follow [`COMMON`]. They are only ever added to.
     pub fields: Vec<Field>,
+    /// How many fields it had when it was first written. Every event of the type has at least those.
+    pub first_fields: Option<usize>,
 }
 
 /// The fields that every event of rdtrace's own has, after its start time.
@@ -188,14 +191,15 @@ fn event(id: u64, name: &str, label: &str, category: [&str; 2], fields: [(&str, 
     class.holding([annotation(Type::Label).with("value", label), category]).holding(fields)
 }
 
-/// The pool of strings and the tree, as the metadata event holds them.
-pub(super) fn describe<'a>(events: impl Iterator<Item = &'a EventType>) -> Wire {
+/// The pool of strings and the tree, as the metadata event holds them. Each type comes with a number of its fields.
+pub(super) fn describe<'a>(events: impl Iterator<Item = (&'a EventType, usize)>) -> Wire {
     let sample = [("sampledThread", Type::Thread), ("stackTrace", Type::StackTrace), ("state", Type::ThreadState)];
     let category = ["Java Virtual Machine", "Profiling"];
     let sample = event(EXECUTION_SAMPLE, "jdk.ExecutionSample", "Method Profiling Sample", category, sample);
     let own_field = |it: &Field| labelled(&it.name, it.of).holding(it.is_unsigned.then(|| annotation(Type::Unsigned)));
-    let own = |it: &EventType| {
-        event(it.id, &it.name, &it.label, ["rdtrace", &it.category], COMMON).holding(it.fields.iter().map(own_field))
+    let own = |(it, count): (&EventType, usize)| {
+        event(it.id, &it.name, &it.label, ["rdtrace", &it.category], COMMON)
+            .holding(it.fields[..count].iter().map(own_field))
     };
     let classes = Element::new("metadata").holding(TYPES.iter().map(declared).chain([sample]).chain(events.map(own)));
     let region = Element::new("region").with("locale", "en_US").with("gmtOffset", 0);

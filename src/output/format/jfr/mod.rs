@@ -21,7 +21,7 @@ use self::recorder::{Recorded, Recorder};
 use super::aside::Aside;
 use super::timeline::Timeline;
 use crate::output::escape::printable;
-use crate::output::{Action, Consumer, Firing, Message, Output, RunStart, Snapshot, Value};
+use crate::output::{Action, Consumer, Firing, Message, Output, RunStart, Snapshot, Track, Value};
 
 const CHUNK_BYTES: usize = 2 << 20;
 const CHUNK_TIME: Duration = Duration::from_secs(1);
@@ -55,11 +55,11 @@ impl Jfr {
         }
     }
 
-    /// Writes a chunk with the firings before `timestamp`, if there is anything to write or the file is still empty.
+    /// Writes a chunk with the firings before `timestamp`.
     fn write(&mut self, timestamp: u64) -> io::Result<()> {
         self.timeline.settle(timestamp, &mut |thread, event| self.recorder.event(thread, event));
-        let is_first = self.written.replace(Instant::now()).is_none();
-        if is_first || !self.recorder.chunk.is_empty() { self.recorder.write_chunk() } else { Ok(()) }
+        self.written = Some(Instant::now());
+        self.recorder.write_chunk()
     }
 }
 
@@ -84,7 +84,7 @@ impl Consumer for Jfr {
     }
 
     fn thread(&mut self, pid: i32, tid: i32, name: &str) -> io::Result<()> {
-        self.recorder.threads.insert((pid, tid), printable(name));
+        self.recorder.threads.insert(Track::of_thread(pid, tid), printable(name));
         Ok(())
     }
 

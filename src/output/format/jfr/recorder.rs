@@ -11,7 +11,7 @@ use super::names;
 use crate::events::{Frame, ProbeInfo};
 use crate::output::escape::printable;
 use crate::output::format::slices::{Event, Moment};
-use crate::output::{Output, RunStart};
+use crate::output::{Output, RunStart, Track};
 
 /// What all the clauses recorded in one firing.
 #[derive(Default)]
@@ -32,10 +32,10 @@ pub(super) struct Recorder {
     out: Output,
     pub chunk: Chunk,
     pub start: RunStart<'static>,
-    pub threads: HashMap<(i32, i32), String>,
+    pub threads: HashMap<Track, String>,
     probes: HashMap<u32, Probe>,
-    /// Whether a chunk with events has been written.
-    has_events: bool,
+    /// The time of the first chunk and the number of types that were known when it was last written.
+    index: Option<(u64, usize)>,
     probe_field: Field,
 }
 
@@ -48,7 +48,7 @@ impl Recorder {
             start: RunStart::now(),
             threads,
             probes,
-            has_events: false,
+            index: None,
             probe_field: names::text_field("probe"),
         }
     }
@@ -71,7 +71,7 @@ impl Recorder {
         self.start.walltimestamp.wrapping_add(timestamp.wrapping_sub(self.start.timestamp))
     }
 
-    pub fn event(&mut self, thread: (i32, i32), event: Event<Recorded>) {
+    pub fn event(&mut self, track: Track, event: Event<Recorded>) {
         let (start, end) = match event {
             Event::Instant(moment) => (moment, None),
             Event::Nested(start, end) | Event::Overlapping(start, end) => (start, Some(end)),
@@ -80,9 +80,9 @@ impl Recorder {
         let duration = end.as_ref().map_or(0, |end| end.timestamp.saturating_sub(start.timestamp));
         let (Moment { probe, recorded: first, .. }, is_slice) = (start, end.is_some());
         let (chunk, last) = (&mut self.chunk, end.map(|end| end.recorded).unwrap_or_default());
-        let thread = match self.threads.get(&thread) {
-            Some(name) => chunk.constants.thread(thread.1, name),
-            None => chunk.constants.thread(thread.1, &format!("thread {}", thread.1)),
+        let thread = match self.threads.get(&track) {
+            Some(name) => chunk.constants.thread(track.id, name),
+            None => chunk.constants.thread(track.id, &track.to_string()),
         };
         let stack = first.stack.as_ref().or(last.stack.as_ref()).map_or(0, |frames| chunk.constants.stack(frames));
         let head = Head { time, duration, thread, stack };
@@ -121,14 +121,19 @@ impl Recorder {
         self.chunk.event(of, head, &[(position, Cell::Text(printable(text)))]);
     }
 
-    /// Writes the chunk in one piece. A chunk with no event only keeps the file valid until there is a real one, and is
-    /// then taken back if possible, as some views look for event types in the first chunk alone.
+    /// Writes the chunk in one piece, if it has any event.
+    ///
+    /// A file starts with a chunk that has no event. It makes the file valid from the start, and it declares the types of
+    /// all the others, because `jfr view` looks for types in the first chunk alone.
     pub fn write_chunk(&mut self) -> io::Result<()> {
-        if !self.has_events {
-            self.out.start_again()?;
+        let time = self.index.map(|(time, _)| time).or(self.chunk.start()).unwrap_or(self.start.walltimestamp);
+        let bytes = if self.chunk.is_empty() { Vec::new() } else { self.chunk.take() };
+        match self.index.replace((time, self.chunk.type_count())) {
+            None => self.out.write_all(&self.chunk.index(time))?,
+            Some((_, known)) if known < self.chunk.type_count() => self.out.overwrite_start(&self.chunk.index(time))?,
+            Some(_) => {}
         }
-        self.has_events |= !self.chunk.is_empty();
-        self.out.write_all(&self.chunk.take(self.start.walltimestamp))?;
+        self.out.write_all(&bytes)?;
         self.out.flush()
     }
 }

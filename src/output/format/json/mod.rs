@@ -118,6 +118,7 @@ impl Json {
         member(out, "pid", &firing.pid);
         member(out, "tid", &firing.tid);
         out.extend_from_slice(self.probes.entry(firing.probe.id).or_insert_with(|| probe(firing.probe)));
+        firing.task.inspect(|task| member(out, "task", task));
         member(out, "clause", &firing.clause);
         if std::mem::replace(&mut self.is_written, true) {
             member(out, "continues", &true);
