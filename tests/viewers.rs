@@ -42,7 +42,8 @@ fn speak(words: &str) -> String {
 
 #[test]
 fn a_recording_has_typed_events_with_threads_stacks_and_durations() {
-    let script = r#"speak$target:::say-entry { this->start = timestamp; trace(this->start); }
+    let script = r#"BEGIN { trace(""); }
+        speak$target:::say-entry { this->start = timestamp; trace(this->start); }
         speak$target:::say-return { trace(timestamp); }
         speak$target:::word { this->class = copyinstr(arg0); printf("%s %d", this->class, (int)-arg1); ustack(2); }
         speak$target:::word /arg1 == 1/ { trace(arg1); trace(1 / (arg1 - 1)); }
@@ -77,6 +78,7 @@ fn a_recording_has_typed_events_with_threads_stacks_and_durations() {
             let times = slice.fields.strip_prefix("long:start=").unwrap().split_once(" long:end_timestamp=").unwrap();
             assert_eq!(slice.duration, times.1.parse::<u64>().unwrap() - times.0.parse::<u64>().unwrap());
         }
+        assert_eq!(of("rdtrace.dtrace.BEGIN")[0].fields, "String:value=");
         assert!(of("rdtrace.Message")[0].fields.contains("divide-by-zero"));
     }
     for jdk in jdks() {

@@ -2,6 +2,7 @@
 
 /// The byte that starts a string says how it is held.
 const NULL_STRING: u8 = 0;
+const EMPTY_STRING: u8 = 1;
 const POOLED_STRING: u8 = 2;
 const UTF8_STRING: u8 = 3;
 
@@ -33,6 +34,10 @@ impl Wire {
     }
 
     pub fn string(&mut self, text: &str) -> &mut Wire {
+        // The JDK can read UTF-8 of no length as null.
+        if text.is_empty() {
+            return self.bytes(&[EMPTY_STRING]);
+        }
         self.bytes(&[UTF8_STRING]).number(text.len() as u64).bytes(text.as_bytes())
     }
 
