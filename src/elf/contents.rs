@@ -9,9 +9,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, PoisonError};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
 const PAGE: usize = crate::arch::abi::PAGE as usize;
+const MANY_PAGES: usize = 4;
 /// A sparse file can claim any size at no cost to its owner.
 const MAX_FILE: u64 = 64 << 30;
 pub const MAX_READ: u64 = 1 << 30;
@@ -58,6 +59,10 @@ impl Contents {
         for run in loaded[start / PAGE..end.div_ceil(PAGE)].chunk_by_mut(|a, b| a == b) {
             let length = (run.len() * PAGE).min(copy.len() - at);
             if !run[0] {
+                if run.len() >= MANY_PAGES {
+                    // One call costs less than a fault for each page. Kernels before 5.14 refuse it.
+                    let _ = copy.advise_range(Advice::PopulateWrite, at, length);
+                }
                 // SAFETY: the range is inside the mapping, no slice of a page that is not yet loaded has been handed
                 // out, and the lock keeps other loaders away.
                 fill(file, at as u64, unsafe { std::slice::from_raw_parts_mut(copy.as_mut_ptr().add(at), length) });

@@ -6,7 +6,7 @@ use super::Enabler;
 use crate::elf::{self, Module, Modules};
 use crate::os::memory::Memory;
 use crate::probe::{self, Description, Probe, Process, Trigger};
-use crate::tracer::{Error, Match, TracedClause};
+use crate::tracer::{Engine, Error, Match, TracedClause};
 use crate::{procfs, runtime};
 
 /// How one description fares.
@@ -93,7 +93,9 @@ impl Enabler<'_> {
             for module in &modules.loaded {
                 let found = probe::find(description, *process, module)?;
                 let sites = found.iter().flat_map(|probe| &probe.sites);
-                self.enabling.plans.expect(&module.elf, sites.filter_map(|site| site.place.point_in(module)));
+                if self.config.engine != Engine::Breakpoint {
+                    self.enabling.plans.expect(module, sites.filter_map(|site| site.place.point_in(module)));
+                }
                 probes += found.len();
                 settled |= description.names_module(module)
                     || (probes == 0 && has_its_runtime(description, *process, module)?);

@@ -77,6 +77,11 @@ impl Syscalls {
         Syscalls { obstacle: self.obstacle.clone(), ..Syscalls::default() }
     }
 
+    /// What a space comes to want under a script that has probes in modules, but none on system calls.
+    pub fn without_probes(is_threaded: bool) -> Syscalls {
+        Syscalls { needs: Needs { probes: false, guards: true, waits: is_threaded }, ..Syscalls::default() }
+    }
+
     pub fn needs(&self) -> Needs {
         self.needs
     }

@@ -2,21 +2,20 @@
 //!
 //! A plan is only ever given out for exactly the points that it was made for.
 
-use std::collections::{BTreeSet, VecDeque};
+mod forecast;
+
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
+use self::forecast::Expected;
 use crate::address::Point;
 use crate::arch::code::{Code, SyscallSite};
 use crate::arch::patch::{self, Plan};
-use crate::elf::Elf;
+use crate::elf::{Elf, Module};
 
 const KEPT_PLANS: usize = 64;
 const KEPT_SEARCHES: usize = 256;
-/// With less code than this, a file is planned before a thread would have started.
-const LARGE: u64 = 1 << 20;
-const MOST_THREADS: usize = 4;
 
 /// The points, and whether the file is Go code that has run.
 type Request = (Vec<Point>, bool);
@@ -27,36 +26,36 @@ pub struct Plans {
     recent: VecDeque<(Arc<Elf>, Request, Rc<Plan>)>,
     /// The `syscall` instructions of the files that have been searched for them.
     searched: VecDeque<(Arc<Elf>, Rc<[SyscallSite]>)>,
-    expected: Vec<(Arc<Elf>, BTreeSet<Point>)>,
-    ahead: Vec<(Arc<Elf>, Request, JoinHandle<Plan>)>,
+    expected: Vec<Expected>,
+    /// The expected files, once work on them has begun.
+    ahead: Vec<Arc<Expected>>,
 }
 
 impl Plans {
-    /// Notes points that a command which has not started is likely to want.
-    pub fn expect(&mut self, elf: &Arc<Elf>, points: impl Iterator<Item = Point>) {
-        let mut points = points.peekable();
-        let is_large = elf.segments().iter().any(|segment| segment.executable && segment.file_size > LARGE);
-        match self.expected.iter_mut().find(|(file, _)| Arc::ptr_eq(file, elf)) {
-            Some((_, known)) => known.extend(points),
-            None if is_large && points.peek().is_some() => self.expected.push((elf.clone(), points.collect())),
-            None => {}
-        }
+    /// Notes a file that a command which has not started is likely to load, and points that are wanted in it.
+    pub fn expect(&mut self, module: &Module, points: impl Iterator<Item = Point>) {
+        let index = self.expected.iter().position(|file| file.is(&module.elf)).unwrap_or_else(|| {
+            self.expected.push(Expected::new(module.clone()));
+            self.expected.len() - 1
+        });
+        self.expected[index].points.extend(points);
     }
 
     /// Starts to plan what is expected, while the commands start. They would otherwise wait for it.
     pub fn work_ahead(&mut self) {
-        self.ahead.clear();
-        for (elf, points) in self.expected.drain(..).take(MOST_THREADS) {
-            let (file, points) = (elf.clone(), Vec::from_iter(points));
-            let request = (points.clone(), false);
-            let thread = std::thread::Builder::new().spawn(move || patch::plan(&file, &points, false));
-            self.ahead.extend(thread.map(|thread| (elf, request, thread)));
-        }
+        self.ahead = self.expected.drain(..).map(Arc::new).collect();
+        forecast::work_ahead(&self.ahead);
+    }
+
+    fn foreseen(&self, elf: &Arc<Elf>) -> Option<Arc<Expected>> {
+        self.ahead.iter().find(|file| file.is(elf)).cloned()
     }
 
     pub(super) fn syscall_sites(&mut self, elf: &Arc<Elf>) -> Rc<[SyscallSite]> {
         let known = self.searched.iter().position(|(file, _)| Arc::ptr_eq(file, elf));
-        let search = || (elf.clone(), Code::new(elf).syscall_sites().into());
+        let foreseen = self.foreseen(elf);
+        let sites = || foreseen.map_or_else(|| Code::new(elf).syscall_sites(), |file| file.sites().to_vec());
+        let search = || (elf.clone(), sites().into());
         let (file, sites) = known.and_then(|index| self.searched.remove(index)).unwrap_or_else(search);
         self.searched.truncate(KEPT_SEARCHES);
         self.searched.push_front((file, sites.clone()));
@@ -68,8 +67,7 @@ impl Plans {
         let is_it = |file: &Arc<Elf>, planned: &Request| Arc::ptr_eq(file, elf) && *planned == request;
         let known = self.recent.iter().position(|(file, planned, _)| is_it(file, planned));
         let entry = known.and_then(|index| self.recent.remove(index)).unwrap_or_else(|| {
-            let ahead = self.ahead.extract_if(.., |(file, planned, _)| is_it(file, planned)).next();
-            let plan = ahead.and_then(|(.., thread)| thread.join().ok());
+            let plan = self.foreseen(elf).filter(|_| !request.1).and_then(|file| file.plan(&request.0).cloned());
             (elf.clone(), request.clone(), Rc::new(plan.unwrap_or_else(|| patch::plan(elf, &request.0, has_run))))
         });
         self.recent.truncate(KEPT_PLANS);
