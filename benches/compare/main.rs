@@ -7,6 +7,7 @@
 mod common;
 mod firings;
 mod measure;
+mod pauses;
 mod servers;
 mod stacks;
 mod whole_runs;

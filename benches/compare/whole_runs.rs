@@ -11,6 +11,8 @@ type Row = (&'static str, fn() -> String);
 const ROWS: &[Row] = &[
     ("Start, trace a trivial `-c` program, print", trivial_run),
     ("Enable and release every probe of a running JVM", whole_jvm),
+    ("The pause at attach and at release, 1,000 threads", crate::pauses::crowd),
+    ("A traced `fork`", crate::pauses::fork),
     ("`-l` with 200 processes running", listing),
     ("A JVM's start-up under the `class-loaded` one-liner", jvm_start),
     ("A million string keys, gathered, sorted and printed", || keys(1_000_000, RUNS)),

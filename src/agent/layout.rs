@@ -225,8 +225,6 @@ pub const CALL_MAPPED: u32 = 6;
 pub const ERRAND_MAP: u64 = 256;
 /// The same, after unlocking that page.
 pub const ERRAND_UNLOCK_AND_MAP: u64 = 257;
-/// Sleep for a moment, while another thread maps.
-pub const ERRAND_WAIT: u64 = 258;
 
 /// What `request` asks about a stack or a symbol, if it does.
 #[inline(always)]

@@ -10,12 +10,12 @@ use crate::arch::resident::{SYS_FUTEX, SYS_MREMAP, SYS_MUNLOCK, syscall};
 const FUTEX_WAIT: u64 = 0;
 const FUTEX_WAKE: u64 = 1;
 const MREMAP_MAYMOVE: u64 = 1;
-/// How often a sleeping thread checks that the tracer still lives.
-static PATIENCE: [i64; 2] = [0, 20_000_000];
-/// How long a thread sleeps while another maps memory.
-static MOMENT: [i64; 2] = [0, 200_000];
+/// How long a thread sleeps before it checks that the tracer still lives, in nanoseconds. Each sleep is twice as long as
+/// the one before, up to the second figure, so that thousands of waiting threads leave the tracer some processor time.
+const PATIENCE: [i64; 2] = [20_000_000, 640_000_000];
 
-fn futex(word: &AtomicU32, operation: u64, value: u32, timeout: &[i64; 2]) {
+fn futex(word: &AtomicU32, operation: u64, value: u32, nanoseconds: i64) {
+    let timeout = [0, nanoseconds];
     // SAFETY: both pointers are valid, and neither is written.
     unsafe { syscall(SYS_FUTEX, [word.as_ptr() as u64, operation, value.into(), timeout.as_ptr() as u64]) };
 }
@@ -29,7 +29,6 @@ pub fn call(mailbox: &Mailbox, call: u32, arguments: [u64; 3]) -> Option<(u64, u
                 let address = map(anchor, mailbox.words[2].load(Relaxed), errand == ERRAND_UNLOCK_AND_MAP);
                 exchange(mailbox, CALL_MAPPED, [address, 0, 0])?;
             }
-            (_, ERRAND_WAIT) => futex(&mailbox.state, FUTEX_WAIT, ANSWERED, &MOMENT),
             answer => return Some(answer),
         }
     }
@@ -54,7 +53,7 @@ fn exchange(mailbox: &Mailbox, call: u32, arguments: [u64; 3]) -> Option<(u64, u
     mailbox.state.store(ASKED, SeqCst);
     header().bell.fetch_add(1, SeqCst);
     if header().polling.load(SeqCst) == 0 {
-        futex(&header().bell, FUTEX_WAKE, 1, &PATIENCE);
+        futex(&header().bell, FUTEX_WAKE, 1, 0);
     } else {
         for _ in 0..constants().spins {
             if mailbox.state.load(Relaxed) != ASKED {
@@ -63,11 +62,13 @@ fn exchange(mailbox: &Mailbox, call: u32, arguments: [u64; 3]) -> Option<(u64, u
             core::hint::spin_loop();
         }
     }
+    let mut patience = PATIENCE[0];
     while mailbox.state.compare_exchange(ASKED, SLEEPING, Acquire, Acquire) != Err(ANSWERED) {
         if header().owner.load(Relaxed) & OWNER_MASK == 0 {
             return None;
         }
-        futex(&mailbox.state, FUTEX_WAIT, SLEEPING, &PATIENCE);
+        futex(&mailbox.state, FUTEX_WAIT, SLEEPING, patience);
+        patience = PATIENCE[1].min(2 * patience);
     }
     Some((mailbox.words[0].load(Relaxed), mailbox.words[1].load(Relaxed)))
 }

@@ -5,10 +5,24 @@
 
 use super::gathering::Source;
 use super::ids::SpaceId;
-use super::jump::{Errand, Pool};
+use super::jump::Pool;
 use super::requests::Services;
+use super::tracees::FIRING_PATIENCE;
 use crate::agent::layout::{CALL_MAPPED, CALL_PREPARE, CALL_PROOFS};
+use crate::os::now;
 use crate::vm::{DEFAULT_DYNVARSIZE, Need, Private, Shortage, Supply};
+
+/// Takes a thread's report of what it has mapped. Returns false if it has made none.
+fn finish_errand(source: &Source) -> bool {
+    let (Some(tid), Some(pool), Some((CALL_MAPPED, [address, ..]))) =
+        (source.tid(), source.slot.pool(), source.slot.call())
+    else {
+        return false;
+    };
+    pool.finish_errand(tid, Some(address).filter(|&address| address != 0));
+    source.slot.answer(Ok(0));
+    true
+}
 
 impl Services<'_> {
     fn dynvarsize(&self) -> u64 {
@@ -79,13 +93,22 @@ impl Services<'_> {
         }
     }
 
-    /// Answers an agent's call about memory. Returns false if the thread is to wait on for the consumer instead.
+    /// Waits for a thread to come back from its errand, since other threads are likely to need what it maps.
+    fn await_errand(&mut self, tid: i32) {
+        let Some(mapper) = self.gatherer.tracees.thread(tid).and_then(Source::of) else { return };
+        self.gatherer.tracees.await_firing(tid, mapper.slot.firing(), now() + FIRING_PATIENCE);
+        finish_errand(&mapper);
+    }
+
+    /// Answers an agent's call about memory. Returns false if the thread is to wait on, for the consumer or for another
+    /// thread that maps memory.
     pub(super) fn answer_for_memory(&mut self, source: &Source, call: u32, words: [u64; 3]) -> bool {
         let (Some(thread), Some(pool)) = (source.thread, source.slot.pool()) else { return true };
         if call == CALL_MAPPED {
-            pool.finish_errand(thread.tid, Some(words[0]).filter(|&address| address != 0));
-            source.slot.answer(Ok(0));
-            return true;
+            return finish_errand(source);
+        }
+        if let Some(mapper) = pool.mapper().filter(|&mapper| mapper != thread.tid) {
+            self.await_errand(mapper);
         }
         // A thread that is being prepared has no table yet, and must wait just like one whose table is full.
         let need = if call == CALL_PREPARE { Some(Need::Aggregations) } else { Need::from_number(words[0]) };
@@ -99,7 +122,10 @@ impl Services<'_> {
             result = self.supply(source, (thread.space, pool), call, words);
         }
         match result {
-            Err(Shortage::Unmapped) => source.slot.send_on(pool.errand(thread.tid).unwrap_or(Errand::Wait)),
+            Err(Shortage::Unmapped) => match pool.errand(thread.tid) {
+                Some(errand) => source.slot.send_on(errand),
+                None => return false,
+            },
             result => source.slot.answer(Ok(result.is_ok().into())),
         }
         self.gatherer.send_surplus();

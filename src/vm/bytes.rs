@@ -21,10 +21,18 @@ impl Word {
         self.0.store(value, Relaxed);
     }
 
-    /// Reads the word as an address.
+    /// Reads a word that nothing changes while the caller runs, such as the size of a block. Unlike an atomic load, the
+    /// compiler can fold this one into the instruction that uses it.
+    #[inline(always)]
+    pub fn fixed(&self) -> usize {
+        // SAFETY: the word is valid, and the tracer changes these only while the firing waits for it.
+        unsafe { *self.0.as_ptr() as usize }
+    }
+
+    /// Reads such a word as an address.
     #[inline(always)]
     pub fn pointer<T>(&self) -> *const T {
-        self.get() as *const T
+        self.fixed() as *const T
     }
 
     /// Adds atomically, and gives the old value.

@@ -30,7 +30,7 @@ impl Table {
     fn hint(&self, header: Header, address: u64) -> &Hint {
         let hash = ((address ^ header.0 >> 16) as u32).wrapping_mul(0x2c92_77b5) as usize >> 16;
         // SAFETY: the tracer keeps the pointer valid, and there are as many hints as slots.
-        unsafe { &*self.hints.pointer::<Hint>().add(hash & self.mask.get() as usize) }
+        unsafe { &*self.hints.pointer::<Hint>().add(hash & self.mask.fixed()) }
     }
 
     #[cfg(not(rdtrace_agent))]

@@ -41,13 +41,13 @@ impl Area {
     #[inline(always)]
     pub fn words(&self) -> &[Word] {
         // SAFETY: the tracer keeps the pointer valid.
-        unsafe { core::slice::from_raw_parts(self.start.pointer(), self.bytes.get() as usize / 8) }
+        unsafe { core::slice::from_raw_parts(self.start.pointer(), self.bytes.fixed() / 8) }
     }
 
     #[inline(always)]
     pub fn buffer(&self) -> Buffer<'_> {
         // SAFETY: the tracer keeps the pointer valid, and a word follows the bytes.
-        unsafe { Buffer::from_raw(self.start.pointer(), self.bytes.get() as usize) }
+        unsafe { Buffer::from_raw(self.start.pointer(), self.bytes.fixed()) }
     }
 
     /// The variable that an instruction names by its offset.
@@ -91,7 +91,7 @@ impl Ring {
     #[inline(always)]
     pub fn cells(&self) -> &[Word] {
         // SAFETY: the tracer keeps the pointer valid.
-        unsafe { core::slice::from_raw_parts(self.start.pointer(), self.words.get() as usize) }
+        unsafe { core::slice::from_raw_parts(self.start.pointer(), self.words.fixed()) }
     }
 }
 

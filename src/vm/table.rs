@@ -277,13 +277,13 @@ impl Table {
     #[inline(always)]
     pub fn heap(&self) -> &[Word] {
         // SAFETY: the tracer keeps the pointer valid.
-        unsafe { core::slice::from_raw_parts(self.start.pointer(), self.words.get() as usize) }
+        unsafe { core::slice::from_raw_parts(self.start.pointer(), self.words.fixed()) }
     }
 
     #[inline(always)]
     pub fn buffer(&self) -> Buffer<'_> {
         // SAFETY: the tracer keeps the pointer valid, and a word follows the heap.
-        unsafe { Buffer::from_raw(self.start.pointer(), self.words.get() as usize * 8) }
+        unsafe { Buffer::from_raw(self.start.pointer(), self.words.fixed() * 8) }
     }
 
     #[inline(always)]
@@ -313,13 +313,13 @@ impl Table {
     #[inline(always)]
     pub fn slot(&self, hash: usize) -> &AtomicU32 {
         // SAFETY: the tracer keeps the pointer valid, and the mask keeps the slot within the index.
-        unsafe { &*self.index.pointer::<AtomicU32>().add(hash & self.mask.get() as usize) }
+        unsafe { &*self.index.pointer::<AtomicU32>().add(hash & self.mask.fixed()) }
     }
 
     #[cfg(not(rdtrace_agent))]
     pub fn slots(&self) -> &[AtomicU32] {
         // SAFETY: the tracer keeps the pointer valid.
-        unsafe { core::slice::from_raw_parts(self.index.pointer(), self.mask.get() as usize + 1) }
+        unsafe { core::slice::from_raw_parts(self.index.pointer(), self.mask.fixed() + 1) }
     }
 
     /// The data of the entry that a slot names, if it has this key.

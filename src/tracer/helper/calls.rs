@@ -83,7 +83,7 @@ fn answer(owners: &mut Owners, thread: ThreadId) -> bool {
 fn hand_over(owners: &mut Owners, id: ThreadId, source: &Source, [index, first, second]: [u64; 3]) -> bool {
     let Some(space) = owners.tracees.space(id.space) else { return true };
     let hook = space.hooks.get(&(index as u32)).map(|(_, hook)| hook.clone()).unwrap_or_default();
-    if let Some(errand) = source.slot.pool().filter(|_| hook.uses_globals()).and_then(|pool| pool.free_errand(id.tid)) {
+    if let Some(errand) = source.slot.pool().filter(|_| hook.uses_globals()).and_then(|pool| pool.errand(id.tid)) {
         // The globals could not be lent the last time, for want of this memory.
         source.slot.send_on(errand);
         return true;

@@ -6,8 +6,8 @@
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 use nix::sys::eventfd::EventFd;
 
@@ -23,31 +23,68 @@ pub fn wake(word: &AtomicU32) {
     futex(word, libc::FUTEX_WAKE, i32::MAX as u32, None);
 }
 
-/// The kernel's `robust_list_head` and the list's one entry, in memory that the target cannot reach.
+/// The kernel's `robust_list_head` and the list's one entry, in memory that the target cannot reach. When the thread that
+/// has set it ends, the kernel marks the futex at `futex_offset` from the entry, if that holds the thread's id.
+#[derive(Default)]
 #[repr(C)]
 struct RobustList {
-    first: *const *const RobustList,
-    futex_offset: isize,
+    first: AtomicUsize,
+    futex_offset: AtomicUsize,
     pending: usize,
-    entry: *const RobustList,
+    entry: AtomicUsize,
 }
 
-fn set_robust_list(list: *const RobustList) {
-    // SAFETY: the kernel only stores the pointer; `own` keeps the list alive for as long as it is set.
-    unsafe { libc::syscall(libc::SYS_set_robust_list, list, 3 * size_of::<usize>()) };
+/// A thread that listens to one bell after another. Starting one for each fork would make the child wait for it.
+#[derive(Clone)]
+struct Listener {
+    tid: u32,
+    list: &'static RobustList,
+    jobs: mpsc::Sender<Job>,
 }
 
-/// Holds `owner` while `body` runs.
-fn own(owner: &AtomicU32, body: impl FnOnce()) {
-    let mut list =
-        Box::new(RobustList { first: std::ptr::null(), futex_offset: 0, pending: 0, entry: std::ptr::null() });
-    list.first = &raw const list.entry;
-    list.entry = &raw const *list;
-    list.futex_offset = (owner.as_ptr() as isize).wrapping_sub(list.first as isize);
-    set_robust_list(&raw const *list);
-    owner.store(nix::unistd::gettid().as_raw() as u32, SeqCst);
-    body();
-    set_robust_list(std::ptr::null());
+struct Job {
+    region: Arc<Pages>,
+    ring: Arc<EventFd>,
+    ended: Arc<AtomicBool>,
+    listener: Listener,
+}
+
+static IDLE: Mutex<Vec<Listener>> = Mutex::new(Vec::new());
+
+fn idle() -> MutexGuard<'static, Vec<Listener>> {
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Listener {
+    fn start() -> io::Result<Listener> {
+        let list: &RobustList = Box::leak(Box::default());
+        list.first.store(list.entry.as_ptr().addr(), SeqCst);
+        list.entry.store(list.first.as_ptr().addr(), SeqCst);
+        let ((jobs, queue), (started, has_started)) = (mpsc::channel::<Job>(), mpsc::channel());
+        std::thread::Builder::new().stack_size(64 << 10).spawn(move || {
+            // SAFETY: the kernel only stores the pointer, and the list is never freed.
+            unsafe { libc::syscall(libc::SYS_set_robust_list, list.first.as_ptr(), 3 * size_of::<usize>()) };
+            let _ = started.send(nix::unistd::gettid().as_raw() as u32);
+            queue.into_iter().for_each(Job::run);
+        })?;
+        Ok(Listener { tid: has_started.recv().map_err(io::Error::other)?, list, jobs })
+    }
+}
+
+impl Job {
+    fn run(self) {
+        let (header, mut heard): (&Header, _) = (self.region.get(HEADER), 0);
+        while !self.ended.load(SeqCst) {
+            // The timeout ends this job even if the target keeps undoing the last ring.
+            futex(&header.bell, libc::FUTEX_WAIT, heard, Some(&libc::timespec { tv_sec: 5, tv_nsec: 0 }));
+            let bell = header.bell.load(SeqCst);
+            if std::mem::replace(&mut heard, bell) != bell {
+                let _ = self.ring.write(1);
+            }
+        }
+        self.listener.list.futex_offset.store(0, SeqCst);
+        idle().push(self.listener);
+    }
 }
 
 /// While this lives, the region's header says that its tracer does.
@@ -58,25 +95,14 @@ pub struct Watch {
 
 impl Watch {
     pub fn start(region: Arc<Pages>, ring: Arc<EventFd>) -> io::Result<Watch> {
+        let spare = idle().pop();
+        let listener = spare.map_or_else(Listener::start, Ok)?;
+        let (owner, list) = (&region.get::<Header>(HEADER).owner, listener.list);
+        list.futex_offset.store(owner.as_ptr().addr().wrapping_sub(list.entry.as_ptr().addr()), SeqCst);
+        owner.store(listener.tid, SeqCst);
         let watch = Watch { region: region.clone(), ended: Arc::default() };
-        let ended = watch.ended.clone();
-        let (started, has_started) = mpsc::channel();
-        std::thread::Builder::new().stack_size(64 << 10).spawn(move || {
-            let header: &Header = region.get(HEADER);
-            own(&header.owner, || {
-                let _ = started.send(());
-                let mut heard = 0;
-                while !ended.load(SeqCst) {
-                    // The timeout ends this thread even if the target keeps undoing the last ring.
-                    futex(&header.bell, libc::FUTEX_WAIT, heard, Some(&libc::timespec { tv_sec: 5, tv_nsec: 0 }));
-                    let bell = header.bell.load(SeqCst);
-                    if std::mem::replace(&mut heard, bell) != bell {
-                        let _ = ring.write(1);
-                    }
-                }
-            });
-        })?;
-        has_started.recv().map_err(io::Error::other)?;
+        let job = Job { region, ring, ended: watch.ended.clone(), listener: listener.clone() };
+        listener.jobs.send(job).map_err(|_| io::Error::other("a thread of the helper has ended"))?;
         Ok(watch)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
 
-use super::pool::Extension;
+use super::pool::Errand;
 use crate::arch::inject::Injector;
 use crate::procfs::{self, Fields};
 use crate::tracer::pages::Pages;
@@ -75,7 +75,7 @@ pub fn map_shared(
 }
 
 /// Maps the next chunk of a pool.
-pub fn extend(injector: &mut Injector, Extension { anchor, length, unlocks, .. }: Extension) -> io::Result<u64> {
+pub fn extend(injector: &mut Injector, Errand { anchor, length, unlocks, .. }: Errand) -> io::Result<u64> {
     if unlocks {
         injector.call(libc::SYS_munlock, &[anchor, 1])?;
     }

@@ -15,6 +15,7 @@ use super::mapping::Room;
 use super::ranges::FreeRanges;
 use crate::arch::abi::PAGE;
 use crate::os::{MILLISECOND, now};
+use crate::procfs;
 use crate::tracer::pages::Pages;
 use crate::vm::{BLOCK_ALIGNMENT, Block, Purpose, Shortage, Supply};
 
@@ -56,7 +57,7 @@ impl Chunk {
 
 /// How a target is to map the next chunk: `mremap(anchor, 0, length, MREMAP_MAYMOVE)`.
 #[derive(Clone, Copy)]
-pub struct Extension {
+pub struct Errand {
     pub anchor: u64,
     pub length: u64,
     /// Whether the process locks its memory. The anchor must then be unlocked first, or the chunk would be locked too.
@@ -93,9 +94,9 @@ struct State {
     /// What was taken after the threads last gave memory back, and when that was.
     relieved: (usize, u64),
     /// The chunk that is to be mapped next.
-    wanted: Option<Extension>,
+    wanted: Option<Errand>,
     /// The thread that is mapping a chunk.
-    mapper: Option<(i32, Extension)>,
+    mapper: Option<(i32, Errand)>,
     refused_until: u64,
     mappings: Vec<Range<u64>>,
 }
@@ -112,13 +113,6 @@ impl Drop for Lease {
         (state.taken, state.freed) = (state.taken - self.1.len(), state.freed + self.1.len());
         state.free.add(self.1.clone());
     }
-}
-
-/// What a thread that calls the helper must do before its call is answered.
-pub enum Errand {
-    Map(Extension),
-    /// Another thread is mapping a chunk.
-    Wait,
 }
 
 impl State {
@@ -151,12 +145,12 @@ impl State {
 
     /// Sets the budget by the memory that is free now.
     fn review_budget(&mut self) {
-        let share = None::<u64>.map_or(MOST_BUDGET, |free| free as usize / SHARE_OF_FREE);
+        let share = procfs::memory::available(self.pid).map_or(MOST_BUDGET, |free| free as usize / SHARE_OF_FREE);
         self.budget = self.taken.saturating_add(share).clamp(LEAST_BUDGET, self.most_budget);
     }
 
     /// Plans a chunk with room for `bytes`.
-    fn plan(&self, bytes: usize) -> io::Result<Extension> {
+    fn plan(&self, bytes: usize) -> io::Result<Errand> {
         let (last, page) = (&self.chunks[self.chunks.len() - 1], PAGE as usize);
         // The first page is the anchor, and the line after it keeps the chunk's ranges from joining those before.
         let length = |bytes: usize| (bytes + page + BLOCK_ALIGNMENT).next_multiple_of(page);
@@ -169,20 +163,20 @@ impl State {
         let anchor = last.address.wrapping_add((last.pages.len() - page) as u64);
         // A filter that came later has been checked only for the calls that the agent always needs.
         let unlocks = room.locks_memory && !room.has_seccomp;
-        Ok(Extension { anchor, length, unlocks, offset })
+        Ok(Errand { anchor, length, unlocks, offset })
     }
 
     fn want(&mut self, bytes: usize, purpose: Purpose) -> Shortage {
         if now() < self.refused_until {
             return Shortage::Refused;
         }
-        if self.mapper.is_none() && self.wanted.is_none_or(|wanted| wanted.length < bytes as u64 + 2 * PAGE) {
+        if self.wanted.is_none_or(|wanted| self.mapper.is_none() && wanted.length < bytes as u64 + 2 * PAGE) {
             self.review_budget();
             if !self.allows(bytes, purpose) {
                 return Shortage::Refused;
             }
             match self.plan(bytes) {
-                Ok(extension) => self.wanted = Some(extension),
+                Ok(errand) => self.wanted = Some(errand),
                 Err(error) => {
                     log::debug!("the pool of {} cannot grow by {bytes} bytes: {error}", self.pid);
                     self.pressure = Pressure::Severe;
@@ -199,14 +193,14 @@ impl State {
     }
 
     /// Takes in a chunk that the target has mapped at `address`.
-    fn extend(&mut self, extension: Extension, address: u64) -> io::Result<()> {
-        self.mappings.push(address..address.wrapping_add(extension.length));
+    fn extend(&mut self, errand: Errand, address: u64) -> io::Result<()> {
+        self.mappings.push(address..address.wrapping_add(errand.length));
         self.wanted = None;
         let last = &self.chunks[self.chunks.len() - 1];
         // If the helper has injected the call meanwhile, this mapping repeats that one.
-        if last.end() == extension.offset + PAGE as usize {
-            let (pages, fresh) = (last.pages.following(extension.length as usize)?, last.end() + BLOCK_ALIGNMENT);
-            self.add_chunk(Arc::new(pages), extension.offset, address, fresh);
+        if last.end() == errand.offset + PAGE as usize {
+            let (pages, fresh) = (last.pages.following(errand.length as usize)?, last.end() + BLOCK_ALIGNMENT);
+            self.add_chunk(Arc::new(pages), errand.offset, address, fresh);
         }
         Ok(())
     }
@@ -243,41 +237,44 @@ impl Pool {
         state.budget = state.budget.min(state.most_budget);
     }
 
+    /// Whether so little is taken that there is no need to be sparing.
+    pub fn is_plentiful(&self) -> bool {
+        self.state().taken < MIB
+    }
+
     /// Whether blocks of `bytes` in all can be taken without mapping more.
     pub fn has_room(&self, bytes: usize) -> bool {
         self.state().free.longest() >= bytes
     }
 
-    /// Makes that so, through `map`, which runs an [`Extension`] in the target.
-    pub fn make_room(&self, bytes: usize, map: impl FnOnce(Extension) -> io::Result<u64>) -> io::Result<()> {
+    /// Makes that so, through `map`, which runs an [`Errand`] in the target.
+    pub fn make_room(&self, bytes: usize, map: impl FnOnce(Errand) -> io::Result<u64>) -> io::Result<()> {
         if self.has_room(bytes) {
             return Ok(());
         }
-        let extension = self.state().plan(bytes)?;
-        let address = map(extension)?;
-        self.state().extend(extension, address)
+        let errand = self.state().plan(bytes)?;
+        let address = map(errand)?;
+        self.state().extend(errand, address)
     }
 
-    /// What the thread `tid` must do before the helper can give it the memory that has been lacking, if any has.
+    /// The thread that has been sent to map a chunk, and has yet to report.
+    pub fn mapper(&self) -> Option<i32> {
+        self.state().mapper.map(|(tid, _)| tid)
+    }
+
+    /// The chunk that the thread `tid` is to map, if memory has been lacking and no other thread is mapping one.
     pub fn errand(&self, tid: i32) -> Option<Errand> {
         let state = &mut *self.state();
-        if state.mapper.is_some_and(|(mapper, _)| mapper != tid) {
-            return Some(Errand::Wait);
-        }
-        state.mapper = Some((tid, state.wanted?));
-        state.wanted.map(Errand::Map)
-    }
-
-    /// The same, unless that would be to wait.
-    pub fn free_errand(&self, tid: i32) -> Option<Errand> {
-        self.errand(tid).filter(|errand| !matches!(errand, Errand::Wait))
+        let errand = state.wanted.filter(|_| state.mapper.is_none_or(|(mapper, _)| mapper == tid))?;
+        state.mapper = Some((tid, errand));
+        Some(errand)
     }
 
     /// Ends the errand of the thread `tid`, which has mapped the chunk at `address`, or has not.
     pub fn finish_errand(&self, tid: i32, address: Option<u64>) {
         let state = &mut *self.state();
-        let Some((_, extension)) = state.mapper.take_if(|(mapper, _)| *mapper == tid) else { return };
-        if address.is_none_or(|address| state.extend(extension, address).is_err()) {
+        let Some((_, errand)) = state.mapper.take_if(|(mapper, _)| *mapper == tid) else { return };
+        if address.is_none_or(|address| state.extend(errand, address).is_err()) {
             (state.wanted, state.refused_until) = (None, now() + REFUSAL_TIME);
         }
     }
@@ -341,6 +338,6 @@ impl Supply for Pool {
     }
 
     fn first_bytes(&self) -> usize {
-        if self.state().taken < MIB { 64 * KIB } else { 16 * KIB }
+        if self.is_plentiful() { 64 * KIB } else { 16 * KIB }
     }
 }

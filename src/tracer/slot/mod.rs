@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::jump::{Errand, Pool, bell};
 use super::pages;
-use crate::agent::layout::{ANSWERED, ERRAND_MAP, ERRAND_UNLOCK_AND_MAP, ERRAND_WAIT, SLEEPING, SLOT_MAGIC, Slot};
+use crate::agent::layout::{ANSWERED, ERRAND_MAP, ERRAND_UNLOCK_AND_MAP, SLEEPING, SLOT_MAGIC, Slot};
 use crate::arch::abi::General;
 use crate::procfs;
 use crate::vm::{Block, Fault, Name, Purpose, Shortage, Supply, ThreadState, ThreadStore};
@@ -166,10 +166,7 @@ impl SlotRef {
 
     /// Has the thread run an errand, and then make its call again.
     pub fn send_on(&self, errand: Errand) {
-        self.reply(match errand {
-            Errand::Map(map) => [map.anchor, if map.unlocks { ERRAND_UNLOCK_AND_MAP } else { ERRAND_MAP }, map.length],
-            Errand::Wait => [0, ERRAND_WAIT, 0],
-        });
+        self.reply([errand.anchor, if errand.unlocks { ERRAND_UNLOCK_AND_MAP } else { ERRAND_MAP }, errand.length]);
     }
 
     fn reply(&self, words: [u64; 3]) {

@@ -144,8 +144,8 @@ impl Space {
                 slot.use_own_stack().map_err(no_memory)?;
             }
         }
-        if self.threads.len() == 1 {
-            // A lone thread is the one that will fire, and this spares it a call.
+        if threads.len() == 1 && span.pool.is_plentiful() {
+            // A lone thread or a new one is likely to fire, and this spares it a call.
             new.iter().for_each(|slot| _ = slot.prepare(&span.sizes));
         }
         let is_halted = threads.len() == self.threads.len();
