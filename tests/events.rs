@@ -100,17 +100,17 @@ fn profile_samples_running_threads_and_leaves_sleeping_ones_alone() {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
         status.lines().find(|line| line.starts_with("voluntary")).unwrap().to_owned()
     };
-    let script =
-        "profile-997 { @[tid == pid, ufunc(arg1)] = count(); } profile-997 /++n == 100/ { printf(\"sampled\\n\"); }";
+    let script = "profile-997 { @[tid == pid, ufunc(arg1)] = count(); } profile-997 /++n % 100 == 0/ { printf(\"sampled %d.\\n\", n); }";
     let mut target = command(c("fire.c", &[])).args(["1", "1000000000000", "wait"]).spawn();
     target.wait_for("ready");
     target.send("");
     wait_until("the main thread waits", || {
         std::fs::read_to_string(format!("/proc/{}/syscall", target.pid())).unwrap().starts_with("202")
     });
-    let before = switches(target.pid());
     let mut tracer = attach(rdtrace(["-qn", script]), target.pid());
-    tracer.wait_for("sampled");
+    tracer.wait_for("sampled 100.");
+    let before = switches(target.pid());
+    tracer.wait_for("sampled 300.");
     assert_eq!(switches(target.pid()), before);
     assert_eq!(Vec::from_iter(counts(tracer.interrupt().success()).keys()), ["0 fire`work"]);
 }

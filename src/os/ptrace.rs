@@ -163,13 +163,20 @@ impl Stopped {
     }
 
     pub fn signal(&self) -> nix::Result<SignalInfo> {
-        let info = ptrace::getsiginfo(self.pid())?;
-        // SAFETY: a plain number, whichever member of the union the kernel filled.
-        let sender = unsafe { info.si_pid() };
-        // A timer's or a descriptor's signal has something else there.
-        let was_sent = [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE, libc::SI_MESGQ].contains(&info.si_code);
-        let sender = (was_sent || info.si_signo == libc::SIGCHLD).then_some(sender);
-        Ok(SignalInfo { code: info.si_code, sender })
+        ptrace::getsiginfo(self.pid()).map(SignalInfo::from)
+    }
+
+    /// The signals that are queued for this thread alone.
+    pub fn pending(&self) -> Vec<SignalInfo> {
+        let peek = |off| {
+            let (which, mut info) = (libc::ptrace_peeksiginfo_args { off, flags: 0, nr: 1 }, MaybeUninit::uninit());
+            // SAFETY: there is room for the one `siginfo` that is asked for, and it is read only if it was written.
+            unsafe {
+                let count = libc::ptrace(libc::PTRACE_PEEKSIGINFO, self.tid, &raw const which, info.as_mut_ptr());
+                (count == 1).then(|| info.assume_init())
+            }
+        };
+        (0..).map_while(peek).map(|info: libc::siginfo_t| info.into()).collect()
     }
 
     pub fn signal_contents(&self) -> nix::Result<Contents> {
@@ -235,9 +242,31 @@ pub const FIRST_REAL_TIME: c_int = 34;
 
 /// The parts of `siginfo_t` that the tracer reads.
 pub struct SignalInfo {
+    pub signal: c_int,
     pub code: c_int,
     /// As the receiver numbers it: 0 if it is outside the receiver's pid namespace.
     pub sender: Option<i32>,
+    pub timer: Option<Expiry>,
+}
+
+/// What a POSIX timer sends with its signal.
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    pub id: i32,
+    pub overruns: u32,
+    pub value: u64,
+}
+
+impl From<libc::siginfo_t> for SignalInfo {
+    fn from(info: libc::siginfo_t) -> SignalInfo {
+        // SAFETY: plain numbers, whichever member of the union the kernel filled.
+        let (id, overruns, value) = unsafe { (info.si_pid(), info.si_uid(), info.si_value().sival_ptr as u64) };
+        // A timer has its id and its overruns where a sender has its pid and its uid.
+        let timer = (info.si_code == libc::SI_TIMER).then_some(Expiry { id, overruns, value });
+        let was_sent = [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE, libc::SI_MESGQ].contains(&info.si_code);
+        let sender = (was_sent || info.si_signo == libc::SIGCHLD).then_some(id);
+        SignalInfo { signal: info.si_signo, code: info.si_code, sender, timer }
+    }
 }
 
 impl SignalInfo {

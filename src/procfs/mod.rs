@@ -197,6 +197,8 @@ pub struct Stat {
     pub parent: i32,
     pub group: i32,
     pub session: i32,
+    /// Its page faults, minor and major.
+    pub faults: u64,
     /// Where the kernel left `argc`, with `argv` after it.
     pub stack_start: u64,
     pub heap_start: u64,
@@ -217,6 +219,7 @@ impl Stat {
             parent: field(4)?.parse().ok()?,
             group: field(5)?.parse().ok()?,
             session: field(6)?.parse().ok()?,
+            faults: field(10)?.parse::<u64>().ok()? + field(12)?.parse::<u64>().ok()?,
             stack_start: field(28)?.parse().ok()?,
             cpu: field(39)?.parse().ok()?,
             heap_start: field(47)?.parse().ok()?,

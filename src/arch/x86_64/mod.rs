@@ -7,6 +7,7 @@ pub mod agent;
 mod bpf;
 pub mod calls;
 pub mod code;
+pub mod cpu_timer;
 pub mod elf;
 pub mod hotspot;
 #[allow(unsafe_code)]

@@ -221,6 +221,12 @@ impl Registers {
         true
     }
 
+    /// Whether the instruction at the program counter has been begun, as one has that took a page fault.
+    pub fn is_resuming(&self) -> bool {
+        const RESUME_FLAG: u64 = 1 << 16;
+        self.eflags & RESUME_FLAG != 0
+    }
+
     /// Whether the thread is one of the kernel's `io_uring` workers, which never run in user space.
     pub fn is_kernel_worker(&self) -> bool {
         self.rip == 0 && self.rsp == 0

@@ -18,6 +18,7 @@ use crate::procfs::{self, Fields};
 pub const OBJECTION: &str = "its seccomp filter may forbid the jump engine's system calls";
 
 const NO_DESCRIPTOR: u64 = u64::MAX;
+const REFUSALS: [i32; 3] = [libc::EPERM, libc::ENOSYS, libc::EACCES];
 
 /// How many of [`CALLS`] are injected. The agent makes the others.
 const INJECTED: usize = 10;
@@ -89,7 +90,12 @@ pub fn is_installing_obstacle(registers: &General, memory: Memory) -> bool {
 
 pub fn allows_agent(thread: &Stopped) -> bool {
     static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
-    const REFUSALS: [i32; 3] = [libc::EPERM, libc::ENOSYS, libc::EACCES];
+    thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &REFUSALS)))
+}
+
+pub fn allows_timers(thread: &Stopped) -> bool {
+    use super::cpu_timer::CALLS;
+    static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
     thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &REFUSALS)))
 }
 

@@ -1,7 +1,7 @@
 //! What is done to an address space once all its threads are parked: changing its probes, or letting it go.
 
 use super::owners::Owners;
-use super::{family, proc_probes, syscalls};
+use super::{family, proc_probes, sampling, syscalls};
 use crate::arch::registers;
 use crate::os::ptrace;
 use crate::procfs;
@@ -27,6 +27,7 @@ pub fn advance(owners: &mut Owners) -> bool {
 /// Lets a parked thread go on, once the probes of its start have fired if it is new.
 pub fn unpark(owners: &mut Owners, tid: i32) {
     proc_probes::fire_start(owners, tid);
+    sampling::equip(owners, tid);
     owners.tracees.unpark(tid, false);
 }
 
@@ -77,6 +78,7 @@ fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
         // A library may have gone since its linker last said so.
         owners.enabler().rescan(id);
     }
+    owners.sampler.release(&mut owners.tracees, pid, tids);
     owners.services().recall_globals(id);
     let engine = owners.config.engine;
     let restored = owners.tracees.with_threads(id, tids, |space, threads, setup| {

@@ -120,10 +120,10 @@ pub fn on_end(owners: &mut Owners, tid: i32, status: i32) {
 
 /// Forgets a thread, and its space if it was the last there, but keeps what they have gathered.
 pub fn remove_thread(owners: &mut Owners, tid: i32) -> Option<Thread> {
-    let id = owners.tracees.thread(tid)?.id.space;
+    let ids @ ThreadId { pid, space: id, .. } = owners.tracees.thread(tid)?.id;
     owners.gatherer().shed_records(tid);
     owners.gatherer().empty_slot(tid);
-    owners.sampler.forget(tid);
+    owners.sampler.forget(ids, owners.tracees.process(pid).is_none_or(|process| process.threads == 1));
     if owners.tracees.space(id).is_some_and(|space| space.threads.len() == 1) {
         owners.tracees.give_up_firing(tid);
         owners.services().recall_globals(id);

@@ -17,6 +17,7 @@ mod sampling;
 mod stops;
 mod syscalls;
 mod timers;
+mod weights;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};

@@ -1,65 +1,322 @@
-//! Choosing the threads in which `profile` probes are to fire.
+//! The kernel's timers behind the `profile` probes.
+//!
+//! The helper runs when the target sleeps, so it cannot choose a fair instant for a sample. The kernel does, and stops
+//! the thread there with a signal that the program never gets. Each thread has up to two sources of that signal:
+//!
+//! - A *timer* in the target, on the thread's CPU clock. It needs no privilege, but expires only at scheduler ticks.
+//!   The kernel sends its signal as the thread returns to its own code, so it breaks no system call, and a tick in the
+//!   kernel is seen at the call that spent it.
+//! - A [`Counter`], where `perf_event_open` is allowed. It is exact, but covers only the thread's own code. The timer
+//!   then serves only to say where the rest of the time went.
+//!
+//! A killed helper leaves the timers behind. Their signal is ignored or has a handler that does nothing, and the next
+//! run that sees one deletes it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
 
 use hashbrown::HashMap;
 
-use crate::procfs::{self, Stat};
-use crate::tracer::tracees::Tracees;
+use super::weights::{Credit, Scale};
+use crate::arch::cpu_timer::{self, DEFAULT, IGNORE, MARK, SIGNAL};
+use crate::arch::inject::{Injector, inject};
+use crate::arch::seccomp;
+use crate::os::MILLISECOND;
+use crate::os::counter::{self, Counter};
+use crate::os::ptrace::{SignalInfo, signal_bit};
+use crate::procfs::{self, Fields, Stat};
+use crate::tracer::ids::ThreadId;
+use crate::tracer::tracees::{Tracee, Tracees};
 
-/// A thread that has used no CPU for this many periods is looked at only once in as many.
-const IDLE_TURNS: u32 = 16;
+/// Threads are sampled at least this often, however slow the probes, so that a scale soon has something to rest on.
+const LONGEST_INTERVAL: u64 = 50 * MILLISECOND;
+/// How many threads are checked at a time for having blocked the signal.
+const CHECKED_AT_ONCE: usize = 32;
 
-/// A thread's account with the `profile` probes.
+fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+/// Where a thread had been when its signal came.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    OwnCode,
+    SystemCall,
+    /// In a page fault, or else in the middle of a long instruction.
+    Unfinished,
+}
+
+/// Whether a signal is a sample's, from this run or from one that was killed.
+pub fn is_sample(info: &SignalInfo) -> bool {
+    info.signal == SIGNAL && (info.code == counter::SIGNAL_CODE || info.timer.is_some_and(|timer| timer.value == MARK))
+}
+
+/// A thread's [`Counter`], with the part of its count that has not been spent in the kernel.
+struct Counting {
+    counter: Counter,
+    sampled: u64,
+    /// It begins with a period of random length, so that short threads get their share on average.
+    first: Option<u64>,
+}
+
+/// One thread's account with the `profile` probes.
 #[derive(Default)]
 struct Account {
-    /// For each period, the CPU time that its samples have stood for.
-    accounted: HashMap<u64, u64>,
-    /// Its CPU time when it was last looked at.
-    used: u64,
-    /// The periods whose probes fire at its next trap.
-    due: Vec<u64>,
-    /// How many turns in a row it has used no CPU.
-    idle: u32,
+    pid: i32,
+    timer: Option<i32>,
+    counting: Option<Counting>,
+    scale: Scale,
+    credits: Vec<Credit>,
+    faults: u64,
+    /// Whether it has had a sample since it was last checked.
+    is_heard: bool,
+    /// Whether the signals that are queued for it were held up by its mask, and so say nothing of where it is.
+    has_backlog: bool,
+}
+
+/// What has been done to one process.
+#[derive(Default)]
+struct Changes {
+    /// Timers that are yet to be deleted. Those of a thread outlive it.
+    unused: Vec<i32>,
+    /// Whether one of them is still running.
+    is_urgent: bool,
+    ignores_signal: bool,
 }
 
 #[derive(Default)]
-pub struct Sampler(HashMap<i32, Account>);
+pub struct Sampler {
+    periods: Vec<u64>,
+    accounts: HashMap<i32, Account>,
+    processes: HashMap<i32, Changes>,
+    /// The threads in which the signal is to be unblocked.
+    blocking: Vec<i32>,
+    /// Those in which it has been, each with the mask that it was left with.
+    unblocked: HashMap<i32, u64>,
+    unchecked: Vec<i32>,
+}
 
-impl Sampler {
-    /// Interrupts the threads that are on a CPU. One that only waits for a CPU looks the same, so each gets as many
-    /// samples as there are periods in the CPU time that it uses.
-    pub fn request(&mut self, tracees: &mut Tracees, period: u64, turn: u32) {
-        let mut running = Vec::new();
-        for thread in tracees.threads().filter(|thread| tracees.is_started(thread.id.pid)) {
-            let tid = thread.id.tid;
-            let account = self.0.entry(tid).or_default();
-            if account.idle >= IDLE_TURNS && !turn.wrapping_add(tid as u32).is_multiple_of(IDLE_TURNS) {
-                continue;
-            }
-            let Ok(used) = procfs::cpu_time(tid) else { continue };
-            let is_idle = std::mem::replace(&mut account.used, used) == used;
-            account.idle = if is_idle { account.idle.saturating_add(1) } else { 0 };
-            let accounted = account.accounted.entry(period).or_insert(used);
-            *accounted = used.saturating_sub(period.saturating_mul(2 * u64::from(IDLE_TURNS))).max(*accounted);
-            let is_running = || Stat::of(tid).is_ok_and(|stat| stat.state == 'R');
-            if used >= *accounted && !account.due.contains(&period) && is_running() {
-                account.due.push(period);
-                running.push(tid);
+/// Runs `body` in the parked thread `tid`.
+fn in_thread(tracees: &mut Tracees, tid: i32, body: impl FnOnce(&mut Injector) -> io::Result<()>) -> io::Result<()> {
+    let Some(Tracee { thread, space }) = tracees.get(tid) else { return Ok(()) };
+    if !thread.hold.parked().is_some_and(|parked| seccomp::allows_timers(&parked.thread)) {
+        return Err(io::Error::other(
+            "its seccomp filter may forbid `timer_create`; as root, rdtrace can read the filter",
+        ));
+    }
+    thread.hold.lend(|parked| inject(parked, &space.text, body))
+}
+
+fn can_run_calls(tracees: &Tracees, tid: i32) -> bool {
+    tracees.thread(tid).and_then(|thread| thread.registers()).is_some_and(|registers| !registers.is_kernel_worker())
+}
+
+/// Takes away the samples that are pending in a thread, as a handler that ran for one would break its wait. Returns
+/// whether none can be left.
+fn discard_samples(tracees: &mut Tracees, tid: i32) -> bool {
+    let Some(parked) = tracees.thread(tid).and_then(|thread| thread.hold.parked()) else { return false };
+    let pending = Vec::from_iter(parked.thread.pending().into_iter().filter(|info| info.signal == SIGNAL));
+    // The C library's own signal must not be lost.
+    let discard = |injector: &mut Injector| pending.iter().try_for_each(|_| cpu_timer::discard_signal(injector));
+    pending.is_empty() || pending.iter().all(is_sample) && in_thread(tracees, tid, discard).is_ok()
+}
+
+impl Changes {
+    fn delete_unused(&mut self, injector: &mut Injector) {
+        self.unused.drain(..).for_each(|timer| _ = cpu_timer::delete(injector, timer));
+    }
+
+    /// Sees to it that the signal cannot kill the process once the helper has gone.
+    fn disarm_signal(&mut self, injector: &mut Injector) -> io::Result<()> {
+        let status = Fields::status(injector.tid())?;
+        if (status.mask("SigCgt") | status.mask("SigIgn")) & signal_bit(SIGNAL) == 0 {
+            let before = cpu_timer::swap_action(injector, Some(IGNORE))?;
+            self.ignores_signal = before[0] == DEFAULT[0];
+            if !self.ignores_signal {
+                // Another thread has just installed a handler.
+                cpu_timer::swap_action(injector, Some(before))?;
             }
         }
-        running.into_iter().for_each(|tid| tracees.request_trap(tid));
+        Ok(())
+    }
+}
+
+impl Account {
+    fn start(&mut self, injector: &mut Injector, tid: i32, interval: u64) -> io::Result<()> {
+        let timer = cpu_timer::create(injector, procfs::own_id(tid).unwrap_or(tid))?;
+        self.timer = Some(timer);
+        cpu_timer::start(injector, timer, 1 + random() % interval, interval)?;
+        // The first period repeats for as long as it ends in the kernel, so it must not be very short.
+        let first = (random() % interval).max(interval / 16);
+        let counter = Counter::start(tid, first, SIGNAL).inspect_err(|why| log::debug!("no counter for {tid}: {why}"));
+        self.counting = counter.ok().map(|counter| Counting { counter, sampled: 0, first: Some(first) });
+        Ok(())
     }
 
-    /// The periods for which a thread has been interrupted.
-    pub fn take_due(&mut self, tid: i32) -> Vec<u64> {
-        self.0.get_mut(&tid).map(|account| std::mem::take(&mut account.due)).unwrap_or_default()
+    fn was_in_kernel(&mut self, tid: i32, origin: Origin) -> bool {
+        let mut has_faulted = |stat: Stat| std::mem::replace(&mut self.faults, stat.faults) != stat.faults;
+        origin == Origin::SystemCall || origin == Origin::Unfinished && Stat::of(tid).is_ok_and(&mut has_faulted)
     }
 
-    /// Notes that a sample has been taken.
-    pub fn account(&mut self, tid: i32, period: u64) {
-        *self.0.entry(tid).or_default().accounted.entry(period).or_default() += period;
+    /// The CPU time that a sample stands for. One from the timer comes with its number of `expiries`.
+    fn weigh(&mut self, tid: i32, interval: u64, expiries: Option<u64>, origin: Origin) -> Option<u64> {
+        let Some(charged) = expiries.map(|expiries| expiries * interval) else {
+            let counting = self.counting.as_mut()?;
+            counting.sampled +=
+                counting.first.take().inspect(|_| counting.counter.set_period(interval)).unwrap_or(interval);
+            return Some(interval);
+        };
+        if self.counting.is_none() {
+            // A kernel that does not tell the real time leaves the ticks as they are.
+            let used = procfs::cpu_time(tid).ok().filter(|&used| used > 0);
+            return Some(used.map_or(charged, |used| self.scale.weigh(charged, used)));
+        }
+        self.was_in_kernel(tid, origin).then_some(())?;
+        let Counting { counter, sampled, .. } = self.counting.as_ref()?;
+        // Each period that has ended without a signal has ended in the kernel.
+        let in_kernel = counter.elapsed()?.saturating_sub(*sampled) / interval * interval;
+        Some(self.scale.weigh(charged, in_kernel))
+    }
+}
+
+impl Sampler {
+    pub fn is_on(&self) -> bool {
+        !self.periods.is_empty()
     }
 
-    pub fn forget(&mut self, tid: i32) {
-        self.0.remove(&tid);
+    /// The CPU time between two samples of a thread.
+    fn interval(&self) -> Option<u64> {
+        self.periods.first().map(|&shortest| shortest.min(LONGEST_INTERVAL))
+    }
+
+    /// Sets the periods of the probes, the shortest first. Returns whether they are new, in which case a thread of each
+    /// process must be parked for [`Self::equip`].
+    pub fn set_periods(&mut self, periods: &[u64]) -> bool {
+        let are_new = self.periods != periods;
+        if are_new {
+            self.periods = periods.into();
+            for Account { pid, timer, .. } in std::mem::take(&mut self.accounts).into_values() {
+                let changes = self.processes.entry(pid).or_default();
+                changes.unused.extend(timer);
+                changes.is_urgent = true;
+            }
+        }
+        are_new
+    }
+
+    /// Uses the parked thread `tid` to bring the timers of its process into line with the probes.
+    pub fn equip(&mut self, tracees: &mut Tracees, tid: i32) -> io::Result<()> {
+        let Some(Tracee { thread, space }) = tracees.get(tid) else { return Ok(()) };
+        let (ThreadId { pid, space: id, .. }, interval) = (thread.id, self.interval());
+        let lacks = interval.is_some() && !self.accounts.contains_key(&tid);
+        let is_due = lacks || self.processes.get(&pid).is_some_and(|changes| changes.is_urgent);
+        if !is_due || space.is_borrowed_by(thread) || !tracees.is_started(pid) || !can_run_calls(tracees, tid) {
+            return Ok(());
+        }
+        let own = tracees.threads_of(id).filter(|thread| interval.is_some() && thread.id.pid == pid);
+        let new = Vec::from_iter(own.map(|thread| thread.id.tid).filter(|tid| !self.accounts.contains_key(tid)));
+        for &tid in &new {
+            let credits = self.periods.iter().map(|&period| Credit::new(period, random())).collect();
+            self.accounts.insert(tid, Account { pid, credits, ..Account::default() });
+        }
+        let changes = self.processes.entry(pid).or_default();
+        changes.is_urgent = false;
+        in_thread(tracees, tid, |injector| {
+            changes.delete_unused(injector);
+            let Some(interval) = interval else { return Ok(()) };
+            changes.disarm_signal(injector)?;
+            new.iter().try_for_each(|&tid| {
+                let started = self.accounts.get_mut(&tid).map_or(Ok(()), |it| it.start(injector, tid, interval));
+                started.or_else(|error| if procfs::has_ended(tid) { Ok(()) } else { Err(error) })
+            })
+        })
+    }
+
+    /// The periods whose probes are to fire for a sample, each with the number of times.
+    pub fn take(&mut self, tracees: &mut Tracees, id: ThreadId, info: &SignalInfo, origin: Origin) -> Vec<(u64, u64)> {
+        let (interval, account) = (self.interval(), self.accounts.get_mut(&id.tid));
+        if let Some(timer) = info.timer.filter(|timer| account.as_ref().and_then(|it| it.timer) != Some(timer.id)) {
+            let changes = self.processes.entry(id.pid).or_default();
+            changes.unused.push(timer.id);
+            changes.is_urgent = true;
+            tracees.request_trap(id.tid);
+            return Vec::new();
+        }
+        let (Some(interval), Some(account)) = (interval, account) else { return Vec::new() };
+        account.is_heard = true;
+        let weight = account.weigh(id.tid, interval, info.timer.map(|timer| 1 + u64::from(timer.overruns)), origin);
+        if account.has_backlog {
+            account.has_backlog = Fields::status(id.tid).is_ok_and(|it| it.mask("SigPnd") & signal_bit(SIGNAL) != 0);
+            return Vec::new();
+        }
+        account.credits.iter_mut().map(|credit| (credit.period, credit.add(weight.unwrap_or(0)))).collect()
+    }
+
+    /// Whether the kernel may have sent this thread SIGIO because it had no room to queue a counter's signal.
+    pub fn has_counter(&self, tid: i32) -> bool {
+        self.accounts.get(&tid).is_some_and(|account| account.counting.is_some())
+    }
+
+    /// Looks, a few at a time, for threads that have blocked the signal by a system call of their own.
+    pub fn check_masks(&mut self, tracees: &mut Tracees) {
+        if self.unchecked.is_empty() {
+            let silent =
+                self.accounts.iter_mut().filter_map(|(&tid, it)| (!std::mem::take(&mut it.is_heard)).then_some(tid));
+            self.unchecked.extend(silent);
+        }
+        for tid in self.unchecked.split_off(self.unchecked.len().saturating_sub(CHECKED_AT_ONCE)) {
+            let holds_it_up = |status: Fields| status.mask("SigPnd") & status.mask("SigBlk") & signal_bit(SIGNAL) != 0;
+            if !self.blocking.contains(&tid) && Fields::status(tid).is_ok_and(holds_it_up) {
+                self.blocking.push(tid);
+                tracees.observe(tid);
+                tracees.request_trap(tid);
+            }
+        }
+    }
+
+    /// Unblocks the signal in a parked thread that has been found to block it.
+    pub fn unblock(&mut self, tracees: &Tracees, tid: i32) {
+        let Some(index) = self.blocking.iter().position(|&blocking| blocking == tid) else { return };
+        let Some(parked) = tracees.thread(tid).and_then(|thread| thread.hold.parked()) else { return };
+        self.blocking.swap_remove(index);
+        if let Some(mask) = parked.thread.signal_mask().ok().filter(|mask| mask & signal_bit(SIGNAL) != 0) {
+            let _ = parked.thread.set_signal_mask(mask & !signal_bit(SIGNAL));
+            self.unblocked.insert(tid, mask & !signal_bit(SIGNAL));
+            self.accounts.entry(tid).and_modify(|account| account.has_backlog = true);
+        }
+    }
+
+    /// Undoes all that has been done to a halted process, whose threads are `tids`.
+    pub fn release(&mut self, tracees: &mut Tracees, pid: i32, tids: &[i32]) {
+        let Some(mut changes) = self.processes.remove(&pid) else { return };
+        changes.unused.extend(tids.iter().filter_map(|tid| self.accounts.remove(tid)?.timer));
+        let mut is_clear = true;
+        for &tid in tids {
+            let left_with = self.unblocked.remove(&tid);
+            is_clear &= discard_samples(tracees, tid);
+            let Some(parked) = tracees.thread(tid).and_then(|thread| thread.hold.parked()) else { continue };
+            if let Some(mask) = left_with.filter(|&mask| parked.thread.signal_mask() == Ok(mask)) {
+                let _ = parked.thread.set_signal_mask(mask | signal_bit(SIGNAL));
+            }
+        }
+        let mut undo = |injector: &mut Injector| {
+            changes.delete_unused(injector);
+            if changes.ignores_signal && is_clear && cpu_timer::swap_action(injector, None)?[0] == IGNORE[0] {
+                cpu_timer::swap_action(injector, Some(DEFAULT))?;
+            }
+            Ok(())
+        };
+        let _ = tids.iter().any(|&tid| can_run_calls(tracees, tid) && in_thread(tracees, tid, &mut undo).is_ok());
+    }
+
+    /// Forgets a thread, and its process if it `is_last` there: an exec or an exit deletes every timer.
+    pub fn forget(&mut self, ThreadId { tid, pid, .. }: ThreadId, is_last: bool) {
+        let timer = self.accounts.remove(&tid).and_then(|account| account.timer);
+        self.processes.entry(pid).and_modify(|changes| changes.unused.extend(timer));
+        self.blocking.retain(|&blocking| blocking != tid);
+        self.unblocked.remove(&tid);
+        if is_last {
+            self.processes.remove(&pid);
+        }
     }
 }

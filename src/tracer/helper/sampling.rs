@@ -1,39 +1,81 @@
-//! Firing the `profile` probes in a thread that has been interrupted for them.
+//! Firing the `profile` probes in a thread that the kernel has stopped for them.
 
 use std::time::Duration;
 
 use super::owners::Owners;
+use super::sampler::{Origin, is_sample};
 use crate::arch::abi::{General, PC};
 use crate::arch::agent::AGENT;
+use crate::arch::cpu_timer::SIGNAL;
 use crate::os::memory::Memory;
+use crate::os::ptrace;
 use crate::probe::Trigger;
+use crate::procfs;
 use crate::tracer::firing::Context;
 use crate::tracer::space::Space;
-use crate::tracer::tracees::Stop;
+use crate::tracer::tracees::{Purpose, Stop};
 
-/// The registers as the program's own code has them. There are none in the middle of a hook, or in a new thread that
-/// has only waited for a CPU.
-fn program_registers(space: &Space, stop: &Stop) -> Option<General> {
-    if stop.registers.syscall_result() == 0 && stop.registers.clone_flags(Memory(stop.tid)).is_some() {
-        return None;
-    }
+/// The registers as the program's own code has them, and where it had been. There are none while a hook saves or
+/// restores them.
+fn program_registers(space: &Space, stop: &Stop) -> Option<(General, Origin)> {
     let mut general = stop.registers.general();
     if space.is_ours(general[PC]) {
         match AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid)) {
-            Some((saved, hook)) => (general, general[PC]) = (saved, space.hooks.get(&hook)?.0),
+            Some((saved, hook)) => {
+                (general, general[PC]) = (saved, space.hooks.get(&hook)?.0);
+                return Some((general, Origin::OwnCode));
+            }
             None => general[PC] = space.original(general[PC])?,
         }
     }
-    Some(general)
+    let origin = match stop.registers.syscall() {
+        Some(_) => Origin::SystemCall,
+        None if stop.registers.is_resuming() => Origin::Unfinished,
+        None => Origin::OwnCode,
+    };
+    Some((general, origin))
 }
 
-pub fn take_samples(owners: &mut Owners, stop: &Stop) {
-    let due = owners.sampler.take_due(stop.tid);
-    let tracee = due.first().and_then(|_| owners.tracees.get(stop.tid));
-    let Some(general) = tracee.and_then(|tracee| program_registers(tracee.space, stop)) else { return };
-    for period in due {
-        owners.sampler.account(stop.tid, period);
+/// Fires the probes that are due, if the `signal` that a thread has stopped for is a sample's. Returns whether it is,
+/// in which case the program must not get it.
+pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
+    if signal == libc::SIGIO && owners.sampler.has_counter(stop.tid) {
+        // A program that has no handler expects none, and would die of it.
+        let is_from_kernel = stop.thread.signal().is_ok_and(|info| info.code == libc::SI_KERNEL);
+        return is_from_kernel && procfs::has_handler(stop.tid, signal).is_ok_and(|has| !has);
+    }
+    let info = (signal == SIGNAL).then(|| stop.thread.signal().ok()).flatten().filter(is_sample);
+    let (Some(info), Some(tracee)) = (info, owners.tracees.get(stop.tid)) else { return false };
+    let (id, place) = (tracee.thread.id, program_registers(tracee.space, stop));
+    let origin = place.map_or(Origin::OwnCode, |(_, origin)| origin);
+    let due = owners.sampler.take(&mut owners.tracees, id, &info, origin);
+    let Some((general, _)) = place else { return true };
+    for (period, times) in due {
         let trigger = Trigger::Profile(Duration::from_nanos(period));
-        owners.services().fire_event(stop.tid, trigger, &general, Context::given(&[general[PC]]));
+        (0..times)
+            .for_each(|_| owners.services().fire_event(stop.tid, trigger, &general, Context::given(&[general[PC]])));
+    }
+    true
+}
+
+/// Has every process sampled for these `periods`, the shortest first.
+pub fn follow(owners: &mut Owners, periods: &[u64]) {
+    if owners.sampler.set_periods(periods) {
+        let started = owners.tracees.spaces().filter(|(_, space)| owners.tracees.is_started(space.pid));
+        Vec::from_iter(started.map(|(id, _)| id)).into_iter().for_each(|id| owners.tracees.halt(id, Purpose::Change));
+    }
+}
+
+/// Readies a parked thread, and the others of its process, to be sampled.
+pub fn equip(owners: &mut Owners, tid: i32) {
+    let Owners { sampler, tracees, outbox, .. } = owners;
+    sampler.unblock(tracees, tid);
+    if let Err(why) = sampler.equip(tracees, tid)
+        && let Some(pid) =
+            tracees.thread(tid).map(|thread| thread.id.pid).filter(|_| sampler.is_on() && ptrace::is_alive(tid))
+    {
+        let text = format!("`profile` probes cannot sample {}: {why}", procfs::describe(pid));
+        // One sandboxed child does not end the profile of a whole family.
+        if tracees.is_named(pid) { outbox.fail(text) } else { outbox.notice_once(format!("sample {pid}"), || text) }
     }
 }

@@ -80,7 +80,6 @@ fn on_trap(owners: &mut Owners, mut stop: Stop, group_stop: bool) {
     let lacks_slot = space.gives_slots() && thread.shared_slot().is_none();
     let needs_halt = lacks_slot && space.is_own_slot_base(stop.registers.slot_base());
     syscalls::settle(owners, &mut stop);
-    sampling::take_samples(owners, &stop);
 
     let stopped = stop.commit();
     if owners.tracees.is_halting(id) || lacks_slot || group_stop {
@@ -116,8 +115,13 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
         _ => {}
     }
     owners.tracees.restore_order(&stop, signal);
+    let is_sample = sampling::take_sample(owners, &stop, signal);
     let Some(mut tracee) = owners.tracees.get(stop.tid) else { return };
     tracee.thread.waiting.run_again(&mut stop.registers);
+    if is_sample {
+        syscalls::settle(owners, &mut stop);
+        return owners.tracees.resume(stop.commit(), 0);
+    }
     let cancels = moved::CANCELS.contains(&signal);
     if cancels && moved::postpone(&mut tracee, &stop, signal) {
         return owners.tracees.resume(stop.commit(), signal);

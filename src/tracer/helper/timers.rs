@@ -1,8 +1,9 @@
-//! What the helper does by the clock: `tick` and `profile` probes, waits whose time is up, and its chores.
+//! What the helper does by the clock: `tick` probes, waits whose time is up, and its chores.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::owners::Owners;
+use super::sampling;
 use crate::arch::abi::PAGE;
 use crate::os::{MILLISECOND, now};
 use crate::probe::Trigger;
@@ -21,12 +22,13 @@ struct Timer {
     trigger: Trigger,
     period: u64,
     next: u64,
-    turn: u32,
 }
 
 #[derive(Default)]
 pub struct Timers {
     probes: Vec<Timer>,
+    /// The periods of the `profile` probes, the shortest first. The kernel times those.
+    sampled: Vec<u64>,
     next_chores: u64,
     chores: u64,
     last_records: u64,
@@ -38,21 +40,28 @@ impl Timers {
     /// Runs the timers among `triggers`. Those that already run keep their phase.
     pub fn restart(&mut self, triggers: impl Iterator<Item = Trigger>) {
         let (start, mut before) = (now(), std::mem::take(&mut self.probes));
+        self.sampled.clear();
         for trigger in triggers {
             let (Trigger::Tick(period) | Trigger::Profile(period)) = trigger else { continue };
             let period = u64::try_from(period.as_nanos()).unwrap_or(u64::MAX);
+            if let Trigger::Profile(_) = trigger {
+                self.sampled.push(period);
+                continue;
+            }
             let running =
                 before.iter().position(|timer| timer.trigger == trigger).map(|index| before.swap_remove(index));
-            self.probes.push(running.unwrap_or(Timer { trigger, period, next: start.saturating_add(period), turn: 0 }));
+            self.probes.push(running.unwrap_or(Timer { trigger, period, next: start.saturating_add(period) }));
         }
         // Of two that are due at once, the faster fires first.
         self.probes.sort_by_key(|timer| timer.period);
+        self.sampled.sort_unstable();
     }
 
     /// Does what is due, and gives the time at which something next is. `calls_wait` says whether a thread waits for
     /// an answer that has been postponed.
     pub fn run(&mut self, owners: &mut Owners, calls_wait: bool) -> u64 {
         let time = now();
+        sampling::follow(owners, &self.sampled);
         self.fire_probes(owners, time);
         if time >= self.next_chores {
             self.next_chores = time + CHORES;
@@ -78,14 +87,9 @@ impl Timers {
         while owners.tracees.phase() == Phase::Running {
             let due = self.probes.iter_mut().filter(|timer| timer.next <= time);
             let Some(timer) = due.min_by_key(|timer| timer.next) else { break };
-            let latest = if matches!(timer.trigger, Trigger::Tick(_)) { LATEST_TICK } else { 0 };
-            let skipped = (time - timer.next).saturating_sub(latest) / timer.period;
+            let skipped = (time - timer.next).saturating_sub(LATEST_TICK) / timer.period;
             timer.next = timer.next.saturating_add((skipped + 1).saturating_mul(timer.period));
-            timer.turn = timer.turn.wrapping_add(1);
-            match timer.trigger {
-                Trigger::Profile(_) => owners.sampler.request(&mut owners.tracees, timer.period, timer.turn),
-                trigger => owners.services().fire_own(trigger),
-            }
+            owners.services().fire_own(timer.trigger);
         }
     }
 
@@ -113,6 +117,7 @@ impl Timers {
         }
         let turn = self.unobserved.split_off(self.unobserved.len().saturating_sub(OBSERVED_PER_CHORE));
         turn.into_iter().for_each(|tid| owners.tracees.observe(tid));
+        owners.sampler.check_masks(&mut owners.tracees);
         if owners.tracees.phase() == Phase::Running {
             owners.enabler().search_new();
         }

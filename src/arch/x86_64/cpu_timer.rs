@@ -1,0 +1,72 @@
+//! Timers on the CPU clocks of a target's threads, made and deleted by injected system calls, and their signal.
+
+use std::io;
+
+use object::pod::bytes_of_slice;
+
+use super::inject::Injector;
+use crate::os::memory::Memory;
+use crate::os::ptrace::signal_bit;
+
+/// The signal of every sample. glibc, musl and Go keep it for themselves, so a program that blocks or waits for "every
+/// signal" leaves this one out, and none can have a handler of its own for it. The handlers of those three do nothing
+/// unless they have sent the signal themselves.
+pub const SIGNAL: i32 = 33;
+/// The value that comes with the signal of one of these timers, whichever run has made it.
+pub const MARK: u64 = u64::from_be_bytes(*b"rdtrace\0");
+
+/// The calls that are injected here, in a form that is harmless to try.
+pub(super) const CALLS: [(i64, [u64; 6]); 7] = [
+    (libc::SYS_timer_create, [thread_clock(0), 0, 0, 0, 0, 0]),
+    (libc::SYS_timer_settime, [0; 6]),
+    (libc::SYS_timer_delete, [u32::MAX as u64, 0, 0, 0, 0, 0]),
+    (libc::SYS_rt_sigaction, [SIGNAL as u64, 0, 0, 8, 0, 0]),
+    (libc::SYS_rt_sigtimedwait, [0, 0, 0, 8, 0, 0]),
+    // The stub makes these two if the helper is killed.
+    (libc::SYS_close, [u64::MAX, 0, 0, 0, 0, 0]),
+    (libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as u64, 0, 0, 8, 0, 0]),
+];
+
+/// The kernel's `struct sigaction`, which begins with the handler.
+pub type Action = [u64; 4];
+pub const DEFAULT: Action = [libc::SIG_DFL as u64, 0, 0, 0];
+pub const IGNORE: Action = [libc::SIG_IGN as u64, 0, 0, 0];
+
+/// The clock that gains one scheduler tick whenever a tick finds the thread running. On the exact clock, a tick would
+/// weigh as much as the time since the last, which favours whatever a thread does first when it wakes.
+const fn thread_clock(tid: i32) -> u64 {
+    const PER_THREAD: i32 = 4;
+    (!tid << 3 | PER_THREAD) as u64
+}
+
+/// Gives the action of [`SIGNAL`], and sets a `new` one if there is one.
+pub fn swap_action(injector: &mut Injector, new: Option<Action>) -> io::Result<Action> {
+    let at = injector.scratch(bytes_of_slice(&new.unwrap_or_default()))?;
+    injector.call(libc::SYS_rt_sigaction, &[SIGNAL as u64, new.map_or(0, |_| at), at, 8])?;
+    Memory(injector.tid()).words(at, 4).try_into().map_err(|_| io::ErrorKind::UnexpectedEof.into())
+}
+
+/// Takes one pending [`SIGNAL`] from the thread.
+pub fn discard_signal(injector: &mut Injector) -> io::Result<()> {
+    let at = injector.scratch(bytes_of_slice(&[signal_bit(SIGNAL), 0, 0]))?;
+    injector.call(libc::SYS_rt_sigtimedwait, &[at, 0, at + 8, 8]).map(drop)
+}
+
+/// Makes a timer, not yet running, for the thread that the process knows as `own_tid`.
+pub fn create(injector: &mut Injector, own_tid: i32) -> io::Result<i32> {
+    let event = [MARK, SIGNAL as u64 | (libc::SIGEV_THREAD_ID as u64) << 32, own_tid as u64, 0, 0, 0, 0, 0];
+    let at = injector.scratch(bytes_of_slice(&event))?;
+    injector.call(libc::SYS_timer_create, &[thread_clock(own_tid), at, at])?;
+    Memory(injector.tid()).bytes(at).map(i32::from_ne_bytes).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+}
+
+/// Has a timer expire after `first` nanoseconds, and then once in each `period`.
+pub fn start(injector: &mut Injector, timer: i32, first: u64, period: u64) -> io::Result<()> {
+    let times = [period, first].map(|time| [time / 1_000_000_000, time % 1_000_000_000]);
+    let at = injector.scratch(bytes_of_slice(times.as_flattened()))?;
+    injector.call(libc::SYS_timer_settime, &[timer as u64, 0, at, 0]).map(drop)
+}
+
+pub fn delete(injector: &mut Injector, timer: i32) -> io::Result<()> {
+    injector.call(libc::SYS_timer_delete, &[timer as u64]).map(drop)
+}

@@ -1,0 +1,119 @@
+//! `profile` probes, against the CPU time that the target has measured itself.
+
+mod common;
+
+use std::fs::read_to_string;
+
+use common::*;
+
+const SCRIPT: &str = "profile-1999 { @[ustack()] = count(); }";
+const PARTS: [&str; 4] = ["parse", "render", "load", "touch"];
+
+/// rdtrace, where the system call of this number is forbidden.
+fn without(call: i64, arguments: &[&str]) -> Cmd {
+    command(c("profile/forbid.c", &[])).arg(call.to_string()).arg(env!("CARGO_BIN_EXE_rdtrace")).args(arguments)
+}
+
+/// For each part of the server, its percentage of the samples and of the time. Then the samples for each period of time.
+fn shares(out: &str) -> ([(i64, i64); 4], f64) {
+    let (stacks, rows) = (stacks(out), rows(out));
+    let in_part = |part: &str| weight(&stacks, |stack| stack.frames.contains(&format!("server`{part}")));
+    let used = |part: &str| rows.iter().find(|row| row.0 == part).unwrap().1;
+    let (samples, time) = (in_part("serve"), PARTS.map(used).iter().sum::<i64>());
+    let shares = PARTS.map(|part| (in_part(part) * 100 / samples, used(part) * 100 / time));
+    (shares, samples as f64 / (time as f64 * 1999e-6))
+}
+
+#[test]
+fn each_function_gets_its_time_with_that_of_its_system_calls_and_page_faults() {
+    let server = command_line([&c("profile/server.c", &[]), "3", "60000"]);
+    let arguments = ["-qn", SCRIPT, "-c", &server];
+    for tracer in [rdtrace(arguments).unprivileged(), without(libc::SYS_perf_event_open, &arguments)] {
+        let (shares, rate) = shares(tracer.run().success());
+        assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 6), "{shares:?}");
+        assert!((0.75..1.25).contains(&rate), "{rate}");
+    }
+}
+
+#[test]
+fn short_bursts_are_not_charged_to_the_sleep_after_them() {
+    let server = command_line([&c("profile/server.c", &[]), "200", "400"]);
+    let arguments = ["-qn", SCRIPT, "-c", &server];
+    for tracer in [rdtrace(arguments).unprivileged(), without(libc::SYS_perf_event_open, &arguments)] {
+        let (shares, _) = shares(tracer.run().success());
+        assert!(shares.iter().map(|share| share.0).sum::<i64>() >= 75, "{shares:?}");
+    }
+}
+
+/// What a profile may change in a process: its timers, and what each thread does with signals.
+fn state(pid: i32) -> Vec<String> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let status =
+        String::from_iter(threads.map(|thread| read_to_string(thread.unwrap().path().join("status")).unwrap()));
+    let signals =
+        status.lines().filter(|line| ["SigBlk", "SigIgn", "SigCgt"].iter().any(|name| line.starts_with(name)));
+    signals.map(String::from).chain([timers(pid)]).collect()
+}
+
+fn timers(pid: i32) -> String {
+    read_to_string(format!("/proc/{pid}/timers")).unwrap()
+}
+
+fn ticks_used(pid: i32) -> u64 {
+    let stat = read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+}
+
+fn let_run(pid: i32) {
+    let start = ticks_used(pid);
+    wait_until("the target has run for a while", || ticks_used(pid) >= start + 5);
+}
+
+fn sample(pid: i32) -> Process {
+    let mut tracer = attach(rdtrace(["-qn", r#"profile-997 /++n == 150/ { printf("sampled\n"); }"#]), pid);
+    tracer.wait_for("sampled");
+    tracer
+}
+
+#[test]
+fn a_thread_that_blocks_signals_by_its_own_system_call_is_sampled_and_left_as_it_was() {
+    for program in [c("profile/server.c", &[]), build(&["musl-gcc", "-O2"], "profile/server.c", &["-static"])] {
+        let mut target = command(program).args(["0", "1000", "raw"]).spawn();
+        target.wait_for("ready");
+        let_run(target.pid());
+        let before = state(target.pid());
+        sample(target.pid()).interrupt().success();
+        let_run(target.pid());
+        assert_eq!(state(target.pid()), before);
+    }
+}
+
+#[test]
+fn the_timers_of_a_killed_helper_do_no_harm() {
+    let musl = build(&["musl-gcc", "-O2"], "profile/server.c", &["-static"]);
+    for (program, has_handler) in [(c("profile/server.c", &[]), true), (musl, false), (go("profile/worker.go"), true)] {
+        let mut target = command(program).args(["0", "1000"]).spawn();
+        target.wait_for("ready");
+        let tracer = sample(target.pid());
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(tracer.children()[0]), Signal::SIGKILL).unwrap();
+        tracer.finish();
+        let left = timers(target.pid()).lines().count();
+        assert_ne!(left, 0);
+        let_run(target.pid());
+        sample(target.pid()).interrupt().success();
+        // The kernel stops a timer whose signal is ignored, and the others give themselves away.
+        assert!(!has_handler || timers(target.pid()).lines().count() < left);
+        target.send("");
+        target.finish().success();
+    }
+}
+
+#[test]
+fn a_process_that_can_have_no_timer_is_refused_by_name() {
+    let server = command_line([&c("profile/server.c", &[]), "1", "1000"]);
+    without(libc::SYS_timer_create, &["-qn", SCRIPT, "-c", &server])
+        .run()
+        .exits(1)
+        .says("cannot sample")
+        .says("(server)");
+}
