@@ -143,6 +143,7 @@ fn a_self_checking_program() {
         r#"check*:::registers { n++; } check*:::handler { @[ustack()] = count(); printf("%d\n", timestamp); }"#,
         "pid$target:a.out:square:, pid$target:libc:malloc:entry, pid$target:libc:free:return { @ = count(); }",
         "check*:::guarded { @ = count(); } syscall:::return { @s[errno] = count(); } profile-499 { @p = count(); }",
+        "check*:::, pid$target:a.out:square:, pid$target:libc:malloc:entry, syscall::: { @[ustack(), ufunc(ucaller)] = count(); }",
     ];
     let (mut interruptions, mut left_over) = (String::from("0"), false);
     soak(target.pid(), &scripts, |cleaned| {
@@ -165,6 +166,7 @@ fn a_busy_jvm() {
     let scripts = [
         "hotspot*:::, hs_private*::: { @[probename] = count(); }",
         "hotspot*:::thread-start { @[copyinstr(arg0), jstack()] = count(); } pid$target:libc:malloc:entry { @m = sum(arg0); }",
+        "pid$target:libc:malloc:entry, syscall:::entry { @[jstack(), ustackdepth] = count(); }",
     ];
     soak(target.pid(), &scripts, |_| {
         target.send("");
@@ -182,6 +184,7 @@ fn postgresql_under_load() {
     let scripts = [
         "postgresql*::: { @[probename] = count(); }",
         r#"postgresql*:::query-start { n++; printf("%s\n", copyinstr(arg0)); }"#,
+        "postgresql*:::query-start, syscall:::entry { @[ustack()] = count(); }",
     ];
     soak(postgres.pid(), &scripts, |_| {
         let balanced =

@@ -162,6 +162,19 @@ fn symbols_outlive_the_target_and_its_file() {
 }
 
 #[test]
+fn an_address_is_named_after_its_process_has_gone() {
+    // No probe here makes rdtrace look at a module, and the second program is a child of the one that it started.
+    let script = r#"proc:::exit /execname == "chain"/ { @[uregs[R_PC]] = count(); } END { printa("%A\n", @); }"#;
+    let program = chain(&[]);
+    for argv in [&[&program, "thread"][..], &["sh", "-c", "$0 thread; true", &program]] {
+        for engine in ENGINES {
+            let out = trace(engine, script, argv);
+            assert!(out.trim().starts_with("libc.so.6`_") && out.contains("xit+0x"), "{engine} {argv:?} {out}");
+        }
+    }
+}
+
+#[test]
 fn a_stripped_program_is_named_by_its_file_s_addresses() {
     let stripped = chain(&["-s"]);
     let notes = command("readelf").args(["-n", &stripped]).run();

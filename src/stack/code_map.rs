@@ -37,6 +37,8 @@ pub struct CodeMap {
     pid: i32,
     /// A thread that was alive lately. `/proc` shows no mappings for a first thread that has exited.
     tid: i32,
+    /// The process has gone, and its id may be another's by now.
+    is_final: bool,
     files: Rc<RefCell<Files>>,
     /// In the order of their addresses.
     modules: Vec<Loaded>,
@@ -72,6 +74,7 @@ impl CodeMap {
         CodeMap {
             pid,
             tid: pid,
+            is_final: false,
             files,
             modules: Vec::new(),
             shared: Rc::default(),
@@ -94,7 +97,7 @@ impl CodeMap {
 
     /// Reads the mappings again, once in a walk. If the process has gone, the last ones are kept.
     fn scan(&mut self, reader: &Reader) {
-        if std::mem::replace(&mut self.scanned_in, self.walk) == self.walk {
+        if self.is_final || std::mem::replace(&mut self.scanned_in, self.walk) == self.walk {
             return;
         }
         let read = |id| Some((self.files.borrow_mut().modules(id).ok()?.loaded, mappings(id).ok()?));
@@ -117,6 +120,17 @@ impl CodeMap {
         let vdso = self.shared.iter().find(|module| module.name == VDSO).cloned();
         self.replace_modules(modules.chain(vdso).collect(), reader);
         self.scanned = None;
+    }
+
+    /// Reads the mappings and the perf map for the last time.
+    pub fn take_last_look(&mut self, reader: &Reader) {
+        self.scan(reader);
+        self.perf_map();
+    }
+
+    /// Keeps what is known now for good.
+    pub fn make_final(&mut self) {
+        (self.is_final, self.perf_file) = (true, None);
     }
 
     fn replace_modules(&mut self, modules: Vec<Module>, reader: &Reader) {
@@ -229,7 +243,7 @@ impl CodeMap {
     }
 
     fn perf_map(&mut self) -> &PerfMap {
-        if std::mem::replace(&mut self.perf_map_read_in, self.walk) != self.walk {
+        if !self.is_final && std::mem::replace(&mut self.perf_map_read_in, self.walk) != self.walk {
             let pid = self.pid;
             let path = || format!("/proc/{pid}/root/tmp/perf-{}.map", own_id(pid).unwrap_or(pid));
             if self.perf_file.is_none() {

@@ -15,7 +15,7 @@ mod walker;
 
 pub use cache_writer::SharedCache;
 pub use interner::{Interned, Interner};
-pub use walker::Walker;
+pub use walker::{Remains, Walker};
 
 use crate::arch::abi::{General, SP};
 use crate::unwind::Reader;

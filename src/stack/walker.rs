@@ -22,6 +22,25 @@ pub struct Walker {
     learner: Option<Learner>,
 }
 
+/// The modules that a process had when it went.
+pub struct Remains(CodeMap);
+
+impl Remains {
+    /// The name that an address had.
+    pub fn symbol(&mut self, address: u64, detail: Detail) -> Frame {
+        self.0.name(address, address, detail, &Reader::new(&Nothing))
+    }
+}
+
+/// The memory of a process that has gone.
+struct Nothing;
+
+impl Memory for Nothing {
+    fn read(&self, _: u64, _: &mut [u8]) -> usize {
+        0
+    }
+}
+
 /// A frame as the machine has it.
 struct Physical {
     pc: u64,
@@ -41,8 +60,7 @@ impl Walker {
         self.learner = cache.map(Learner::new);
     }
 
-    /// Notes the modules as they are now. This must come before any thread runs new code where a module was, and it lets
-    /// [`Walker::symbol`] answer when the process has gone.
+    /// Notes the modules as they are now. This must come before any thread runs new code where a module was.
     pub fn modules_changed(&mut self, modules: impl Iterator<Item = Module>, memory: &dyn Memory) {
         self.stepper.begin_walk(None);
         self.stepper.map.adopt(modules, &Reader::new(memory));
@@ -96,6 +114,18 @@ impl Walker {
             log::debug!("thread {} asked the helper for {question:x?}; learning it gave {outcome:x?}", thread.tid);
         }
         answer
+    }
+
+    /// Looks at the modules through thread `tid`, so that [`Walker::symbol`] still answers when the process has gone.
+    pub fn take_last_look(&mut self, tid: i32, memory: &dyn Memory) {
+        self.stepper.begin_walk(Some(tid));
+        self.stepper.map.take_last_look(&Reader::new(memory));
+    }
+
+    /// Gives up all but the modules.
+    pub fn retire(mut self) -> Remains {
+        self.stepper.map.make_final();
+        Remains(self.stepper.map)
     }
 
     /// The name of an address.

@@ -8,30 +8,52 @@ use crate::agent::layout::question;
 use crate::arch::abi::General;
 use crate::events::{Event, Frame};
 use crate::os::memory::Memory;
-use crate::stack::{self, Detail, Interned, Interner, Question, Walker};
+use crate::procfs;
+use crate::stack::{self, Detail, Interned, Interner, Question, Remains, Walker};
 use crate::vm::Request;
+
+/// How many processes, besides the first one named, have their modules kept after they have gone.
+const MAX_REMEMBERED: usize = 256;
 
 #[derive(Default)]
 pub struct Symbols {
     interner: Interner,
-    /// The walker of the first process named, which is kept after that has gone.
-    last_walker: Option<Walker>,
+    /// The walker of the first process named, once that has gone or been let go, and what is left of the others.
+    first: Option<Walker>,
+    others: Vec<Remains>,
 }
 
 impl Symbols {
-    /// Keeps what is still needed of a space that has gone.
-    pub fn inherit(&mut self, tracees: &Tracees, space: Space) {
-        if Some(space.pid) == tracees.first_named() {
-            self.last_walker = Some(space.walker);
+    /// Keeps what is still needed of a space whose last thread is exiting, or is about to be let go.
+    pub fn inherit(&mut self, tracees: &Tracees, mut space: Space) {
+        let is_first = Some(space.pid) == tracees.first_named();
+        let has_room = self.others.len() < MAX_REMEMBERED;
+        if !is_first && !has_room {
+            return;
         }
+        // A script that has no sites never has the modules looked at, and a first thread that has exited shows none.
+        let threads = if space.modules().next().is_none() { procfs::threads(space.pid) } else { Vec::new() };
+        if let Some(tid) = threads.into_iter().find(|&tid| !procfs::has_ended(tid)) {
+            space.walker.take_last_look(tid, &Memory(tid));
+        }
+        space.walker.use_cache(None);
+        let other = if is_first { self.first.replace(space.walker) } else { Some(space.walker) };
+        self.others.extend(other.filter(|_| has_room).map(Walker::retire));
     }
 
-    /// The name of an address in the first process named.
+    /// The name of an address that comes with no process. It is looked for in the first process named, and then in the
+    /// others, provided that they agree.
     pub fn symbolize(&mut self, tracees: &mut Tracees, address: u64, detail: Detail) -> Frame {
-        let pid = tracees.first_named().unwrap_or(0);
-        let live = tracees.spaces_mut().find(|(_, space)| space.pid == pid).map(|(_, space)| &mut space.walker);
-        let walker = live.or(self.last_walker.as_mut());
-        walker.map_or(Frame::Address(address), |walker| walker.symbol(&Memory(pid), address, detail))
+        let (pid, unnamed) = (tracees.first_named(), Frame::Address(address));
+        let name_in = |space: &mut Space| space.walker.symbol(&Memory(space.pid), address, detail);
+        let live = tracees.spaces_mut().find(|(_, space)| Some(space.pid) == pid).map(|(_, space)| name_in(space));
+        let first = live.or_else(|| Some(self.first.as_mut()?.symbol(&Memory(pid?), address, detail)));
+        first.filter(|name| *name != unnamed).unwrap_or_else(|| {
+            let live = tracees.spaces_mut().map(|(_, space)| name_in(space));
+            let gone = self.others.iter_mut().map(|remains| remains.symbol(address, detail));
+            let mut names = live.chain(gone).filter(|name| *name != unnamed);
+            names.next().filter(|name| names.all(|other| other == *name)).unwrap_or(Frame::Address(address))
+        })
     }
 
     /// Answers a request about a stack or an address, for a waiting thread with these registers or for no thread.
