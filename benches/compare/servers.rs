@@ -24,8 +24,8 @@ struct Row {
 enum Check {
     /// There is one count for each request, under one of these keys: D's and bpftrace's.
     Requests(&'static [&'static str]),
-    /// One stack has exactly this sum.
-    Sum(u64),
+    /// Exactly so many blocks of this size are left, and they all come from one stack.
+    Outstanding { blocks: u64, size: u64 },
 }
 
 const fn every_call(name: &'static str, server: fn() -> Result<Server, &'static str>, keys: &'static [&str]) -> Row {
@@ -51,21 +51,25 @@ const ROWS: &[Row] = &[
     Row {
         name: "Redis, outstanding `malloc`s by stack",
         server: || Server::redis(" -r 1000 -d 1000"),
-        d: "pid$target:libjemalloc:malloc:entry { self->size = arg0; }
-            pid$target:libjemalloc:malloc:return /arg1/ {
-                this->stack = ustack(); stacks[arg1] = this->stack; sizes[arg1] = self->size;
-                @[this->stack] = sum(self->size);
+        // These are the names under which Redis calls `malloc` and `free`.
+        d: "pid$target:a.out:zmalloc:entry, pid$target:a.out:zmalloc_usable:entry {
+                self->size = arg0; self->stack = ustack();
             }
-            pid$target:libjemalloc:free:entry /sizes[arg0]/ { @[stacks[arg0]] = sum(-sizes[arg0]); sizes[arg0] = 0; }",
-        twin: "uprobe:libjemalloc:malloc /OURS/ { @size[tid] = arg0; }
-            uretprobe:libjemalloc:malloc /OURS && retval/ {
-                @stacks[retval] = ustack; @sizes[retval] = @size[tid]; @[ustack] = sum(@size[tid]);
+            pid$target:a.out:zmalloc:return, pid$target:a.out:zmalloc_usable:return {
+                stacks[arg1] = self->stack; sizes[arg1] = self->size; @[self->stack] = sum(self->size);
             }
-            uprobe:libjemalloc:free /OURS && @sizes[arg0]/ {
+            pid$target:a.out:zfree:entry /sizes[arg0]/ {
+                @[stacks[arg0]] = sum(-sizes[arg0]); sizes[arg0] = 0; stacks[arg0] = 0;
+            }",
+        twin: "uprobe:FILE:zmalloc, uprobe:FILE:zmalloc_usable { @size[tid] = arg0; @stack[tid] = ustack; }
+            uretprobe:FILE:zmalloc, uretprobe:FILE:zmalloc_usable {
+                @stacks[retval] = @stack[tid]; @sizes[retval] = @size[tid]; @[@stack[tid]] = sum(@size[tid]);
+            }
+            uprobe:FILE:zfree /@sizes[arg0]/ {
                 @[@stacks[arg0]] = sum(-@sizes[arg0]); delete(@sizes[arg0]); delete(@stacks[arg0]);
             }",
         // Each of 1000 keys ends with a value of 1000 bytes, to which Redis adds a header of five and a NUL.
-        check: Check::Sum(1000 * 1006),
+        check: Check::Outstanding { blocks: 1000, size: 1006 },
     },
 ];
 
@@ -180,7 +184,12 @@ fn traced_rate(row: &Row, server: &Server, tracer: Tracer) -> f64 {
     let is_right = match row.check {
         // Each connection may have a request under way at the end, and a client may ask for the server's settings.
         Check::Requests(keys) => (requests..=requests + 2 * CONNECTIONS).contains(&count_under(keys, &output)),
-        Check::Sum(sum) => output.lines().any(|line| count_on(line) == Some(sum)),
+        // Redis has no frame pointers, so bpftrace cannot find its stacks, and only its table of blocks is checked.
+        Check::Outstanding { blocks, size } if matches!(tracer, Tracer::Bpftrace(_)) => {
+            let is_block = |line: &&str| line.starts_with("@sizes[") && count_on(line) == Some(size);
+            output.lines().filter(is_block).count() as u64 == blocks
+        }
+        Check::Outstanding { blocks, size } => output.lines().any(|line| count_on(line) == Some(blocks * size)),
     };
     assert!(is_right, "{}: {requests} requests\n{output}", row.name);
     per_second
