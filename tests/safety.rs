@@ -221,20 +221,32 @@ fn a_thousand_threads_and_a_stream_of_short_ones_take_flat_memory() {
 #[test]
 fn a_seccomp_filter_never_kills_the_target() {
     let (fatal, harmless) = (libc::SYS_memfd_create.to_string(), libc::SYS_reboot.to_string());
-    let trace = |arguments: &[&str]| {
+    let (script, program) = ("filtered*:::tick { @[\"ticks\"] = count(); }", c("safety/filtered.c", &[]));
+    for when in ["early", "late"] {
+        let out = rdtrace(["-qn", script, "-c", &command_line([&program, &fatal, when])]).stdin("\n").run();
+        assert_eq!(counts(out.says("using breakpoints").says("seccomp").success())["ticks"], 900, "{when}");
+    }
+    let attached = |engine, arguments: &[&str]| {
         let mut target = start("filtered.c", arguments);
-        let tracer = attach(rdtrace(["-qn", "filtered*:::tick { @ = count(); }"]), target.pid());
+        let pid = target.pid().to_string();
+        let mut tracer =
+            rdtrace(["-qn", script, "-n", r#"BEGIN { printf("on\n"); }"#, "-p", &pid]).engine(engine).spawn();
+        if engine == "breakpoint" || arguments[1] == "late" {
+            tracer.wait_for("on");
+        } else {
+            wait_until("rdtrace has refused", || !tracer.is_running());
+        }
         step(&mut target);
-        let out = tracer.interrupt();
-        assert_eq!(counts(out.success())[""], 900, "{arguments:?}");
         target.finish().success();
-        out
+        tracer.finish()
     };
-    trace(&[&fatal, "early"]).says("using breakpoints").says("seccomp");
-    trace(&[&fatal, "late"]).says("using breakpoints").says("seccomp");
-    // Only a privileged tracer can read a filter.
+    for when in ["early", "late"] {
+        attached("auto", &[&fatal, when]).exits(1).says("seccomp").says("-x engine=breakpoint");
+        assert_eq!(counts(attached("breakpoint", &[&fatal, when]).success())["ticks"], 900, "{when}");
+    }
+    // Only a privileged tracer can read a filter, as it must before it maps anything into the child.
     let can_read = nix::unistd::geteuid().is_root() && status(std::process::id() as i32, "Seccomp:") == "0";
-    assert_eq!(trace(&[&harmless, "early"]).stderr.is_empty(), can_read);
+    assert_eq!(attached("auto", &[&harmless, "late"]).stderr.is_empty(), can_read);
 
     // As in a container, where rdtrace has the same filter as its target.
     for (forbidden, engine, code) in [(&harmless, "jump", 0), (&libc::SYS_madvise.to_string(), "jump", 1)] {
@@ -329,23 +341,24 @@ fn postgresql_counts_equal_pgbenchs() {
 #[test]
 fn a_process_with_little_or_locked_memory_is_not_burdened() {
     let script = || rdtrace(["-qn", "python*:::audit { @ = count(); }"]);
-    let traced = |setup: &str| {
+    let start = |setup: &str| {
         let program =
             format!("import ctypes, resource, sys; {setup}; print('ready', flush=True); input(); sys.audit('x')");
         let mut target = command("/usr/bin/python3").args(["-Sc", &program]).spawn();
         target.wait_for("ready");
-        let before = resident_kilobytes(target.pid());
-        let tracer = attach(script(), target.pid());
-        assert!(resident_kilobytes(target.pid()) < before + 4096);
-        target.send("");
-        let out = tracer.finish();
-        assert!(counts(out.success())[""] > 0);
-        out
+        target
     };
     let limit = "size = int(open('/proc/self/statm').read().split()[0]) * 4096 + (4 << 20)";
-    traced(&format!("{limit}; resource.setrlimit(resource.RLIMIT_AS, (size, size))"))
-        .says("using breakpoints")
-        .says("ulimit -v");
+    let mut target = start(&format!("{limit}; resource.setrlimit(resource.RLIMIT_AS, (size, size))"));
+    script().args(["-p", &target.pid().to_string()]).run().exits(1).says("ulimit -v").says("-x engine=breakpoint");
+    target.send("");
+    target.finish().success();
+
     // MCL_FUTURE, and then something for it to lock.
-    traced("assert ctypes.CDLL(None).mlockall(2) == 0; kept = bytearray(1 << 18)");
+    let mut target = start("assert ctypes.CDLL(None).mlockall(2) == 0; kept = bytearray(1 << 18)");
+    let before = resident_kilobytes(target.pid());
+    let tracer = attach(script(), target.pid());
+    assert!(resident_kilobytes(target.pid()) < before + 4096);
+    target.send("");
+    assert!(counts(tracer.finish().success())[""] > 0);
 }
