@@ -72,29 +72,17 @@ fn a_process_whose_first_thread_has_gone_is_traced_to_its_end() {
 
 #[test]
 fn a_program_that_takes_the_gs_register_while_traced_keeps_it() {
-    type Steps = fn(&mut dyn FnMut(&str), &mut Process);
-    let trace = |steps: Steps| {
-        let mut target = command(families()).arg("segment").spawn();
+    let mut target = command(families()).arg("segment").spawn();
+    target.wait_for("ready");
+    let tracer = attach(rdtrace(["-qn", TICKS]), target.pid());
+    for line in ["", "thread", "fire"] {
+        target.send(line);
         target.wait_for("ready");
-        let mut tracer = attach(rdtrace(["-qn", TICKS]), target.pid());
-        let mut step = |line: &str| {
-            target.send(line);
-            target.wait_for("ready");
-        };
-        step("");
-        steps(&mut step, &mut tracer);
-        let out = tracer.interrupt();
-        step("");
-        out
-    };
-    trace(|_, _| {}).success();
-    assert_eq!(rows(trace(|step, _| step("thread")).says("gs register").success()), once(&["inherited"]));
-    let out = trace(|step, tracer| {
-        step("fire");
-        tracer.wait_for_stderr("using breakpoints");
-        step("fire");
-    });
-    assert_eq!(rows(out.says("1 missed firing").success()), once(&["fired"]));
+    }
+    tracer.finish().exits(1).says("gs register").says("-x engine=breakpoint");
+
+    let out = rdtrace(["-qn", TICKS, "-c", &command_line([&families(), "segment"])]).stdin("\nthread\nfire\n").run();
+    assert_eq!(rows(out.says("using breakpoints").says("gs register").success()), once(&["fired", "inherited"]));
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub struct Outbox {
     closed: bool,
     /// Why tracing cannot give a right answer.
     failure: Option<String>,
+    /// How many sites the user has been told will not fire.
+    left_out: usize,
     /// The argument of `exit()`.
     exit: Option<i32>,
 }
@@ -47,6 +49,7 @@ impl Outbox {
             said: HashSet::new(),
             closed: false,
             failure: None,
+            left_out: 0,
             exit: None,
         })
     }
@@ -78,6 +81,12 @@ impl Outbox {
         }
     }
 
+    /// As [`Self::notice_once`], for a number of `sites` that will not fire. They are counted again at the end.
+    pub fn leave_out(&mut self, key: String, sites: usize, text: impl FnOnce() -> String) {
+        self.left_out += if self.said.contains(&key) { 0 } else { sites };
+        self.notice_once(key, text);
+    }
+
     /// Notes why tracing must end. Of several reasons, the first is reported.
     pub fn fail(&mut self, why: String) {
         log::error!("{why}");
@@ -100,6 +109,11 @@ impl Outbox {
 
     /// Sends the last events.
     pub fn end(&mut self) {
+        match self.left_out {
+            0 => {}
+            1 => self.notice("1 site was left out, as said above, so its firings are missing".into()),
+            count => self.notice(format!("{count} sites were left out, as said above, so their firings are missing")),
+        }
         self.failure.take().into_iter().for_each(|why| self.event(Event::Failed(why)));
         self.event(Event::Ended { exit: self.exit });
     }

@@ -16,7 +16,7 @@ impl Error {
 /// How a site delivers its firings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Engine {
-    /// A jump wherever one is safe, and a breakpoint elsewhere.
+    /// A jump wherever one is safe. Elsewhere a `-c` command gets a breakpoint, and any other process nothing.
     #[default]
     Auto,
     /// A jump, or an error.

@@ -162,6 +162,10 @@ impl Script {
         self.in_targets.extend(for_targets);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.clauses.is_empty()
+    }
+
     /// A number that changes whenever the clauses do.
     pub fn generation(&self) -> u64 {
         self.generation

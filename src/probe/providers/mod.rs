@@ -11,6 +11,7 @@ mod syscall;
 mod usdt;
 
 use super::catalogue::Signature;
+use super::description::Glob;
 use super::{Description, Name, Probe, Process, wording};
 use crate::elf::{Error, Module, Modules};
 pub(crate) use usdt::STUB;
@@ -29,6 +30,11 @@ trait Provider {
     /// Whether the description is meant for this provider and for no other.
     fn is_meant(&self, description: &Description) -> bool {
         self.names().contains(&description.provider.as_str())
+    }
+
+    /// Whether the description spells out one of its probes, and does not sweep up whatever there is.
+    fn is_exact(&self, description: &Description) -> bool {
+        matches!(description.name_glob(), Glob::Literal(_))
     }
 
     /// The matching probes that exist whatever is traced. Their sites are events.
@@ -87,6 +93,11 @@ impl Description {
     /// Whether a file that is loaded later could hold a probe that this matches.
     pub fn could_match_a_module(&self) -> bool {
         meant_for(self).searches_modules()
+    }
+
+    /// Whether this names a probe without a wildcard, so that its user counts on every site of it.
+    pub fn is_exact(&self) -> bool {
+        meant_for(self).is_exact(self)
     }
 
     /// Whether this could match in any module of `process`, and not only in those that [`Modules::keep_likely`] keeps.

@@ -53,6 +53,12 @@ impl Enabling {
     }
 }
 
+/// Whether a file could not be read because rdtrace itself has run out of something. Counts would then be short.
+fn is_own_want(error: &elf::Error) -> bool {
+    let (elf::Error::Read { source, .. } | elf::Error::Maps { source, .. }) = error else { return false };
+    matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
 /// The [`Enabling`] at work, with all that it needs of the helper's other parts.
 pub struct Enabler<'a> {
     pub enabling: &'a mut Enabling,
@@ -70,7 +76,15 @@ impl Enabler<'_> {
         let files = self.tracees.files();
         let Some(space) = self.tracees.space_mut(id).filter(|_| is_started) else { return };
         match space.rescan(&files) {
-            Ok(unreadable) => unreadable.into_iter().for_each(|error| self.outbox.notice(error.to_string())),
+            Ok(unreadable) => match unreadable.iter().find(|error| is_own_want(error)) {
+                Some(error) => {
+                    self.outbox.fail(format!("{error}; raise rdtrace's `ulimit -Hn`, or give it more memory"))
+                }
+                None => unreadable.into_iter().for_each(|error| self.outbox.notice(error.to_string())),
+            },
+            Err(error) if is_own_want(&error) => {
+                self.outbox.fail(format!("rdtrace is short of descriptors or memory: {error}"))
+            }
             Err(elf::Error::NoProcess { .. }) => {}
             Err(error) => self.outbox.notice(format!("{} is not traced: {error}", procfs::describe(space.pid))),
         }
@@ -80,7 +94,7 @@ impl Enabler<'_> {
     pub fn prepare(&mut self, id: SpaceId) {
         let Some(space) = self.tracees.space(id) else { return };
         let jumps = self.config.engine != Engine::Breakpoint;
-        let needs_sites = !self.script.descriptions().is_empty() || jumps && space::has_syscall_probes(self.script);
+        let needs_sites = !self.script.descriptions().is_empty() || jumps && !self.script.is_empty();
         let needs_modules = needs_sites || self.script.anywhere().mixed_stacks;
         if !needs_modules && space.modules().next().is_none() {
             return;

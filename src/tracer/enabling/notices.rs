@@ -1,14 +1,31 @@
 //! Telling the user of probes that will not fire, or will fire slowly.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::Enabler;
 use crate::elf::Modules;
 use crate::os::memory::Memory;
+use crate::probe::Name;
 use crate::tracer::Engine;
 use crate::tracer::ids::SpaceId;
-use crate::tracer::space::{Shortfall, Space};
+use crate::tracer::space::{Fallback, Shortfall, Space};
 use crate::{probe, procfs, runtime};
+
+const BREAKPOINT_REMEDY: &str =
+    "; `-x engine=breakpoint` can enable it, but the process then dies if rdtrace's helper is killed";
+/// How many of the probes that one notice concerns are named in it.
+const MOST_NAMED: usize = 5;
+
+/// The sites of these probes, in words. With none, the site is the dynamic linker's.
+fn sites(probes: &[Rc<Name>]) -> String {
+    let named = Vec::from_iter(probes.iter().take(MOST_NAMED).map(|probe| format!("`{probe}`"))).join(", ");
+    match probes.len() {
+        0 => "the dynamic linker's hook, by which new libraries are seen,".into(),
+        1..=MOST_NAMED => named,
+        count => format!("{named} and {} more sites", count - MOST_NAMED),
+    }
+}
 
 impl Enabler<'_> {
     /// Explains again why each pending description has not matched, from all that this space has loaded by now.
@@ -28,32 +45,25 @@ impl Enabler<'_> {
     /// Says which sites did not get a jump, in one line for each cause.
     pub fn report(&mut self, pid: i32, shortfalls: Vec<Shortfall>) {
         let mut causes = BTreeMap::<_, Vec<_>>::new();
-        for Shortfall { probe, reason, breakpoint } in shortfalls {
-            causes.entry((reason, breakpoint)).or_default().extend(probe);
+        for Shortfall { probe, reason, fallback, is_named } in shortfalls {
+            causes.entry((reason, fallback, is_named && fallback != Fallback::Breakpoint)).or_default().extend(probe);
         }
-        for ((reason, breakpoint), probes) in causes {
-            let sites = match &probes[..] {
-                [] => "the dynamic linker's hook".into(),
-                [probe] => format!("`{probe}`"),
-                [probe, others @ ..] => format!("`{probe}` and {} more sites", others.len()),
-            };
-            let process = procfs::describe(pid);
-            let key = format!(
-                "{reason} {breakpoint} {:?} {}",
-                probes.first().map(|probe| (&probe.function, &probe.name)),
-                probes.len()
-            );
-            if breakpoint {
-                self.outbox.notice_once(key, || {
-                    format!("using breakpoints, which are slower, for {sites} in {process}: {reason}")
-                });
-            } else if self.config.engine == Engine::Jump {
-                self.outbox.fail(format!(
-                    "cannot use a jump for {sites} in {process}: {reason}; with -x engine=auto a breakpoint is tried"
-                ));
+        let process = procfs::describe(pid);
+        // One of the many processes that a wildcard has found is no reason to give up on the others.
+        let is_chosen = self.tracees.matched_as(pid).named.is_some();
+        for ((reason, fallback, is_named), probes) in causes {
+            let sites = sites(&probes);
+            let remedy = if fallback == Fallback::LeftOut { BREAKPOINT_REMEDY } else { "" };
+            let first = probes.first().map(|probe| (&probe.function, &probe.name));
+            let key = format!("{reason} {} {first:?} {}", fallback as u8, probes.len());
+            if fallback == Fallback::Breakpoint {
+                let notice = || format!("using breakpoints, which are slower, for {sites} in {process}: {reason}");
+                self.outbox.notice_once(key, notice);
+            } else if self.config.engine == Engine::Jump || is_named && is_chosen {
+                self.outbox.fail(format!("cannot enable {sites} in {process}: {reason}{remedy}"));
             } else {
-                self.outbox.notice_once(key, || {
-                    format!("cannot enable {sites} in {process}, so its firings are missing: {reason}")
+                self.outbox.leave_out(key, probes.len(), || {
+                    format!("leaving out {sites} in {process}, whose firings will be missing: {reason}{remedy}")
                 });
             }
         }

@@ -5,6 +5,7 @@ use super::{family, proc_probes, sampling, syscalls};
 use crate::arch::registers;
 use crate::os::ptrace;
 use crate::procfs;
+use crate::tracer::Engine;
 use crate::tracer::ids::SpaceId;
 use crate::tracer::space::{Outcome, Space};
 use crate::tracer::tracees::Purpose;
@@ -41,12 +42,17 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     // Threads may be about to trade their private slots for shared ones.
     tids.iter().for_each(|&tid| owners.gatherer().empty_private_slot(tid));
     owners.services().recall_outgrown_globals(id);
-    let (engine, patient) = (owners.config.engine, owners.tracees.is_patient(id));
+    // A breakpoint is fatal once the helper is gone, so a process that was running before gets one only on request.
+    let breakpoints = match owners.config.engine {
+        Engine::Auto => owners.tracees.process(pid).is_some_and(|process| owners.commands.has(process.root)),
+        engine => engine == Engine::Breakpoint,
+    };
+    let patient = owners.tracees.is_patient(id);
     let outcome = owners.tracees.with_threads(id, tids, |space, threads, setup| {
-        space.install(threads, engine, setup, patient).or_else(|error| {
+        space.install(threads, breakpoints, setup, patient).or_else(|error| {
             log::warn!("no more jumps in process {pid}: {error}");
             space.bar(&error);
-            space.install(threads, engine, setup, false)
+            space.install(threads, breakpoints, setup, false)
         })
     });
     match outcome {
@@ -80,10 +86,9 @@ fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     }
     owners.sampler.release(&mut owners.tracees, pid, tids);
     owners.services().recall_globals(id);
-    let engine = owners.config.engine;
     let restored = owners.tracees.with_threads(id, tids, |space, threads, setup| {
         space.want_nothing();
-        space.install(threads, engine, setup, false)
+        space.install(threads, false, setup, false)
     });
     if let Some(Err(error)) = restored
         && is_any_alive(tids)

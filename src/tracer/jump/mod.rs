@@ -21,4 +21,4 @@ pub use leftovers::{Inherited, Leftovers};
 pub use mapping::map_code;
 pub use pool::{Errand, Pool, Pressure};
 pub use span::Span;
-pub use trampolines::Batch;
+pub use trampolines::{Batch, NO_MEMORY_NEARBY};

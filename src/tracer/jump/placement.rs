@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::arch::abi::PAGE;
 use crate::procfs::Mapping;
 
 /// A `rel32` reaches 2 GB; the rest is left for the data that moved instructions refer to.
@@ -28,6 +29,8 @@ pub fn near(mappings: &[Mapping], growth: &Growth, code: &Range<u64>, size: u64)
         let mut gap = start..mapping.range.start.0;
         start = start.max(mapping.range.end.0);
         if (gap.start..=gap.end).contains(&heap_end) {
+            // A heap that has yet to begin leaves room before it.
+            candidates.extend(((heap_end / PAGE * PAGE).saturating_sub(gap.start) >= size).then_some(gap.start));
             // The heap may have all of its gap, unless that is the terabytes that end at the libraries.
             gap.start = heap_end.saturating_add(1 << 40);
         }
@@ -54,6 +57,7 @@ pub fn reaches(area: &Range<u64>, code: &Range<u64>) -> bool {
 mod tests {
     use super::*;
     use crate::address::Address;
+    use crate::arch::abi::PAGE;
     use crate::procfs::maps::Inode;
 
     fn place(mappings: &[(u64, u64, &str)], code: Range<u64>) -> Option<u64> {

@@ -9,6 +9,7 @@ use super::mapping::map_code;
 use super::placement::{self, Growth};
 use super::span::Span;
 use crate::address::{Address, Point, When};
+use crate::arch::abi::PAGE;
 use crate::arch::agent::AGENT;
 use crate::arch::inject::Injector;
 use crate::arch::patch::{DISPLACED_SIZE, FILTER_OFFSET, FILTER_SIZE, Instruction, Patch, Trampoline};
@@ -16,6 +17,7 @@ use crate::elf::Module;
 use crate::os::memory::CodeMemory;
 use crate::procfs::{self, Stat};
 
+pub const NO_MEMORY_NEARBY: &str = "no free memory lies within a jump of its code";
 const SMALLEST_AREA: u64 = 64 << 10;
 const ALIGNMENT: u64 = 16;
 /// An area begins with the address of the agent and the filter of system calls.
@@ -40,16 +42,35 @@ impl Area {
         self.size.saturating_sub(self.used) >= size && placement::reaches(&self.range(), &extent(module))
     }
 
-    /// Maps an area with room for `size` bytes near `module`.
-    pub fn map(injector: &mut Injector, module: &Module, size: u64) -> io::Result<Area> {
+    /// Maps an area near `module`, with room for `size` bytes or else for as many as can be had. `is_new` says that the
+    /// program has yet to run its first instruction.
+    pub fn map(injector: &mut Injector, module: &Module, size: u64, is_new: bool) -> io::Result<Area> {
         let (tid, size) = (injector.tid(), (size + AREA_HEAD).next_multiple_of(SMALLEST_AREA));
         let growth =
             Growth { heap_start: Stat::of(tid)?.heap_start, stack_limit: procfs::limit(tid, "Max stack size")? };
         let mappings = procfs::mappings(tid)?;
-        let address = placement::near(&mappings, &growth, &extent(module), size);
-        let address = address.ok_or_else(|| io::Error::other("no free memory lies within a jump of its code"))?;
+        let near = |size| Some((placement::near(&mappings, &growth, &extent(module), size)?, size));
+        if is_new
+            && near(size).is_none()
+            && let Some(start) = take_from_heap(injector, module, size)?
+        {
+            return Ok(Area { start: map_code(injector, start, size, libc::MAP_FIXED)?, size, used: AREA_HEAD });
+        }
+        let halves = std::iter::successors(Some(size), |&size| {
+            (size > SMALLEST_AREA).then(|| (size / 2).next_multiple_of(SMALLEST_AREA))
+        });
+        let (address, size) = halves.into_iter().find_map(near).ok_or_else(|| io::Error::other(NO_MEMORY_NEARBY))?;
         Ok(Area { start: map_code(injector, address, size, libc::MAP_FIXED_NOREPLACE)?, size, used: AREA_HEAD })
     }
+}
+
+/// Moves the heap of a program that has not begun up by `size` bytes, and gives where it was. A large program that is
+/// not position-independent has only a few megabytes below it, and its heap may need all that lies above.
+fn take_from_heap(injector: &mut Injector, module: &Module, size: u64) -> io::Result<Option<u64>> {
+    let start = injector.call(libc::SYS_brk, &[0])?.next_multiple_of(PAGE);
+    let end = start.saturating_add(size);
+    let is_taken = placement::reaches(&(start..end), &extent(module)) && injector.call(libc::SYS_brk, &[end])? == end;
+    Ok(is_taken.then_some(start))
 }
 
 /// New code, gathered so that it takes few writes.

@@ -19,13 +19,12 @@ use crate::agent::layout::{
 };
 use crate::arch::agent::AGENT;
 use crate::arch::code::Code;
-use crate::arch::patch::{DISPLACED_SIZE, Patch, Trampoline, Write, back_edges};
+use crate::arch::patch::{DISPLACED_SIZE, Patch, Refusal, Trampoline, Write, back_edges};
 use crate::arch::registers::{BREAKPOINT, SYSCALL};
 use crate::elf::Module;
 use crate::os::memory::{CodeMemory, Memory};
 use crate::probe::Name;
-use crate::tracer::Engine;
-use crate::tracer::jump::{Area, Batch, Change, Span, Undo};
+use crate::tracer::jump::{Area, Batch, Change, NO_MEMORY_NEARBY, Span, Undo};
 use crate::tracer::script::SyscallHook;
 use crate::tracer::thread::{Call, Thread};
 
@@ -43,8 +42,19 @@ pub struct Shortfall {
     /// `None` for the dynamic linker's hook.
     pub probe: Option<Rc<Name>>,
     pub reason: String,
-    /// Whether it has a breakpoint instead. If not, it does not fire.
-    pub breakpoint: bool,
+    pub fallback: Fallback,
+    /// Whether a description names it without a wildcard.
+    pub is_named: bool,
+}
+
+/// What has become of a site that has no jump.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fallback {
+    Breakpoint,
+    /// It does not fire, though it would with a breakpoint.
+    LeftOut,
+    /// It does not fire, and no engine can make it.
+    Impossible,
 }
 
 /// What one module is to have.
@@ -59,7 +69,11 @@ struct Goal {
 /// A change to a parked space.
 struct Installation<'a, 'b> {
     threads: &'a mut [&'b mut Thread],
-    engine: Engine,
+    allows_breakpoints: bool,
+    /// Whether the program has yet to run its first instruction.
+    is_new: bool,
+    /// The load bias of each module near which no more memory is to be had.
+    cramped: HashSet<u64>,
     batch: Batch,
     shortfalls: Vec<Shortfall>,
 }
@@ -74,8 +88,16 @@ impl Installation<'_, '_> {
         if let Some(placed) = place(span, &mut self.batch)? {
             return Ok(placed);
         }
-        span.add_area(text, borrow(self.threads, text, |injector| Area::map(injector, module, size as u64))?)?;
-        place(span, &mut self.batch)?.ok_or_else(|| io::Error::other("no memory lies within a jump of its code"))
+        if self.cramped.insert(module.bias) {
+            let is_new = self.is_new;
+            span.add_area(
+                text,
+                borrow(self.threads, text, |injector| Area::map(injector, module, size as u64, is_new))?,
+            )?;
+        }
+        let placed = place(span, &mut self.batch)?.ok_or_else(|| io::Error::other(NO_MEMORY_NEARBY))?;
+        self.cramped.remove(&module.bias);
+        Ok(placed)
     }
 }
 
@@ -189,11 +211,15 @@ impl Space {
         left.sort();
         let room = left.len() * DISPLACED_SIZE;
         let code = LazyCell::new(|| Code::new(&module.elf));
+        let refusals = HashMap::<_, _>::from_iter(wanted.plan.iter().flat_map(|plan| &plan.refused).copied());
         for (point, reason) in left {
             let address = module.address(point.address);
+            let refusal = refusals.get(&point).copied().or_else(|| Refusal::if_fixed(&code, point));
+            let ban = refusal.filter(|refusal| !refusal.allows_breakpoint());
             let made = match (goal.breakpoints.remove(&address.0), &reason) {
                 (Some(shared), _) => Ok(shared),
-                (None, Some(reason)) if installation.engine == Engine::Jump => Err(reason.clone()),
+                (None, _) if let Some(ban) = ban => Err(ban.to_string()),
+                (None, Some(reason)) if !installation.allows_breakpoints => Err(reason.clone()),
                 (None, _) => self.breakpoint((&module, point, room), &ours, installation),
             };
             let (probe, breakpoint) = (wanted.names.get(&point).cloned(), made.is_ok());
@@ -210,7 +236,13 @@ impl Space {
                     shared.or_else(|| self.breakpoint((&module, Point::reached(edge), room), &ours, installation).ok());
                 goal.breakpoints.extend(made.map(|made| (at, Breakpoint { loops_to: Some(address.0), ..made })));
             }
-            installation.shortfalls.extend(reason.map(|reason| Shortfall { probe, reason, breakpoint }));
+            let fallback = match breakpoint {
+                true => Fallback::Breakpoint,
+                false if ban.is_some() || installation.allows_breakpoints => Fallback::Impossible,
+                false => Fallback::LeftOut,
+            };
+            let is_named = wanted.named.contains(&point);
+            installation.shortfalls.extend(reason.map(|reason| Shortfall { probe, reason, fallback, is_named }));
         }
         goal
     }
@@ -408,15 +440,16 @@ impl Space {
         blocked.map(|position| position.thread).collect()
     }
 
-    /// Makes the code what [`Self::prepare`] found it should be. Unless `patient`, threads in the way are not waited for.
+    /// Makes the code what [`Self::prepare`] found it should be. Unless it `allows_breakpoints`, a site that cannot jump
+    /// is left out. Unless `patient`, threads in the way are not waited for.
     pub fn install(
         &mut self,
         threads: &mut [&mut Thread],
-        engine: Engine,
+        allows_breakpoints: bool,
         setup: &SlotSetup,
         patient: bool,
     ) -> io::Result<Outcome> {
-        self.has_run = true;
+        let is_new = !std::mem::replace(&mut self.has_run, true);
         if self.gives_slots() {
             self.check_slot_bases(threads).unwrap_or_else(|error| self.bar(&error));
         }
@@ -439,7 +472,14 @@ impl Space {
             self.inherited = None;
         }
 
-        let mut installation = Installation { threads, engine, batch: Batch::default(), shortfalls: Vec::new() };
+        let mut installation = Installation {
+            threads,
+            allows_breakpoints,
+            is_new,
+            cramped: HashSet::new(),
+            batch: Batch::default(),
+            shortfalls: Vec::new(),
+        };
         let behind: Vec<_> = (0..self.modules.len()).filter(|&index| !self.modules[index].current).collect();
         let goals: BTreeMap<_, _> = behind.iter().map(|&index| (index, self.goal(index, &mut installation))).collect();
         let Installation { threads, batch, shortfalls, .. } = installation;

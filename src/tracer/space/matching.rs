@@ -1,6 +1,6 @@
 //! Working out what the script wants of each module.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::syscalls::{self, Needs, Syscalls};
@@ -36,10 +36,14 @@ impl Loaded {
         caveats: &mut Vec<Caveat>,
     ) -> Wanted {
         let mut fail = |text: String| caveats.push(Caveat { argument: None, fatal: true, text: text.into() });
-        let mut found = Vec::new();
+        let (mut found, mut named) = (Vec::new(), BTreeSet::new());
         for (description, clauses) in script.descriptions() {
             match self.find(description, process) {
-                Ok(probes) => found.push((probes, clauses)),
+                Ok(probes) => {
+                    let sites = probes.iter().filter(|_| description.is_exact()).flat_map(|probe| &probe.sites);
+                    named.extend(sites.filter_map(|site| site.place.point_in(&self.module)));
+                    found.push((probes, clauses));
+                }
                 Err(error) => fail(error.to_string()),
             }
         }
@@ -51,7 +55,7 @@ impl Loaded {
             }
         }
 
-        let (mut wanted, mut hooks) = (Wanted::default(), BTreeMap::<Point, Hook>::new());
+        let (mut wanted, mut hooks) = (Wanted { named, ..Wanted::default() }, BTreeMap::<Point, Hook>::new());
         let mut shortfalls = Vec::new();
         for (probe, mut clauses) in enabled.into_values() {
             clauses.sort_unstable();
@@ -156,7 +160,8 @@ impl Space {
         self.is_threaded |= self.threads.len() > 1;
         let can_hook = jumps && self.barred.is_none() && !self.modules.is_empty();
         let has_probes = can_hook && syscalls::has_probes(script) && self.syscalls.obstacle().is_none();
-        let guards = has_probes || can_hook && !script.descriptions().is_empty();
+        // Tracing alone can cut a wait short or get in a sanitizer's way, whatever the script asks for.
+        let guards = can_hook && !script.is_empty();
         let needs = Needs { probes: has_probes && !self.awaits_libc(), guards, waits: guards && self.is_threaded };
         if needs.probes && !self.modules.iter().any(|loaded| loaded.module.is_vdso()) {
             self.modules.extend(Module::vdso_of(self.any_thread()).map(Loaded::new));
@@ -179,9 +184,12 @@ impl Space {
             loaded.generation = script.generation();
             loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
             if !wanted.hooks.is_empty() {
+                // A plan that is in place stays good. A new one would have less room in Go code that has run since.
+                let kept = loaded.wanted.plan.clone().filter(|_| wanted.hooks.keys().eq(loaded.wanted.hooks.keys()));
+                let points = || wanted.hooks.keys().copied().collect();
                 wanted.plan = plans
                     .as_mut()
-                    .map(|plans| plans.get(&loaded.module.elf, wanted.hooks.keys().copied().collect(), self.has_run));
+                    .map(|plans| kept.unwrap_or_else(|| plans.get(&loaded.module.elf, points(), self.has_run)));
                 self.wants_advice |= !wanted.names.is_empty();
             }
             self.wants_advice |= script.anywhere().mixed_stacks;

@@ -21,7 +21,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use hashbrown::HashMap;
 
 pub use self::breakpoints::Breakpoint;
-pub use self::install::{Outcome, Shortfall};
+pub use self::install::{Fallback, Outcome, Shortfall};
 pub use self::plans::Plans;
 pub use self::slots::SlotSetup;
 use self::syscalls::Syscalls;
@@ -44,6 +44,8 @@ struct Wanted {
     hooks: BTreeMap<Point, Rc<Hook>>,
     /// A probe at each point, for messages.
     names: HashMap<Point, Rc<Name>>,
+    /// The points of the probes that a description names without a wildcard.
+    named: BTreeSet<Point>,
     semaphores: BTreeSet<Address>,
     /// The points that are left out if they cannot jump, each with whether the `syscall` provider depends on it.
     optional: HashMap<Point, bool>,

@@ -15,6 +15,7 @@ mod stop;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -241,8 +242,11 @@ impl Tracees {
         let mut id = ThreadId { tid: child, ..parent };
         if flags & libc::CLONE_VM == 0 {
             // The memory of a process that is not dumpable cannot be opened anew.
-            let copy = self.spaces.get(&parent.space).and_then(|space| space.forked(child, &self.files).ok());
-            id.space = self.add_space(copy.ok_or_else(|| refusal::explain(child))?);
+            let copy = self
+                .spaces
+                .get(&parent.space)
+                .map_or(Err(io::ErrorKind::NotFound.into()), |space| space.forked(child, &self.files));
+            id.space = self.add_space(copy.map_err(|error| refusal::explain_error(child, &error))?);
             self.halt(id.space, self.purpose_for_successor(parent.space));
         }
         if let Some(process) = self.processes.get(&parent.pid).filter(|_| flags & libc::CLONE_THREAD == 0) {

@@ -63,6 +63,17 @@ fn cause(pid: i32, status: &Fields, own: &Fields) -> String {
     }
 }
 
+/// Why a process could not be opened, which gave `error`. That may be rdtrace's own want, and no refusal at all.
+pub fn explain_error(pid: i32, error: &std::io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE) => {
+            Error(format!("rdtrace has run out of descriptors at process {pid}; raise `ulimit -Hn`"))
+        }
+        Some(libc::ENOMEM) => Error(format!("rdtrace has run out of memory at process {pid}; give it more")),
+        _ => explain(pid),
+    }
+}
+
 pub fn explain(pid: i32) -> Error {
     let cause = match Fields::status(pid).and_then(|status| Ok((status, Fields::status(std::process::id() as i32)?))) {
         Ok((status, own)) => cause(pid, &status, &own),

@@ -52,6 +52,10 @@ impl Provider for Pid {
         rest.is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'*'))
     }
 
+    fn is_exact(&self, Description { function, name, .. }: &Description) -> bool {
+        [function, name].iter().all(|field| matches!(Glob::new(field), Glob::Literal(_)))
+    }
+
     fn searches_modules(&self) -> bool {
         true
     }
