@@ -11,9 +11,13 @@ fn a_restartable_sequence_and_its_signature_never_change() {
         let trace = |engine, script| rdtrace(["-qn", script, "-c", &program]).engine(engine).run();
         let out = trace("auto", "pid$target:a.out:add:entry, pid$target:a.out:add:return { @[probename] = count(); }");
         let counts = counts(out.success());
-        assert_eq!([counts["counted"], counts["entry"]], [4_000_000, 2_000_000], "{out:?}");
-        assert_eq!(counts["return"], 2_000_000);
-        trace("auto", "pid$target:a.out:tight:return {}").exits(1).says("restartable");
+        assert_eq!([counts["counted"], counts["return"]], [4_000_000, 2_000_000], "{out:?}");
+        // The abort handler lies outside the function and jumps to its start, which is a tail call.
+        assert!((2_000_000..2_010_000).contains(&counts["entry"]), "{out:?}");
+        // This `ret` lies between the sequence and the signature, so only its own byte may change.
+        let script = "pid$target:a.out:tight:return { @[probename] = count(); }";
+        let counts = common::counts(trace("auto", script).success());
+        assert_eq!([counts["counted"], counts["return"]], [4_000_000, 2_000_000]);
         ENGINES.iter().for_each(|engine| _ = trace(engine, "pid$target:a.out:add:e {}").exits(1).says("restartable"));
     }
 }
@@ -58,4 +62,20 @@ fn a_family_is_followed_with_fewer_descriptors_than_it_has_members() {
         [env!("CARGO_BIN_EXE_rdtrace"), "-qn", "pid$target:a.out:work:entry { @[\"calls\"] = count(); }", "-c"];
     let out = command("prlimit").arg("--nofile=48").args(rdtrace).arg(c("safety/workers.c", &["-O2"])).run();
     assert!(out.success().contains("done") && counts(out.success())["calls"] == 80, "{out:?}");
+}
+
+#[test]
+fn a_probe_can_be_put_at_an_address() {
+    let program = c("safety/stuck.c", &["-O2", "-no-pie"]);
+    let symbols = command("nm").arg(&program).run();
+    let line = symbols.success().lines().find(|line| line.ends_with(" roomy")).unwrap();
+    let address = u64::from_str_radix(&line[..16], 16).unwrap();
+    let trace = |address: u64| {
+        let script = format!("pid$target::-:{address:x} {{ @[probename] = count(); }}");
+        rdtrace(["-qn", &script, "-c", &program]).stdin("\n\n")
+    };
+    for engine in ENGINES {
+        assert_eq!(counts(trace(address).engine(engine).run().success())[&format!("{address:x}")], 2);
+    }
+    trace(0x1234).run().says("no instruction");
 }

@@ -82,7 +82,10 @@ fn a_program_that_takes_the_gs_register_while_traced_keeps_it() {
     tracer.finish().exits(1).says("gs register").says("-x engine=breakpoint");
 
     let out = rdtrace(["-qn", TICKS, "-c", &command_line([&families(), "segment"])]).stdin("\nthread\nfire\n").run();
-    assert_eq!(rows(out.says("using breakpoints").says("gs register").success()), once(&["fired", "inherited"]));
+    assert_eq!(
+        rows(out.says("using breakpoints").says("gs register").success()),
+        once(&["fired", "inherited", "segment"])
+    );
 }
 
 #[test]
