@@ -49,9 +49,9 @@ fn the_program_that_the_dynamic_linker_is_asked_to_run_is_a_out() {
 
 #[test]
 fn a_packed_executable_has_the_probes_and_names_of_its_original() {
-    for method in ["nrv2b", "nrv2d", "nrv2e", "lzma"] {
+    for method in ["nrv2b", "nrv2d", "nrv2e", "lzma", "static"] {
         let name = format!("steps-{method}");
-        attach_to_steps(&[&fixture(&format!("binaries/{name}"))], &name, "jump");
+        trace_steps(&[&fixture(&format!("binaries/{name}"))], &name);
     }
 }
 
@@ -128,4 +128,42 @@ fn an_element_that_holds_a_stack_can_be_freed() {
         END { @[where[0]] = sum(1); @[where[1]] = sum(2); @[where[99]] = sum(4); }";
     let out = rdtrace(["-qn", script, "-c", &c("binaries/steps.c", &[])]).run();
     assert_eq!(rows(out.success()).iter().map(|row| row.1).collect::<Vec<_>>(), [1, 6], "{out:?}");
+}
+
+#[test]
+fn thread_local_operands_and_errno_are_each_threads_own() {
+    let script = r#"locals$target:::values { @values[arg0, arg1, arg2] = count(); }
+        pid$target:a.out:attempt:return { @errors["errno", errno] = count(); }"#;
+    let ways: [(&str, &[&str]); 5] =
+        [("cc", &[]), ("cc", &["-masm=intel"]), ("cc", &["-static"]), ("musl-gcc", &[]), ("musl-gcc", &["-static"])];
+    let expected = [("1 11 21", 100), ("2 12 22", 100), ("errno 2", 100), ("errno 20", 100)];
+    for (compiler, flags) in ways {
+        let program = build(&[compiler, "-O2", "-pthread"], "binaries/locals.c", flags);
+        for engine in ENGINES {
+            let out = rdtrace(["-qn", script, "-c", &program]).engine(engine).run();
+            assert_eq!(
+                counts(out.success()),
+                expected.map(|(key, n)| (key.to_owned(), n)).into(),
+                "{compiler} {flags:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn begin_end_and_tick_read_the_memory_of_the_target() {
+    let program = c("binaries/locals.c", &["-no-pie"]);
+    let symbols = command("nm").arg(&program).run();
+    let address = symbols.success().lines().find_map(|line| line.strip_suffix(" D motto")).unwrap();
+    let say = format!(r#"{{ printf("%s %s\n", probename, copyinstr(0x{address})); }}"#);
+    let script = format!("BEGIN, END, tick-10ms {say} tick-10ms {{ exit(0); }}");
+
+    let mut target = command(&program).arg("wait").spawn();
+    target.wait_for("ready");
+    let out = rdtrace(["-qn", &script, "-p", &target.pid().to_string()]).run();
+    assert_eq!(out.success().trim(), "BEGIN in place\ntick-10ms in place\nEND in place");
+
+    let script = format!("END {say} syscall::pause:entry {{ exit(0); }}");
+    let out = rdtrace(["-qn", &script, "-c", &command_line([&program, "wait"])]).run();
+    assert!(out.success().contains("END in place"), "{out:?}");
 }

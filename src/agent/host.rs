@@ -7,7 +7,7 @@ use super::layout::*;
 use super::reader::Reader;
 use super::span::{self, header};
 use super::{clock, mailbox, stacks, syscalls};
-use crate::arch::abi::{FIRST_VECTOR, GENERAL_REGISTERS, REGISTERS};
+use crate::arch::abi::{FIRST_VECTOR, GENERAL_REGISTERS, REGISTERS, THREAD_POINTER};
 use crate::arch::resident::{self, Frame, slot};
 use crate::vm::threaded::{self, Resident};
 use crate::vm::{Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Request, Site, Start};
@@ -115,6 +115,8 @@ impl Host for Frame {
         match number {
             0..GENERAL_REGISTERS => self.registers[usize::from(number)],
             GENERAL_REGISTERS => self.head().pc,
+            // SAFETY: the helper has found that the kernel allows it.
+            THREAD_POINTER if span::constants().has_thread_pointer != 0 => unsafe { resident::thread_pointer() },
             _ => resident::vector_register(number - FIRST_VECTOR),
         }
     }
@@ -178,6 +180,7 @@ impl Host for Frame {
             Builtin::Pid => slot().pid.load(Relaxed).into(),
             Builtin::Tid => slot().tid.load(Relaxed).into(),
             Builtin::Errno => slot().errno.load(Relaxed).into(),
+            Builtin::ErrnoOffset if let known @ 1.. = slot().errno_offset.load(Relaxed) => known,
             Builtin::Cpu => resident::cpu(),
             _ => self.call(CALL_BUILTIN, [which as u64, 0, 0], 0).map_or(0, |(value, _)| value),
         }

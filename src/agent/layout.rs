@@ -40,6 +40,8 @@ pub struct Constants {
     pub spins: u64,
     /// 1 if the kernel tells the time by the time-stamp counter, and so has found it alike on every CPU.
     pub counter_is_clock: u64,
+    /// 1 if a thread can read its thread pointer. Otherwise that reads as 0, and a read through it is a fault.
+    pub has_thread_pointer: u64,
     /// The address of the cache of stacks, or 0. It is mapped when a hook first takes a stack or names an address.
     pub stack_cache: u64,
     /// The address of a [`HookHead`] for each hook, by its index. A head is all zeroes if nothing is enabled there.
@@ -139,6 +141,8 @@ pub struct Slot {
     pub tid: AtomicU32,
     /// The error number of the last system call that the script saw return.
     pub errno: AtomicU32,
+    /// Where the C library's `errno` lies from the thread pointer, or 0 until the helper has been asked.
+    pub errno_offset: AtomicU64,
     /// The handlers of SIGSEGV and SIGBUS when a page was last proved.
     pub handlers: [AtomicU64; 2],
     /// How many pages the thread has proved in an epoch, times `PAGE`, plus that epoch.

@@ -84,23 +84,42 @@ impl Files {
             let neighbours = all[index.saturating_sub(1)..].iter().take(3);
             let neighbours =
                 neighbours.filter(|it| it.range.end == code.range.start || it.range.start == code.range.end);
-            // UPX leaves one page of the packed file mapped, wherever there is room.
-            let lacks_main = !modules.loaded.iter().any(|module| module.is_main);
-            let program = lacks_main.then(|| fs::read_link(format!("/proc/{pid}/exe")).ok()).flatten();
-            let of_program = all.iter().find(|mapping| Some(&mapping.path) == program.as_ref());
-            neighbours.chain(of_program).filter(|mapping| is_private_file(mapping)).any(|mapping| {
+            neighbours.filter(|mapping| is_private_file(mapping)).any(|mapping| {
                 let Ok((version, elf)) = self.find(pid, mapping) else { return false };
-                let biases = match elf.was_packed {
-                    true => moved::biases_by_start(&elf, code),
-                    false => moved::biases_by_offset(&elf, mapping),
-                };
                 let at = |bias| Module::new(elf.clone(), mapping.path.clone(), bias, Some(version.inode) == executable);
+                let biases = if elf.was_packed { Vec::new() } else { moved::biases_by_offset(&elf, mapping) };
                 biases.into_iter().any(|bias| modules.add_moved(pid, at(bias), &code.range))
             });
+        }
+        // No mapping need be left of a packed file, once it has unpacked itself.
+        if !modules.loaded.iter().any(|module| module.is_main)
+            && let Some((elf, path)) = self.executable(pid)
+        {
+            for code in all.iter().filter(|mapping| moved::is_anonymous_code(mapping)) {
+                let at = |bias| Module::new(elf.clone(), path.clone(), bias, true);
+                moved::biases_by_start(&elf, code)
+                    .into_iter()
+                    .any(|bias| modules.add_moved(pid, at(bias), &code.range));
+            }
         }
         modules.loaded.sort_by_key(|module| module.extent().start);
         modules.look_behind_linker();
         Ok(modules)
+    }
+
+    /// The file that the kernel ran for a process, and its path.
+    fn executable(&mut self, pid: i32) -> Option<(Arc<Elf>, PathBuf)> {
+        let link = PathBuf::from(format!("/proc/{pid}/exe"));
+        let (file, path) = (open_regular(&link).ok()?, fs::read_link(&link).ok()?);
+        let path = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), PathBuf::from);
+        let version = Version::of(&file.metadata().ok()?);
+        if !self.files.contains_key(&version) {
+            let mapped_as = mapped_inode(&file).unwrap_or(version.inode);
+            let parse = || Elf::from_file(file, &path, &link.with_file_name("root")).ok().map(Arc::new);
+            let elf = self.previews.remove(&version).or_else(parse)?;
+            self.files.insert(version, Cached { mapped_as, elf });
+        }
+        Some((self.files.get(&version)?.elf.clone(), path))
     }
 
     /// A file that a command is expected to load.

@@ -20,11 +20,13 @@ impl Elf {
         if twins.iter().all(|twin| twin.name == symbol.name) {
             return None;
         }
+        let is_mangled = |twin: &Symbol<'_>| twin.name.starts_with("_Z") || twin.name.starts_with("_R");
+        // A C library with versions exports several names for one function on purpose, and has more of them inside.
         let has_versions = self.section_header(".gnu.version_d").is_some();
-        let is_alias = |twin: &Symbol<'_>| {
-            let is_mangled = twin.name.starts_with("_Z") || twin.name.starts_with("_R");
-            has_versions && twin.global || !is_mangled && (twin.weak || twin.name.starts_with('_'))
-        };
+        if has_versions && (twins.iter().any(|it| it.global && !is_mangled(it)) || self.is_dynamic_linker()) {
+            return None;
+        }
+        let is_alias = |twin: &Symbol<'_>| !is_mangled(twin) && (twin.weak || twin.name.starts_with('_'));
         let functions = twins.iter().filter(|twin| !is_alias(twin));
         let names: BTreeSet<_> = functions.map(|twin| demangle(without_clone_suffix(twin.name))).collect();
         let more =

@@ -15,6 +15,7 @@ mod moved;
 mod program;
 mod sdt;
 mod symbols;
+mod tls;
 mod upx;
 
 use std::fs::File;
@@ -39,6 +40,7 @@ pub use module::{Module, Modules};
 pub use program::{find_program, program_behind_linker};
 pub use sdt::{SdtNote, SourceFunction};
 pub use symbols::{Symbol, SymbolKind, demangle};
+pub use upx::is_packed;
 
 type Header = FileHeader64<LE>;
 

@@ -138,7 +138,7 @@ impl Elf {
 
     /// Shows `visit` each symbol of a table, with the offset of the table's strings. Nothing is kept, as fresh memory
     /// costs more than reading a table again.
-    fn scan_symbols(&self, kind: elf::SectionType, mut visit: impl FnMut(&Sym64<LE>, u64)) {
+    pub(super) fn scan_symbols(&self, kind: elf::SectionType, mut visit: impl FnMut(&Sym64<LE>, u64)) {
         let sections = self.sections();
         let Some(header) = sections.iter().find(|header| header.sh_type(LE) == kind) else { return };
         let Ok(strings) = sections.section(header.link(LE)).map(|strings| strings.sh_offset(LE)) else { return };

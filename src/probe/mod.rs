@@ -5,6 +5,7 @@
 
 pub mod catalogue;
 mod description;
+mod errno;
 mod hooks;
 mod providers;
 mod site;
@@ -13,6 +14,7 @@ mod trigger;
 mod wording;
 
 pub use description::{Description, Name};
+pub use errno::errno_offset;
 pub(crate) use providers::STUB;
 pub use providers::{explain, find, late_signature, standing};
 use site::Matcher;

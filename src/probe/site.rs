@@ -7,7 +7,7 @@ use super::catalogue::Signature;
 use super::description::Glob;
 use super::{Description, Name, Trigger};
 use crate::address::{Address, Point};
-use crate::arch::abi::FIRST_VECTOR;
+use crate::arch::abi::{FIRST_VECTOR, THREAD_POINTER};
 use crate::elf::Module;
 use crate::vm::{Location, Operand};
 
@@ -86,7 +86,10 @@ impl Probe {
         // Older notes do not mark such arguments, so a vector register counts as a mark.
         let is_float = |operand: &Operand| {
             operand.float
-                || matches!(operand.location, Location::Register { number: FIRST_VECTOR.., .. } | Location::Unreadable)
+                || matches!(
+                    operand.location,
+                    Location::Register { number: FIRST_VECTOR..THREAD_POINTER, .. } | Location::Unreadable
+                )
         };
         let is_integer = |&index: &usize| self.sites.iter().any(|site| !site.operands.get(index).is_some_and(is_float));
         match (0..u16::BITS as usize).filter(|index| floats >> index & 1 != 0).find(is_integer) {

@@ -49,7 +49,7 @@ impl Host for Firing<'_, '_> {
     fn register(&mut self, number: u8) -> u64 {
         self.general.get(usize::from(number)).copied().unwrap_or_else(|| match self.context {
             Context::Event { .. } => 0,
-            Context::Breakpoint(thread) => thread.vector_register(number).unwrap_or(0),
+            Context::Breakpoint(thread) => thread.other_register(number).unwrap_or(0),
             Context::HandedOver { .. } => self.source.slot.register(number),
         })
     }
@@ -66,7 +66,8 @@ impl Host for Firing<'_, '_> {
     }
 
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), u64> {
-        let read = self.source.tid().map_or(0, |tid| Memory(tid).read(address, into));
+        let tid = self.source.tid().or_else(|| self.services.gatherer.tracees.thread_of_target());
+        let read = tid.map_or(0, |tid| Memory(tid).read(address, into));
         if read == into.len() { Ok(()) } else { Err(address.wrapping_add(read as u64)) }
     }
 
@@ -96,7 +97,7 @@ impl Host for Firing<'_, '_> {
             (Builtin::Pid, _) => slot.pid.load(Relaxed).into(),
             (Builtin::Tid, _) => slot.tid.load(Relaxed).into(),
             (Builtin::Errno, _) => slot.errno.load(Relaxed).into(),
-            _ => self.services.builtin(*thread, which),
+            _ => self.services.builtin(self.source, which),
         }
     }
 

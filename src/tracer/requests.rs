@@ -30,7 +30,11 @@ pub struct Services<'a> {
 }
 
 impl Services<'_> {
-    pub fn builtin(&mut self, thread: Option<ThreadId>, which: Builtin) -> u64 {
+    pub fn builtin(&mut self, source: &Source, which: Builtin) -> u64 {
+        if which == Builtin::ErrnoOffset {
+            return self.errno_offset(source);
+        }
+        let thread = source.thread;
         let Gatherer { tracees, outbox, gathering, .. } = &mut self.gatherer;
         if let Some(process) = thread.filter(|_| which == Builtin::Nlwp).and_then(|id| tracees.process(id.pid)) {
             // For a moment, `/proc` counts one more thread than the target's own.
@@ -44,6 +48,20 @@ impl Services<'_> {
             // No user, group or process has this id.
             u64::MAX
         })
+    }
+
+    /// Where the thread's `errno` lies from its thread pointer. The answer is left in its slot, for later firings.
+    fn errno_offset(&mut self, Source { slot, thread }: &Source) -> u64 {
+        let Gatherer { tracees, outbox, .. } = &mut self.gatherer;
+        if slot.errno_offset.load(Relaxed) == 0
+            && let Some((thread, space)) = thread.and_then(|thread| Some((thread, tracees.space(thread.space)?)))
+        {
+            match crate::probe::errno_offset(space.modules(), Memory(thread.tid)) {
+                Ok(offset) => slot.errno_offset.store(offset, Relaxed),
+                Err(why) => outbox.fail(format!("cannot read `errno` in {}: {why}", procfs::describe(thread.pid))),
+            }
+        }
+        slot.errno_offset.load(Relaxed)
     }
 
     pub fn ask(
@@ -91,7 +109,7 @@ impl Services<'_> {
             CALL_ROOM | CALL_PREPARE | CALL_PROOFS | CALL_MAPPED => return self.answer_for_memory(source, call, words),
             CALL_ASK => Request::from_words(words)
                 .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request, true)),
-            CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(source.thread, which))),
+            CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(source, which))),
             _ => Err(REFUSED),
         };
         source.slot.answer(answer);

@@ -181,6 +181,17 @@ impl Script {
         self.anywhere
     }
 
+    /// What the clauses that run at an event do.
+    pub fn facts_at(&self, trigger: Trigger) -> Facts {
+        let at_it = self.standing.values().filter(|(probe, _)| probe.triggers().any(|its| its == trigger));
+        at_it.fold(Facts::default(), |all, (_, clauses)| all.merge(self.facts(clauses)))
+    }
+
+    /// The arguments that any of these clauses prints as floating-point numbers, with one bit for each.
+    pub fn floats(&self, clauses: &[u32]) -> u16 {
+        self.known(clauses).fold(0, |all, (clause, _)| all | clause.floats)
+    }
+
     /// What any clause that runs for a target does.
     pub fn for_targets(&self) -> Facts {
         self.for_targets

@@ -5,7 +5,7 @@ pub const STRUCTURE_BYTES: usize = 512;
 
 /// The firing thread and its process.
 pub trait Host {
-    /// The value of a register, or the low half of a vector register. `number` is below `abi::REGISTERS`.
+    /// The value of a register or of the thread pointer, or the low half of a vector register. `number` is below `abi::REGISTERS`.
     fn register(&mut self, number: u8) -> u64;
 
     /// The value of an argument at `Location::Given(index)`.
@@ -125,6 +125,8 @@ numbered! {
         Rssize = 16,
         Argc = 17,
         Argv = 18,
+        /// Where the C library keeps `errno`, from the thread pointer. It is 0 until that library has started.
+        ErrnoOffset = 19,
     }
 }
 

@@ -10,6 +10,7 @@ use super::machine::{Abandoned, Machine};
 use super::region::Region;
 use super::state::Loss;
 use super::{json, network, strings};
+use crate::arch::abi::THREAD_POINTER;
 
 impl<'a, H: Host> Machine<'a, H> {
     #[inline(never)]
@@ -39,6 +40,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Copyin => self.copyin(b, v)?,
             Op::SwapBytes => b.swap_bytes(),
             Op::Register => self.host.register(instruction.x as u8),
+            Op::Builtin if number == Builtin::Errno as u64 && self.is_in_module() => self.own_errno()?,
             Op::Builtin => Builtin::from_number(number).map_or(0, |which| self.host.builtin(which)),
             Op::Name => self.name(Name::from_number(number).unwrap_or(Name::Execname))?,
             Op::ProbeName => {
@@ -77,6 +79,17 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     /// SplitMix64, cut to 31 bits so that the result is never negative.
+    /// Whether the probe is in the code of a program or library, and so has a module in its name.
+    fn is_in_module(&self) -> bool {
+        self.cursor.site().name(1).size() != 0
+    }
+
+    /// The C library's `errno` in this thread.
+    fn own_errno(&mut self) -> Result<u64, Abandoned> {
+        let (pointer, offset) = (self.host.register(THREAD_POINTER), self.host.builtin(Builtin::ErrnoOffset));
+        if offset == 0 { Ok(0) } else { self.load(pointer.wrapping_add(offset), 4) }
+    }
+
     fn rand(&mut self) -> u64 {
         let mut state = self.thread.random.get();
         if state == 0 {

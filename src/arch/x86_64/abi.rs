@@ -17,8 +17,10 @@ pub const SP: usize = 7;
 pub const PC: usize = 16;
 /// The number of the first vector register.
 pub const FIRST_VECTOR: u8 = 17;
+/// The number of the thread pointer, from which thread-local variables are found. DWARF gives it another.
+pub const THREAD_POINTER: u8 = 33;
 /// How many registers have numbers.
-pub const REGISTERS: u8 = 33;
+pub const REGISTERS: u8 = 34;
 
 /// The general registers by number, with the program counter last.
 pub type General = [u64; PC + 1];

@@ -149,6 +149,13 @@ pub fn clock_offset() -> Option<u64> {
     Some(file.dynamic_symbols().find(|symbol| symbol.name() == Ok("__vdso_clock_gettime"))?.address())
 }
 
+/// Whether a thread can read its thread pointer with no system call and no risk of a fault, as from Linux 5.9 on.
+pub fn thread_pointer_is_readable() -> bool {
+    const FSGSBASE: u64 = 1 << 1;
+    crate::procfs::auxiliary(std::process::id() as i32, libc::AT_HWCAP2)
+        .is_some_and(|features| features & FSGSBASE != 0)
+}
+
 /// Whether the kernel tells the time by the time-stamp counter.
 pub fn counter_is_clock() -> bool {
     let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");

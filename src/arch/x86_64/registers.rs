@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 use nix::sys::ptrace::{getregset, regset::NT_PRFPREG};
 
-use super::abi::FIRST_VECTOR;
+use super::abi::{FIRST_VECTOR, THREAD_POINTER};
 pub use super::abi::{General, PC};
 pub use super::calls::ARGUMENTS as SYSCALL_ARGUMENTS;
 use crate::os::memory::Memory;
@@ -55,8 +55,11 @@ impl Stopped {
         pete::Tracee::new(self.pid(), None, pete::Stop::Attach)
     }
 
-    /// The low half of the vector register with this DWARF number.
-    pub fn vector_register(&self, number: u8) -> Option<u64> {
+    /// The thread pointer, or the low half of the vector register with this DWARF number.
+    pub fn other_register(&self, number: u8) -> Option<u64> {
+        if number == THREAD_POINTER {
+            return Some(self.registers().ok()?.fs_base);
+        }
         let all = getregset::<NT_PRFPREG>(self.pid()).ok()?;
         let &[low, high, ..] = all.xmm_space.as_chunks::<4>().0.get(usize::from(number.checked_sub(FIRST_VECTOR)?))?;
         Some(u64::from(low) | u64::from(high) << 32)

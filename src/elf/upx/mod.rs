@@ -24,13 +24,22 @@ const BLOCK_HEADER: usize = 12;
 const LONGEST_STUB: usize = 64 << 10;
 const LARGEST_ORIGINAL: usize = 512 << 20;
 
+/// Whether UPX has packed the program of a process.
+pub fn is_packed(pid: i32) -> bool {
+    let contents = super::open_regular(format!("/proc/{pid}/exe").as_ref()).and_then(Contents::new);
+    contents.is_ok_and(|contents| Header::parse(&contents).is_ok_and(|header| own_header(header, &contents).is_some()))
+}
+
+/// Where UPX's own header is, if the file has one. It follows the program headers, and holds a checksum, the magic number,
+/// two more words and the size of the original.
+fn own_header(header: &Header, contents: &Contents) -> Option<usize> {
+    let start = size_of::<Header>() + usize::from(header.e_phnum(LE)) * usize::from(header.e_phentsize(LE));
+    (header.e_shnum(LE) == 0 && contents.get(start as u64 + 4, 4)? == MAGIC).then_some(start)
+}
+
 /// The original file, if `contents` is one that UPX has packed in a way that is known here.
 pub(super) fn unpack(header: &Header, contents: &Contents) -> Option<Vec<u8>> {
-    // After the program headers come a checksum, the magic number, two more words and the size of the original.
-    let start = size_of::<Header>() + usize::from(header.e_phnum(LE)) * usize::from(header.e_phentsize(LE));
-    if header.e_shnum(LE) != 0 || contents.get(start as u64 + 4, 4)? != MAGIC {
-        return None;
-    }
+    let start = own_header(header, contents)?;
     let file = contents.get(0, contents.length())?;
     let size = word(file, start + 16).filter(|&size| size <= LARGEST_ORIGINAL)?;
     let mut rest = file.get(start + 24..)?;

@@ -20,6 +20,8 @@ use crate::runtime;
 pub struct Commands {
     inheritance: Inheritance,
     launches: Vec<Launch>,
+    /// The processes that are to be killed as tracing ends.
+    condemned: Vec<i32>,
 }
 
 /// How a command has ended.
@@ -32,7 +34,7 @@ pub struct Ending {
 impl Commands {
     /// Notes what commands are to inherit, and then blocks the helper's signals and lifts its limit on descriptors.
     pub fn new() -> nix::Result<Commands> {
-        Ok(Commands { inheritance: Inheritance::set_aside()?, launches: Vec::new() })
+        Ok(Commands { inheritance: Inheritance::set_aside()?, launches: Vec::new(), condemned: Vec::new() })
     }
 
     /// Forks a command and seizes it. It is held before its exec until [`Self::start`].
@@ -87,14 +89,18 @@ impl Commands {
         Some(Ending { had_started: launch.is_started(), failure: launch.failure() })
     }
 
-    /// Kills each command, and those of its descendants that Ctrl-C would reach.
-    pub fn kill(&self, tracees: &Tracees) {
+    /// Marks for [`Self::kill`] each command, and those of its descendants that Ctrl-C would reach.
+    pub fn condemn(&mut self, tracees: &Tracees) {
         let group = |pid| Stat::of(pid).ok().map(|stat| stat.group);
         for launch in &self.launches {
             let its_group = group(launch.pid);
             let family =
                 tracees.processes().filter(|&(pid, process)| process.root == launch.pid && group(pid) == its_group);
-            family.for_each(|(pid, _)| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
+            self.condemned.extend(family.map(|(pid, _)| pid));
         }
+    }
+
+    pub fn kill(&mut self) {
+        self.condemned.drain(..).for_each(|pid| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
     }
 }

@@ -7,6 +7,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use super::owners::Owners;
 use super::{family, proc_probes, syscalls};
 use crate::arch::{inject, shadow_stack};
+use crate::elf;
 use crate::os::has_file_capabilities;
 use crate::os::memory::CodeMemory;
 use crate::os::ptrace::{self, Cause, Report, Stopped};
@@ -17,7 +18,7 @@ use crate::tracer::ids::ThreadId;
 use crate::tracer::slot::SlotRef;
 use crate::tracer::space::Space;
 use crate::tracer::thread::Thread;
-use crate::tracer::tracees::Stop;
+use crate::tracer::tracees::{Stop, Tracee};
 
 /// Whether the program that a process has just started would have had privileges, had it not been traced.
 fn has_lost_privileges(pid: i32) -> bool {
@@ -71,7 +72,8 @@ pub fn on_exec(owners: &mut Owners, stop: Stop) {
     owners.tracees.halt(space, purpose);
     // `exec` still has the old program's name, but its argument can only be the new one's copy of the path.
     slot.iter().zip(owners.tracees.process(pid)).for_each(|(slot, process)| slot.assign(&process.identity, pid));
-    owners.tracees.add_thread(Thread { slot, call, ..Thread::new(ThreadId { tid: pid, pid, space }) });
+    let is_unpacking = elf::is_packed(pid);
+    owners.tracees.add_thread(Thread { slot, call, is_unpacking, ..Thread::new(ThreadId { tid: pid, pid, space }) });
     if owners.script.has(Trigger::Proc(Proc::Exec)) {
         let path = procfs::auxiliary(pid, libc::AT_EXECFN).unwrap_or(0);
         proc_probes::fire(owners, &stop, Proc::Exec, Context::given(&[path]));
@@ -80,6 +82,22 @@ pub fn on_exec(owners: &mut Owners, stop: Stop) {
     proc_probes::fire(owners, &stop, Proc::ExecSuccess, Context::given(&[]));
     at_site.into_iter().for_each(|number| syscalls::fire(owners, &stop, number, Some(0)));
     owners.tracees.resume(stop.thread, 0);
+}
+
+/// Enables the probes of a packed program once it has unpacked itself. It then unmaps the code that did so, by which time
+/// it has also mapped the dynamic linker.
+pub fn follow_unpacking(owners: &mut Owners, stop: &Stop) {
+    let has_unmapped = stop.registers.syscall() == Some(libc::SYS_munmap);
+    let Some(Tracee { thread, .. }) = owners.tracees.get(stop.tid).filter(|it| has_unmapped && it.thread.is_unpacking)
+    else {
+        return;
+    };
+    let program = std::fs::read_link(format!("/proc/{}/exe", stop.tid)).unwrap_or_default();
+    thread.is_unpacking =
+        procfs::mappings(stop.tid).unwrap_or_default().iter().any(|it| it.executable && it.path == program);
+    if let (false, space) = (thread.is_unpacking, thread.id.space) {
+        owners.enabler().reconcile(space);
+    }
 }
 
 /// Lets a process go as it starts a program that cannot be traced.

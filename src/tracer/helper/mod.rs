@@ -174,7 +174,12 @@ impl Helper {
     /// Ends tracing, and with it the commands.
     fn stop(&mut self) {
         self.owners.tracees.set_phase(Phase::Ending);
-        self.owners.commands.kill(&self.owners.tracees);
+        self.owners.commands.condemn(&self.owners.tracees);
+        // An `END` clause that may read the target's memory needs the target alive.
+        let end = self.owners.script.facts_at(Trigger::End);
+        if !(end.reads_numbers || end.reads_strings) || self.owners.commands.held().next().is_some() {
+            self.owners.commands.kill();
+        }
     }
 
     /// Releases every target, runs `END` and sends what is left.
@@ -196,6 +201,7 @@ impl Helper {
             owners.services().fire_own(Trigger::End);
             owners.gatherer().collect_everything();
         }
+        owners.commands.kill();
         let unmatched = owners.enabling.unmatched().filter(|_| owners.commands.held().next().is_none());
         unmatched.into_iter().for_each(|why| owners.outbox.fail(why));
         owners.outbox.end();

@@ -61,6 +61,7 @@ pub fn on_stop(owners: &mut Owners, mut stop: Stop) {
             thread.hold.want();
         }
         settle(owners, &mut stop);
+        super::exec::follow_unpacking(owners, &stop);
     }
     owners.tracees.resume_in_turn(stop.commit());
 }

@@ -82,7 +82,16 @@ impl Span {
         }
         let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]");
         let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
-        text.write(base + CONSTANTS as u64, bytes_of_slice(&[0, SPINS, agent::counter_is_clock().into(), 0]))?;
+        text.write(
+            base + CONSTANTS as u64,
+            bytes_of_slice(&[
+                0,
+                SPINS,
+                agent::counter_is_clock().into(),
+                agent::thread_pointer_is_readable().into(),
+                0,
+            ]),
+        )?;
 
         let region = Arc::new(region);
         let span = Span {

@@ -60,6 +60,10 @@ impl Loaded {
         for (probe, mut clauses) in enabled.into_values() {
             clauses.sort_unstable();
             clauses.dedup();
+            if let Err(why) = probe.check_floats(script.floats(&clauses)) {
+                fail(why);
+                continue;
+            }
             let (name, read) = (Rc::new(probe.name.clone()), script.facts(&clauses).arguments);
             for site in &probe.sites {
                 let Some(point) = site.place.point_in(&self.module) else { continue };

@@ -31,6 +31,8 @@ pub struct Thread {
     pub postponed: Option<Postponed>,
     /// A firing that it never finished, which is not waited for again.
     pub stuck_in: Option<u32>,
+    /// Its program is packed and has yet to unpack itself, which only its system calls show.
+    pub is_unpacking: bool,
 }
 
 /// A moved instruction that has faulted, and that the program's handler may return to.
@@ -69,6 +71,7 @@ impl Thread {
             followed_call: None,
             postponed: None,
             stuck_in: None,
+            is_unpacking: false,
         }
     }
 
@@ -77,6 +80,7 @@ impl Thread {
         let is_followed = self.retry.is_some()
             || !self.handlers.is_empty()
             || self.postponed.is_some()
+            || self.is_unpacking
             || self.followed_call.is_some();
         self.hold.is_leaving() || self.waiting.deadline.is_some() || is_followed
     }

@@ -195,6 +195,14 @@ impl Tracees {
         self.first_named
     }
 
+    /// A thread through which the memory of `$target` can be read, if that is running its own program.
+    pub fn thread_of_target(&self) -> Option<i32> {
+        let pid = self.first_named.filter(|&pid| self.is_named(pid) && self.is_started(pid))?;
+        // The first thread may have ended. Once the process is released, no other is known.
+        let traced = self.spaces().find(|(_, space)| space.pid == pid).and_then(|(_, space)| space.threads.first());
+        Some(traced.copied().unwrap_or(pid))
+    }
+
     pub fn is_named(&self, pid: i32) -> bool {
         self.named.contains(&pid)
     }

@@ -10,6 +10,7 @@ mod indirect;
 mod operand;
 mod resolver;
 mod syscalls;
+mod thread_local;
 
 pub use callers::Call;
 pub use calls::{after_endbr, cold_owner, is_within};
@@ -18,6 +19,7 @@ pub use convention::{Convention, before_call};
 pub use fixed::Fixed;
 pub use operand::parse_operands;
 pub use syscalls::SyscallSite;
+pub use thread_local::thread_block_offset;
 
 /// The number and name of each system call.
 pub fn syscalls() -> impl Iterator<Item = (u32, &'static str)> {

@@ -3,6 +3,7 @@
 //! A negative size means signed, and an `f` after it a float. Whatever is not understood in full is unreadable.
 
 use crate::address::Address;
+use crate::arch::abi::THREAD_POINTER;
 use crate::vm::{Location, Operand};
 
 /// The general registers by DWARF number, each with its 32-, 16- and 8-bit names; `r8` to `r15` follow a pattern.
@@ -18,7 +19,8 @@ const REGISTERS: [[&str; 4]; 8] = [
 ];
 const XMM0: u8 = 17;
 
-/// Gives a symbol's address in the process, or the reason why it cannot.
+/// Gives a symbol's address in the process, or the reason why it cannot. For `NAME@tpoff` it gives the offset of a
+/// thread-local variable from the thread pointer, and for `NAME@dtpoff` its offset in its file's block.
 pub type Symbols<'a> = &'a dyn Fn(&str) -> Result<Address, String>;
 
 /// Whether a note's operands are in Intel's syntax. A bare number is a constant there and an address in AT&T's, so if
@@ -74,6 +76,7 @@ fn parse(text: &str, is_intel: bool, symbols: Symbols<'_>) -> Parsed<Operand> {
     let location = match (text.strip_prefix('$'), text.strip_prefix('%')) {
         (Some(""), _) => return Err(None),
         (Some(constant), _) => Location::Constant(sum(constant, symbols)?.0),
+        (_, Some(name)) if let Some(place) = name.strip_prefix("fs:") => thread_local(place, symbols)?,
         (_, Some(name)) => register(name).ok_or(None)?,
         _ => memory(text, symbols)?,
     };
@@ -137,6 +140,24 @@ fn numbered(name: &str) -> Option<u8> {
     name.strip_prefix('r')?.parse().ok().filter(|number| (8..16).contains(number))
 }
 
+/// A place in memory that is counted from the thread pointer. That takes the part of the base register.
+fn thread_local(text: &str, symbols: Symbols<'_>) -> Parsed<Location> {
+    let base = Some(THREAD_POINTER);
+    if !text.trim_end_matches("()").ends_with(')') {
+        let displacement = sum(text.trim_end_matches("()"), symbols)?.0;
+        return Ok(Location::Memory { base, index: None, scale: 1, displacement });
+    }
+    match memory(text, symbols)? {
+        Location::Memory { base: None, index: index @ Some(_), scale, displacement } => {
+            Ok(Location::Memory { base, index, scale, displacement })
+        }
+        Location::Memory { base: index @ Some(_), index: None, displacement, .. } => {
+            Ok(Location::Memory { base, index, scale: 1, displacement })
+        }
+        _ => Err(None),
+    }
+}
+
 /// `DISPLACEMENT(BASE,INDEX,SCALE)`, of which every part is optional.
 fn memory(text: &str, symbols: Symbols<'_>) -> Parsed<Location> {
     let (displacement, registers) = match text.strip_suffix(')') {
@@ -169,7 +190,8 @@ fn sum(text: &str, symbols: Symbols<'_>) -> Parsed<(u64, bool)> {
         rest = rest.strip_prefix(['+', '-']).unwrap_or(rest);
         let term;
         (term, rest) = rest.split_at(rest.find(['+', '-']).unwrap_or(rest.len()));
-        let is_name = !term.is_empty() && term.chars().all(|c| c.is_alphanumeric() || "_.$".contains(c));
+        let name = term.strip_suffix("@tpoff").or(term.strip_suffix("@dtpoff")).unwrap_or(term);
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_.$".contains(c));
         let value = if term.starts_with(|c: char| c.is_ascii_digit()) {
             number(term).ok_or(None)?
         } else if is_name && !negative && !std::mem::replace(&mut has_symbol, true) {
@@ -212,6 +234,8 @@ mod tests {
             ("4@sym.0-8(%rip)", memory(None, None, 1, 0xff8)),
             ("4@sym.0(,%rdi,4)", memory(None, Some(5), 4, 0x1000)),
             ("4@sym.0 1@%al", memory(None, None, 1, 0x1000)),
+            ("8@%fs:16", memory(Some(THREAD_POINTER), None, 1, 16)),
+            ("8@%fs:(%rax)", memory(Some(THREAD_POINTER), Some(0), 1, 0)),
             ("1@%dil", Location::Register { number: 5, shift: 0 }),
             ("1@%bh", Location::Register { number: 3, shift: 8 }),
             ("-2@%r15w", Location::Register { number: 15, shift: 0 }),
@@ -243,7 +267,7 @@ mod tests {
 
     #[test]
     fn what_is_not_understood_spoils_only_itself() {
-        let odd = ["16@%xmm0", "8@%st", "8@%fs:8", "8@16(%rip)", "8@(%eax)", "8@(,%rax,3)", "4@5"];
+        let odd = ["16@%xmm0", "8@%st", "8@%gs:8", "8@16(%rip)", "8@(%eax)", "8@(,%rax,3)", "4@5"];
         for text in odd.into_iter().chain(["8@sym.0@GOTPCREL(%rip)", "8@-sym.0(%rip)", "8@%xmm16", "8@", "8@$"]) {
             let parsed = operands(&format!("{text} 8@%rdi"));
             assert!(matches!(parsed[..], [Err(_), Ok(_)]), "{text}");

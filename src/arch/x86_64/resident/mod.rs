@@ -112,3 +112,16 @@ pub fn cpu() -> u64 {
     unsafe { asm!("lsl {:e}, {:e}", inout(reg) limit, in(reg) 0x7bu32, options(nomem, nostack)) };
     u64::from(limit & 0xfff)
 }
+
+/// The thread pointer.
+///
+/// # Safety
+///
+/// The kernel must allow it to be read, as `arch::agent::thread_pointer_is_readable` tells.
+#[inline(always)]
+pub unsafe fn thread_pointer() -> u64 {
+    let value;
+    // SAFETY: reads a register.
+    unsafe { asm!("rdfsbase {}", out(reg) value, options(nomem, nostack, preserves_flags)) };
+    value
+}

@@ -147,7 +147,16 @@ fn symbol(module: &Module, name: &str) -> Result<Address, String> {
              build with -DSTAP_SDT_ARG_CONSTRAINT=nr, which passes it in a register"
         ));
     }
-    let mut addresses = module.elf.symbols().filter(|symbol| symbol.name == name).map(|symbol| symbol.address);
+    let (name, mut addresses): (_, Box<dyn Iterator<Item = Address>>) = match name.split_once('@') {
+        Some((name, kind)) => {
+            let block = if kind == "tpoff" { module.elf.thread_block_offset().unwrap_or(0) } else { 0 };
+            (name, Box::new(module.elf.thread_locals(name).into_iter().map(move |at| Address(at.wrapping_add(block)))))
+        }
+        None => (
+            name,
+            Box::new(module.elf.symbols().filter(move |it| it.name == name).map(|it| module.address(it.address))),
+        ),
+    };
     let path = module.path.display();
     let Some(address) = addresses.next() else {
         return Err(format!("the symbol `{name}` is stripped from {path}; install its debug symbols"));
@@ -155,5 +164,5 @@ fn symbol(module: &Module, name: &str) -> Result<Address, String> {
     if addresses.any(|other| other != address) {
         return Err(format!("{path} has several static variables called `{name}`; give them different names"));
     }
-    Ok(module.address(address))
+    Ok(address)
 }
