@@ -76,11 +76,22 @@ fn a_one_liner_takes_address_space_for_the_threads_that_fire() {
 fn threads_with_many_keys_share_the_budget_and_lose_nothing() {
     // Each key takes 3 kB, so that the threads would fill 150 MB between them.
     let script = "struct text { char c[3000]; };
-        memory*:::key { @[arg0, *(struct text *)copyin(arg1, 3000)] = count(); @all = count(); } END { trunc(@); }";
+        memory*:::key { @[arg0, *(struct text *)copyin(arg1, 3000)] = count(); @all = sum(++self->n); } END { trunc(@); }";
     let mut traced = Traced::start(250, &[], script);
     traced.obey("fire 250 200");
+    // By now the threads that finished first have given their memory back, and must find their variables again.
+    traced.obey("fire 250 1");
     assert!((8 * MB..=64 * MB).contains(&traced.added_peak()), "{} kB", traced.added_peak());
-    assert_eq!(total(traced.release()), 50_000);
+    assert_eq!(total(traced.release()), 250 * (1..=201).sum::<i64>());
+}
+
+#[test]
+fn ten_thousand_threads_stay_within_the_budget() {
+    let script = "memory*:::key { self->s = copyinstr(arg1); @[self->s] = count(); }";
+    let mut traced = Traced::start(10_000, &[], script);
+    traced.obey("fire 10000 1");
+    assert!(traced.added_peak() <= 64 * MB && traced.added_size() <= 96 * MB, "{} kB", traced.added_peak());
+    assert_eq!(rows(traced.release().success()), [("text".into(), 10_000)]);
 }
 
 #[test]

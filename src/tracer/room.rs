@@ -100,8 +100,8 @@ impl Services<'_> {
         finish_errand(&mapper);
     }
 
-    /// Answers an agent's call about memory. Returns false if the thread is to wait on, for the consumer or for another
-    /// thread that maps memory.
+    /// Answers an agent's call about memory. Returns false if the thread is to wait on, for the consumer or for other
+    /// threads to map memory or give it back.
     pub(super) fn answer_for_memory(&mut self, source: &Source, call: u32, words: [u64; 3]) -> bool {
         let (Some(thread), Some(pool)) = (source.thread, source.slot.pool()) else { return true };
         if call == CALL_MAPPED {
@@ -117,6 +117,12 @@ impl Services<'_> {
         }
         // Arrays of the size that the user has asked for take a quarter more, for their index.
         pool.allow(self.gatherer.config.dynvarsize.map_or(0, |size| size.min(1 << 32) as usize / 4 * 5));
+        if call == CALL_PREPARE && pool.is_spent() {
+            self.gatherer.reclaim(thread.space, pool);
+            if pool.is_spent() {
+                return false;
+            }
+        }
         let mut result = self.supply(source, (thread.space, pool), call, words);
         if self.gatherer.reclaim(thread.space, pool) && result.is_err() {
             result = self.supply(source, (thread.space, pool), call, words);

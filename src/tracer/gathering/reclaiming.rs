@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::{Gatherer, Source};
 use crate::tracer::ids::SpaceId;
 use crate::tracer::jump::{Pool, Pressure};
+use crate::tracer::slot::SlotRef;
+use crate::tracer::thread::Thread;
 
 impl Gatherer<'_> {
     /// Drains the threads of a space that are in no firing, and frees their tables, if `pool` is short of memory. Returns
@@ -32,7 +34,8 @@ impl Gatherer<'_> {
                 self.send_surplus();
             }
         }
-        pool.note_relief();
+        let is_busy = self.tracees.threads_of(id).filter_map(Thread::shared_slot).any(SlotRef::is_busy);
+        pool.note_relief(pressure == Pressure::Severe && !is_busy);
         !sources.is_empty()
     }
 }

@@ -17,6 +17,12 @@ pub fn serve(owners: &mut Owners) -> bool {
     let mut count = 0;
     // With one thread, none can be kept waiting by another.
     let most = if owners.tracees.has_one_thread() { 1 } else { STOPS_AT_ONCE };
+    // The kernel finds one thread's report at once, but looks through every thread to find any. So a halt of many threads
+    // would take quadratic time if they were not asked for by name.
+    for tid in owners.tracees.take_interrupted() {
+        ptrace::peek_thread(tid).into_iter().for_each(|report| on_report(owners, report));
+        count += 1;
+    }
     while let Some(report) = (count < most).then(ptrace::peek).flatten() {
         count += 1;
         on_report(owners, report);

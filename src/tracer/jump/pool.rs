@@ -23,7 +23,7 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// The budget where memory is plentiful. With the agent, its tables and the slack of the pool, it comes to 64 MB.
-const MOST_BUDGET: usize = 60 * MIB;
+const MOST_BUDGET: usize = 56 * MIB;
 const LEAST_BUDGET: usize = 2 * MIB;
 /// The pool takes at most this fraction of the memory that the machine, or the process's cgroup, has free.
 const SHARE_OF_FREE: usize = 4;
@@ -93,6 +93,8 @@ struct State {
     pressure: Pressure,
     /// What was taken after the threads last gave memory back, and when that was.
     relieved: (usize, u64),
+    /// What was taken the last time that the threads had given back all they could.
+    floor: usize,
     /// The chunk that is to be mapped next.
     wanted: Option<Errand>,
     /// The thread that is mapping a chunk.
@@ -287,9 +289,21 @@ impl Pool {
         if is_due { std::mem::take(&mut state.pressure) } else { Pressure::None }
     }
 
-    /// Notes that the threads have given back what they could.
-    pub fn note_relief(&self) {
+    /// Whether a thread that holds nothing yet should wait for others to give memory back. Even where the slots alone
+    /// exceed the budget, some threads at a time can fire.
+    pub fn is_spent(&self) -> bool {
         let state = &mut *self.state();
+        let is_spent = state.taken > (state.budget + state.allowance).max(state.floor + state.budget / 32);
+        if is_spent {
+            state.pressure = Pressure::Severe;
+        }
+        is_spent
+    }
+
+    /// Notes that the threads have given back what they could. It `is_all` unless more will come when a firing ends.
+    pub fn note_relief(&self, is_all: bool) {
+        let state = &mut *self.state();
+        state.floor = if is_all { state.taken } else { state.floor.min(state.taken) };
         state.relieved = (state.taken, now());
     }
 

@@ -80,6 +80,12 @@ impl SlotRef {
         (seen.replace(Some(sequence)) == Some(sequence) || urgent) && self.firing().is_none()
     }
 
+    /// Whether it holds memory for a firing that can end without the helper.
+    pub fn is_busy(&self) -> bool {
+        let holds_memory = self.shared.as_ref().is_some_and(|shared| shared.seen.get().is_some());
+        holds_memory && self.firing().is_some() && self.call().is_none()
+    }
+
     /// Gives back all that the next `prepare` can replace. The slot must be empty, not ready, and in no firing.
     pub fn shrink(&self) {
         self.state.shrink();

@@ -32,6 +32,8 @@ pub(super) struct Halt {
     /// When the threads that have not stopped were last looked at.
     checked: u64,
     retries: u32,
+    /// The threads that have been asked to stop, and not yet looked at.
+    interrupted: Vec<i32>,
 }
 
 impl Tracees {
@@ -58,8 +60,13 @@ impl Tracees {
         let own = self.threads_of(id).filter(|thread| !space.is_borrowed_by(thread));
         let tids = Vec::from_iter(own.map(|thread| thread.id.tid));
         tids.iter().for_each(|&tid| self.observe(tid));
-        self.halts.insert(id, Halt { purpose, since: now(), checked: now(), retries: 0 });
+        self.halts.insert(id, Halt { purpose, since: now(), checked: now(), retries: 0, interrupted: tids.clone() });
         tids.into_iter().for_each(|tid| self.request_trap(tid));
+    }
+
+    /// The threads that halts have asked to stop since the last call.
+    pub fn take_interrupted(&mut self) -> Vec<i32> {
+        self.halts.values_mut().flat_map(|halt| std::mem::take(&mut halt.interrupted)).collect()
     }
 
     pub fn is_halting(&self, id: SpaceId) -> bool {
