@@ -50,7 +50,7 @@ fn every_form_of_operand_is_read() {
 fn an_operand_that_cannot_be_read_fails_only_the_script_that_reads_it() {
     let (program, stripped) = (c("probes/operands.c", &[]), c("probes/operands.c", &["-s"]));
     for engine in ENGINES {
-        trace(engine, "app*:::strange { trace(arg0); }", &[&program]).exits(1).says("arg0").says("8@%fs:40");
+        trace(engine, "app*:::strange { trace(arg0); }", &[&program]).exits(1).says("arg0").says("8@%gs:40");
         trace(engine, "app*:::symbols { trace(arg0); }", &[&stripped]).exits(1).says("`table` is stripped");
         assert_eq!(counts(trace(engine, "app*:::symbols { @ = count(); }", &[&stripped]).success())[""], 1);
     }
