@@ -17,7 +17,7 @@ fn builds() -> [String; 4] {
 
 /// Runs `script` on a command, and checks that rdtrace had nothing to say, such as that it had to stop threads.
 fn trace(engine: &str, script: &str, words: &[impl AsRef<std::ffi::OsStr>]) -> String {
-    let out = rdtrace(["-qn", script, "-c", &command_line(words)]).engine(engine).run();
+    let out = rdtrace(["-qn", script, "-c", &command_line(words)]).engine(engine).unprivileged().run();
     assert!(!out.stderr.contains("rdtrace:"), "{out:?}");
     out.success().to_owned()
 }
@@ -25,7 +25,13 @@ fn trace(engine: &str, script: &str, words: &[impl AsRef<std::ffi::OsStr>]) -> S
 fn straces_counts(words: &[impl AsRef<std::ffi::OsStr>]) -> BTreeMap<String, i64> {
     let folder = scratch();
     let log = folder.path().join("log");
-    command("strace").args(["-f", "-qq", "-e", "signal=none", "-o"]).arg(&log).args(words).run().success();
+    command("strace")
+        .args(["-f", "-qq", "-e", "signal=none", "-o"])
+        .arg(&log)
+        .args(words)
+        .unprivileged()
+        .run()
+        .success();
     let mut counts = BTreeMap::new();
     for line in std::fs::read_to_string(log).unwrap().lines() {
         let call = line.split_once(' ').unwrap().1.trim_start().split_once('(').map(|(call, _)| call);
@@ -65,6 +71,25 @@ fn counts_equal_straces_in_go_and_a_jvm() {
     assert_equals_strace(&[&java, "-Xshare:off", "-Xint", "--version"], |call| {
         call != "openat" && files.contains(&call)
     });
+}
+
+#[test]
+fn counts_equal_straces_in_node() {
+    let program = "fs.promises.readFile('/etc/passwd').then(() => child_process.execSync('true'))";
+    let steady = ["execve", "exit_group", "wait4", "socketpair", "pipe2", "rt_sigaction", "dup2", "statx", "clone3"];
+    assert_equals_strace(&["node", "-e", program], |call| steady.contains(&call));
+}
+
+#[test]
+fn counts_equal_straces_in_postgresql() {
+    let folder = scratch();
+    let data = folder.path().join("data");
+    command(postgres_program("initdb")).arg("--no-sync").arg(&data).unprivileged().run().success();
+    let server = postgres_program("postgres");
+    let words = [server.to_str().unwrap(), "--single", "-F", "-D", data.to_str().unwrap(), "postgres"];
+    // The first start writes caches that the others read.
+    straces_counts(&words);
+    assert_equals_strace(&words, |call| call != "brk");
 }
 
 #[test]
