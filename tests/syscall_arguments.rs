@@ -1,7 +1,8 @@
-//! The names and types of system calls' arguments.
+//! The names and types of system calls' arguments, and `strerror`.
 
 mod common;
 
+use std::ffi::CStr;
 use std::fs;
 
 use common::*;
@@ -16,7 +17,7 @@ fn arguments_have_the_names_and_types_of_the_man_pages() {
         syscall::umask:entry { self->on = args->mask == 0123; }
         syscall::open:entry, syscall::openat:entry /self->on/ { printf("%s %o\n", args->pathname, args->flags); }
         syscall::openat:entry /self->on/ { printf("%d %s %o\n", args[0], args[1], args->mode); }
-        syscall:::return /self->on && args->result == -1/ { printf("%s: %d\n", probefunc, errno); }
+        syscall:::return /self->on && args->result == -1/ { printf("%s: %s\n", probefunc, strerror(errno)); }
         syscall::writev:entry, syscall::pwritev*:entry /self->on/ {
             printf("%d %s\n", args->fd, copyinstr((uintptr_t)args->iov[1].iov_base, args->iov[1].iov_len));
         }
@@ -30,10 +31,10 @@ fn arguments_have_the_names_and_types_of_the_man_pages() {
         syscall::clock_nanosleep:entry { printf("%d ns\n", args->request->tv_nsec); }
         syscall::rt_sigaction:entry /self->on/ { printf("%d %d\n", args->signum, args->act->sa_mask); }
         syscall::execve:entry /self->on/ { printf("%s %s\n", args->pathname, stringof(args->argv[1])); }"#;
-    let expected = "/missing/one 0\nopen: 2\n\
-        /missing/two 101\n-100 /missing/two 640\nopenat: 2\n\
-        50 defgh\n8 bytes\n127.0.0.1:8125\nconnect: 88\n\
-        2 4\n777 ns\n10 6\n/missing/three first\nexecve: 2";
+    let expected = "/missing/one 0\nopen: No such file or directory\n\
+        /missing/two 101\n-100 /missing/two 640\nopenat: No such file or directory\n\
+        50 defgh\n8 bytes\n127.0.0.1:8125\nconnect: Socket operation on non-socket\n\
+        2 4\n777 ns\n10 6\n/missing/three first\nexecve: No such file or directory";
     for engine in ENGINES {
         assert_eq!(on_calls(script).engine(engine).run().success().trim_end(), expected);
     }
@@ -56,6 +57,19 @@ fn a_listing_shows_the_arguments() {
     for line in ["args[1]: string  (args->pathname)", "args[3]: mode_t  (args->mode)", "args[0]: long  (args->result)"]
     {
         assert!(out.success().contains(line), "{out:?}");
+    }
+}
+
+#[test]
+fn strerror_says_what_the_c_library_says() {
+    let numbers = || (-1..140).chain([i32::MIN + 1, i32::MAX]);
+    // SAFETY: the text is copied at once, and no other thread of this test asks for an unknown error's.
+    let text = |number| unsafe { CStr::from_ptr(libc::strerror(number)) }.to_str().unwrap().to_owned();
+    let prints: String = numbers().map(|number| format!(r#"printf("%s\n", strerror({number} + errno));"#)).collect();
+    let script = format!("pid$target:a.out:main:entry {{ {prints} }}");
+    for engine in ENGINES {
+        let out = on_calls(&script).engine(engine).run();
+        assert_eq!(Vec::from_iter(out.success().trim_end().lines()), Vec::from_iter(numbers().map(text)));
     }
 }
 

@@ -85,6 +85,10 @@ pub const ONE_SITE: u32 = 16;
 pub const FENCED: u32 = 32;
 /// It may read a register that is not in [`ALWAYS_SAVED`], or must run on its slot's stack.
 pub const WHOLE_FRAME: u32 = 64;
+/// Its clauses read globals other than the elements that belong to its process.
+pub const READS_COMMON: u32 = 1 << 12;
+/// Its clauses need more of the globals than its process's elements and a copy of the common ones.
+pub const NEEDS_ALL_GLOBALS: u32 = 1 << 13;
 
 /// The part of a robust futex that holds its owner, which the kernel clears when the owner dies.
 pub const OWNER_MASK: u32 = 0x3fff_ffff;

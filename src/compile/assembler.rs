@@ -116,6 +116,10 @@ impl Assembler {
         self.result(mark, Op::String, 0, Operand::constant(text.0), 0)
     }
 
+    pub fn note_indexing(&mut self, indexing: vm::Indexing) {
+        self.clause.indexings.push(indexing);
+    }
+
     pub fn jump(&mut self, op: Op, left: u8, right: Operand, to: &mut Label) {
         to.0.push(self.clause.code.len());
         self.emit(op, 0, left, right, 0);

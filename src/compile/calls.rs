@@ -126,6 +126,7 @@ impl Generator<'_> {
             Subroutine::Rindex => (Op::Rindex, first, second, or(2, NO_LIMIT)),
             Subroutine::Speculation => (Op::Speculation, none, Operand::constant(self.options.nspec.into()), none),
             Subroutine::Strchr => (Op::Strchr, first, second, none),
+            Subroutine::Strerror => (Op::Strerror, first, none, none),
             Subroutine::Strlen => (Op::Strlen, first, none, none),
             Subroutine::Strrchr => (Op::Strrchr, first, second, none),
             Subroutine::Strstr => (Op::Strstr, first, second, none),

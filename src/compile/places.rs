@@ -1,7 +1,7 @@
 //! Loads from and stores to variables, the elements of associative arrays, and memory.
 
-use crate::lang::tree::{BinaryOp, Expr, ExprKind, Int, Place, Repr, Scope, Variable};
-use crate::vm::{self, Header, Kind, Op, Region};
+use crate::lang::tree::{BinaryOp, Builtin, Expr, ExprKind, Int, Place, Repr, Scope, Variable};
+use crate::vm::{self, Header, Indexing, Kind, Op, OwnId, OwnKey, Region};
 
 use super::assembler::{Label, Operand};
 use super::expressions::{deeper, int_of};
@@ -44,6 +44,19 @@ fn stores(expr: &Expr) -> bool {
     })
 }
 
+/// Which of `pid` and `tid` a key is, if it is the whole of one.
+fn own_id(mut key: &Expr) -> Option<OwnId> {
+    while matches!(key.repr, Repr::Int(Int { bytes: 4.., .. })) {
+        match &key.kind {
+            ExprKind::Builtin(Builtin::Pid) => return Some(OwnId::Pid),
+            ExprKind::Builtin(Builtin::Tid) => return Some(OwnId::Tid),
+            ExprKind::Convert(inner) => key = inner,
+            _ => break,
+        }
+    }
+    None
+}
+
 impl Generator<'_> {
     /// A value in the form that keys and records take, in which a structure is a copy of its bytes.
     pub(super) fn datum(&mut self, expr: &Expr) -> Result<Operand> {
@@ -76,8 +89,13 @@ impl Generator<'_> {
                 }
                 Located::Variable(variable.scope, slot)
             }
-            Place::Element(array, keys) => {
-                let (slot, keys) = (self.storage.slot(array, self.strsize)?, self.keys(keys)?);
+            Place::Element(array, written) => {
+                let (slot, keys) = (self.storage.slot(array, self.strsize)?, self.keys(written)?);
+                if array.scope == Scope::Global {
+                    let own = |(key, position)| Some(OwnKey { id: own_id(key)?, position, texts: keys.texts });
+                    let own_keys = written.iter().zip(0..).filter_map(own).collect();
+                    self.code.note_indexing(Indexing { array: array.id, own_keys });
+                }
                 let kind = match array.repr {
                     Repr::String => Kind::String,
                     Repr::Bytes(_) => Kind::Structure,

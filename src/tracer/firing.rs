@@ -94,8 +94,8 @@ impl Host for Firing<'_, '_> {
             (Builtin::Cpu, _) if thread.is_none() => nix::sched::sched_getcpu().unwrap_or(0) as u64,
             (Builtin::Timestamp, _) => now(),
             (Builtin::Walltimestamp, _) => nanoseconds(ClockId::CLOCK_REALTIME),
-            (Builtin::Pid, _) => slot.pid.load(Relaxed).into(),
-            (Builtin::Tid, _) => slot.tid.load(Relaxed).into(),
+            (Builtin::Pid, _) => self.source.ids()[0] as u64,
+            (Builtin::Tid, _) => self.source.ids()[1] as u64,
             (Builtin::Errno, _) => slot.errno.load(Relaxed).into(),
             _ => self.services.builtin(self.source, which),
         }
@@ -116,15 +116,15 @@ impl Host for Firing<'_, '_> {
 
 impl Services<'_> {
     fn fire(&mut self, source: &Source, (linker, hook): (&Linker, &Hook), general: &General, context: Context) {
-        let globals = self.globals_for(source.thread, hook);
+        let globals = self.globals_for(source, hook);
         let _ = source.slot.state.fit(linker.sizes(), &Private);
         let mut host = Firing { services: self, source, general, context };
         for site in hook.sites.iter().filter_map(|&offset| linker.site(offset)) {
             vm::fire(&mut host, &source.slot.state, &globals, site);
         }
         source.slot.note_own_firing();
-        if let Some(home) = self.globals.home().filter(|_| !globals.is_shared()) {
-            self.recall_globals(home);
+        if let Some((id, _)) = self.globals.visited().filter(|_| !globals.is_shared()) {
+            self.recall_globals(id);
         }
         self.gatherer.gathering.note_records(&source.slot);
     }

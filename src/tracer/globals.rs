@@ -2,15 +2,18 @@
 //!
 //! They are the helper's, and a firing that uses them is handed over to it. So that this is not the common case, they
 //! are lent to a process while no other has a part in them: moved there if its clauses write them, and otherwise
-//! copied. No process ever holds what another has written.
+//! copied. After that, each is lent only its share (see [`super::shares`]). No process ever holds what
+//! another has written.
 
 use std::rc::Rc;
 
 use super::ids::{SpaceId, ThreadId};
 use super::jump::Pool;
 use super::script::Script;
+use super::shares::{Shares, Visitor};
+use super::space::Access;
 use super::tracees::Tracees;
-use crate::vm::{GlobalStore, Private, Shortage};
+use crate::vm::{GlobalStore, Private, Reach, Shortage};
 
 /// Whose data the globals may hold, besides the script's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,21 +33,27 @@ pub struct Globals {
     /// The spaces that have an up-to-date copy.
     replicas: Vec<SpaceId>,
     authors: Authors,
+    /// There are none while the globals have a home or replicas.
+    pub shares: Shares,
+    /// The space on whose share the helper's latest firing runs.
+    visited: Option<SpaceId>,
 }
 
 impl Default for Globals {
     fn default() -> Globals {
-        Globals { own: Storage::default(), home: None, replicas: Vec::new(), authors: Authors::None }
+        Globals {
+            own: Storage::default(),
+            home: None,
+            replicas: Vec::new(),
+            authors: Authors::None,
+            shares: Shares::default(),
+            visited: None,
+        }
     }
 }
 
-/// Says whether the agent of a space may use the globals, or must hand such firings over. Gives what held before.
-fn allow(tracees: &mut Tracees, id: SpaceId, allowed: bool) -> bool {
-    tracees.space_mut(id).is_some_and(|space| space.allow_globals(allowed))
-}
-
 fn pool(tracees: &Tracees, id: SpaceId) -> Option<Pool> {
-    Some(tracees.space(id)?.span.as_ref()?.pool.clone())
+    Some(tracees.span(id)?.pool.clone())
 }
 
 impl Globals {
@@ -52,9 +61,30 @@ impl Globals {
         self.home.as_ref().map(|(id, _)| *id)
     }
 
-    /// Where they are now.
+    /// Where they are now, but for the shares that have been lent.
     pub fn storage(&self) -> Storage {
         self.home.as_ref().map_or(&self.own, |(_, storage)| storage).clone()
+    }
+
+    /// Notes that the helper is about to run a firing, and gives the share that serves it, if one does.
+    pub fn visit(&mut self, visitor: Visitor) -> Option<Storage> {
+        self.visited = self.shares.serving(visitor);
+        self.shares.storage(self.visited?).cloned()
+    }
+
+    /// The space whose storage the helper's latest firing uses, if that is not the helper's own.
+    pub fn visited(&self) -> Option<(SpaceId, Storage)> {
+        self.lent_to(self.visited.or(self.home())?)
+    }
+
+    fn lent_to(&self, id: SpaceId) -> Option<(SpaceId, Storage)> {
+        let home = self.home.as_ref().filter(|(home, _)| *home == id).map(|(_, storage)| storage);
+        Some((id, home.or(self.shares.storage(id))?.clone()))
+    }
+
+    /// Whether a process other than `pid` may have written them.
+    pub fn are_shared_beyond(&self, pid: i32) -> bool {
+        ![Authors::None, Authors::One(pid)].contains(&self.authors)
     }
 
     /// Notes that a second process has used them, so that they stay with the helper from now on.
@@ -63,8 +93,15 @@ impl Globals {
     }
 
     /// Notes that the helper is about to run a firing of `thread`, or of its own, that writes them.
-    pub fn note_write(&mut self, tracees: &mut Tracees, thread: Option<ThreadId>) {
+    pub fn note_write(&mut self, tracees: &mut Tracees, thread: Option<ThreadId>, reach: Reach) {
         self.recall_replicas(tracees);
+        if reach.writes_common {
+            // A `tick` could copy a process's element to a variable.
+            if thread.is_some() || reach.any_elements && self.authors != Authors::None {
+                self.shares.make_common_private();
+            }
+            self.shares.outdate_copies(tracees, reach);
+        }
         self.authors = match (self.authors, thread) {
             (authors, None) => authors,
             (Authors::None, Some(thread)) => Authors::One(thread.pid),
@@ -76,7 +113,7 @@ impl Globals {
     /// The storage in the process of `thread`, if they may be lent to it and are not yet.
     pub fn storage_to_lend(&self, tracees: &Tracees, thread: ThreadId) -> Option<Storage> {
         let space = tracees.space(thread.space).filter(|space| space.pid == thread.pid)?;
-        let are_theirs = [Authors::None, Authors::One(thread.pid)].contains(&self.authors);
+        let are_theirs = !self.are_shared_beyond(thread.pid);
         let are_free = self.home.is_none() && !self.replicas.contains(&thread.space);
         space.span.as_ref().filter(|_| are_theirs && are_free).map(|span| span.globals.clone())
     }
@@ -93,23 +130,36 @@ impl Globals {
         } else {
             self.replicas.push(thread.space);
         }
-        allow(tracees, thread.space, true);
+        tracees.allow_globals(thread.space, Access::All);
+    }
+
+    /// Notes that the script has changed. No share may be out, since a new array may be split by `tid`.
+    pub fn note_script(&mut self, tracees: &mut Tracees, script: &Script) {
+        self.recall_replicas(tracees);
+        // While they have a home, the helper does not see who writes what.
+        if script.for_targets().reach.writes_common {
+            self.shares.make_common_private();
+        }
     }
 
     pub fn recall_replicas(&mut self, tracees: &mut Tracees) {
-        self.replicas.drain(..).for_each(|id| _ = allow(tracees, id, false));
+        self.replicas.drain(..).for_each(|id| _ = tracees.allow_globals(id, Access::None));
     }
 
-    /// Keeps new firings in a space from using them. Returns whether that space is their home, in which case
+    /// Keeps new firings in a space from using them. Returns whether it is their home or has a share, in which case
     /// [`Self::take_back`] must follow once its firings under way have ended.
     pub fn withdraw(&mut self, tracees: &mut Tracees, id: SpaceId) -> bool {
         self.replicas.retain(|&other| other != id);
-        allow(tracees, id, false);
-        self.home() == Some(id)
+        tracees.allow_globals(id, Access::None);
+        self.lent_to(id).is_some()
     }
 
-    pub fn take_back(&mut self) {
-        self.home.take().into_iter().for_each(|(_, home)| _ = home.copy_to(&self.own, &Private));
+    /// Gives the number of elements that there was no room for.
+    pub fn take_back(&mut self, script: &Script, id: SpaceId, limit: u64) -> u64 {
+        if let Some((_, home)) = self.home.take_if(|(home, _)| *home == id) {
+            let _ = home.copy_to(&self.own, &Private);
+        }
+        self.shares.take_back(script, id, &self.own, limit)
     }
 
     /// Makes room for `bytes` in their arrays, for the agent of the space `asker` or for the helper itself.
@@ -120,17 +170,17 @@ impl Globals {
         bytes: usize,
         limit: u64,
     ) -> Result<(), Shortage> {
-        match &self.home {
-            // Only the agent at home writes globals, so another's request is forged.
-            _ if asker.is_some() && asker != self.home() => Err(Shortage::Refused),
-            Some((home, storage)) if storage.is_shared() => {
-                let before = allow(tracees, *home, false);
-                let pool = tracees.await_firings(*home).then(|| pool(tracees, *home)).flatten();
+        match asker.map_or_else(|| self.visited(), |id| self.lent_to(id)) {
+            // Only an agent that is their home or has a share writes globals, so another's request is forged.
+            None if asker.is_some() => Err(Shortage::Refused),
+            Some((id, storage)) if storage.is_shared() => {
+                let before = tracees.allow_globals(id, Access::None);
+                let pool = tracees.await_firings(id).then(|| pool(tracees, id)).flatten();
                 let result = pool.map_or(Err(Shortage::Refused), |pool| storage.compact(bytes, limit, &pool));
-                allow(tracees, *home, before);
+                tracees.allow_globals(id, before);
                 result
             }
-            _ => self.storage().compact(bytes, limit, &Private),
+            lent => lent.as_ref().map_or(&self.own, |(_, storage)| storage).compact(bytes, limit, &Private),
         }
     }
 }

@@ -14,6 +14,7 @@
 //!   that holds the agent and the start of the *pool*, which is the memory that the target shares with the helper.
 //! - A *slot* is one thread's share of the VM's state: its variables, its aggregation tables, its ring of records and a
 //!   mailbox for calls to the helper. The target shares it with the helper, or on breakpoints the helper alone has it.
+//! - A process's *share* is the elements of global arrays that have its `pid`, or one of its `tid`s, as a key.
 //! - A *zone* says where a stopped thread stands: in a firing, in the agent's code just around one, or outside.
 //! - A *space* is an address space. Threads share one, and so does a `vfork` child with its parent.
 //! - A thread is *parked* while the helper holds it stopped outside any firing. A *halt* parks every thread of a space.
@@ -30,10 +31,10 @@
 //! | [`commands`] | The `-c` commands |
 //! | [`enabling`] | Descriptions that have yet to match, plans of patches, and processes that may come to match |
 //! | [`gathering`] | Records, aggregations and losses on their way to the front |
-//! | [`globals`], [`symbols`] | Where the global variables are; the stacks that have been named |
+//! | [`globals`] (with [`shares`]), [`symbols`] | Where the global variables are; the stacks that have been named |
 //!
-//! [`requests`] joins the last three into the services that a firing can ask for, [`room`] adds memory to them, and
-//! [`firing`] runs the VM on those.
+//! [`requests`] joins the last three into the services that a firing can ask for, [`room`] adds memory to them,
+//! [`lending`] adds the globals, and [`firing`] runs the VM on those.
 //! Above them all, [`helper`] is one loop with one handler for each kind of event: a stop, a call from an agent, a
 //! finished halt, a timer, a command from the front.
 //!
@@ -65,6 +66,7 @@ mod globals;
 mod helper;
 mod ids;
 mod jump;
+mod lending;
 mod logging;
 mod outbox;
 #[allow(unsafe_code)]
@@ -74,6 +76,7 @@ mod protocol;
 mod requests;
 mod room;
 mod script;
+mod shares;
 mod slot;
 mod space;
 mod symbols;

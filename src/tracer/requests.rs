@@ -1,5 +1,4 @@
-//! What a firing cannot do by itself, wherever it runs: stacks, symbols, facts from `/proc`, room, the use of the
-//! globals and destructive actions.
+//! What a firing cannot do by itself, wherever it runs: stacks, symbols, facts from `/proc` and destructive actions.
 //!
 //! A target can forge any request, so each acts only on the process that made it, and only as the script could have.
 //! Nothing here fires a probe, so it can be used from inside a firing.
@@ -7,10 +6,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::gathering::{Gatherer, Source};
-use super::globals::{Globals, Storage};
-use super::ids::{SpaceId, ThreadId};
+use super::globals::Globals;
+use super::ids::SpaceId;
 use super::process_facts;
-use super::script::Hook;
 use super::symbols::Symbols;
 use super::tracees::{Awaited, FIRING_PATIENCE, Phase};
 use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_MAPPED, CALL_PREPARE, CALL_PROOFS, CALL_ROOM};
@@ -18,7 +16,7 @@ use crate::arch::abi::General;
 use crate::os::memory::Memory;
 use crate::os::{now, ptrace};
 use crate::procfs::{self, Stat};
-use crate::vm::{Builtin, Fault, FaultKind, Private, Request};
+use crate::vm::{Builtin, Fault, FaultKind, Request};
 
 const REFUSED: Fault = Fault { kind: FaultKind::IllegalOperation, value: 0 };
 
@@ -142,47 +140,5 @@ impl Services<'_> {
     pub(super) fn see_all_through(&mut self, id: SpaceId) -> bool {
         let (firings, deadline) = (self.gatherer.tracees.firings(id), now() + FIRING_PATIENCE);
         firings.into_iter().filter(|&(tid, firing)| !self.see_through(tid, firing, deadline)).count() == 0
-    }
-
-    /// The globals for a firing of `hook` that is about to run in the helper.
-    pub fn globals_for(&mut self, thread: Option<ThreadId>, hook: &Hook) -> Storage {
-        if let (Some(thread), Some(home), true) = (thread, self.globals.home(), hook.uses_globals())
-            && thread.space != home
-        {
-            self.recall_globals(home);
-            self.globals.note_sharing();
-        }
-        self.globals.home().into_iter().for_each(|home| self.recall_outgrown_globals(home));
-        if hook.writes_globals {
-            self.globals.note_write(self.gatherer.tracees, thread);
-        }
-        let storage = self.globals.storage();
-        let _ = storage.fit(self.gatherer.script.sizes(), &Private);
-        storage
-    }
-
-    /// Lends the globals, if it may, to the process of a thread that has just had to hand a firing over for them.
-    pub fn lend_globals(&mut self, thread: ThreadId) {
-        if let Some(storage) = self.globals.storage_to_lend(self.gatherer.tracees, thread)
-            && self.see_all_through(thread.space)
-        {
-            self.globals.lend(self.gatherer.tracees, self.gatherer.script, thread, storage);
-        }
-    }
-
-    /// Takes the globals back from a space if the script now has more of them than its copy.
-    pub fn recall_outgrown_globals(&mut self, id: SpaceId) {
-        let span = self.gatherer.tracees.space(id).and_then(|space| space.span.as_ref());
-        if span.is_some_and(|span| !span.globals.fits(self.gatherer.script.sizes())) {
-            self.recall_globals(id);
-        }
-    }
-
-    /// Takes the globals back from a space, if it has them.
-    pub fn recall_globals(&mut self, id: SpaceId) {
-        if self.globals.withdraw(self.gatherer.tracees, id) {
-            self.see_all_through(id);
-            self.globals.take_back();
-        }
     }
 }

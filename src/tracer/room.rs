@@ -25,7 +25,7 @@ fn finish_errand(source: &Source) -> bool {
 }
 
 impl Services<'_> {
-    fn dynvarsize(&self) -> u64 {
+    pub(super) fn dynvarsize(&self) -> u64 {
         self.gatherer.config.dynvarsize.unwrap_or(DEFAULT_DYNVARSIZE)
     }
 
@@ -63,10 +63,10 @@ impl Services<'_> {
         }
         let limit = self.dynvarsize();
         let is_made = self.globals.compact(self.gatherer.tracees, None, bytes, limit).is_ok();
-        let Some(home) = self.globals.home().filter(|_| !is_made) else { return is_made };
-        // No thread of their home is at hand to map more. They grow here, and are taken back when this firing ends.
-        self.globals.withdraw(self.gatherer.tracees, home);
-        self.see_all_through(home) && self.globals.storage().compact(bytes, limit, &Private).is_ok()
+        let Some((id, storage)) = self.globals.visited().filter(|_| !is_made) else { return is_made };
+        // No thread of that space is at hand to map more. They grow here, and are taken back when this firing ends.
+        self.globals.withdraw(self.gatherer.tracees, id);
+        self.see_all_through(id) && storage.compact(bytes, limit, &Private).is_ok()
     }
 
     /// Makes one attempt at what an agent has called for.

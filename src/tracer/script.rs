@@ -11,7 +11,7 @@ use crate::events::ProbeInfo;
 use crate::probe::catalogue::Signature;
 use crate::probe::{self, Description, Name, Place, Probe, Site, Trigger};
 use crate::runtime;
-use crate::vm::{self, Facts, Linker, SiteSpec};
+use crate::vm::{self, Facts, Linker, Reach, SiteSpec, Splits};
 
 const FIRST_FREE_PROBE_ID: u32 = 4;
 
@@ -22,6 +22,7 @@ pub struct Hook {
     pub sites: Vec<u32>,
     pub reads_globals: bool,
     pub writes_globals: bool,
+    pub reach: Reach,
     /// Its clauses take stacks or name addresses.
     pub names_code: bool,
     /// The dynamic linker passes here when its list of libraries changes.
@@ -53,6 +54,7 @@ impl Hook {
         self.sites.extend(&other.sites);
         self.reads_globals |= other.reads_globals;
         self.writes_globals |= other.writes_globals;
+        self.reach = self.reach.merge(other.reach);
         self.names_code |= other.names_code;
     }
 
@@ -100,6 +102,7 @@ pub struct Script {
     anywhere: Facts,
     for_targets: Facts,
     sizes: vm::Sizes,
+    splits: Splits,
     acting_on_aggregations: HashSet<u32>,
     probe_count: Cell<u32>,
     /// The standing probes as the helper runs them, and the hook for each event.
@@ -109,8 +112,9 @@ pub struct Script {
 
 impl Script {
     pub fn add(&mut self, clauses: Vec<TracedClause>) {
+        self.splits.learn(clauses.iter().map(|clause| &clause.code));
         for clause in clauses {
-            let facts = clause.code.facts();
+            let facts = Facts { reach: self.splits.reach(&clause.code), ..clause.code.facts() };
             self.anywhere = self.anywhere.merge(facts);
             self.sizes.add(&clause.code);
             self.acting_on_aggregations.extend(facts.acts_on_aggregations.then_some(clause.id));
@@ -202,6 +206,10 @@ impl Script {
         &self.sizes
     }
 
+    pub fn splits(&self) -> &Splits {
+        &self.splits
+    }
+
     fn known<'a>(&'a self, ids: &'a [u32]) -> impl Iterator<Item = &'a (TracedClause, Facts)> {
         ids.iter().filter_map(|id| self.clauses.get(id))
     }
@@ -259,6 +267,7 @@ impl Script {
         let facts = self.facts(clauses).merge(self.facts(&self.error_clauses));
         hook.reads_globals |= facts.reads_globals;
         hook.writes_globals |= facts.writes_globals;
+        hook.reach = hook.reach.merge(facts.reach);
         hook.names_code |= facts.stacks || facts.symbols;
         let code = |ids| Vec::from_iter(self.known(ids).map(|(clause, _)| &clause.code));
         let spec = SiteSpec {

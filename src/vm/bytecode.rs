@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::code::{Field, Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle};
 use super::host::Request;
+use super::owned::{Indexing, Reach};
 use super::state::{ALLOCA_BYTES, GLOBAL_BYTES, VARIABLE_BYTES};
 use super::table::Header;
 use crate::arch::abi::REGISTERS;
@@ -33,6 +34,7 @@ pub struct Bytecode {
     pub global_bytes: u32,
     /// Whether it takes the address of a global, and so may read or change any.
     pub addresses_globals: bool,
+    pub indexings: Vec<Indexing>,
 }
 
 /// What a tracer may need to know before it runs a clause.
@@ -41,6 +43,8 @@ pub struct Facts {
     pub reads_globals: bool,
     /// Taking or freeing a speculation counts.
     pub writes_globals: bool,
+    /// Which parts of the globals. It depends on the other clauses, so [`Bytecode::facts`] leaves it empty.
+    pub reach: Reach,
     /// A bit for each argument that it reads.
     pub arguments: u16,
     /// Whether it reads a string at an address.
@@ -177,6 +181,7 @@ impl Facts {
         Facts {
             reads_globals: self.reads_globals | other.reads_globals,
             writes_globals: self.writes_globals | other.writes_globals,
+            reach: self.reach.merge(other.reach),
             arguments: self.arguments | other.arguments,
             reads_strings: self.reads_strings | other.reads_strings,
             reads_numbers: self.reads_numbers | other.reads_numbers,

@@ -239,6 +239,7 @@ operations! {
     Rand(Out),
     Rindex(Out, B, V, X),
     Strchr(Out, B, V),
+    Strerror(Out, B),
     /// Joins the `x` strings in the registers from `b` on.
     Strjoin(Out, B, Count),
     Strlen(Out, B),

@@ -26,6 +26,7 @@ mod record;
 mod region;
 mod sequences;
 mod state;
+mod strerror;
 mod strings;
 mod subroutines;
 mod table;
@@ -48,6 +49,8 @@ mod disassemble;
 #[cfg(not(rdtrace_agent))]
 mod link;
 #[cfg(not(rdtrace_agent))]
+mod owned;
+#[cfg(not(rdtrace_agent))]
 mod sizes;
 #[cfg(not(rdtrace_agent))]
 mod store;
@@ -59,6 +62,7 @@ pub use {
     code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle},
     deltas::{Delta, Deltas},
     link::{Linker, Location, Operand, SiteSpec},
+    owned::{Indexing, OwnId, OwnKey, Reach, Splits},
     record::{FaultRecord, Record},
     region::Region,
     sizes::Sizes,

@@ -9,7 +9,7 @@ use super::host::{Builtin, FaultKind, Host, Name, Request};
 use super::machine::{Abandoned, Machine};
 use super::region::Region;
 use super::state::Loss;
-use super::{json, network, strings};
+use super::{json, network, strerror, strings};
 use crate::arch::abi::THREAD_POINTER;
 
 impl<'a, H: Host> Machine<'a, H> {
@@ -198,7 +198,7 @@ impl<'a, H: Host> Machine<'a, H> {
             (Op::LinkNtop, network::ETHERNET) => self.address_bytes(second, 6)?,
             (Op::LinkNtop, network::INFINIBAND) => self.address_bytes(second, 20)?,
             (Op::InetNtop | Op::LinkNtop, _) => return self.fail(FaultKind::IllegalOperation, first),
-            (Op::Lltostr, _) => self.thread.memory().bytes().take(0),
+            (Op::Lltostr | Op::Strerror, _) => self.thread.memory().bytes().take(0),
             _ => self.text(first)?,
         };
         let mut writer = self.writer()?;
@@ -210,6 +210,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Dirname => strings::dirname(input, &mut writer),
             Op::Cleanpath => strings::cleanpath(input, &mut writer),
             Op::Lltostr => strings::lltostr(first, self.base(second)?, &mut writer),
+            Op::Strerror => strerror::strerror(first as i32, &mut writer),
             Op::InetNtop if first == network::INET => network::inet(input, &mut writer),
             Op::InetNtoa6 if second == 0 && network::embeds_inet(input) => network::inet(input.skip(12), &mut writer),
             Op::InetNtop | Op::InetNtoa6 => network::inet6(input, &mut writer),

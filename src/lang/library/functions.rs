@@ -138,6 +138,7 @@ pub const FUNCTIONS: &[Function] = &[
     entry("stddev", Does::Aggregate(Aggregating::Stddev), 1, &[Any]),
     entry("stop", Does::Action(Act::Stop), 0, &[]),
     entry("strchr", gives(Type::STRING, S::Strchr), 2, &[Text, Integer(Type::CHAR)]),
+    entry("strerror", gives(Type::STRING, S::Strerror), 1, &[INT]),
     entry("strjoin", gives(Type::STRING, S::Strjoin), 2, &[Text, Text]),
     entry("strlen", gives(Type::ULONG, S::Strlen), 1, &[Text]),
     entry("strrchr", gives(Type::STRING, S::Strrchr), 2, &[Text, Integer(Type::CHAR)]),

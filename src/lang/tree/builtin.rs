@@ -85,6 +85,8 @@ pub enum Subroutine {
     Speculation,
     /// `(s, i) -> s` or null
     Strchr,
+    /// `(i) -> s`
+    Strerror,
     /// `(s, s) -> s`
     Strjoin,
     /// `(s) -> n`

@@ -30,6 +30,14 @@ impl Source {
         Some(Source { slot: thread.slot.clone()?, thread: Some(thread.id) })
     }
 
+    /// The `pid` and `tid` of its firings. A target could put another process's in a slot that it shares.
+    pub fn ids(&self) -> [i32; 2] {
+        match self.thread {
+            Some(thread) if self.slot.address.is_some() => [thread.pid, thread.tid],
+            _ => [&self.slot.pid, &self.slot.tid].map(|id| id.load(std::sync::atomic::Ordering::Relaxed) as i32),
+        }
+    }
+
     pub fn tid(&self) -> Option<i32> {
         self.thread.map(|thread| thread.tid)
     }

@@ -110,7 +110,7 @@ fn fire(owners: &mut Owners, id: ThreadId, hook: &Hook, general: &General, conte
     let mut services = owners.services();
     services.fire_site(id.tid, hook, general, context);
     if hook.uses_globals() {
-        services.lend_globals(id);
+        services.lend_globals(id, hook);
     }
     Some(0)
 }

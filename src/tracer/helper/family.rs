@@ -20,6 +20,7 @@ const OBSERVED_THREADS: usize = 16;
 /// Takes on the child that the thread `parent` has made with `flags`.
 fn claim(owners: &mut Owners, child: i32, parent: ThreadId, flags: i32) {
     log::debug!("thread {} has made {child}, with the flags {flags:#x}", parent.tid);
+    owners.services().note_birth(parent.space, flags);
     if let Err(why) = owners.tracees.add_child(child, parent, flags)
         && !procfs::has_ended(child)
     {
@@ -70,6 +71,7 @@ pub fn on_exiting(owners: &mut Owners, stop: Stop) {
     if owners.tracees.zone(&stop) == Zone::Firing {
         // It was killed in a firing, which may have left half an entry; nothing can be added after that.
         owners.gatherer().empty_slot(tid);
+        owners.tracees.give_up_firing(tid);
     }
     syscalls::on_exiting(owners, &stop);
     proc_probes::fire(owners, &stop, Proc::LwpExit, Context::given(&[]));

@@ -152,7 +152,8 @@ impl Helper {
     /// Puts a changed script into effect. The `BEGIN` clauses from `first_new` on have yet to run.
     fn relink(&mut self, first_new: u32) -> Result<()> {
         let (owners, invalid) = (&mut self.owners, |error: crate::vm::VerifyError| Error(error.to_string()));
-        owners.globals.recall_replicas(&mut owners.tracees);
+        owners.services().recall_shares();
+        owners.globals.note_script(&mut owners.tracees, &owners.script);
         if self.began {
             owners.script.relink(first_new, |trigger| trigger == Trigger::Begin).map_err(invalid)?;
             owners.services().fire_own(Trigger::Begin);

@@ -10,13 +10,12 @@ use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 
+use super::Access;
 use super::positions::{Position, Positions};
 use super::slots::{SlotSetup, borrow, shelf_mapper};
 use super::{Breakpoint, Loaded, Space, semaphores};
 use crate::address::{Address, Point, When};
-use crate::agent::layout::{
-    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, LACKS_RETURN, LOADER, USES_GLOBALS, WATCHES_EINTR, WHOLE_FRAME,
-};
+use crate::agent::layout::{AFTER_SYSCALL, ANY, BEFORE_SYSCALL, LACKS_RETURN, LOADER, WATCHES_EINTR, WHOLE_FRAME};
 use crate::arch::agent::AGENT;
 use crate::arch::code::Code;
 use crate::arch::patch::{DISPLACED_SIZE, Patch, Refusal, Trampoline, Write, back_edges};
@@ -314,13 +313,13 @@ impl Space {
                 Some(SyscallHook::After { .. }) => (AFTER_SYSCALL | WHOLE_FRAME, &tables.after),
                 None => (ANY, &hook.sites),
             };
-            let traits = [
-                (hook.uses_globals(), USES_GLOBALS),
-                (self.has_go, WHOLE_FRAME),
-                (hook.loader, LOADER),
-                (hook.watches_eintr(), WATCHES_EINTR),
-            ];
-            (index, *pc, traits.iter().filter(|(has, _)| *has).fold(kind, |all, (_, one)| all | one), &list[..])
+            let traits = [(self.has_go, WHOLE_FRAME), (hook.loader, LOADER), (hook.watches_eintr(), WATCHES_EINTR)];
+            (
+                index,
+                *pc,
+                traits.iter().filter(|(has, _)| *has).fold(kind | Access::traits(hook), |all, (_, one)| all | one),
+                &list[..],
+            )
         });
         if std::mem::replace(&mut span.sizes, *self.probes.linker.sizes()) != span.sizes {
             threads.iter().filter_map(|thread| thread.shared_slot()).for_each(|slot| slot.set_ready(false));

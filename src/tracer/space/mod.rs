@@ -2,6 +2,7 @@
 //!
 //! Working out what is wanted stops nobody. Bringing the code into line with it is done while every thread is parked.
 
+mod access;
 mod breakpoints;
 mod install;
 mod matching;
@@ -20,6 +21,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use hashbrown::HashMap;
 
+pub use self::access::Access;
 pub use self::breakpoints::Breakpoint;
 pub use self::install::{Fallback, Outcome, Shortfall};
 pub use self::plans::Plans;
@@ -30,7 +32,7 @@ use super::jump::{Inherited, Span};
 use super::script::{Hook, LinkedProbes, SyscallHook};
 use super::thread::Thread;
 use crate::address::{Address, Point};
-use crate::agent::layout::{ANY, LOADER, USES_GLOBALS};
+use crate::agent::layout::{ANY, LOADER};
 use crate::arch::agent::{AGENT, Zone};
 use crate::arch::patch::{Patch, Plan, Trampoline};
 use crate::elf::{Files, Module};
@@ -88,9 +90,9 @@ pub struct Space {
     /// By their index in the span, with the address of each.
     pub hooks: HashMap<u32, (u64, Rc<Hook>)>,
     pub breakpoints: HashMap<u64, Breakpoint>,
-    /// Whether probes may fire, and whether the agent may use the globals by itself.
+    /// Whether probes may fire, and how much of the globals the agent may use by itself.
     is_open: bool,
-    has_globals: bool,
+    globals: Access,
     pub walker: Walker,
     /// The bell's count when the slots were last looked through.
     pub heard: u32,
@@ -120,7 +122,7 @@ impl Space {
             hooks: HashMap::new(),
             breakpoints: HashMap::new(),
             is_open: false,
-            has_globals: false,
+            globals: Access::None,
             walker: Walker::new(pid, files.clone()),
             heard: 0,
             syscalls: Syscalls::default(),
@@ -169,9 +171,9 @@ impl Space {
         self.publish_gates();
     }
 
-    /// Lets the agent run the firings that use globals, or has it hand them over. Gives what held before.
-    pub fn allow_globals(&mut self, allowed: bool) -> bool {
-        let before = std::mem::replace(&mut self.has_globals, allowed);
+    /// Has the agent hand over the firings that need more of the globals than this. Gives what held before.
+    pub fn allow_globals(&mut self, allowed: Access) -> Access {
+        let before = std::mem::replace(&mut self.globals, allowed);
         self.publish_gates();
         before
     }
@@ -179,7 +181,7 @@ impl Space {
     /// Tells the agent which hooks it may run by itself.
     pub fn publish_gates(&self) {
         let Some(span) = &self.span else { return };
-        let globals = if self.has_globals { 0 } else { USES_GLOBALS };
+        let globals = self.globals.diverted();
         span.header().closed.store((!self.is_open).into(), SeqCst);
         span.divert(if self.is_open { LOADER | globals } else { ANY });
     }

@@ -29,7 +29,7 @@ pub use self::stop::Stop;
 use super::Error;
 use super::ids::{SpaceId, ThreadId};
 use super::slot::{Identity, SlotRef};
-use super::space::Space;
+use super::space::{Access, Space};
 use super::thread::Thread;
 use crate::elf::Files;
 use crate::os::ptrace::{Contents, Stopped};
@@ -176,6 +176,15 @@ impl Tracees {
 
     pub fn space_mut(&mut self, id: SpaceId) -> Option<&mut Space> {
         self.spaces.get_mut(&id)
+    }
+
+    pub fn span(&self, id: SpaceId) -> Option<&super::jump::Span> {
+        self.space(id)?.span.as_ref()
+    }
+
+    /// As [`Space::allow_globals`], if the space is still there.
+    pub fn allow_globals(&mut self, id: SpaceId, allowed: Access) -> Access {
+        self.space_mut(id).map_or(Access::None, |space| space.allow_globals(allowed))
     }
 
     pub fn spaces(&self) -> impl Iterator<Item = (SpaceId, &Space)> {

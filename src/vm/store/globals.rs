@@ -1,6 +1,7 @@
 //! The store of the global variables.
 
-use super::{Block, Pointer, Shortage, State, Store, Supply};
+use super::sweeping::{Kept, most_words};
+use super::{Block, Pointer, Private, Shortage, State, Store, Supply};
 use crate::vm::sizes::Sizes;
 use crate::vm::state::{GlobalState, Nothing};
 
@@ -57,6 +58,37 @@ impl GlobalStore {
 
     /// Replaces all of `other`, which no firing may be using.
     pub fn copy_to(&self, other: &GlobalStore, supply: &dyn Supply) -> Result<(), Shortage> {
-        [ARRAYS, MEMORY, SPECULATIONS].into_iter().try_for_each(|part| self.copy_part(part, other, supply))
+        self.copy_part(ARRAYS, other, supply)?;
+        self.copy_variables_to(other, supply)
+    }
+
+    /// The same for all but the arrays.
+    pub fn copy_variables_to(&self, other: &GlobalStore, supply: &dyn Supply) -> Result<(), Shortage> {
+        [MEMORY, SPECULATIONS].into_iter().try_for_each(|part| self.copy_part(part, other, supply))
+    }
+
+    /// How many words the elements take, with those that have been freed since the last sweep.
+    pub fn array_words(&self) -> u64 {
+        self.state().arrays.used().get()
+    }
+
+    /// Adds the `wanted` elements of `other` to a store of the tracer's own, which has none of their keys. Gives the
+    /// number that `dynvarsize` has no room for. `wanted` is shown an element's header and its key.
+    pub fn add_elements(&self, other: &GlobalStore, dynvarsize: u64, wanted: impl Fn(&[u64]) -> bool) -> u64 {
+        let (mut kept, limit) = (Kept::of(&self.state().arrays, |_| true), dynvarsize.min(MOST_ARRAY_BYTES));
+        let dropped = kept.extend(&other.state().arrays, most_words(limit), wanted);
+        self.replace_elements(&kept, limit);
+        dropped
+    }
+
+    /// Removes the elements that are not `wanted` from a store of the tracer's own.
+    pub fn retain_elements(&self, wanted: impl Fn(&[u64]) -> bool) {
+        let arrays = &self.state().arrays;
+        self.replace_elements(&Kept::of(arrays, wanted), 8 * arrays.heap().len() as u64);
+    }
+
+    fn replace_elements(&self, kept: &Kept, limit: u64) {
+        // The tracer's memory always holds them, so an error says only that no room is left for more.
+        let _ = self.refill(ARRAYS, kept, (0, limit), &Private);
     }
 }

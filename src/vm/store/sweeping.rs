@@ -16,26 +16,41 @@ const ROOMY_WORDS: usize = 16 << 10;
 
 /// The elements that are not zero, laid out as a heap.
 #[derive(Default)]
-struct Kept {
+pub(super) struct Kept {
     words: Vec<u64>,
     /// Where each entry starts.
     starts: Vec<u32>,
 }
 
 impl Kept {
-    fn of(table: &Table) -> Kept {
+    /// Those of `table` that are `wanted`, which is shown a copy of each that starts with its header and its key.
+    pub(super) fn of(table: &Table, wanted: impl Fn(&[u64]) -> bool) -> Kept {
         let mut kept = Kept::default();
+        kept.extend(table, usize::MAX, wanted);
+        kept
+    }
+
+    /// Adds more of them, up to `most` words in all. Gives the number that did not fit.
+    pub(super) fn extend(&mut self, table: &Table, most: usize, wanted: impl Fn(&[u64]) -> bool) -> u64 {
+        let (mut read, mut dropped) = (0, 0);
         for slot in table.slots() {
-            let start = kept.words.len();
-            kept.add(table.heap(), slot.load(Relaxed));
+            let start = self.words.len();
+            self.add(table.heap(), slot.load(Relaxed));
+            read += self.words.len() - start;
             // Only garbage can make the entries larger than the heap that they came from.
-            if kept.words.len() > table.heap().len() {
-                kept.words.truncate(start);
+            if read > table.heap().len() {
+                self.words.truncate(start);
                 break;
             }
-            kept.starts.extend((kept.words.len() > start).then_some(start as u32));
+            let is_wanted = self.words.len() > start && wanted(&self.words[start..]);
+            if is_wanted && self.words.len() <= most {
+                self.starts.push(start as u32);
+            } else {
+                dropped += u64::from(is_wanted);
+                self.words.truncate(start);
+            }
         }
-        kept
+        dropped
     }
 
     /// Appends the entry that a slot names, and then its string or structure, unless it reads as zero.
@@ -75,12 +90,28 @@ impl Kept {
     }
 }
 
+/// The size of the largest heap under a limit in bytes.
+pub(super) fn most_words(limit: u64) -> usize {
+    (limit as usize / 8).max(ROOMY_WORDS).next_power_of_two()
+}
+
 impl<S: State> Store<S> {
     /// Makes room for `bytes` more in the arrays at `part`, whose heap may grow to about `limit` bytes.
     pub(super) fn sweep(&self, part: usize, bytes: usize, limit: u64, supply: &dyn Supply) -> Result<(), Shortage> {
+        let Pointer::Arrays(table) = self.state().pointer(part) else { return Err(Shortage::Refused) };
+        self.refill(part, &Kept::of(table, |_| true), (bytes, limit), supply)
+    }
+
+    /// As [`Self::sweep`], but the arrays then hold `kept`.
+    pub(super) fn refill(
+        &self,
+        part: usize,
+        kept: &Kept,
+        (bytes, limit): (usize, u64),
+        supply: &dyn Supply,
+    ) -> Result<(), Shortage> {
         let pointer @ Pointer::Arrays(table) = self.state().pointer(part) else { return Err(Shortage::Refused) };
-        let (kept, old) = (Kept::of(table), pointer.words());
-        let limit = (limit as usize / 8).max(ROOMY_WORDS).next_power_of_two();
+        let (old, limit) = (pointer.words(), most_words(limit));
         let (used, wanted) = (kept.words.len(), (bytes / 8).min(limit) + SMALLEST_ENTRY + CELLS);
         let sized = |words: usize| words.next_power_of_two().clamp(FEWEST_WORDS, limit).max(used.next_power_of_two());
         let (least, twice) = (sized(used + wanted), sized(2 * used + wanted));
