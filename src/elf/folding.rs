@@ -26,11 +26,23 @@ impl Elf {
         if has_versions && (twins.iter().any(|it| it.global && !is_mangled(it)) || self.is_dynamic_linker()) {
             return None;
         }
+        // A compiler keeps the addresses of exported C functions apart, so only a linker can have folded those.
+        if twins.iter().all(|it| it.global && !is_mangled(it)) && !self.linker_may_fold() {
+            return None;
+        }
         let is_alias = |twin: &Symbol<'_>| !is_mangled(twin) && (twin.weak || twin.name.starts_with('_'));
         let functions = twins.iter().filter(|twin| !is_alias(twin));
         let names: BTreeSet<_> = functions.map(|twin| demangle(without_clone_suffix(twin.name))).collect();
         let more =
             names.len().checked_sub(MOST_NAMES).filter(|&more| more > 0).map(|more| format!("{more}-more").into());
         (names.len() > 1).then(|| Vec::from_iter(names.iter().take(MOST_NAMES).cloned().chain(more)).join(JOIN))
+    }
+
+    /// GNU ld folds nothing and leaves no mark. The other linkers leave one, unless it has been stripped.
+    fn linker_may_fold(&self) -> bool {
+        let is_marked =
+            |comment| [&b"LLD"[..], b"mold"].iter().any(|name| memchr::memmem::find(comment, name).is_some());
+        self.section_header(".note.gnu.gold-version").is_some()
+            || self.section(".comment").is_none_or(|comment| is_marked(comment.data))
     }
 }
