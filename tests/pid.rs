@@ -60,13 +60,6 @@ fn arguments_and_return_values_are_exact() {
 }
 
 #[test]
-fn reading_the_value_of_a_tail_call_is_pointed_out() {
-    let run = |script| rdtrace(["-qn", script, "-c", &c("probes/calls.c", &[])]).run();
-    run("pid$target::tail:return { @ = sum(arg1); }").exits(0).says("before there is a return value");
-    assert_eq!(run("pid$target::tail:return { @ = sum(arg0); }").stderr, "");
-}
-
-#[test]
 fn aliases_are_one_probe_under_a_wildcard_and_each_can_be_named() {
     let script = r#"pid$target:a.out:plain*:entry { @[probefunc] = count(); }
         pid$target:calls:plain_alias:entry { @[strjoin("named ", probefunc)] = count(); }"#;
@@ -121,7 +114,7 @@ fn an_ifunc_returns_once_though_its_choices_share_code() {
         // Whatever the CPU, glibc then chooses code that jumps into the code for CPUs with ERMS.
         let tracer = rdtrace(["-qn", script, "-c", &program]).env("GLIBC_TUNABLES", "glibc.cpu.hwcaps=-ERMS,-FSRM");
         let out = tracer.engine(engine).run();
-        let counts = counts(out.says("`mempcpy`").success());
+        let counts = counts(out.success());
         assert_calls(&counts, "memset", 700, 700);
         assert_calls(&counts, "strcasecmp", 700, 700);
         assert_calls(&counts, "memcpy-or-memmove", 742, 742);

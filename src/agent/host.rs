@@ -6,7 +6,7 @@ use core::sync::atomic::fence;
 use super::layout::*;
 use super::reader::Reader;
 use super::span::{self, header};
-use super::{clock, mailbox, stacks, syscalls};
+use super::{clock, mailbox, stacks, steps, syscalls};
 use crate::arch::abi::{FIRST_VECTOR, GENERAL_REGISTERS, REGISTERS, THREAD_POINTER};
 use crate::arch::resident::{self, Frame, slot};
 use crate::vm::threaded::{self, Resident};
@@ -37,6 +37,9 @@ pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &H
         syscalls::before(frame, slot, head);
     } else if head.traits & AFTER_SYSCALL != 0 {
         syscalls::after(frame, slot, head);
+    } else if head.traits & STEP != 0 {
+        // SAFETY: the caller has promised what `run` needs.
+        unsafe { steps::run(frame, slot, head) };
     } else {
         // SAFETY: the caller has promised what `run` needs.
         unsafe { run(frame, slot, frame.hook, head) };
@@ -49,8 +52,7 @@ pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &H
 /// `head` is that hook's, the slot is the running thread's, and the frame holds every general register.
 #[inline(always)]
 pub(super) unsafe fn run(frame: &mut Frame, slot: &Slot, hook: u32, head: &HookHead) {
-    let is_diverted = head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) != 0;
-    if is_diverted || slot.readiness.load(Acquire) != READY && !frame.prepare(head) {
+    if !may_fire(frame, slot, head, || head.list != 0 || head.traits & ONE_SITE != 0) {
         frame.divert(hook, head);
     } else if head.traits & ONE_SITE != 0 {
         // SAFETY: the caller has promised what `fire` needs.
@@ -60,9 +62,16 @@ pub(super) unsafe fn run(frame: &mut Frame, slot: &Slot, hook: u32, head: &HookH
     }
 }
 
+/// Whether the agent may run a hook by itself. If the hook `has_work`, the tracer is asked to make the slot ready.
+#[inline(always)]
+pub(super) fn may_fire(frame: &mut Frame, slot: &Slot, head: &HookHead, has_work: impl FnOnce() -> bool) -> bool {
+    head.traits & header().divert.load(Relaxed) & !(FENCED | ONE_SITE | WHOLE_FRAME) == 0
+        && (slot.readiness.load(Acquire) == READY || has_work() && frame.prepare())
+}
+
 /// This is not inlined, so that the handlers of operations are only ever reached by jumps.
 #[inline(never)]
-fn fire_site(frame: &mut Frame, slot: &Slot, site: Site) {
+pub(super) fn fire_site(frame: &mut Frame, slot: &Slot, site: Site) {
     threaded::fire(frame, &slot.state, site.into());
 }
 
@@ -81,11 +90,19 @@ impl Frame {
         mailbox::call(mailbox, call, arguments)
     }
 
-    /// Has the tracer make the slot ready, if the hook has anything to run. Returns whether it is ready.
+    #[inline(never)]
+    fn task(&mut self) -> u64 {
+        if slot().task.wants_path() {
+            self.call(CALL_BUILTIN, [Builtin::Task as u64, 0, 0], 0);
+        }
+        slot().task.follow(|address| self.load(address, 8).ok()).unwrap_or(0)
+    }
+
+    /// Has the tracer make the slot ready. Returns whether it is ready.
     #[cold]
     #[inline(never)]
-    fn prepare(&mut self, head: &HookHead) -> bool {
-        (head.list != 0 || head.traits & ONE_SITE != 0) && self.call(CALL_PREPARE, [0; 3], 0) == Some((1, 0))
+    fn prepare(&mut self) -> bool {
+        self.call(CALL_PREPARE, [0; 3], 0) == Some((1, 0))
     }
 
     /// Hands the firing to the tracer, unless there is nothing for it to do.
@@ -95,10 +112,16 @@ impl Frame {
         let HookHead { traits, list, .. } = *head;
         let fires = (list != 0 || traits & ONE_SITE != 0) && header().closed.load(Relaxed) == 0;
         if fires || traits & LOADER != 0 {
-            // Only the thread itself can read these two exactly.
-            let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
-            self.call(CALL_FIRE, [hook.into(), used, cpu], REGISTERS);
+            self.hand_over(hook);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn hand_over(&mut self, hook: u32) {
+        // Only the thread itself can read these two exactly.
+        let [used, cpu] = [Builtin::Vtimestamp, Builtin::Cpu].map(|which| self.builtin(which));
+        self.call(CALL_FIRE, [hook.into(), used, cpu], REGISTERS);
     }
 }
 
@@ -182,6 +205,7 @@ impl Host for Frame {
             Builtin::Errno => slot().errno.load(Relaxed).into(),
             Builtin::ErrnoOffset if let known @ 1.. = slot().errno_offset.load(Relaxed) => known,
             Builtin::Cpu => resident::cpu(),
+            Builtin::Task => self.task(),
             _ => self.call(CALL_BUILTIN, [which as u64, 0, 0], 0).map_or(0, |(value, _)| value),
         }
     }

@@ -11,6 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::calls::Notes;
+use super::task::TaskFinder;
 use crate::arch::abi::{PAGE, REGISTERS};
 use crate::unwind::cache::{Detail, Question};
 use crate::vm::{GlobalState, Name, Request, ThreadState};
@@ -50,6 +51,8 @@ pub struct Constants {
     pub lists: u64,
     /// The address of the linker's image.
     pub image: u64,
+    /// The address of the words of [`super::tails::Tables`], and their number.
+    pub steps: [u64; 2],
 }
 
 /// What a hook runs.
@@ -79,6 +82,10 @@ pub const LACKS_RETURN: u32 = 512;
 pub const AFTER_SYSCALL: u32 = 128;
 /// It stands after a wait, and the tracer is to be told if that fails with EINTR.
 pub const WATCHES_EINTR: u32 = 256;
+/// It has a step (see [`super::tails`]). Such a hook always has a list.
+pub const STEP: u32 = 1 << 10;
+/// That step stands at a function's entry.
+pub const ENTRY_STEP: u32 = 1 << 11;
 /// It has exactly one site.
 pub const ONE_SITE: u32 = 16;
 /// A trait of every hook, by which the tracer can make all firings begin with a fence.
@@ -157,8 +164,12 @@ pub struct Slot {
     pub proved_mask: AtomicU64,
     /// The address of a `Trail` for walks of the stack, or 0.
     pub trail: AtomicU64,
+    /// The address of the thread's notes of tail calls, or 0, and the number of words there.
+    pub notes: AtomicU64,
+    pub note_words: AtomicU64,
     pub clock: Clock,
     pub calls: Notes,
+    pub task: TaskFinder,
     pub mailbox: Mailbox,
     pub execname: [AtomicU8; 16],
     pub psargs: [AtomicU8; 80],

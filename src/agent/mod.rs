@@ -7,6 +7,8 @@
 pub mod calls;
 #[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod layout;
+pub mod tails;
+pub mod task;
 
 #[cfg(any(rdtrace_agent, test))]
 mod clock;
@@ -20,6 +22,8 @@ mod reader;
 mod span;
 #[cfg(any(rdtrace_agent, test))]
 mod stacks;
+#[cfg(any(rdtrace_agent, test))]
+mod steps;
 #[cfg(any(rdtrace_agent, test))]
 mod syscalls;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The parts of the span, as the agent finds them at fixed distances from its own code.
 
 use super::layout::{CONSTANTS, Constants, GLOBALS, HEADER, Header, HookHead};
+use super::tails::Tables;
 #[cfg(not(test))]
 use crate::arch::resident::span;
 use crate::unwind::cache::Cache;
@@ -57,7 +58,20 @@ pub fn list(head: &HookHead) -> &'static [u32] {
 #[inline(always)]
 pub fn sites(head: &HookHead) -> impl Iterator<Item = Site<'static>> {
     // SAFETY: the tracer has written each site in the list beforehand.
-    list(head)
-        .iter()
-        .map(|&offset| unsafe { Site::from_address((constants().image as *const u8).add(offset as usize)) })
+    list(head).iter().map(|&offset| unsafe { site(offset) })
+}
+
+/// # Safety
+/// The tracer has written a site at this `offset` of the image.
+#[inline(always)]
+pub unsafe fn site(offset: u32) -> Site<'static> {
+    // SAFETY: as the caller has promised.
+    unsafe { Site::from_address((constants().image as *const u8).add(offset as usize)) }
+}
+
+#[inline(always)]
+pub fn steps() -> Tables<'static> {
+    let [address, words] = constants().steps;
+    // SAFETY: the tracer writes these words with the heads of the hooks that have steps.
+    Tables(unsafe { core::slice::from_raw_parts(address as *const u64, words as usize) })
 }

@@ -11,7 +11,9 @@ use super::{Result, TooLarge};
 /// Registers that hold a call of `exit` until the clause ends.
 const EXIT_STATUS: u8 = 255;
 const EXIT_WANTED: u8 = 254;
-const FIRST_RESERVED: u8 = 254;
+/// The register that holds the id of the task, in the form of a clause for tasks.
+pub const TASK: u8 = 253;
+const FIRST_RESERVED: u8 = 253;
 
 /// A register plus a constant, which is what most instructions take last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ mod expressions;
 mod places;
 mod statements;
 mod storage;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -82,6 +83,9 @@ struct Generator<'a> {
     locals: Vec<Range<u32>>,
     addresses_globals: bool,
     uses_alloca: bool,
+    /// Whether `self->` variables are those of a task, and whether the clause has any.
+    for_task: bool,
+    uses_self: bool,
 }
 
 impl Compiler {
@@ -93,6 +97,23 @@ impl Compiler {
         aggregations: &[Aggregation],
         options: &Options,
     ) -> std::result::Result<Compiled, Diagnostic> {
+        let mut generate = |for_task| self.generate((id, clause), aggregations, options, for_task);
+        let (mut compiled, uses_self) = generate(false)?;
+        if uses_self || compiled.code.facts().records {
+            let for_task = uses_self.then(|| generate(true)).transpose()?.map(|(compiled, _)| compiled.code);
+            compiled.code.for_tasks = Some(Box::new(tasks::join(&compiled.code, for_task)));
+        }
+        Ok(compiled)
+    }
+
+    /// Also says whether the clause has `self->` variables.
+    fn generate(
+        &mut self,
+        (id, clause): (u32, &tree::CheckedClause),
+        aggregations: &[Aggregation],
+        options: &Options,
+        for_task: bool,
+    ) -> std::result::Result<(Compiled, bool), Diagnostic> {
         let strsize = clause.strsize.saturating_sub(1);
         let mut generator = Generator {
             id,
@@ -108,11 +129,13 @@ impl Compiler {
             locals: Vec::new(),
             addresses_globals: false,
             uses_alloca: false,
+            for_task,
+            uses_self: false,
         };
         let refuse =
             |error: TooLarge| Diagnostic::new("D_UNKNOWN", clause.span, error.cause).help(error.remedy.to_owned());
         let code = generator.clause(clause).map_err(refuse)?;
-        let Generator { layout, locals, addresses_globals, .. } = generator;
+        let Generator { layout, locals, addresses_globals, uses_self, .. } = generator;
         let code = vm::Bytecode {
             id,
             locals,
@@ -123,6 +146,6 @@ impl Compiler {
             global_bytes: self.storage.global_bytes,
             ..code
         };
-        Ok(Compiled { code, layout })
+        Ok((Compiled { code, layout }, uses_self))
     }
 }

@@ -66,22 +66,30 @@ impl Generator<'_> {
     }
 
     pub(super) fn keys(&mut self, keys: &[Expr]) -> Result<Keys> {
-        if keys.len() > vm::MAX_KEYS {
-            let cause = format!("a tuple in this clause has {} keys, and the most is {}", keys.len(), vm::MAX_KEYS);
+        self.keys_after(0, keys)
+    }
+
+    /// The first `leading` keys are integers in the topmost registers.
+    fn keys_after(&mut self, leading: usize, keys: &[Expr]) -> Result<Keys> {
+        let most = vm::MAX_KEYS - leading;
+        if keys.len() > most {
+            let cause = format!("a tuple in this clause has {} keys, and the most is {most}", keys.len());
             return Err(TooLarge { cause, remedy: "join some of them into one" });
         }
-        let (first, mut texts) = (self.code.top + 1, 0);
-        for (position, key) in keys.iter().enumerate() {
+        let (first, mut texts) = (self.code.top + 1 - leading as u8, 0);
+        for (position, key) in (leading..).zip(keys) {
             let (mark, value) = (self.code.top, self.datum(key)?);
             self.code.settle(mark, value)?;
             texts |= u32::from(matches!(key.repr, Repr::String | Repr::Bytes(_))) << position;
         }
-        Ok(Keys { first, count: keys.len(), texts })
+        Ok(Keys { first, count: leading + keys.len(), texts })
     }
 
     /// `reads` is false for a store that replaces the whole value.
     fn locate(&mut self, place: &Place, reads: bool) -> Result<Located> {
+        let of_task = self.is_the_task_s(place);
         Ok(match place {
+            Place::Variable(variable) if of_task => self.element(variable, &[], true)?,
             Place::Variable(variable) => {
                 let slot = self.storage.slot(variable, self.strsize)?;
                 if variable.scope == Scope::Clause {
@@ -89,24 +97,30 @@ impl Generator<'_> {
                 }
                 Located::Variable(variable.scope, slot)
             }
-            Place::Element(array, written) => {
-                let (slot, keys) = (self.storage.slot(array, self.strsize)?, self.keys(written)?);
-                if array.scope == Scope::Global {
-                    let own = |(key, position)| Some(OwnKey { id: own_id(key)?, position, texts: keys.texts });
-                    let own_keys = written.iter().zip(0..).filter_map(own).collect();
-                    self.code.note_indexing(Indexing { array: array.id, own_keys });
-                }
-                let kind = match array.repr {
-                    Repr::String => Kind::String,
-                    Repr::Bytes(_) => Kind::Structure,
-                    _ => Kind::Sum,
-                };
-                let header = Header::new(array.id, kind, keys.count, slot.size);
-                let last = Operand { register: (array.scope == Scope::Global).into(), constant: header.0 };
-                Located::Element { keys, last }
-            }
+            Place::Element(array, keys) => self.element(array, keys, of_task)?,
             Place::Memory(address) => Located::Memory(self.value(address)?),
         })
+    }
+
+    fn element(&mut self, array: &Variable, written: &[Expr], of_task: bool) -> Result<Located> {
+        let leading = if of_task { self.task_keys()? } else { 0 };
+        let (slot, keys) = (self.storage.slot(array, self.strsize)?, self.keys_after(leading, written)?);
+        if of_task {
+            let own_keys = vec![OwnKey { id: OwnId::Pid, position: 0, texts: keys.texts }];
+            self.code.note_indexing(Indexing { array: array.id, own_keys });
+        } else if array.scope == Scope::Global {
+            let own = |(key, position)| Some(OwnKey { id: own_id(key)?, position, texts: keys.texts });
+            let own_keys = written.iter().zip(0..).filter_map(own).collect();
+            self.code.note_indexing(Indexing { array: array.id, own_keys });
+        }
+        let kind = match array.repr {
+            Repr::String => Kind::String,
+            Repr::Bytes(_) => Kind::Structure,
+            _ => Kind::Sum,
+        };
+        let header = Header::new(array.id, kind, keys.count, slot.size);
+        let last = Operand { register: (of_task || array.scope == Scope::Global).into(), constant: header.0 };
+        Ok(Located::Element { keys, last })
     }
 
     /// Has a `this->` variable start each firing as zero, unless this clause has surely set it by now.
@@ -163,8 +177,8 @@ impl Generator<'_> {
     pub(super) fn address(&mut self, place: &Place) -> Result<Operand> {
         let (mark, located) = (self.code.top, self.locate(place, true)?);
         let address = self.address_of(mark, located)?;
-        match place {
-            Place::Variable(variable) if variable.repr == Repr::String => {
+        match (place, located) {
+            (Place::Variable(variable), Located::Variable(..)) if variable.repr == Repr::String => {
                 self.code.result(mark, Op::OpenString, 0, address, 0)
             }
             _ => Ok(address),

@@ -18,6 +18,6 @@ pub use errno::errno_offset;
 pub(crate) use providers::STUB;
 pub use providers::{explain, find, late_signature, standing};
 use site::Matcher;
-pub use site::{Caveat, Place, Probe, Process, Site};
+pub use site::{Caveat, Passage, Place, Probe, Process, Site};
 pub use survey::{Listed, Survey};
 pub use trigger::{Proc, Trigger};

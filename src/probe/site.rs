@@ -1,12 +1,13 @@
 //! Probes as providers give them: a name, the sites at which it fires, and where each site has its arguments.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::catalogue::Signature;
 use super::description::Glob;
 use super::{Description, Name, Trigger};
-use crate::address::{Address, Point};
+use crate::address::{Address, FileAddress, Point};
 use crate::arch::abi::{FIRST_VECTOR, THREAD_POINTER};
 use crate::elf::Module;
 use crate::vm::{Location, Operand};
@@ -63,6 +64,25 @@ pub struct Site {
     /// 16-bit counters that must be raised for the site to be reached. Other sites may share them.
     pub semaphores: Vec<Address>,
     pub caveats: Vec<Caveat>,
+    /// How control passes from one function to another here, with the code of the function that the site is in.
+    pub passage: Option<(Passage, Range<FileAddress>)>,
+}
+
+/// The part that a site plays in pairing a function's `entry` with its `return`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passage {
+    /// It fires whenever it is reached.
+    Return,
+    /// A jump to another function. It fires when the call has returned from there.
+    TailCall,
+    /// Another function's jump into the middle of this one. It fires nothing.
+    Lodger,
+    /// A return that fires unless the call has come by a `Lodger`.
+    SharedReturn,
+    /// A jump to another implementation of the same function. It fires nothing.
+    Handover,
+    /// An entry that fires unless the call has come by a `Handover`.
+    SharedEntry,
 }
 
 /// A way in which a site falls short, with its cause.
@@ -114,7 +134,7 @@ impl Probe {
 
 impl Site {
     pub fn new(place: Place, operands: Arc<[Operand]>) -> Site {
-        Site { place, operands, semaphores: Vec::new(), caveats: Vec::new() }
+        Site { place, operands, semaphores: Vec::new(), caveats: Vec::new(), passage: None }
     }
 
     /// The caveats that matter to a script that `reads` some of the arguments.

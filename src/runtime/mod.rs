@@ -6,22 +6,26 @@
 
 #![forbid(unsafe_code)]
 
+mod go;
 mod hotspot;
 mod php;
 mod postgresql;
 mod python;
 mod ruby;
 mod stacks;
+mod tasks;
 
 use std::ffi::OsString;
 
 pub use stacks::{Call, Detected, GeneratedCode, Interpreter};
 use stacks::{Load, Parked, Stepped, Unloadable};
+pub use tasks::{TaskThread, Tasks};
 
 use crate::elf::Module;
 use crate::unwind::{Memory, Reader};
 
-const RUNTIMES: &[Runtime] = &[hotspot::RUNTIME, python::RUNTIME, postgresql::RUNTIME, php::RUNTIME, ruby::RUNTIME];
+const RUNTIMES: &[Runtime] =
+    &[hotspot::RUNTIME, python::RUNTIME, postgresql::RUNTIME, php::RUNTIME, ruby::RUNTIME, go::RUNTIME];
 
 /// Gives the value that an environment variable would have if rdtrace did not change it.
 type Inherited<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -36,6 +40,8 @@ pub struct Runtime {
     pub generated_code: Option<Load<dyn GeneratedCode>>,
     /// Finds its interpreter in a process.
     pub interpreter: Option<Load<dyn Interpreter>>,
+    /// Finds its scheduler of tasks in a process.
+    pub tasks: Option<Load<dyn Tasks>>,
 }
 
 impl Runtime {
@@ -45,6 +51,7 @@ impl Runtime {
         advice: |_, _, _| Some(Vec::new()),
         generated_code: None,
         interpreter: None,
+        tasks: None,
     };
 }
 

@@ -97,6 +97,12 @@ impl Host for Firing<'_, '_> {
             (Builtin::Pid, _) => self.source.ids()[0] as u64,
             (Builtin::Tid, _) => self.source.ids()[1] as u64,
             (Builtin::Errno, _) => slot.errno.load(Relaxed).into(),
+            (Builtin::Task, _) => thread.map_or(0, |thread| {
+                if slot.task.wants_path() {
+                    self.services.gatherer.tracees.find_task_path(thread.tid, slot);
+                }
+                slot.task.follow(|address| Memory(thread.tid).word(address)).unwrap_or(0)
+            }),
             _ => self.services.builtin(self.source, which),
         }
     }
@@ -164,14 +170,16 @@ impl Services<'_> {
 
     /// As [`Self::fire_event`], with a slot that need not be the thread's own.
     pub fn fire_event_in(&mut self, source: &Source, trigger: Trigger, general: &General, context: Context) {
-        if let Some((linker, hook)) = self.gatherer.script.hook(trigger).filter(|_| self.is_running()) {
+        let space = source.thread.and_then(|thread| self.gatherer.tracees.space(thread.space));
+        let for_tasks = space.is_some_and(|space| space.probes.for_tasks);
+        if let Some((linker, hook)) = self.gatherer.script.hook(trigger, for_tasks).filter(|_| self.is_running()) {
             self.fire(source, (&linker, &hook), general, context);
         }
     }
 
     /// Fires `BEGIN`, `END` or a `tick`, if it is enabled, and sends its records at once.
     pub fn fire_own(&mut self, trigger: Trigger) {
-        let Some((linker, hook)) = self.gatherer.script.hook(trigger) else { return };
+        let Some((linker, hook)) = self.gatherer.script.hook(trigger, false) else { return };
         let source = self.gatherer.gathering.own();
         self.fire(&source, (&linker, &hook), &General::default(), Context::given(&[]));
         if source.slot.state.has_records() {

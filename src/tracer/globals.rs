@@ -125,7 +125,7 @@ impl Globals {
             // If the pool only has to grow, that happens before the next firing that is handed over.
             return;
         }
-        if script.for_targets().writes_globals {
+        if tracees.space(thread.space).is_some_and(|space| script.for_target(&space.probes).writes_globals) {
             (self.home, self.authors) = (Some((thread.space, storage)), Authors::One(thread.pid));
         } else {
             self.replicas.push(thread.space);

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::mman::{MRemapFlags, MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mremap, munmap};
@@ -33,6 +34,11 @@ pub fn view<T: Untrusted>(block: &Block) -> &T {
     assert!(size_of::<T>() <= block.bytes() && block.start().is_multiple_of(align_of::<T>()));
     // SAFETY: in bounds and aligned, as asserted; `Untrusted` allows any contents and any change to them.
     unsafe { &*(block.start() as *const T) }
+}
+
+pub fn words(block: &Block) -> &[AtomicU64] {
+    // SAFETY: a block is aligned, and any bits make an atomic integer.
+    unsafe { std::slice::from_raw_parts(block.start() as *const AtomicU64, block.bytes() / 8) }
 }
 
 /// Part of a memfd. Its pages start as zeroes, and take memory only once they are touched.

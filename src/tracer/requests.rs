@@ -107,6 +107,10 @@ impl Services<'_> {
             CALL_ROOM | CALL_PREPARE | CALL_PROOFS | CALL_MAPPED => return self.answer_for_memory(source, call, words),
             CALL_ASK => Request::from_words(words)
                 .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request, true)),
+            CALL_BUILTIN if words[0] == Builtin::Task as u64 => {
+                source.tid().into_iter().for_each(|tid| self.gatherer.tracees.find_task_path(tid, &source.slot));
+                Ok(0)
+            }
             CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(source, which))),
             _ => Err(REFUSED),
         };

@@ -29,6 +29,8 @@ pub struct Hook {
     pub loader: bool,
     /// Set beside a `syscall` instruction. Such a hook has no sites of its own, but finds them by the call's number.
     pub syscall: Option<SyscallHook>,
+    /// The key of its step, if it helps to carry a `return` through tail calls.
+    pub step: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +69,8 @@ impl Hook {
 #[derive(Default)]
 pub struct LinkedProbes {
     pub linker: Rc<Linker>,
+    /// Whether clauses are linked in their form for a process that has tasks.
+    pub for_tasks: bool,
     ids: HashMap<Name, u32>,
     /// The probes that no record has named yet. A server's workers have many that never fire.
     unannounced: HashMap<u32, Name>,
@@ -101,19 +105,27 @@ pub struct Script {
     in_targets: HashSet<u32>,
     anywhere: Facts,
     for_targets: Facts,
+    /// The same for the forms for tasks, if any of those clauses has one.
+    for_tasks: Option<Facts>,
     sizes: vm::Sizes,
     splits: Splits,
+    /// The facts of the clauses that have a form for tasks, in that form.
+    task_forms: HashMap<u32, Facts>,
     acting_on_aggregations: HashSet<u32>,
     probe_count: Cell<u32>,
     /// The standing probes as the helper runs them, and the hook for each event.
     own_probes: LinkedProbes,
     hooks: HashMap<Trigger, Rc<Hook>>,
+    task_hooks: HashMap<Trigger, Rc<Hook>>,
 }
 
 impl Script {
     pub fn add(&mut self, clauses: Vec<TracedClause>) {
-        self.splits.learn(clauses.iter().map(|clause| &clause.code));
+        self.splits.learn(clauses.iter().map(|clause| clause.code.for_tasks.as_deref().unwrap_or(&clause.code)));
         for clause in clauses {
+            if let Some(code) = &clause.code.for_tasks {
+                self.task_forms.insert(clause.id, Facts { reach: self.splits.reach(code), ..code.facts() });
+            }
             let facts = Facts { reach: self.splits.reach(&clause.code), ..clause.code.facts() };
             self.anywhere = self.anywhere.merge(facts);
             self.sizes.add(&clause.code);
@@ -163,6 +175,7 @@ impl Script {
             }
         }
         self.for_targets = self.facts(&for_targets);
+        self.for_tasks = self.task_facts(&for_targets).map(|facts| facts.merge(self.for_targets));
         self.in_targets.extend(for_targets);
     }
 
@@ -199,6 +212,20 @@ impl Script {
     /// What any clause that runs for a target does.
     pub fn for_targets(&self) -> Facts {
         self.for_targets
+    }
+
+    /// The same, for the process whose probes are `linked`.
+    pub fn for_target(&self, linked: &LinkedProbes) -> Facts {
+        self.for_tasks.filter(|_| linked.for_tasks).unwrap_or(self.for_targets)
+    }
+
+    /// Whether it matters to any clause which goroutine or virtual thread fires it.
+    pub fn follows_tasks(&self) -> bool {
+        self.for_tasks.is_some()
+    }
+
+    fn task_facts(&self, clauses: &[u32]) -> Option<Facts> {
+        clauses.iter().filter_map(|id| self.task_forms.get(id).copied()).reduce(Facts::merge)
     }
 
     /// What every clause that it has ever had needs.
@@ -264,12 +291,18 @@ impl Script {
             linked.unannounced.insert(id, name.clone());
             id
         });
-        let facts = self.facts(clauses).merge(self.facts(&self.error_clauses));
+        let for_tasks = linked.for_tasks;
+        let facts = |ids| for_tasks.then(|| self.task_facts(ids)).flatten().unwrap_or_default().merge(self.facts(ids));
+        let facts = facts(clauses).merge(facts(&self.error_clauses));
         hook.reads_globals |= facts.reads_globals;
         hook.writes_globals |= facts.writes_globals;
         hook.reach = hook.reach.merge(facts.reach);
         hook.names_code |= facts.stacks || facts.symbols;
-        let code = |ids| Vec::from_iter(self.known(ids).map(|(clause, _)| &clause.code));
+        let code = |ids| {
+            Vec::from_iter(
+                self.known(ids).map(|(it, _)| it.code.for_tasks.as_deref().filter(|_| for_tasks).unwrap_or(&it.code)),
+            )
+        };
         let spec = SiteSpec {
             probe: id,
             names: [&name.provider, &name.module, &name.function, &name.name].map(String::as_str),
@@ -309,7 +342,12 @@ impl Script {
     pub fn relink(&mut self, first: u32, wanted: fn(Trigger) -> bool) -> Result<(), vm::VerifyError> {
         let mut linked = std::mem::take(&mut self.own_probes);
         let hooks = self.link_events(&mut linked, first, wanted);
-        self.own_probes = linked;
+        linked.for_tasks = true;
+        let task_hooks =
+            self.link_events(&mut linked, first, |it| self.follows_tasks() && it.needs_target() && wanted(it));
+        self.own_probes = LinkedProbes { for_tasks: false, ..linked };
+        self.task_hooks.retain(|&trigger, _| !wanted(trigger));
+        self.task_hooks.extend(task_hooks?);
         self.hooks.retain(|&trigger, _| !wanted(trigger));
         hooks.map(|hooks| self.hooks.extend(hooks))
     }
@@ -324,8 +362,9 @@ impl Script {
     }
 
     /// What the helper runs at an event, and the linker that holds it.
-    pub fn hook(&self, trigger: Trigger) -> Option<(Rc<Linker>, Rc<Hook>)> {
-        self.hooks.get(&trigger).map(|hook| (self.own_probes.linker.clone(), hook.clone()))
+    pub fn hook(&self, trigger: Trigger, for_tasks: bool) -> Option<(Rc<Linker>, Rc<Hook>)> {
+        let hook = self.task_hooks.get(&trigger).filter(|_| for_tasks).or_else(|| self.hooks.get(&trigger));
+        hook.map(|hook| (self.own_probes.linker.clone(), hook.clone()))
     }
 
     /// As [`LinkedProbes::announce`], for the probes that the helper runs at events.

@@ -35,6 +35,10 @@ pub struct Bytecode {
     /// Whether it takes the address of a global, and so may read or change any.
     pub addresses_globals: bool,
     pub indexings: Vec<Indexing>,
+    /// What runs in its place in a process that has goroutines or virtual threads, if that differs.
+    pub for_tasks: Option<Box<Bytecode>>,
+    /// Whether it is such a form. It has the id of the usual one.
+    pub is_for_tasks: bool,
 }
 
 /// What a tracer may need to know before it runs a clause.
@@ -76,6 +80,11 @@ pub struct VerifyError {
 }
 
 impl Bytecode {
+    /// Tells it from all others that a linker is given.
+    pub(super) fn key(&self) -> u32 {
+        self.id | u32::from(self.is_for_tasks) << 31
+    }
+
     /// Proves what the interpreter takes for granted: control stays within the clause and moves forward, and every
     /// argument, variable and constant that an instruction names exists.
     pub fn verify(&self) -> Result<(), VerifyError> {

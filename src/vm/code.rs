@@ -215,7 +215,8 @@ operations! {
     RecordInteger(V),
     RecordText(B),
     /// Puts the record in the ring, unless it is empty. `x` is 1 if one of its actions reads or changes aggregations.
-    Emit(Number),
+    /// `b` is the id of the task that has made it, or 0.
+    Emit(Number, B),
     /// Makes the `Request` whose words are `x`, `b` and `v`.
     Ask(Out, Number, B, V),
     /// Ends the clause, and tracing, with status `b`.

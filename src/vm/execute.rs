@@ -83,10 +83,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Llquantize => give(llquantize(b() as i64, instruction.imm) as u64),
             Op::RecordInteger => self.record_integer(v()),
             Op::RecordText => self.record_text(b()),
-            Op::Emit => {
-                self.emit();
-                Ok(())
-            }
+            Op::Emit => self.emit(b()),
             _ => self.perform(instruction),
         };
         match result {

@@ -127,6 +127,8 @@ numbered! {
         Argv = 18,
         /// Where the C library keeps `errno`, from the thread pointer. It is 0 until that library has started.
         ErrnoOffset = 19,
+        /// The id of the goroutine or the virtual thread that is running, or 0.
+        Task = 20,
     }
 }
 

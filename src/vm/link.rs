@@ -306,7 +306,7 @@ impl Linker {
         handlers: Option<&[&Bytecode]>,
         registers: Registers,
     ) -> Result<List, VerifyError> {
-        let ids = |clauses: &[&Bytecode]| clauses.iter().map(|clause| clause.id).collect::<Vec<_>>();
+        let ids = |clauses: &[&Bytecode]| clauses.iter().map(|clause| clause.key()).collect::<Vec<_>>();
         let key = (ids(clauses), handlers.map_or(vec![u32::MAX], ids), registers);
         if let Some(&list) = self.lists.get(&key) {
             return Ok(list);
@@ -347,7 +347,7 @@ impl Linker {
     }
 
     fn clause(&mut self, clause: &Bytecode, registers: Registers) -> Result<Entry, VerifyError> {
-        let key = (clause.id, only(clause.facts().arguments, registers));
+        let key = (clause.key(), only(clause.facts().arguments, registers));
         if let Some(&entry) = self.clauses.get(&key) {
             return Ok(entry);
         }

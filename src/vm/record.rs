@@ -14,6 +14,8 @@ use super::table::ATTEMPTS;
 
 pub const HEADER_WORDS: usize = 3;
 const FAULT: u64 = 1 << 63;
+/// The record's last word is the id of the task that has made it.
+const TASK: u64 = 1 << 62;
 
 /// Writes an integer at the start of `space`, shows it to `see`, and gives the space that is left.
 #[inline(always)]
@@ -67,10 +69,14 @@ impl<'a, H: Host> Machine<'a, H> {
     }
 
     #[inline(always)]
-    pub(super) fn emit(&mut self) {
+    pub(super) fn emit(&mut self, task: u64) -> Result<(), Abandoned> {
         if self.firing.recorded != 0 {
-            self.emit_with(0);
+            if task != 0 {
+                self.record_integer(task)?;
+            }
+            self.emit_with(if task == 0 { 0 } else { TASK });
         }
+        Ok(())
     }
 
     #[inline(never)]
@@ -110,6 +116,8 @@ pub struct Record<'a> {
     pub probe: u32,
     pub clause: u32,
     pub cpu: u32,
+    /// The id of the goroutine or the virtual thread that has made it.
+    pub task: Option<u64>,
     /// The firing's `timestamp`.
     pub time: u64,
     /// If this is set, the clause was abandoned and there is no data.
@@ -135,13 +143,17 @@ impl<'a> Record<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Record<'a>> {
         let word = |index: usize| bytes.as_chunks().0.get(index).map(|word| u64::from_le_bytes(*word));
         let (first, ids, time) = (word(0)?, word(1)?, word(2)?);
+        let (mut data, mut task) = (&bytes[HEADER_WORDS * 8..], None);
+        if first & TASK != 0 {
+            (data, task) = data.split_last_chunk().map(|(data, id)| (data, Some(u64::from_le_bytes(*id))))?;
+        }
         let (fault, data) = if first & FAULT == 0 {
-            (None, &bytes[HEADER_WORDS * 8..])
+            (None, data)
         } else {
             let fault = Fault { kind: super::host::FaultKind::from_number(word(5)?)?, value: word(6)? };
             (Some(FaultRecord { statement: word(3)? as u32, offset: word(4)? as u32, fault }), &[][..])
         };
         let cpu = u32::from((first >> 32) as u16);
-        Some(Record { probe: ids as u32, clause: (ids >> 32) as u32, cpu, time, fault, data })
+        Some(Record { probe: ids as u32, clause: (ids >> 32) as u32, cpu, task, time, fault, data })
     }
 }

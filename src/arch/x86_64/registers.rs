@@ -84,6 +84,10 @@ impl Registers {
         self.gs_base
     }
 
+    pub fn thread_pointer(&self) -> u64 {
+        self.fs_base
+    }
+
     pub fn set_slot_base(&mut self, base: u64) {
         self.gs_base = base;
     }
@@ -91,6 +95,11 @@ impl Registers {
     pub fn general(&self) -> General {
         let Registers { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, .. } = *self;
         [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
+    }
+
+    pub fn set_general(&mut self, general: General) {
+        let Registers { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, .. } = self;
+        [*rax, *rdx, *rcx, *rbx, *rsi, *rdi, *rbp, *rsp, *r8, *r9, *r10, *r11, *r12, *r13, *r14, *r15, *rip] = general;
     }
 
     pub fn is_64_bit(&self) -> bool {

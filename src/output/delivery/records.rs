@@ -159,7 +159,7 @@ impl<R: Run> Delivery<'_, R> {
             clause: record.clause,
             pid,
             tid,
-            task: None,
+            task: record.task,
             cpu,
             timestamp,
             style: &Style::default(),

@@ -35,14 +35,7 @@ pub struct Chunks {
 
 impl Chunks {
     pub fn new(tables: &Tables, methods: &Methods, reader: &Reader) -> Option<Chunks> {
-        let thread = tables.value("vmClasses::_klasses[static_cast<int>(vmClassID::Thread_klass_knum)]", reader)?;
-        let loader = tables.field("Klass::_class_loader_data")?.of(thread, reader)?;
-        let class = |name: &str| {
-            let next = tables.offset("Klass::_next_link")?;
-            let first = reader.pointer(loader, tables.offset("ClassLoaderData::_klasses")?);
-            let mut classes = successors(first, |&class| reader.pointer(class, next)).take(MAX_CLASSES);
-            classes.find(|&class| methods.class_name(class, reader).as_deref() == Some(name))
-        };
+        let class = |name| boot_class(name, tables, methods, reader);
         let field = |class, name| field_offset(class, name, tables, methods, reader);
         let chunk = class("jdk/internal/vm/StackChunk")?;
         let part = |name| {
@@ -81,8 +74,18 @@ impl Chunks {
     }
 }
 
+/// A class of the JDK's own, if it has been loaded.
+pub fn boot_class(name: &str, tables: &Tables, methods: &Methods, reader: &Reader) -> Option<u64> {
+    let thread = tables.value("vmClasses::_klasses[static_cast<int>(vmClassID::Thread_klass_knum)]", reader)?;
+    let loader = tables.field("Klass::_class_loader_data")?.of(thread, reader)?;
+    let next = tables.offset("Klass::_next_link")?;
+    let first = reader.pointer(loader, tables.offset("ClassLoaderData::_klasses")?);
+    let mut classes = successors(first, |&class| reader.pointer(class, next)).take(MAX_CLASSES);
+    classes.find(|&class| methods.class_name(class, reader).as_deref() == Some(name))
+}
+
 /// The offset of a field in the instances of `class`, from its compressed list of fields.
-fn field_offset(class: u64, name: &str, tables: &Tables, methods: &Methods, reader: &Reader) -> Option<u64> {
+pub fn field_offset(class: u64, name: &str, tables: &Tables, methods: &Methods, reader: &Reader) -> Option<u64> {
     let array = tables.field("InstanceKlass::_fieldinfo_stream")?.of(class, reader)?;
     let length = tables.field("Array<int>::_length")?.of(array, reader)?;
     let mut bytes = reader.bytes(array.wrapping_add(tables.offset("Array<u1>::_data")?), length)?.into_iter();

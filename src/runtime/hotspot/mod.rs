@@ -10,6 +10,7 @@ mod interpreter;
 mod methods;
 mod nmethod;
 mod tables;
+mod tasks;
 mod threads;
 
 use std::cell::OnceCell;
@@ -40,6 +41,7 @@ pub const RUNTIME: Runtime = Runtime {
     environment: flags::environment,
     advice: flags::advice,
     generated_code: Some(Jvm::load),
+    tasks: Some(tasks::VirtualThreads::load),
     ..Runtime::PLAIN
 };
 

@@ -90,17 +90,41 @@ impl Enabler<'_> {
         }
     }
 
+    /// Returns whether a space has just been found to have tasks that the script must follow.
+    fn find_tasks(&mut self, id: SpaceId) -> bool {
+        let Some(space) = self.tracees.space_mut(id).filter(|_| self.script.follows_tasks()) else { return false };
+        space.find_tasks().unwrap_or_else(|why| {
+            let text = || {
+                format!("`self->` and the nesting of calls follow threads in {}: {why}", procfs::describe(space.pid))
+            };
+            self.outbox.notice_once(format!("tasks {}", space.pid), text);
+            false
+        })
+    }
+
+    /// Must be called before a new thread runs, since it may be the first to carry a task.
+    pub fn expect_tasks(&mut self, id: SpaceId) {
+        // A runtime is loaded before it makes its threads, whether or not the dynamic linker is hooked.
+        if self.script.follows_tasks() && self.tracees.space(id).is_some_and(|space| space.threads.len() == 2) {
+            self.rescan(id);
+        }
+        if self.find_tasks(id) {
+            self.tracees.halt(id, Purpose::Change);
+        }
+    }
+
     /// Works out what the script wants of a space as it is now.
     pub fn prepare(&mut self, id: SpaceId) {
         let Some(space) = self.tracees.space(id) else { return };
         let jumps = self.config.engine != Engine::Breakpoint;
         let needs_sites = !self.script.descriptions().is_empty() || jumps && !self.script.is_empty();
-        let needs_modules = needs_sites || self.script.anywhere().mixed_stacks;
+        let needs_modules = needs_sites || self.script.anywhere().mixed_stacks || self.script.follows_tasks();
         if !needs_modules && space.modules().next().is_none() {
             return;
         }
         let process = self.tracees.matched_as(space.pid);
         self.rescan(id);
+        self.find_tasks(id);
         let Some(space) = self.tracees.space_mut(id) else { return };
         let plans = jumps.then_some(&mut self.enabling.plans);
         let caveats = space.prepare(self.script, process, plans);

@@ -7,6 +7,7 @@ use nix::unistd::Pid;
 
 use super::guards;
 use super::owners::Owners;
+use super::steps::AtHook;
 use crate::agent::layout::CALL_FIRE;
 use crate::arch::abi::General;
 use crate::os::now;
@@ -83,8 +84,9 @@ fn answer(owners: &mut Owners, thread: ThreadId) -> bool {
 fn hand_over(owners: &mut Owners, id: ThreadId, source: &Source, [index, first, second]: [u64; 3]) -> bool {
     let Some(space) = owners.tracees.space(id.space) else { return true };
     let hook = space.hooks.get(&(index as u32)).map(|(_, hook)| hook.clone()).unwrap_or_default();
-    if let Some(errand) = source.slot.pool().filter(|_| hook.uses_globals()).and_then(|pool| pool.errand(id.tid)) {
-        // The globals could not be lent the last time, for want of this memory.
+    let pool = source.slot.pool().filter(|_| hook.uses_globals() || hook.step.is_some());
+    if let Some(errand) = pool.and_then(|pool| pool.errand(id.tid)) {
+        // The globals could not be lent the last time, or the notes moved, for want of this memory.
         source.slot.send_on(errand);
         return true;
     }
@@ -105,12 +107,15 @@ fn hand_over(owners: &mut Owners, id: ThreadId, source: &Source, [index, first, 
 fn fire(owners: &mut Owners, id: ThreadId, hook: &Hook, general: &General, context: Context) -> Option<u64> {
     if hook.loader {
         owners.enabler().reconcile(id.space);
-        guards::may_go_on(&owners.tracees, id).then_some(())?;
     }
-    let mut services = owners.services();
-    services.fire_site(id.tid, hook, general, context);
+    let mut at_hook = AtHook { owners, id, hook, general, context };
+    at_hook.look_ahead();
+    if hook.loader || hook.step.is_some() {
+        guards::may_go_on(&at_hook.owners.tracees, id).then_some(())?;
+    }
+    at_hook.run();
     if hook.uses_globals() {
-        services.lend_globals(id, hook);
+        owners.services().lend_globals(id, hook);
     }
     Some(0)
 }

@@ -39,6 +39,10 @@ fn is_any_alive(tids: &[i32]) -> bool {
 
 fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     owners.enabler().prepare(id);
+    if owners.tracees.space(id).is_some_and(|space| space.probes.for_tasks) {
+        // The variables of its tasks are among the globals, so a copy that may only be read no longer serves.
+        owners.globals.recall_replicas(&mut owners.tracees);
+    }
     // Threads may be about to trade their private slots for shared ones.
     tids.iter().for_each(|&tid| owners.gatherer().empty_private_slot(tid));
     owners.services().recall_outgrown_globals(id);

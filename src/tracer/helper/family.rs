@@ -50,6 +50,9 @@ pub fn on_birth(owners: &mut Owners, stop: Stop) {
     if is_thread && owners.tracees.space(id.space).is_some_and(Space::has_just_become_threaded) {
         owners.enabler().reconcile(id.space);
     }
+    if flags & libc::CLONE_THREAD != 0 {
+        owners.enabler().expect_tasks(id.space);
+    }
     owners.enabler().advise(id.space);
     owners.tracees.resume(stop.thread, 0);
 }

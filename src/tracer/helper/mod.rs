@@ -14,6 +14,7 @@ mod owners;
 mod proc_probes;
 mod sampler;
 mod sampling;
+mod steps;
 mod stops;
 mod syscalls;
 mod timers;

@@ -1,6 +1,7 @@
 //! What the helper does when a thread stops outside a firing.
 
 use super::owners::Owners;
+use super::steps::{self, AtHook};
 use super::{changes, exec, family, proc_probes, sampling, syscalls};
 use crate::arch::agent::Zone;
 use crate::arch::inject::Parked;
@@ -86,6 +87,7 @@ fn on_trap(owners: &mut Owners, mut stop: Stop, group_stop: bool) {
     let lacks_slot = space.gives_slots() && thread.shared_slot().is_none();
     let needs_halt = lacks_slot && space.is_own_slot_base(stop.registers.slot_base());
     syscalls::settle(owners, &mut stop);
+    steps::finish_jump(owners, &mut stop);
 
     let stopped = stop.commit();
     if owners.tracees.is_halting(id) || lacks_slot || group_stop {
@@ -144,15 +146,18 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
 /// `looped` says that the thread has come back to its function's entry by a branch, and not by a call.
 fn on_breakpoint(owners: &mut Owners, mut stop: Stop, address: u64, looped: bool) {
     let Some(Tracee { thread, space }) = owners.tracees.get(stop.tid) else { return };
-    let (id, breakpoint) = (thread.id.space, space.breakpoints.get(&address).cloned());
+    let (id, breakpoint) = (thread.id, space.breakpoints.get(&address).cloned());
     stop.registers.set_pc(address);
     let Some(breakpoint) = breakpoint else { return owners.tracees.resume(stop.commit(), 0) };
     faults::restore_mask(&stop.thread, libc::SIGTRAP);
     let hooks = breakpoint.hooks(&stop.registers, looped);
     for hook in &hooks {
-        owners.services().fire_site(stop.tid, hook, &stop.registers.general(), Context::Breakpoint(&stop.thread));
+        let (general, context) = (&stop.registers.general(), Context::Breakpoint(&stop.thread));
+        let mut at_hook = AtHook { owners, id, hook, general, context };
+        at_hook.look_ahead();
+        at_hook.run();
     }
-    if !owners.tracees.space(id).is_some_and(|space| breakpoint.pass(&mut stop.registers, &space.text)) {
+    if !owners.tracees.space(id.space).is_some_and(|space| breakpoint.pass(&mut stop.registers, &space.text)) {
         return owners.tracees.resume(stop.commit(), libc::SIGSEGV);
     }
     if let Some(entry) = breakpoint.loops_to.filter(|&entry| entry == stop.registers.pc()) {
@@ -161,7 +166,7 @@ fn on_breakpoint(owners: &mut Owners, mut stop: Stop, address: u64, looped: bool
     let thread = stop.commit();
     if hooks.iter().any(|hook| hook.loader) {
         thread.acknowledge();
-        owners.enabler().reconcile(id);
+        owners.enabler().reconcile(id.space);
     }
     owners.tracees.resume_in_turn(thread);
 }

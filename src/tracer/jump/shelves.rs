@@ -20,17 +20,19 @@ pub enum Shelf {
     Journal,
     Hooks,
     Lists,
+    Steps,
     Image,
 }
 
 /// The bounds of the shelves in the span, in the order of [`Shelf`].
-const BOUNDS: [usize; 5] = [SHELVES, SHELVES + (80 << 10), SHELVES + (112 << 10), SHELVES + (144 << 10), HEADER];
+const BOUNDS: [usize; 6] =
+    [SHELVES, SHELVES + (80 << 10), SHELVES + (112 << 10), SHELVES + (136 << 10), SHELVES + (144 << 10), HEADER];
 
 /// The shelves that have been mapped outside the span.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shelves {
     /// Indexed by [`Shelf`].
-    mapped: [Option<Range<u64>>; 4],
+    mapped: [Option<Range<u64>>; 5],
     /// These stay until release, because a thread that could not be stopped may still be reading one.
     outgrown: Vec<Range<u64>>,
 }

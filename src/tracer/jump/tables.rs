@@ -8,7 +8,7 @@ use object::pod::bytes_of_slice;
 
 use super::shelves::{Mapper, Shelf};
 use super::span::Span;
-use crate::agent::layout::{CONSTANTS, Constants, FENCED, HookHead, ONE_SITE, WHOLE_FRAME};
+use crate::agent::layout::{CONSTANTS, Constants, FENCED, HookHead, ONE_SITE, STEP, WHOLE_FRAME};
 use crate::arch::abi::ALWAYS_SAVED;
 use crate::os::memory::CodeMemory;
 use crate::vm::Linker;
@@ -58,7 +58,7 @@ impl Span {
     pub fn write_tables<'a>(
         &mut self,
         (text, map): (&CodeMemory, Mapper),
-        linker: &Linker,
+        (linker, steps): (&Linker, &[u64]),
         hooks: impl Iterator<Item = (u32, u64, u32, &'a [u32])>,
     ) -> io::Result<()> {
         let image = self.shelve((text, map), Shelf::Image, linker.image(), self.tables.image_written)?;
@@ -70,7 +70,9 @@ impl Span {
             let whole = if linked().any(|site| site.registers() & !ALWAYS_SAVED != 0) { WHOLE_FRAME } else { 0 };
             let (site, first, one, list) = match *sites {
                 [] => (0, 0, 0, 0),
-                [only] => (only, linked().next().map_or(0, |site| site.first_offset()), ONE_SITE, 0),
+                [only] if traits & STEP == 0 => {
+                    (only, linked().next().map_or(0, |site| site.first_offset()), ONE_SITE, 0)
+                }
                 _ => (0, 0, 0, self.tables.list(sites)),
             };
             let [site, first] = [site, first].map(|offset| image.wrapping_add(offset.into()));
@@ -79,10 +81,11 @@ impl Span {
         let bytes = bytes_of_slice(&self.tables.lists).to_vec();
         let lists = self.shelve((text, map), Shelf::Lists, &bytes, self.tables.lists_written)?;
         self.tables.lists_written = bytes.len();
+        let steps_at = self.shelve((text, map), Shelf::Steps, bytes_of_slice(steps), 0)?;
         let hooks = self.shelve((text, map), Shelf::Hooks, bytes_of_slice(heads.as_flattened()), 0)?;
         text.write(
             self.base + (CONSTANTS + offset_of!(Constants, hooks)) as u64,
-            bytes_of_slice(&[hooks, lists, image]),
+            bytes_of_slice(&[hooks, lists, image, steps_at, steps.len() as u64]),
         )
     }
 }

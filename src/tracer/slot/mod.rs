@@ -1,5 +1,6 @@
 //! The helper's handle on one thread's slot, whether the target shares it or only the helper has it.
 
+mod notes;
 mod room;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -57,6 +58,7 @@ pub struct SlotRef {
     /// Where the target has it, if it does.
     pub address: Option<u64>,
     shared: Option<Rc<Shared>>,
+    notes_block: Rc<Cell<Option<Block>>>,
 }
 
 /// What goes with a slot that the target has.
@@ -84,7 +86,13 @@ impl SlotRef {
     }
 
     pub fn private() -> SlotRef {
-        SlotRef { block: Block::private(size_of::<Slot>()), state: Rc::default(), address: None, shared: None }
+        SlotRef {
+            block: Block::private(size_of::<Slot>()),
+            state: Rc::default(),
+            address: None,
+            shared: None,
+            notes_block: Rc::default(),
+        }
     }
 
     /// A slot in the target. It is not ready until it has been [prepared](Self::prepare).
@@ -93,7 +101,7 @@ impl SlotRef {
         let state = ThreadStore::new(Some(block.part(offset_of!(Slot, state), size_of::<ThreadState>())));
         let (stack, proved, trail, seen) = Default::default();
         let shared = Some(Rc::new(Shared { pool: pool.clone(), stack, proved, trail, seen }));
-        let slot = SlotRef { address: block.address, block, state: Rc::new(state), shared };
+        let slot = SlotRef { address: block.address, block, state: Rc::new(state), shared, notes_block: Rc::default() };
         slot.set_ready(false);
         slot.set_proved(None);
         Ok(slot)

@@ -13,9 +13,12 @@ use hashbrown::{HashMap, HashSet};
 use super::Access;
 use super::positions::{Position, Positions};
 use super::slots::{SlotSetup, borrow, shelf_mapper};
-use super::{Breakpoint, Loaded, Space, semaphores};
+use super::{Breakpoint, Loaded, Space, semaphores, tails};
 use crate::address::{Address, Point, When};
-use crate::agent::layout::{AFTER_SYSCALL, ANY, BEFORE_SYSCALL, LACKS_RETURN, LOADER, WATCHES_EINTR, WHOLE_FRAME};
+use crate::agent::layout::{
+    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, ENTRY_STEP, LACKS_RETURN, LOADER, STEP, WATCHES_EINTR, WHOLE_FRAME,
+};
+use crate::agent::tails::Step;
 use crate::arch::agent::AGENT;
 use crate::arch::code::Code;
 use crate::arch::patch::{DISPLACED_SIZE, Patch, Refusal, Trampoline, Write, back_edges};
@@ -304,6 +307,9 @@ impl Space {
         let tables = self.syscalls.tables(|(address, when), hook| {
             span.index_at(address, when).inspect(|&index| _ = self.hooks.insert(index, (0, hook.clone())))
         })?;
+        let indexes =
+            HashMap::<_, _>::from_iter(self.hooks.iter().filter_map(|(&index, (_, it))| Some((it.step?, index))));
+        let steps = tails::tables(&self.modules, &self.destinations, &indexes);
         let heads = self.hooks.iter().map(|(&index, (pc, hook))| {
             let (kind, list) = match hook.syscall {
                 Some(SyscallHook::Before { lacks_return: true }) => {
@@ -313,7 +319,13 @@ impl Space {
                 Some(SyscallHook::After { .. }) => (AFTER_SYSCALL | WHOLE_FRAME, &tables.after),
                 None => (ANY, &hook.sites),
             };
-            let traits = [(self.has_go, WHOLE_FRAME), (hook.loader, LOADER), (hook.watches_eintr(), WATCHES_EINTR)];
+            let traits = [
+                (self.has_go, WHOLE_FRAME),
+                (hook.loader, LOADER),
+                (hook.step.is_some(), STEP),
+                (hook.step == Some(Step::key(*pc, true)), ENTRY_STEP),
+                (hook.watches_eintr(), WATCHES_EINTR),
+            ];
             (
                 index,
                 *pc,
@@ -324,7 +336,7 @@ impl Space {
         if std::mem::replace(&mut span.sizes, *self.probes.linker.sizes()) != span.sizes {
             threads.iter().filter_map(|thread| thread.shared_slot()).for_each(|slot| slot.set_ready(false));
         }
-        span.write_tables((&self.text, &mut shelf_mapper(threads, &self.text)), &self.probes.linker, heads)?;
+        span.write_tables((&self.text, &mut shelf_mapper(threads, &self.text)), (&self.probes.linker, &steps), heads)?;
         span.write_filter(&self.text, &tables.filter)?;
         span.write_clock(&self.text, self.syscalls.are_sites())
     }

@@ -13,9 +13,9 @@ use crate::tracer::script::{Hook, LinkedProbes, Script};
 use crate::vm::VerifyError;
 
 impl Loaded {
-    fn new(module: Module) -> Loaded {
-        let (found, wanted, patches, raised) = Default::default();
-        Loaded { module, found, generation: 0, wanted, current: true, patches, raised }
+    pub(super) fn new(module: Module) -> Loaded {
+        let (found, wanted, patches, raised, arrivals) = Default::default();
+        Loaded { module, found, generation: 0, wanted, current: true, patches, raised, arrivals }
     }
 
     fn find(&mut self, description: &Description, process: Process) -> Result<Rc<[Probe]>, Error> {
@@ -68,7 +68,8 @@ impl Loaded {
             for site in &probe.sites {
                 let Some(point) = site.place.point_in(&self.module) else { continue };
                 shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
-                if let Err(error) = script.link(linked, (probe, site), &clauses, hooks.entry(point).or_default()) {
+                let link = |hook: &mut Hook| script.link(linked, (probe, site), &clauses, hook);
+                if let Err(error) = wanted.steps.link((site, point), hooks.entry(point).or_default(), link) {
                     fail(error.to_string());
                 }
                 wanted.names.insert(point, name.clone());
@@ -119,6 +120,7 @@ impl Space {
             });
         }
         for gone in &before {
+            self.destinations.clear();
             // Its trampolines can be used for others only if it is certain that no jump leads to them any more.
             let mut writes = gone.patches.iter().flat_map(|installed| installed.1.writes.last());
             if !gone.patches.is_empty() && !writes.any(|write| self.text.holds(write.address.0, &write.patched)) {
@@ -182,9 +184,20 @@ impl Space {
         if let Err(error) = self.prepare_syscalls(script, plans.is_some()) {
             caveats.push(Caveat { argument: None, fatal: true, text: error.to_string().into() });
         }
-        for loaded in self.modules.iter_mut().filter(|loaded| loaded.generation != script.generation()) {
-            let mut wanted =
-                loaded.want(script, process, (&self.syscalls, plans.as_deref_mut()), &mut self.probes, &mut caveats);
+        let has_returns = script.descriptions().iter().any(|(it, _)| it.could_match("pid", process.pid, "return"));
+        if !has_returns {
+            self.destinations.clear();
+            self.modules.iter_mut().for_each(|loaded| loaded.arrivals.clear());
+        }
+        let is_stale =
+            |it: &Loaded| it.generation != script.generation() || !it.wanted.steps.has_followed(&it.arrivals);
+        for loaded in self.modules.iter_mut().filter(|loaded| is_stale(loaded)) {
+            let mut wanted = if loaded.generation == script.generation() {
+                Wanted::clone(&loaded.wanted)
+            } else {
+                loaded.want(script, process, (&self.syscalls, plans.as_deref_mut()), &mut self.probes, &mut caveats)
+            };
+            wanted.follow((&loaded.module, process.pid), &loaded.arrivals, script.for_target(&self.probes));
             loaded.generation = script.generation();
             loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
             if !wanted.hooks.is_empty() {
@@ -199,6 +212,7 @@ impl Space {
             self.wants_advice |= script.anywhere().mixed_stacks;
             loaded.wanted = Rc::new(wanted);
         }
+        self.tabulate_steps();
         caveats
     }
 

@@ -11,6 +11,8 @@ mod positions;
 mod semaphores;
 mod slots;
 mod syscalls;
+mod tails;
+mod tasks;
 mod vdso;
 
 use std::cell::RefCell;
@@ -31,7 +33,7 @@ pub use self::syscalls::has_probes as has_syscall_probes;
 use super::jump::{Inherited, Span};
 use super::script::{Hook, LinkedProbes, SyscallHook};
 use super::thread::Thread;
-use crate::address::{Address, Point};
+use crate::address::{Address, FileAddress, Point};
 use crate::agent::layout::{ANY, LOADER};
 use crate::arch::agent::{AGENT, Zone};
 use crate::arch::patch::{Patch, Plan, Trampoline};
@@ -51,6 +53,7 @@ struct Wanted {
     semaphores: BTreeSet<Address>,
     /// The points that are left out if they cannot jump, each with whether the `syscall` provider depends on it.
     optional: HashMap<Point, bool>,
+    steps: tails::Steps,
     /// `None` if no jump is to be made.
     plan: Option<Rc<Plan>>,
 }
@@ -67,6 +70,8 @@ struct Loaded {
     patches: Vec<Rc<(Patch, Trampoline)>>,
     /// Each semaphore that has been raised, with its value before.
     raised: BTreeMap<Address, u16>,
+    /// Where tail calls through pointers have been seen to arrive in it.
+    arrivals: BTreeSet<FileAddress>,
 }
 
 pub struct Space {
@@ -97,6 +102,11 @@ pub struct Space {
     /// The bell's count when the slots were last looked through.
     pub heard: u32,
     pub syscalls: Syscalls,
+    tasks: tasks::Tasks,
+    /// The helper's own tables of steps.
+    pub steps: Rc<[u64]>,
+    /// Each address that a tail call has gone to through a pointer, with that of the code followed for it, or 0.
+    destinations: BTreeMap<u64, u64>,
     /// Whether its process has ever had a second thread, as far as [`Self::prepare`] has seen.
     is_threaded: bool,
     /// Whether its threads stop at system calls for the script's sake.
@@ -126,6 +136,9 @@ impl Space {
             walker: Walker::new(pid, files.clone()),
             heard: 0,
             syscalls: Syscalls::default(),
+            tasks: Default::default(),
+            steps: Rc::default(),
+            destinations: BTreeMap::new(),
             is_threaded: false,
             stops_at_syscalls: false,
             wants_advice: false,

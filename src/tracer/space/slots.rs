@@ -136,7 +136,10 @@ impl Space {
             if lacks(thread) {
                 let slot = SlotRef::shared(&span.pool).map_err(no_memory)?;
                 slot.assign(&(setup.identity)(thread.id.pid), thread.id.tid);
-                thread.slot.replace(slot.clone()).inspect(|private| private.state.copy_variables_to(&slot.state));
+                thread.slot.replace(slot.clone()).inspect(|private| {
+                    private.state.copy_variables_to(&slot.state);
+                    slot.inherit_notes(private);
+                });
                 set_slot_base(thread, slot.address.unwrap_or(0));
                 new.push(slot);
             }

@@ -95,6 +95,11 @@ impl Syscalls {
         self.needs.probes && self.obstacle.is_none()
     }
 
+    /// Has the next [`Self::prepare`] link the probes again.
+    pub fn unlink(&mut self) {
+        self.generation = 0;
+    }
+
     /// Gives up sites for the script's probes, for good.
     pub fn obstruct(&mut self, reason: String) {
         self.obstacle.get_or_insert(reason);

@@ -12,6 +12,7 @@ mod refusal;
 mod requeued;
 mod resuming;
 mod stop;
+mod tasks;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -8,8 +8,8 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use crate::address::FileAddress;
-use crate::arch::code::{Code, direct_target, is_within};
+use crate::address::{FileAddress, Point};
+use crate::arch::code::{Code, direct_target, is_within, passing};
 use crate::elf::{JOIN, Symbol, SymbolKind, demangle};
 use crate::probe::Caveat;
 
@@ -26,8 +26,14 @@ struct Resolver<'a> {
     /// The best of its names.
     name: &'a str,
     choices: Vec<Range<FileAddress>>,
-    /// Where the choices jump to, outside themselves.
-    jumps: OnceCell<Vec<FileAddress>>,
+    jumps: OnceCell<Vec<Jump>>,
+}
+
+/// A jump from one of a resolver's choices to somewhere outside it.
+pub(super) struct Jump {
+    pub from: Range<FileAddress>,
+    pub point: Point,
+    pub to: FileAddress,
 }
 
 /// A function, as the probes on it are to show it.
@@ -69,21 +75,29 @@ impl<'a> Ifuncs<'a> {
         subject
     }
 
-    /// What a user must know if other IFUNCs end in the code of `subject`, which includes `range`.
-    pub fn lodgers(&self, subject: &Subject, range: &Range<FileAddress>) -> Option<Caveat> {
-        // A function with no siblings is no IFUNC, or one that is too plain to share its code.
-        subject.siblings.first()?;
-        let is_ours = |&to: &FileAddress| subject.siblings.iter().chain([range]).any(|code| is_within(code, to));
-        let others = self.resolvers().iter().filter(|resolver| !resolver.choices.contains(range));
-        let names = names(others.filter(|resolver| self.jumps(resolver).iter().any(is_ours)));
-        (!names.is_empty()).then(|| {
-            told(format!(
-                "the return probe of `{}` also fires for `{}`, which can end in its code; to leave those out, set a \
-                 `self->` variable at `entry` and test it",
-                subject.name,
-                names.join("`, `")
-            ))
-        })
+    /// The jumps by which other IFUNCs end in the code of `subject`, which includes `range`.
+    pub fn lodgers(&self, subject: &Subject, range: &Range<FileAddress>) -> Vec<&Jump> {
+        let is_ours = |jump: &&Jump| subject.siblings.iter().chain([range]).any(|code| is_within(code, jump.to));
+        self.related(subject)
+            .filter(|it| !it.choices.contains(range))
+            .flat_map(|it| self.jumps(it))
+            .filter(is_ours)
+            .collect()
+    }
+
+    /// The jumps by which one implementation of `subject` starts another. Its code includes `range`.
+    pub fn handovers(&self, subject: &Subject, range: &Range<FileAddress>) -> Vec<&Jump> {
+        let is_ours = |jump: &&Jump| subject.siblings.iter().chain([range]).any(|code| code.start == jump.to);
+        self.related(subject)
+            .filter(|it| it.choices.contains(range))
+            .flat_map(|it| self.jumps(it))
+            .filter(is_ours)
+            .collect()
+    }
+
+    /// The resolvers whose code `subject` may share. A function with no siblings is no IFUNC, or too plain for that.
+    fn related(&self, subject: &Subject) -> std::slice::Iter<'_, Resolver<'a>> {
+        if subject.siblings.is_empty() { [].iter() } else { self.resolvers().iter() }
     }
 
     fn resolvers(&self) -> &[Resolver<'a>] {
@@ -99,10 +113,13 @@ impl<'a> Ifuncs<'a> {
         })
     }
 
-    fn jumps<'r>(&self, resolver: &'r Resolver<'_>) -> &'r [FileAddress] {
+    fn jumps<'r>(&self, resolver: &'r Resolver<'_>) -> &'r [Jump] {
         let outward = |choice: &Range<FileAddress>| -> Vec<_> {
             let function = self.code.decode(choice.clone());
-            function.instructions.iter().filter_map(direct_target).filter(|to| !choice.contains(to)).collect()
+            let jumps = function.instructions.iter().filter(|at| !at.is_call_near());
+            let jumps =
+                jumps.filter_map(|at| Some(Jump { from: choice.clone(), point: passing(at), to: direct_target(at)? }));
+            jumps.filter(|jump| !choice.contains(&jump.to)).collect()
         };
         resolver.jumps.get_or_init(|| resolver.choices.iter().flat_map(outward).collect())
     }

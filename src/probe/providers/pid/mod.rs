@@ -18,7 +18,7 @@ use crate::address::{Address, FileAddress, Point};
 use crate::arch::code::{self, Code, Convention};
 use crate::elf::{Error, Module, Symbol, SymbolKind, demangle};
 use crate::probe::description::Glob;
-use crate::probe::{Caveat, Description, Name, Place, Probe, Process, Site};
+use crate::probe::{Caveat, Description, Name, Passage, Place, Probe, Process, Site};
 use crate::vm::{Location, Operand};
 
 /// DTrace's own default limit.
@@ -121,19 +121,47 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
         let Subject { name: function, caveat, siblings } = &subject;
         let convention = if in_go { code.convention_in_go(symbol.name, range.start) } else { Convention::NATIVE };
         let arguments = probes.arguments(convention);
+        let site = |point, operands, passage| Site {
+            caveats: Vec::from_iter(caveat.clone()),
+            passage,
+            ..Site::new(Place::Code(point), operands)
+        };
+        let handovers = ifuncs.handovers(&subject, &range);
+        let own_handovers = || handovers.iter().filter(|jump| jump.from == range);
         if name.matches("entry") {
-            let caveats = Vec::from_iter(caveat.clone());
-            probes.add(function, "entry", code.entry(&range, convention), arguments.clone(), caveats);
+            let is_shared = handovers.iter().any(|jump| jump.to == range.start);
+            let passage = is_shared.then(|| (Passage::SharedEntry, range.clone()));
+            probes.add(function, "entry", site(code.entry(&range, convention), arguments.clone(), passage));
+            for jump in own_handovers() {
+                probes.add(
+                    function,
+                    "entry",
+                    site(jump.point, arguments.clone(), Some((Passage::Handover, range.clone()))),
+                );
+            }
         }
         for (offset, point) in offsets(&code, &range, &description.name, &name) {
-            probes.add(function, &format!("{offset:x}"), point, arguments.clone(), Vec::new());
+            probes.add(function, &format!("{offset:x}"), Site::new(Place::Code(point), arguments.clone()));
         }
         if name.matches("return") && !(in_go && GO_ENDLESS.contains(&symbol.name.trim_end_matches(".abi0"))) {
-            let shared = caveat.iter().cloned().chain(ifuncs.lodgers(&subject, &range)).collect::<Vec<_>>();
-            for exit in code.exits(&range, siblings) {
+            let lodgers = ifuncs.lodgers(&subject, &range);
+            let exits = code.exits(&range, siblings).into_iter();
+            for exit in exits.filter(|exit| own_handovers().all(|jump| jump.point != exit.point)) {
                 let offset = Operand::word(Location::Constant(exit.point.address - range.start));
-                let caveats = exit.is_tail_call.then_some(TAIL_CALL).into_iter().chain(shared.clone()).collect();
-                probes.add(function, "return", exit.point, [offset, Convention::result()].into(), caveats);
+                let passage = match (exit.is_tail_call, lodgers.is_empty()) {
+                    (true, _) => Passage::TailCall,
+                    (false, true) => Passage::Return,
+                    (false, false) => Passage::SharedReturn,
+                };
+                let mut site = site(exit.point, [offset, Convention::result()].into(), Some((passage, range.clone())));
+                if exit.is_tail_call && convention != Convention::NATIVE {
+                    site.passage = None;
+                    site.caveats.push(TAIL_CALL);
+                }
+                probes.add(function, "return", site);
+            }
+            for jump in lodgers.iter().filter(|jump| range.contains(&jump.to)) {
+                probes.add(function, "return", site(jump.point, [].into(), Some((Passage::Lodger, jump.from.clone()))));
             }
         }
         if probes.list.len() > MOST_PROBES {
@@ -193,14 +221,14 @@ impl Probes<'_> {
         self.operands.entry(convention).or_insert_with(|| convention.arguments().collect()).clone()
     }
 
-    fn add(&mut self, function: &str, name: &str, point: Point, operands: Arc<[Operand]>, caveats: Vec<Caveat>) {
+    fn add(&mut self, function: &str, name: &str, site: Site) {
         let position = *self.positions.entry((function.into(), name.into())).or_insert_with(|| {
             let (provider, module) = (format!("pid{}", self.process.pid), self.module.name.clone());
             let name = Name { provider, module, function: function.into(), name: name.into() };
             self.list.push(Probe { name, sites: Vec::new(), signature: None });
             self.list.len() - 1
         });
-        self.list[position].sites.push(Site { caveats, ..Site::new(Place::Code(point), operands) });
+        self.list[position].sites.push(site);
     }
 }
 

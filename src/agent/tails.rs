@@ -1,0 +1,368 @@
+//! Firing `return` for a call that has ended in a jump to another function.
+//!
+//! No return address is changed. Instead the jump leaves a *note* under the stack pointer, and the function that it
+//! leads to is *followed*: each of its exits has a hook. One that is another jump passes the notes on, and a `ret` with
+//! the same stack pointer fires them. What such a hook does is called its *step*.
+//!
+//! A `longjmp` or an exception leaves notes behind. So a note also says which function now has the frame and where that
+//! will return to, and is thrown away when a step finds otherwise.
+//!
+//! The agent and the helper both run this, on the same notes. The tables are the helper's and can be trusted. The notes
+//! are the target's to forge.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::arch::abi::{SP, general};
+
+/// The step stands before a jump. With neither this nor [`ENTERS`], it stands before a `ret`.
+pub const JUMPS: u8 = 1;
+/// It stands at an entry, which fires unless the call has been handed over.
+pub const ENTERS: u8 = 2;
+/// It jumps into the middle of another function, whose own `return` is therefore not due.
+pub const LODGES: u8 = 4;
+/// It jumps to another implementation of the same function, whose `entry` is therefore not due.
+pub const HANDS_OVER: u8 = 8;
+
+/// The most calls of one thread that can be waiting for their `return`.
+const MOST_NOTES: usize = 1 << 17;
+/// A slot has this in place of the address of its notes while only the helper can reach them.
+pub const ELSEWHERE: u64 = 1;
+/// In a longer chain of jumps, those from one place share a note, so that a loop of tail calls takes no more room.
+const LONGEST_CHAIN: usize = 64;
+/// The most firings at one `ret`.
+const MOST_FIRINGS: u64 = 1 << 22;
+
+/// Where a jump leads: to `base + index * scale + displacement`, or to the address that is stored there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Target {
+    pub displacement: u64,
+    pub base: Option<u8>,
+    pub index: Option<u8>,
+    pub scale: u8,
+    pub is_stored: bool,
+}
+
+impl Target {
+    pub fn is_fixed(&self) -> bool {
+        !self.is_stored && self.base.is_none()
+    }
+
+    pub fn find(&self, thread: &mut impl Stepping) -> Option<u64> {
+        let mut value = |register: Option<u8>| register.map_or(0, |number| thread.register(general(number)));
+        let scaled = value(self.index).wrapping_mul(self.scale.into());
+        let address = value(self.base).wrapping_add(scaled).wrapping_add(self.displacement);
+        if self.is_stored { thread.word(address) } else { Some(address) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub pc: u64,
+    /// The start and the end of the function that it belongs to.
+    pub function: [u64; 2],
+    pub target: Target,
+    pub flags: u8,
+    /// The index of its hook in the span, if it has a jump.
+    pub hook: Option<u32>,
+    /// The position and the count of the sites that only the step may fire, among those of the [`Tables`].
+    pub sites: [u32; 2],
+}
+
+const STEP_WORDS: usize = 6;
+
+impl Step {
+    /// An entry and a jump can share an address.
+    pub fn key(pc: u64, enters: bool) -> u64 {
+        pc << 1 | u64::from(!enters)
+    }
+
+    #[cfg(not(rdtrace_agent))]
+    pub fn to_words(self) -> [u64; STEP_WORDS] {
+        let Target { displacement, base, index, scale, is_stored } = self.target;
+        let [base, index] = [base, index].map(|register| register.unwrap_or(u8::MAX));
+        let [a, b, c, d] = self.hook.unwrap_or(u32::MAX).to_le_bytes();
+        let small = u64::from_le_bytes([self.flags | u8::from(is_stored) << 7, base, index, scale, a, b, c, d]);
+        let (key, [first, count]) = (Step::key(self.pc, self.flags & ENTERS != 0), self.sites.map(u64::from));
+        [key, self.function[0], self.function[1], displacement, small, first | count << 32]
+    }
+
+    #[inline(always)]
+    fn from_words(&[key, start, end, displacement, small, sites]: &[u64; STEP_WORDS]) -> Step {
+        let [flags, base, index, scale, ..] = small.to_le_bytes();
+        let register = |number| Some(number).filter(|&number| number != u8::MAX);
+        let target =
+            Target { displacement, base: register(base), index: register(index), scale, is_stored: flags >= 128 };
+        let hook = Some((small >> 32) as u32).filter(|&hook| hook != u32::MAX);
+        Step { pc: key >> 1, function: [start, end], target, flags, hook, sites: [sites as u32, (sites >> 32) as u32] }
+    }
+
+    fn has_sites(&self) -> bool {
+        self.sites[1] != 0
+    }
+
+    /// Whether a jump to `address` is a call, and not a `switch` after all.
+    pub fn leaves_for(&self, address: u64) -> bool {
+        !self.holds(address) || address == self.function[0]
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        (self.function[0]..self.function[1]).contains(&address)
+    }
+}
+
+/// The steps of one process. The words are the counts of steps and of destinations, then the steps in the order of their
+/// keys, the destinations in order, and the sites. A *destination* is an address that has been jumped to, with the
+/// address of the followed code that it leads to, or 0 if that cannot be followed.
+#[derive(Clone, Copy)]
+pub struct Tables<'a>(pub &'a [u64]);
+
+impl<'a> Tables<'a> {
+    #[inline(always)]
+    fn parts(self) -> Option<(&'a [[u64; STEP_WORDS]], &'a [[u64; 2]], &'a [u64])> {
+        let (&[steps, destinations], rest) = self.0.split_first_chunk()?;
+        let (steps, rest) = rest.split_at_checked((steps as usize).wrapping_mul(STEP_WORDS))?;
+        let (destinations, sites) = rest.split_at_checked((destinations as usize).wrapping_mul(2))?;
+        Some((steps.as_chunks().0, destinations.as_chunks().0, sites))
+    }
+
+    #[inline(always)]
+    fn row<const N: usize>(rows: &'a [[u64; N]], key: u64) -> Option<&'a [u64; N]> {
+        rows.get(rows.binary_search_by_key(&key, |row| row[0]).ok()?)
+    }
+
+    #[inline(always)]
+    pub fn step(self, key: u64) -> Option<Step> {
+        Tables::row(self.parts()?.0, key).map(Step::from_words)
+    }
+
+    fn destination(self, address: u64) -> Option<u64> {
+        Tables::row(self.parts()?.1, address).map(|row| row[1])
+    }
+
+    fn sites(self, step: &Step) -> &'a [u64] {
+        let [first, count] = step.sites.map(|number| number as usize);
+        self.parts().and_then(|(.., sites)| sites.get(first..)?.get(..count)).unwrap_or_default()
+    }
+}
+
+/// The thread that takes a step.
+pub trait Stepping {
+    fn register(&mut self, number: u8) -> u64;
+
+    fn word(&mut self, address: u64) -> Option<u64>;
+
+    /// Fires the site at this offset of the image, as if the thread stood at `step`.
+    fn fire(&mut self, step: &Step, site: u32);
+
+    /// Counts firings that will not happen.
+    fn lose(&mut self, count: u64);
+}
+
+/// The notes under one stack pointer are a *chain*. Only its last has a holder that is up to date.
+type Note = [AtomicU64; NOTE_WORDS];
+const NOTE_WORDS: usize = 5;
+const NOTE_SP: usize = 0;
+/// The address of the jump whose `return` is due, and how many times.
+const NOTE_PC: usize = 1;
+const TIMES: usize = 2;
+const RETURN_ADDRESS: usize = 3;
+/// Where the latest jump has led, with [`LODGES`] and [`HANDS_OVER`] in the top byte.
+const HOLDER: usize = 4;
+
+fn copy(to: &Note, from: &Note) {
+    to.iter().zip(from).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
+}
+
+fn holder(note: &Note) -> (u64, u8) {
+    let word = note[HOLDER].load(Relaxed);
+    (word << 8 >> 8, (word >> 56) as u8)
+}
+
+fn set_holder(note: &Note, address: u64, flags: u8) {
+    note[HOLDER].store(address | u64::from(flags) << 56, Relaxed);
+}
+
+/// One thread's notes, from the highest stack pointer down. Those below the thread's own are kept, since they may belong
+/// to a coroutine that is suspended.
+#[derive(Clone, Copy)]
+pub struct Notes<'a> {
+    /// `None` until the thread has been given room for any.
+    count: Option<&'a AtomicU64>,
+    all: &'a [Note],
+}
+
+/// What a step needs before it can be taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outlook {
+    /// It has nothing to do.
+    Idle,
+    Ready,
+    /// The helper must first make room for more notes.
+    Full,
+    /// The helper must first follow the code at this address.
+    Unfollowed(u64),
+}
+
+impl<'a> Notes<'a> {
+    /// The first of the `words` is the count.
+    #[inline(always)]
+    pub fn new(words: &'a [AtomicU64]) -> Notes<'a> {
+        Notes { count: words.first(), all: words.get(1..).unwrap_or_default().as_chunks().0 }
+    }
+
+    #[inline(always)]
+    fn live(&self) -> &[Note] {
+        self.all.get(..self.count.map_or(0, |count| count.load(Relaxed)) as usize).unwrap_or_default()
+    }
+
+    fn set_count(&self, notes: usize) {
+        self.count.inspect(|count| count.store(notes as u64, Relaxed));
+    }
+
+    /// Whether they need more room, and may have it.
+    #[inline(always)]
+    pub fn are_cramped(&self) -> bool {
+        self.live().len() == self.all.len() && self.all.len() < MOST_NOTES
+    }
+
+    fn part(&self, range: &Range<usize>) -> &[Note] {
+        self.all.get(range.start..range.end).unwrap_or_default()
+    }
+
+    /// The positions of the chain under `sp`. If it is empty, it is where one would go.
+    #[inline(always)]
+    fn chain(&self, sp: u64) -> Range<usize> {
+        let live = self.live();
+        if live.last().is_none_or(|last| last[NOTE_SP].load(Relaxed) > sp) {
+            return live.len()..live.len();
+        }
+        live.partition_point(|note| note[NOTE_SP].load(Relaxed) > sp)
+            ..live.partition_point(|note| note[NOTE_SP].load(Relaxed) >= sp)
+    }
+
+    fn remove(&self, range: &Range<usize>) {
+        let later = self.live().get(range.end..).unwrap_or_default();
+        self.all.iter().skip(range.start).zip(later).for_each(|(to, from)| copy(to, from));
+        self.set_count(range.start.wrapping_add(later.len()));
+    }
+
+    /// Drops the notes from position `from` on whose frames have been written over. Returns whether there is room.
+    fn sweep(&self, from: usize, thread: &mut impl Stepping) -> bool {
+        let mut kept = from;
+        for note in self.live().iter().skip(from) {
+            if thread.word(note[NOTE_SP].load(Relaxed)) == Some(note[RETURN_ADDRESS].load(Relaxed)) {
+                self.all.get(kept).inspect(|to| copy(to, note));
+                kept += 1;
+            }
+        }
+        self.set_count(kept);
+        kept < self.all.len()
+    }
+
+    /// Adds a note to the end of a chain, and gives the chain's last.
+    fn add(&self, chain: Range<usize>, [sp, pc, times]: [u64; 3], thread: &mut impl Stepping) -> Option<&Note> {
+        let notes = self.part(&chain);
+        if let Some(same) = notes.iter().skip(LONGEST_CHAIN).find(|note| note[NOTE_PC].load(Relaxed) == pc) {
+            same[TIMES].store(same[TIMES].load(Relaxed).wrapping_add(times), Relaxed);
+            return notes.last();
+        }
+        if self.live().len() == self.all.len() && !self.sweep(chain.end, thread) {
+            thread.lose(times);
+            return notes.last();
+        }
+        let (count, return_address) = (self.live().len(), thread.word(sp)?);
+        let moved = self.all.get(chain.end..count + 1)?;
+        moved.iter().skip(1).zip(moved).rev().for_each(|(to, from)| copy(to, from));
+        self.set_count(count + 1);
+        let note = moved.first()?;
+        note.iter().zip([sp, pc, times, return_address]).for_each(|(to, word)| to.store(word, Relaxed));
+        Some(note)
+    }
+
+    /// Changes nothing.
+    #[inline(always)]
+    pub fn outlook(&self, tables: Tables, step: &Step, thread: &mut impl Stepping) -> Outlook {
+        let starts_one = step.has_sites() || step.flags & (LODGES | HANDS_OVER) != 0;
+        if !starts_one && self.chain(thread.register(SP as u8)).is_empty() {
+            return Outlook::Idle;
+        }
+        let is_computed = step.flags & JUMPS != 0 && !step.target.is_fixed();
+        let target = is_computed.then(|| step.target.find(thread)).flatten();
+        let is_new = |&to: &u64| step.leaves_for(to) && tables.destination(to).is_none();
+        let is_full = starts_one && step.flags & JUMPS != 0 && self.are_cramped();
+        target.filter(is_new).map_or(if is_full { Outlook::Full } else { Outlook::Ready }, Outlook::Unfollowed)
+    }
+
+    /// Takes a step, after the other sites of its hook have fired.
+    #[inline(never)]
+    pub fn take(&self, tables: Tables, step: &Step, thread: &mut impl Stepping) {
+        let sp = thread.register(SP as u8);
+        let mut chain = self.chain(sp);
+        let is_current =
+            |last: &Note| step.holds(holder(last).0) && thread.word(sp) == Some(last[RETURN_ADDRESS].load(Relaxed));
+        if !self.part(&chain).last().is_none_or(is_current) {
+            self.remove(&chain);
+            chain.end = chain.start;
+        }
+        let last = self.part(&chain).last();
+        let (at, flags) = last.map_or((0, 0), holder);
+        if step.flags & JUMPS != 0 {
+            return self.jump(tables, step, (sp, chain, flags), thread);
+        }
+        let enters = step.flags & ENTERS != 0;
+        if flags & if enters { HANDS_OVER } else { LODGES } == 0 {
+            tables.sites(step).iter().for_each(|&site| thread.fire(step, site as u32));
+        }
+        if enters {
+            last.inspect(|last| set_holder(last, at, flags & !HANDS_OVER));
+        } else if last.is_some() {
+            self.fire(tables, &chain, thread);
+        }
+    }
+
+    /// Fires the returns of a chain, the innermost first.
+    #[inline(never)]
+    fn fire(&self, tables: Tables, chain: &Range<usize>, thread: &mut impl Stepping) {
+        let mut allowed = MOST_FIRINGS;
+        for note in self.part(chain).iter().rev() {
+            // The probe may have been disabled since.
+            let Some(jump) = tables.step(Step::key(note[NOTE_PC].load(Relaxed), false)) else { continue };
+            let due = note[TIMES].load(Relaxed);
+            for _ in 0..due.min(allowed) {
+                tables.sites(&jump).iter().for_each(|&site| thread.fire(&jump, site as u32));
+            }
+            if due > allowed {
+                thread.lose(due - allowed);
+            }
+            allowed = allowed.saturating_sub(due);
+        }
+        self.remove(chain);
+    }
+
+    #[inline(never)]
+    fn jump(
+        &self,
+        tables: Tables,
+        step: &Step,
+        (sp, chain, flags): (u64, Range<usize>, u8),
+        thread: &mut impl Stepping,
+    ) {
+        // A jump through a bad pointer faults.
+        let Some(to) = step.target.find(thread).filter(|&to| step.leaves_for(to)) else { return };
+        let is_due = step.has_sites() && flags & LODGES == 0;
+        let flags = step.flags & (LODGES | HANDS_OVER) | if step.has_sites() { 0 } else { flags & LODGES };
+        let holder = if step.target.is_fixed() { to } else { tables.destination(to).unwrap_or(0) };
+        if holder == 0 {
+            let waiting = self.part(&chain).iter().map(|note| note[TIMES].load(Relaxed));
+            thread.lose(waiting.fold(is_due.into(), u64::wrapping_add));
+            return self.remove(&chain);
+        }
+        let last = match self.part(&chain).last() {
+            last if !is_due && (last.is_some() || flags == 0) => last,
+            _ => self.add(chain, [sp, step.pc, is_due.into()], thread),
+        };
+        last.inspect(|last| set_holder(last, holder, flags));
+    }
+}

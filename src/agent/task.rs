@@ -1,0 +1,70 @@
+//! Finding the *task* that a thread is running: a goroutine, or a JVM's virtual thread.
+//!
+//! The helper knows the runtime, and leaves in the thread's slot a path through its memory to the task's id. The agent
+//! and the helper both follow it.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+/// A thread that the runtime does not know may just be starting. So the helper is asked again at each of its first
+/// firings, and then once in a while.
+const EAGER_FIRINGS: u64 = 256;
+const LATER_FIRINGS: u64 = 4096;
+const SETTLED: u64 = u64::MAX;
+
+/// The way to the id of a thread's task. All zeroes leads to none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Path {
+    /// The address of a word that is zero while the thread runs no task.
+    pub guard: u64,
+    /// The address of the first word.
+    pub start: u64,
+    /// For as long as these are not zero, the word is a pointer, and the next one lies at this offset from it.
+    pub offsets: [u64; 3],
+    /// An id that stands for the thread itself.
+    pub own: u64,
+}
+
+/// A [`Path`] in a slot.
+#[repr(C)]
+pub struct TaskFinder {
+    /// How many firings have had no certain path, or `SETTLED`.
+    doubts: AtomicU64,
+    guard: AtomicU64,
+    start: AtomicU64,
+    offsets: [AtomicU64; 3],
+    own: AtomicU64,
+}
+
+impl TaskFinder {
+    /// Leaves a path, which is looked for again unless it `is_certain`.
+    #[cfg(not(rdtrace_agent))]
+    pub fn set(&self, path: Path, is_certain: bool) {
+        let cells = [&self.guard, &self.start, &self.own].into_iter().chain(&self.offsets);
+        let words = [path.guard, path.start, path.own].into_iter().chain(path.offsets);
+        cells.zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        if is_certain {
+            self.doubts.store(SETTLED, Relaxed);
+        }
+    }
+
+    /// Whether the helper should look for the path now.
+    #[inline(always)]
+    pub fn wants_path(&self) -> bool {
+        let doubts = self.doubts.load(Relaxed);
+        doubts != SETTLED && {
+            self.doubts.store(doubts + 1, Relaxed);
+            doubts < EAGER_FIRINGS || doubts.is_multiple_of(LATER_FIRINGS)
+        }
+    }
+
+    /// The id of the task, if the thread is running one. `word` reads the target's memory.
+    #[inline(always)]
+    pub fn follow(&self, mut word: impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+        let mut load = |address| word(address).filter(|&word| word != 0);
+        load(Some(self.guard.load(Relaxed)).filter(|&guard| guard != 0)?)?;
+        let mut offsets = self.offsets.iter().map(|offset| offset.load(Relaxed)).take_while(|&offset| offset != 0);
+        let first = load(self.start.load(Relaxed))?;
+        offsets.try_fold(first, |at, offset| load(at.wrapping_add(offset))).filter(|&id| id != self.own.load(Relaxed))
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a tail call leads, and the exits of the code that it leads to. The stubs of a PLT count as such code.
+
+use std::ops::Range;
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::calls::{Exit, passing};
+use super::{Code, direct_target};
+use crate::address::{FileAddress, Point};
+use crate::agent::tails::Target;
+
+/// No stub of a PLT has more instructions, on its way to the dynamic linker.
+const LONGEST_STUB: usize = 8;
+
+/// The DWARF number of a general register.
+fn number(register: Register) -> Option<u8> {
+    [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15]
+        .get(register.number())
+        .copied()
+        .filter(|_| register.is_gpr64())
+}
+
+impl Code<'_> {
+    fn instruction(&self, address: FileAddress) -> Option<Instruction> {
+        self.decode(address..address + 15).instructions.first().copied()
+    }
+
+    /// Where the tail call at `point` leads, in a process that has loaded the file with `bias`.
+    pub fn jump_target(&self, point: Point, bias: u64) -> Option<Target> {
+        let jump = self.instruction(point.address)?;
+        let fixed = |address: FileAddress| Target { displacement: address.loaded(bias).0, ..Target::default() };
+        Some(match (jump.flow_control(), jump.op0_kind()) {
+            (FlowControl::IndirectBranch, OpKind::Register) => {
+                Target { base: Some(number(jump.op0_register())?), ..Target::default() }
+            }
+            (FlowControl::IndirectBranch, _) if jump.is_ip_rel_memory_operand() => {
+                Target { is_stored: true, ..fixed(FileAddress(jump.ip_rel_memory_address())) }
+            }
+            (FlowControl::IndirectBranch, _) => Target {
+                displacement: jump.memory_displacement64(),
+                base: number(jump.memory_base()),
+                index: number(jump.memory_index()),
+                scale: jump.memory_index_scale() as u8,
+                is_stored: true,
+            },
+            (FlowControl::Next, _) => {
+                let after = std::iter::successors(Some(jump), |at| self.instruction(FileAddress(at.next_ip())));
+                fixed(FileAddress(after.skip(1).find(|at| at.mnemonic() != Mnemonic::Nop)?.ip()))
+            }
+            _ => fixed(direct_target(&jump)?),
+        })
+    }
+
+    /// The jump through a table in which the stub at `address` ends, and whether it has pushed anything on the way.
+    fn stub(&self, mut address: FileAddress) -> Option<(Instruction, bool)> {
+        let mut pushes = false;
+        for _ in 0..LONGEST_STUB {
+            let at = self.instruction(address)?;
+            address = match at.mnemonic() {
+                Mnemonic::Jmp if at.is_ip_rel_memory_operand() => return Some((at, pushes)),
+                Mnemonic::Jmp if pushes => direct_target(&at)?,
+                Mnemonic::Endbr64 | Mnemonic::Push => FileAddress(at.next_ip()),
+                Mnemonic::Mov if at.op0_register() == Register::R11D => FileAddress(at.next_ip()),
+                _ => return None,
+            };
+            pushes |= at.mnemonic() == Mnemonic::Push;
+        }
+        None
+    }
+
+    /// If the code at `address` has a function bound at its first call, gives the place of the pointer to the dynamic
+    /// linker's routine for that. The routine ends in a jump to the function, with the stack as it was.
+    pub fn binder(&self, address: FileAddress) -> Option<FileAddress> {
+        self.stub(address).filter(|&(_, pushes)| pushes).map(|(jump, _)| FileAddress(jump.ip_rel_memory_address()))
+    }
+
+    /// The function or the stub that a jump to `address` arrives in, with its exits.
+    pub fn callee(&self, address: FileAddress) -> Option<(Range<FileAddress>, Vec<Exit>)> {
+        if let Some((jump, false)) = self.stub(address) {
+            let exit = Exit { point: passing(&jump), is_tail_call: true };
+            return Some((address..FileAddress(jump.next_ip()), vec![exit]));
+        }
+        let range = self.extent(self.bounds(address)?.start).filter(|range| range.contains(&address));
+        range.or_else(|| self.bounds(address)).map(|range| (range.clone(), self.exits(&range, &[])))
+    }
+}

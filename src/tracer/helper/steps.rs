@@ -1,0 +1,92 @@
+//! Taking a hook's step in the helper, as [`crate::agent::tails`] describes it.
+
+use super::owners::Owners;
+use crate::agent::tails::{JUMPS, Notes, Outlook, Step, Stepping, Tables};
+use crate::arch::abi::{General, PC};
+use crate::arch::agent::AGENT;
+use crate::events::Loss;
+use crate::os::memory::Memory;
+use crate::procfs;
+use crate::tracer::firing::Context;
+use crate::tracer::ids::ThreadId;
+use crate::tracer::pages;
+use crate::tracer::script::Hook;
+use crate::tracer::tracees::{Phase, Stop};
+
+/// A thread that stands at a hook, stopped or waiting for the helper.
+pub struct AtHook<'a> {
+    pub owners: &'a mut Owners,
+    pub id: ThreadId,
+    pub hook: &'a Hook,
+    pub general: &'a General,
+    pub context: Context<'a>,
+}
+
+impl Stepping for AtHook<'_> {
+    fn register(&mut self, number: u8) -> u64 {
+        self.general[usize::from(number)]
+    }
+
+    fn word(&mut self, address: u64) -> Option<u64> {
+        Memory(self.id.tid).word(address)
+    }
+
+    fn fire(&mut self, step: &Step, site: u32) {
+        let (hook, mut general) = (Hook { sites: vec![site], ..self.hook.clone() }, *self.general);
+        general[PC] = step.pc;
+        self.owners.services().fire_site(self.id.tid, &hook, &general, self.context);
+    }
+
+    fn lose(&mut self, count: u64) {
+        self.owners.gathering.lose(Loss::Firings, count);
+    }
+}
+
+impl AtHook<'_> {
+    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, &Step) -> T) -> Option<T> {
+        let (key, tracees) = (self.hook.step?, &mut self.owners.tracees);
+        let words = tracees.space(self.id.space).filter(|_| tracees.phase() == Phase::Running)?.steps.clone();
+        let (step, slot) = (Tables(&words).step(key)?, tracees.slot(self.id.tid)?);
+        let block = slot.place_notes();
+        Some(body(self, Notes::new(pages::words(&block)), Tables(&words), &step))
+    }
+
+    /// Starts to follow the code that the thread is about to jump to, if it must be. The thread must then not run on
+    /// before the change is made.
+    pub fn look_ahead(&mut self) {
+        let outlook = self.with_step(|this, notes, tables, step| notes.outlook(tables, step, this));
+        let (Some(Outlook::Unfollowed(address)), ThreadId { pid, space, .. }) = (outlook, self.id) else { return };
+        if self.owners.tracees.space_mut(space).is_some_and(|space| !space.follow(address)) {
+            self.owners.outbox.notice_once(format!("tail call {pid}"), || {
+                let process = procfs::describe(pid);
+                format!(
+                    "a function in {process} ends by jumping to {address:#x}, where no probe can be put, so its \
+                     `return` is missing for such calls; probe its caller instead"
+                )
+            });
+        }
+        self.owners.enabler().reconcile(space);
+    }
+
+    /// Fires the hook's sites, and takes its step if it has one.
+    pub fn run(&mut self) {
+        self.owners.services().fire_site(self.id.tid, self.hook, self.general, self.context);
+        self.with_step(|this, notes, tables, step| notes.take(tables, step, this));
+    }
+}
+
+/// Takes a thread that has stopped for a change, just after the step of a computed jump, to where that jump leads.
+/// In its trampoline it might stand in the way of the change, and would be let run past the hooks that are to come.
+pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
+    let id = owners.tracees.thread(stop.tid)?.id;
+    let space = owners.tracees.space(id.space).filter(|_| owners.tracees.is_halting(id.space))?;
+    let (mut general, index) = AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid))?;
+    let hook = space.hooks.get(&index)?.1.clone();
+    let step = Tables(&space.steps).step(hook.step?).filter(|it| it.flags & JUMPS != 0 && !it.target.is_fixed())?;
+    let at_hook = &mut AtHook { owners, id, hook: &hook, general: &general, context: Context::given(&[]) };
+    // A `switch` may need the flags, which are not put back.
+    general[PC] = step.target.find(at_hook).filter(|&to| step.leaves_for(to))?;
+    stop.registers.set_general(general);
+    stop.registers.leave_syscall();
+    Some(())
+}

@@ -1,0 +1,41 @@
+//! The memory for a thread's notes of tail calls.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::SlotRef;
+use crate::agent::tails::{ELSEWHERE, Notes};
+use crate::tracer::pages;
+use crate::vm::{Block, Purpose, Supply};
+
+const FIRST_BYTES: usize = 1 << 10;
+
+impl SlotRef {
+    /// Gives the block of its notes, with room for one more. The block is moved to the target if there is memory for it
+    /// there. The thread must be stopped, or waiting for the helper.
+    pub fn place_notes(&self) -> Block {
+        let old = self.notes_block.take().unwrap_or_else(|| Block::private(FIRST_BYTES));
+        let bytes = old.bytes() * if Notes::new(pages::words(&old)).are_cramped() { 4 } else { 1 };
+        let grows = bytes > old.bytes();
+        let pool = self.pool().filter(|_| grows || old.address.is_none());
+        let new = pool
+            .and_then(|pool| pool.take(bytes, Purpose::Firing).ok())
+            .or_else(|| grows.then(|| Block::private(bytes)));
+        for (to, from) in new.iter().flat_map(pages::words).zip(pages::words(&old)) {
+            to.store(from.load(Relaxed), Relaxed);
+        }
+        let block = new.unwrap_or(old);
+        self.show_notes(block.clone());
+        block
+    }
+
+    /// Takes over the notes of the slot that the thread has had so far.
+    pub fn inherit_notes(&self, earlier: &SlotRef) {
+        earlier.notes_block.take().into_iter().for_each(|block| self.show_notes(block));
+    }
+
+    fn show_notes(&self, block: Block) {
+        self.notes.store(block.address.unwrap_or(ELSEWHERE), Relaxed);
+        self.note_words.store(block.bytes() as u64 / 8, Relaxed);
+        self.notes_block.set(Some(block));
+    }
+}

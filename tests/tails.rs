@@ -1,0 +1,82 @@
+//! `return` in a function that ends by jumping to another.
+
+mod common;
+
+use common::*;
+
+/// Each function, with how many of its calls return.
+const CALLS: [(&str, i64); 11] = [
+    ("chain", 20),
+    ("pointer", 20),
+    ("library", 20),
+    ("chosen", 20),
+    ("vdso", 20),
+    ("wide", 20),
+    ("risky", 10),
+    ("suspended", 3),
+    ("even", 201),
+    ("outer", 101),
+    ("indexed", 300),
+];
+
+fn trace(engine: &str, script: &str, program: &str) -> String {
+    let out = rdtrace(["-qn", script, "-c", program]).engine(engine).run();
+    assert_eq!(out.stderr, "");
+    out.success().into()
+}
+
+#[test]
+fn each_call_returns_once_with_the_result_that_its_caller_gets() {
+    let probes = CALLS.map(|(name, _)| format!("pid$target:a.out:{name}:return")).join(",");
+    let script = format!(r#"{probes} {{ @sums["sum", probefunc] = sum(arg1); @[probefunc] = count(); }}"#);
+    let ways: [&[&str]; 6] = [
+        &[],
+        &["-fcf-protection", "-Wl,-z,now,-z,ibtplt"],
+        &["-fno-plt"],
+        &["-no-pie", "-fno-pie"],
+        &["-fuse-ld=mold"],
+        &["-static"],
+    ];
+    for flags in ways {
+        for engine in ENGINES {
+            let counts = counts(&trace(engine, &script, &c("tails/tails.c", flags)));
+            for (name, calls) in CALLS {
+                let seen = [name.into(), format!("sum {name}")].map(|key| counts.get(&key).copied());
+                assert_eq!(seen, [Some(calls), Some(counts[&format!("own {name}")])], "{name} {flags:?} {engine}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_chain_returns_from_the_inside_out_and_each_stack_begins_in_its_own_function() {
+    let script = r#"pid$target:a.out:chain:entry /arg0 == 0/ { self->on = 1; }
+        pid$target:a.out:chain:return, pid$target:a.out:middle:return, pid$target:a.out:last:return
+        /self->on/ { printf("%s %d", probefunc, arg1); ustack(2); self->on = probefunc != "chain"; }"#;
+    for engine in ENGINES {
+        let out = trace(engine, script, &c("tails/tails.c", &[]));
+        let order = ["last", "middle", "chain"];
+        assert_eq!(Vec::from_iter(rows(&out).into_iter().filter(|row| row.1 == 10).map(|row| row.0)), order);
+        let outlines = Vec::from_iter(stacks(&out).iter().map(Stack::outline));
+        assert_eq!(outlines, order.map(|name| format!("tails`{name} < tails`main")), "{out}");
+    }
+}
+
+#[test]
+fn functions_that_share_their_code_pair_their_own_entries_and_returns() {
+    let program = c("tails/shared.c", &["-fno-builtin"]);
+    let all = [("mempcpy", "mempcpy", 30), ("memcpy", "memcpy-or-memmove", 12), ("strspn", "strspn", 50)];
+    for engine in ENGINES {
+        for chosen in [&all[..], &all[..1], &all[1..2]] {
+            let probes = Vec::from_iter(chosen.iter().map(|(name, ..)| format!("pid$target:libc:{name}:*[nt]*")));
+            let script = format!(
+                "pid$target:a.out:main:entry {{ self->in = 1; }} pid$target:a.out:main:return {{ self->in = 0; }}
+                {} /self->in/ {{ @[probefunc, probename] = count(); }}",
+                probes.join(",")
+            );
+            let counts = counts(rdtrace(["-qn", &script, "-c", &program]).engine(engine).run().success());
+            let pair = |&(_, name, calls): &(_, &str, _)| ["entry", "return"].map(|at| (format!("{name} {at}"), calls));
+            assert_eq!(counts, chosen.iter().flat_map(pair).collect(), "{engine}");
+        }
+    }
+}
