@@ -36,6 +36,7 @@ fn trace_repeatedly(what: &str) {
 #[test]
 fn a_thread_in_ppoll_keeps_its_own_signal_mask() {
     trace_repeatedly("masks");
+    trace_repeatedly("signals");
 }
 
 #[test]
