@@ -49,10 +49,9 @@ pub fn fork() -> String {
 }
 
 pub fn crowd() -> String {
-    let [plain, attaching, releasing] = medians(RUNS, || {
+    let [attaching, releasing] = medians(RUNS, || {
         let mut target = start("crowd", 1000);
         step(&mut target);
-        let plain = step(&mut target);
         let mut tracer =
             attach(rdtrace(["-qn", SCRIPT, "-n", r#"pauses*:::tick /n++ == 1/ { printf("fired\n"); }"#]), target.pid());
         tracer.wait_for("fired");
@@ -60,7 +59,7 @@ pub fn crowd() -> String {
         assert!(counts(tracer.interrupt().success())[""] >= 2);
         // The thread that watches notes the pause only once it has run again.
         std::thread::sleep(std::time::Duration::from_millis(50));
-        [plain, attaching, step(&mut target)]
+        [attaching, step(&mut target)]
     });
-    format!("{attaching:.0} ms and {releasing:.0} ms; untraced, {plain:.1} ms")
+    format!("{attaching:.0} ms and {releasing:.0} ms")
 }
