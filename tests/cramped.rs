@@ -22,6 +22,14 @@ fn a_restartable_sequence_and_its_signature_never_change() {
     }
 }
 
+#[test]
+fn a_one_byte_entry_jumps_though_a_table_leads_to_the_byte_after_it() {
+    let script = "pid$target:a.out:spin:entry { @[probename] = count(); }";
+    let out = rdtrace(["-qn", script, "-c", &c("safety/loop.c", &["-O2"])]).engine("jump").run();
+    let counts = counts(out.success());
+    assert_eq!([counts["entry"], counts["total"]], [100, 6_553_700]);
+}
+
 fn attach(engine: &str, function: &str) -> (Process, Process) {
     let mut target = command(c("safety/stuck.c", &["-O2"])).spawn();
     target.wait_for("ready");

@@ -16,6 +16,8 @@ use crate::elf::Elf;
 const ISLAND_COST: u32 = 5;
 const HIGHEST_COST: u32 = 200;
 const MOST_STEPS: u32 = 4_000;
+/// The prefixes that a near jump ignores: `bnd`, four segments and REX.
+const IDLE_PREFIXES: [u8; 13] = [0xf2, 0x26, 0x2e, 0x36, 0x3e, 0x40, 0x42, 0x44, 0x46, 0x48, 0x4a, 0x4c, 0x4f];
 
 pub(super) struct Arrangement<'a> {
     body: &'a Body,
@@ -24,8 +26,10 @@ pub(super) struct Arrangement<'a> {
     /// The address of each island, and the entry that it serves.
     islands: BTreeMap<FileAddress, usize>,
     /// The entries with one byte of room. Each jumps to its island by taking the next instruction's first byte for its
-    /// displacement, so that instruction must stay as it is.
+    /// displacement, so that instruction must stay as it is or be `prefixed`.
     squeezed: Vec<usize>,
+    /// The entries whose jumps begin with a prefix, which is chosen as the displacement for a squeezed entry.
+    prefixed: Vec<(usize, u8)>,
     elf: &'a Elf,
 }
 
@@ -34,6 +38,7 @@ enum Change {
     Move(usize),
     Island(FileAddress, usize),
     Squeeze(usize),
+    Prefix(usize, u8),
 }
 
 /// The state of the search for one point.
@@ -47,7 +52,7 @@ struct Search {
 impl<'a> Arrangement<'a> {
     pub fn new(elf: &'a Elf, body: &'a Body) -> Self {
         let (slots, islands, squeezed) = (&body.slots, BTreeMap::new(), Vec::new());
-        Self { body, slots, moved: vec![false; slots.len()], islands, squeezed, elf }
+        Self { body, slots, moved: vec![false; slots.len()], islands, squeezed, prefixed: Vec::new(), elf }
     }
 
     /// Moves `slots`, and whatever else that takes. On failure nothing has changed.
@@ -62,6 +67,7 @@ impl<'a> Arrangement<'a> {
                 Change::Move(index) => self.moved[index] = true,
                 Change::Island(at, entry) => drop(self.islands.insert(at, entry)),
                 Change::Squeeze(entry) => self.squeezed.push(entry),
+                Change::Prefix(entry, prefix) => self.prefixed.push((entry, prefix)),
             }
         }
         Ok(())
@@ -74,14 +80,15 @@ impl<'a> Arrangement<'a> {
         for entry in moved.clone().filter(|&index| self.is_entry(index)) {
             self.sort(entry, &mut order);
         }
-        let jump = |at, size, to| Jump { at, original: elf.bytes(at, size).to_vec(), to };
+        let jump = |at, size, to, prefix| Jump { at, original: elf.bytes(at, size).to_vec(), to, prefix };
         let jumps = order.done.iter().flat_map(|&entry| {
             let start = self.slots[entry].start();
             let island = self.island(entry);
-            let near = jump(island.unwrap_or(start), NEAR_JUMP, Destination::Copy(start));
-            [near]
-                .into_iter()
-                .chain(island.map(|island| jump(start, self.footprint(entry).end - start, Destination::Island(island))))
+            let near =
+                jump(island.unwrap_or(start), self.jump_size(entry), Destination::Copy(start), self.prefix(entry));
+            [near].into_iter().chain(
+                island.map(|island| jump(start, self.footprint(entry).end - start, Destination::Island(island), None)),
+            )
         });
         let copy = |index: usize| {
             let slot = &self.slots[index];
@@ -119,8 +126,11 @@ impl<'a> Arrangement<'a> {
             }
         }
         let cost = cost + ISLAND_COST;
+        if self.prefix(entry).is_some() {
+            return;
+        }
         if room == 1 {
-            self.try_squeeze(search, entry, cost + ISLAND_COST);
+            self.try_one_byte(search, entry, cost + ISLAND_COST);
         }
         if room < SHORT_JUMP || cost >= search.bound || self.try_island(search, entry, cost) {
             return;
@@ -159,20 +169,39 @@ impl<'a> Arrangement<'a> {
         true
     }
 
-    /// Tries a one-byte jump. Its island must lie wherever the next byte says, so the instructions there move away.
-    fn try_squeeze(&mut self, search: &mut Search, entry: usize, cost: u32) {
-        let is_steady =
-            |next: &&Slot| self.body.adjoins(entry + 1) && !self.moved[entry + 1] && !next.dead && !next.is_site;
-        let Some(next) = self.slots.get(entry + 1).filter(is_steady) else { return };
-        let &[displacement] = self.elf.bytes(next.start(), 1) else { return };
-        let at = next.start() + 1 + displacement as i8 as u64;
+    /// Tries a one-byte jump: with the next byte as it is, and then with each that a jump of its own can begin with.
+    fn try_one_byte(&mut self, search: &mut Search, entry: usize, cost: u32) {
+        let index = entry + 1;
+        let is_steady = |next: &&Slot| self.body.adjoins(index) && !self.moved[index] && !next.dead;
+        let Some(next) = self.slots.get(index).filter(is_steady) else { return };
+        if let (false, &[displacement]) = (next.is_site, self.elf.bytes(next.start(), 1)) {
+            self.try_squeeze(search, entry, displacement, cost);
+        }
+        // Only a pinned instruction is sure to stay an entry, and so to keep its jump.
+        let Some(extra) = self.cost_of(&[index]).filter(|_| next.pinned && !next.anchored) else { return };
+        for prefix in IDLE_PREFIXES {
+            self.prefixed.push((index, prefix));
+            search.trail.push(Change::Prefix(index, prefix));
+            self.with_moved(search, &[index], |it, search| {
+                it.try_squeeze(search, entry, prefix, cost + ISLAND_COST + extra)
+            });
+            search.trail.pop();
+            self.prefixed.pop();
+        }
+    }
+
+    /// The island of a one-byte jump must lie wherever its `displacement` says, so the instructions there move away.
+    fn try_squeeze(&mut self, search: &mut Search, entry: usize, displacement: u8, cost: u32) {
+        let at = self.slots[entry].start() + SHORT_JUMP + displacement as i8 as u64;
         let (island, under) = (at..at + NEAR_JUMP, self.overlapping(&(at..at + NEAR_JUMP)));
         let is_whole = self.body.containing(at).is_some()
             && self.body.containing(at + (NEAR_JUMP - 1)).is_some()
             && under.clone().skip(1).all(|index| self.body.adjoins(index));
         let around = FileAddress(at.0.saturating_sub(NEAR_JUMP - 1))..island.end;
+        // A jump with a prefix is a byte longer.
+        let near = FileAddress(at.0.saturating_sub(NEAR_JUMP))..island.end;
         let is_taken = |index: usize| self.is_entry(index) && self.footprint(index).end > at;
-        if !is_whole || self.islands.range(around.clone()).next().is_some() || self.overlapping(&around).any(is_taken) {
+        if !is_whole || self.islands.range(around).next().is_some() || self.overlapping(&near).any(is_taken) {
             return;
         }
         let mut host = Vec::new();
@@ -219,15 +248,24 @@ impl<'a> Arrangement<'a> {
         self.slots[index].dead || self.moved[index] && !self.is_entry(index) && !self.slots[index].resumable
     }
 
+    fn prefix(&self, entry: usize) -> Option<u8> {
+        self.prefixed.iter().find_map(|&(index, prefix)| (index == entry).then_some(prefix))
+    }
+
+    /// The size of the near jump that leads to the copy of `entry`.
+    fn jump_size(&self, entry: usize) -> u64 {
+        NEAR_JUMP + u64::from(self.prefix(entry).is_some())
+    }
+
     fn has_room(&self, entry: usize) -> bool {
-        self.room(entry).0 >= NEAR_JUMP || self.island(entry).is_some()
+        self.room(entry).0 >= self.jump_size(entry) || self.island(entry).is_some()
     }
 
     /// The bytes that an entry can overwrite, as far as it matters, and the instruction that ends them.
     fn room(&self, entry: usize) -> (u64, Option<usize>) {
         let start = self.slots[entry].start();
-        let mut next = entry + 1;
-        while self.body.adjoins(next) && self.slots[next].start() - start < NEAR_JUMP && self.is_spare(next) {
+        let (mut next, needed) = (entry + 1, self.jump_size(entry));
+        while self.body.adjoins(next) && self.slots[next].start() - start < needed && self.is_spare(next) {
             next += 1;
         }
         let end = self.slots[next - 1].end();
@@ -252,7 +290,7 @@ impl<'a> Arrangement<'a> {
         let start = self.slots[entry].start();
         match self.island(entry) {
             Some(_) => start..start + if self.squeezed.contains(&entry) { 1 } else { SHORT_JUMP },
-            None => start..start + NEAR_JUMP,
+            None => start..start + self.jump_size(entry),
         }
     }
 
@@ -359,6 +397,7 @@ impl<'a> Arrangement<'a> {
         order.seen.insert(entry, false);
         let mut earlier = self.gates(self.overlapping(&self.footprint(entry)));
         earlier.retain(|&gate| gate != entry);
+        earlier.extend(self.prefix(entry + 1).map(|_| entry + 1));
         if let Some(at) = self.island(entry) {
             earlier.extend(self.gates(self.overlapping(&(at..at + NEAR_JUMP))));
         }

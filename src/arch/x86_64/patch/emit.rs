@@ -4,7 +4,7 @@
 //! some or none of the writes are in place, and the trampoline can outlive them.
 
 use super::assembler::{Assembler, HOOK_SIZE, MOST_GROWTH, OutOfReach, TEST_SIZE, displacement};
-use super::{Destination, Instruction, NEAR_JUMP, Patch, SHORT_JUMP};
+use super::{Destination, Instruction, Patch, SHORT_JUMP};
 use crate::address::{Address, FileAddress, Point, When};
 use crate::arch::code::ends_flow;
 
@@ -138,7 +138,8 @@ impl Patch {
                 }
                 Destination::Copy(entry) => {
                     islands.extend((entry != jump.at).then(|| (address, copy_of(entry))));
-                    [&[0xe9][..], &displacement(address + NEAR_JUMP, copy_of(entry))?].concat()
+                    let end = address + jump.original.len() as u64;
+                    [jump.prefix.as_slice(), &[0xe9], &displacement(end, copy_of(entry))?].concat()
                 }
             };
             writes.push(Write { address, original: jump.original.clone(), patched });

@@ -108,6 +108,8 @@ struct Jump {
     at: FileAddress,
     original: Vec<u8>,
     to: Destination,
+    /// A prefix that means nothing to this jump, and is the displacement of a one-byte jump just before it.
+    prefix: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
