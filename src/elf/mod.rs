@@ -17,6 +17,7 @@ mod sdt;
 mod symbols;
 mod tls;
 mod upx;
+pub mod vdso;
 
 use std::fs::File;
 use std::ops::Range;

@@ -16,7 +16,7 @@ use hashbrown::HashMap;
 use super::perf_map::PerfMap;
 use crate::address::Address;
 use crate::arch::elf::DYNAMIC_LINKER;
-use crate::elf::{Elf, Files, Module, demangle, open_regular};
+use crate::elf::{Elf, Files, Module, demangle, open_regular, vdso};
 use crate::events::Frame;
 use crate::procfs::{Mapping, mappings, own_id};
 use crate::unwind::{Cursor, Detail, Evidence, Reader, cfi, go};
@@ -25,7 +25,6 @@ use crate::unwind::{Cursor, Detail, Evidence, Reader, cfi, go};
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 /// Enough of a file's start to hold its program headers and its build id.
 const HEADERS: u64 = 1024;
-const VDSO: &str = "[vdso]";
 const JIT: &str = "[jit]";
 
 pub enum Rule {
@@ -103,9 +102,8 @@ impl CodeMap {
         let read = |id| Some((self.files.borrow_mut().modules(id).ok()?.loaded, mappings(id).ok()?));
         let found = [self.pid, self.tid].into_iter().filter_map(read).find(|(_, mappings)| !mappings.is_empty());
         let Some((mut modules, mappings)) = found else { return };
-        if let Some(mapping) = mappings.iter().find(|mapping| mapping.path == Path::new(VDSO)) {
-            let known = self.shared.iter().find(|module| module.executable == [mapping.range.clone()]);
-            modules.extend(known.cloned().or_else(|| vdso(mapping, reader)));
+        if let Some(mapping) = mappings.iter().find(|mapping| mapping.path == Path::new(vdso::NAME)) {
+            modules.extend(Module::vdso_at(mapping.range.start));
         }
         self.replace_modules(modules, reader);
         self.mappings = mappings;
@@ -117,7 +115,7 @@ impl CodeMap {
         if self.mappings.is_empty() {
             return self.scan(reader);
         }
-        let vdso = self.shared.iter().find(|module| module.name == VDSO).cloned();
+        let vdso = self.shared.iter().find(|module| module.is_vdso()).cloned();
         self.replace_modules(modules.chain(vdso).collect(), reader);
         self.scanned = None;
     }
@@ -275,21 +273,7 @@ impl Loaded {
     }
 
     fn read_headers(&self, reader: &Reader) -> Option<Vec<u8>> {
-        let stays = self.module.is_main || ["libc.so.6", DYNAMIC_LINKER, VDSO].contains(&&*self.name);
+        let stays = self.module.is_main || ["libc.so.6", DYNAMIC_LINKER, vdso::NAME].contains(&&*self.name);
         if stays { None } else { reader.bytes(self.extent.start, HEADERS) }
     }
-}
-
-fn vdso(mapping: &Mapping, reader: &Reader) -> Option<Module> {
-    let (name, range) = (VDSO, mapping.range.clone());
-    let elf = Elf::from_bytes(name, reader.bytes(range.start.0, range.end - range.start)?).ok()?;
-    let bias = range.start.0.wrapping_sub(elf.segments().first()?.address.0);
-    Some(Module {
-        elf: elf.into(),
-        name: name.into(),
-        path: name.into(),
-        bias,
-        executable: vec![range],
-        is_main: false,
-    })
 }

@@ -138,17 +138,6 @@ pub enum Recovery {
     Stray,
 }
 
-/// Where the vDSO's `clock_gettime` lies within it. Every 64-bit process has the same vDSO.
-pub fn clock_offset() -> Option<u64> {
-    let pid = std::process::id() as i32;
-    let mapping =
-        crate::procfs::mappings(pid).ok()?.into_iter().find(|mapping| mapping.path.as_os_str() == "[vdso]")?;
-    let mut bytes = vec![0; (mapping.range.end - mapping.range.start) as usize];
-    Memory(pid).read(mapping.range.start.0, &mut bytes);
-    let file = object::File::parse(&*bytes).ok()?;
-    Some(file.dynamic_symbols().find(|symbol| symbol.name() == Ok("__vdso_clock_gettime"))?.address())
-}
-
 /// Whether a thread can read its thread pointer with no system call and no risk of a fault, as from Linux 5.9 on.
 pub fn thread_pointer_is_readable() -> bool {
     const FSGSBASE: u64 = 1 << 1;

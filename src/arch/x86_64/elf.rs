@@ -9,6 +9,8 @@ pub const FAMILY: &str = "x86";
 pub const ARCHITECTURE: Architecture = Architecture::X86_64;
 /// The file name of glibc's dynamic linker.
 pub const DYNAMIC_LINKER: &str = "ld-linux-x86-64.so.2";
+/// The vDSO's name for `clock_gettime`.
+pub const VDSO_CLOCK: &str = "__vdso_clock_gettime";
 
 pub use elf::EM_X86_64 as MACHINE;
 /// Stores the address of a symbol plus the addend.

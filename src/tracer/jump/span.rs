@@ -19,6 +19,7 @@ use crate::agent::layout::*;
 use crate::arch::agent::{self, AGENT};
 use crate::arch::inject::Injector;
 use crate::arch::seccomp;
+use crate::elf::vdso;
 use crate::os::fence;
 use crate::os::memory::CodeMemory;
 use crate::procfs::{Fields, Mapping};
@@ -31,7 +32,7 @@ const FILE_BYTES: u64 = 1 << 36;
 /// About 20 µs, which is what sleeping and being woken cost.
 const SPINS: u64 = 1000;
 
-static CLOCK_OFFSET: LazyLock<Option<u64>> = LazyLock::new(agent::clock_offset);
+static CLOCK_OFFSET: LazyLock<Option<u64>> = LazyLock::new(vdso::clock_offset);
 
 pub struct Span {
     pub base: u64,
@@ -80,7 +81,7 @@ impl Span {
         if journal.is_none() {
             text.write(base, &AGENT.relocated(base))?;
         }
-        let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]");
+        let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == vdso::NAME);
         let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
         text.write(
             base + CONSTANTS as u64,

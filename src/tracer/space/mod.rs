@@ -13,7 +13,6 @@ mod slots;
 mod syscalls;
 mod tails;
 mod tasks;
-mod vdso;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::body::{Body, Slot};
+use super::body::{Body, Piece};
 use super::{Destination, Jump, Moved, NEAR_JUMP, Patch, Refusal, SHORT_JUMP};
 use crate::address::{FileAddress, Point};
 use crate::elf::Elf;
@@ -21,7 +21,7 @@ const IDLE_PREFIXES: [u8; 13] = [0xf2, 0x26, 0x2e, 0x36, 0x3e, 0x40, 0x42, 0x44,
 
 pub(super) struct Arrangement<'a> {
     body: &'a Body,
-    slots: &'a [Slot],
+    pieces: &'a [Piece],
     moved: Vec<bool>,
     /// The address of each island, and the entry that it serves.
     islands: BTreeMap<FileAddress, usize>,
@@ -51,17 +51,17 @@ struct Search {
 
 impl<'a> Arrangement<'a> {
     pub fn new(elf: &'a Elf, body: &'a Body) -> Self {
-        let (slots, islands, squeezed) = (&body.slots, BTreeMap::new(), Vec::new());
-        Self { body, slots, moved: vec![false; slots.len()], islands, squeezed, prefixed: Vec::new(), elf }
+        let (pieces, islands, squeezed) = (&body.pieces, BTreeMap::new(), Vec::new());
+        Self { body, pieces, moved: vec![false; pieces.len()], islands, squeezed, prefixed: Vec::new(), elf }
     }
 
-    /// Moves `slots`, and whatever else that takes. On failure nothing has changed.
-    pub fn place(&mut self, slots: &[usize]) -> Result<(), Refusal> {
-        if self.cost_of(slots).is_none() {
+    /// Moves `pieces`, and whatever else that takes. On failure nothing has changed.
+    pub fn place(&mut self, pieces: &[usize]) -> Result<(), Refusal> {
+        if self.cost_of(pieces).is_none() {
             return Err(Refusal::Immovable);
         }
         let mut search = Search { trail: Vec::new(), best: None, bound: HIGHEST_COST, steps: 0 };
-        self.with_moved(&mut search, slots, |arrangement, search| arrangement.settle(search, 0));
+        self.with_moved(&mut search, pieces, |arrangement, search| arrangement.settle(search, 0));
         for change in search.best.ok_or(Refusal::NoRoom)? {
             match change {
                 Change::Move(index) => self.moved[index] = true,
@@ -75,14 +75,14 @@ impl<'a> Arrangement<'a> {
 
     pub fn finish(self, points: Vec<Point>) -> Patch {
         let elf = self.elf;
-        let moved = (0..self.slots.len()).filter(|&index| self.moved[index]);
+        let moved = (0..self.pieces.len()).filter(|&index| self.moved[index]);
         let mut order = Order::default();
         for entry in moved.clone().filter(|&index| self.is_entry(index)) {
             self.sort(entry, &mut order);
         }
         let jump = |at, size, to, prefix| Jump { at, original: elf.bytes(at, size).to_vec(), to, prefix };
         let jumps = order.done.iter().flat_map(|&entry| {
-            let start = self.slots[entry].start();
+            let start = self.pieces[entry].start();
             let island = self.island(entry);
             let near =
                 jump(island.unwrap_or(start), self.jump_size(entry), Destination::Copy(start), self.prefix(entry));
@@ -91,14 +91,14 @@ impl<'a> Arrangement<'a> {
             )
         });
         let copy = |index: usize| {
-            let slot = &self.slots[index];
-            let bytes = elf.bytes(slot.start(), slot.end() - slot.start()).to_vec();
+            let piece = &self.pieces[index];
+            let bytes = elf.bytes(piece.start(), piece.end() - piece.start()).to_vec();
             Moved {
-                address: slot.start(),
+                address: piece.start(),
                 bytes,
                 is_entry: self.is_entry(index),
-                anchored: slot.anchored,
-                stays_in_function: slot.stays_in_function,
+                anchored: piece.anchored,
+                stays_in_function: piece.stays_in_function,
             }
         };
         Patch { points, jumps: jumps.collect(), moved: moved.map(copy).collect() }
@@ -117,12 +117,12 @@ impl<'a> Arrangement<'a> {
             return;
         };
         let (room, blocker) = self.room(entry);
-        for index in blocker.into_iter().chain([entry]).filter(|&index| !self.slots[index].pinned) {
-            let slot = &self.slots[index];
-            let mut slots = vec![index];
-            slots.extend(slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1)));
-            if let Some(extra) = self.cost_of(&slots) {
-                self.with_moved(search, &slots, |arrangement, search| arrangement.settle(search, cost + extra));
+        for index in blocker.into_iter().chain([entry]).filter(|&index| !self.pieces[index].pinned) {
+            let piece = &self.pieces[index];
+            let mut pieces = vec![index];
+            pieces.extend(piece.sources.iter().copied().chain(piece.falls_in.then(|| index - 1)));
+            if let Some(extra) = self.cost_of(&pieces) {
+                self.with_moved(search, &pieces, |arrangement, search| arrangement.settle(search, cost + extra));
             }
         }
         let cost = cost + ISLAND_COST;
@@ -144,9 +144,9 @@ impl<'a> Arrangement<'a> {
         }
     }
 
-    fn with_moved(&mut self, search: &mut Search, slots: &[usize], then: impl FnOnce(&mut Self, &mut Search)) {
+    fn with_moved(&mut self, search: &mut Search, pieces: &[usize], then: impl FnOnce(&mut Self, &mut Search)) {
         let mark = search.trail.len();
-        for &index in slots {
+        for &index in pieces {
             if !std::mem::replace(&mut self.moved[index], true) {
                 search.trail.push(Change::Move(index));
             }
@@ -172,8 +172,8 @@ impl<'a> Arrangement<'a> {
     /// Tries a one-byte jump: with the next byte as it is, and then with each that a jump of its own can begin with.
     fn try_one_byte(&mut self, search: &mut Search, entry: usize, cost: u32) {
         let index = entry + 1;
-        let is_steady = |next: &&Slot| self.body.adjoins(index) && !self.moved[index] && !next.dead;
-        let Some(next) = self.slots.get(index).filter(is_steady) else { return };
+        let is_steady = |next: &&Piece| self.body.adjoins(index) && !self.moved[index] && !next.dead;
+        let Some(next) = self.pieces.get(index).filter(is_steady) else { return };
         if let (false, &[displacement]) = (next.is_site, self.elf.bytes(next.start(), 1)) {
             self.try_squeeze(search, entry, displacement, cost);
         }
@@ -192,7 +192,7 @@ impl<'a> Arrangement<'a> {
 
     /// The island of a one-byte jump must lie wherever its `displacement` says, so the instructions there move away.
     fn try_squeeze(&mut self, search: &mut Search, entry: usize, displacement: u8, cost: u32) {
-        let at = self.slots[entry].start() + SHORT_JUMP + displacement as i8 as u64;
+        let at = self.pieces[entry].start() + SHORT_JUMP + displacement as i8 as u64;
         let (island, under) = (at..at + NEAR_JUMP, self.overlapping(&(at..at + NEAR_JUMP)));
         let is_whole = self.body.containing(at).is_some()
             && self.body.containing(at + (NEAR_JUMP - 1)).is_some()
@@ -205,9 +205,9 @@ impl<'a> Arrangement<'a> {
             return;
         }
         let mut host = Vec::new();
-        for index in under.clone().filter(|&index| !self.slots[index].dead) {
-            let slot = &self.slots[index];
-            host.extend(slot.sources.iter().copied().chain([index]).chain(slot.falls_in.then(|| index - 1)));
+        for index in under.clone().filter(|&index| !self.pieces[index].dead) {
+            let piece = &self.pieces[index];
+            host.extend(piece.sources.iter().copied().chain([index]).chain(piece.falls_in.then(|| index - 1)));
         }
         host.sort_unstable();
         host.dedup();
@@ -225,27 +225,28 @@ impl<'a> Arrangement<'a> {
         });
     }
 
-    /// `None` if one of `slots` has to stay. A system call moves only for its own hook, which brings all that leads to it.
-    fn cost_of(&self, slots: &[usize]) -> Option<u32> {
+    /// `None` if one of `pieces` has to stay. A system call moves only for its own hook, which brings all that leads to it.
+    fn cost_of(&self, pieces: &[usize]) -> Option<u32> {
         let cost = |&index: &usize| {
-            let slot = &self.slots[index];
+            let piece = &self.pieces[index];
             let is_displacement = self.squeezed.iter().any(|&entry| entry + 1 == index);
-            let mut ways_in = slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1));
-            let is_stranded = slot.anchored && !ways_in.all(|before| self.moved[before] || slots.contains(&before));
-            slot.cost.filter(|_| !is_displacement && !is_stranded)
+            let mut ways_in = piece.sources.iter().copied().chain(piece.falls_in.then(|| index - 1));
+            let is_stranded = piece.anchored && !ways_in.all(|before| self.moved[before] || pieces.contains(&before));
+            piece.cost.filter(|_| !is_displacement && !is_stranded)
         };
-        slots.iter().filter(|&&index| !self.moved[index]).map(cost).sum()
+        pieces.iter().filter(|&&index| !self.moved[index]).map(cost).sum()
     }
 
     fn is_entry(&self, index: usize) -> bool {
-        let slot = &self.slots[index];
-        let from_unmoved = || slot.falls_in && !self.moved[index - 1] || slot.sources.iter().any(|&at| !self.moved[at]);
-        self.moved[index] && (slot.pinned || from_unmoved())
+        let piece = &self.pieces[index];
+        let from_unmoved =
+            || piece.falls_in && !self.moved[index - 1] || piece.sources.iter().any(|&at| !self.moved[at]);
+        self.moved[index] && (piece.pinned || from_unmoved())
     }
 
-    /// Whether the slot's bytes can be overwritten.
+    /// Whether the piece's bytes can be overwritten.
     fn is_spare(&self, index: usize) -> bool {
-        self.slots[index].dead || self.moved[index] && !self.is_entry(index) && !self.slots[index].resumable
+        self.pieces[index].dead || self.moved[index] && !self.is_entry(index) && !self.pieces[index].resumable
     }
 
     fn prefix(&self, entry: usize) -> Option<u8> {
@@ -263,21 +264,21 @@ impl<'a> Arrangement<'a> {
 
     /// The bytes that an entry can overwrite, as far as it matters, and the instruction that ends them.
     fn room(&self, entry: usize) -> (u64, Option<usize>) {
-        let start = self.slots[entry].start();
+        let start = self.pieces[entry].start();
         let (mut next, needed) = (entry + 1, self.jump_size(entry));
-        while self.body.adjoins(next) && self.slots[next].start() - start < needed && self.is_spare(next) {
+        while self.body.adjoins(next) && self.pieces[next].start() - start < needed && self.is_spare(next) {
             next += 1;
         }
-        let end = self.slots[next - 1].end();
+        let end = self.pieces[next - 1].end();
         match self.islands.range(start..end).next() {
             Some((&island, _)) => (island - start, None),
-            None => (end - start, (self.body.adjoins(next) && !self.slots[next].resumable).then_some(next)),
+            None => (end - start, (self.body.adjoins(next) && !self.pieces[next].resumable).then_some(next)),
         }
     }
 
     /// The addresses at which a short jump from `entry` can land.
     fn reach(&self, entry: usize) -> Range<FileAddress> {
-        let from = self.slots[entry].start() + SHORT_JUMP;
+        let from = self.pieces[entry].start() + SHORT_JUMP;
         FileAddress(from.0.saturating_sub(128))..from + 128
     }
 
@@ -287,17 +288,17 @@ impl<'a> Arrangement<'a> {
 
     /// The bytes that the jump at `entry` takes, or will take once it has room.
     fn footprint(&self, entry: usize) -> Range<FileAddress> {
-        let start = self.slots[entry].start();
+        let start = self.pieces[entry].start();
         match self.island(entry) {
             Some(_) => start..start + if self.squeezed.contains(&entry) { 1 } else { SHORT_JUMP },
             None => start..start + self.jump_size(entry),
         }
     }
 
-    /// The slots with a byte in `range`.
+    /// The pieces with a byte in `range`.
     fn overlapping(&self, range: &Range<FileAddress>) -> Range<usize> {
-        self.slots.partition_point(|slot| slot.end() <= range.start)
-            ..self.slots.partition_point(|slot| slot.start() < range.end)
+        self.pieces.partition_point(|piece| piece.end() <= range.start)
+            ..self.pieces.partition_point(|piece| piece.start() < range.end)
     }
 
     /// Five unused bytes in reach of `entry`, at the end of their stretch: a `ret` may yet need its start.
@@ -307,24 +308,24 @@ impl<'a> Arrangement<'a> {
         let mut taken: Vec<_> = self.islands.range(around.clone()).map(|(&at, _)| at..at + NEAR_JUMP).collect();
         let nearby = self.overlapping(&around);
         for index in nearby.clone() {
-            let slot = &self.slots[index];
+            let piece = &self.pieces[index];
             if index > nearby.start && !self.body.adjoins(index) {
-                taken.push(self.slots[index - 1].end()..slot.start());
+                taken.push(self.pieces[index - 1].end()..piece.start());
             }
             if self.is_entry(index) {
                 taken.push(if index == entry {
-                    slot.start()..slot.start() + SHORT_JUMP
+                    piece.start()..piece.start() + SHORT_JUMP
                 } else {
                     self.footprint(index)
                 });
             } else if !self.is_spare(index) {
-                taken.push(slot.start()..slot.end());
+                taken.push(piece.start()..piece.end());
             }
         }
-        let end = self.slots[nearby.end - 1].end();
+        let end = self.pieces[nearby.end - 1].end();
         taken.push(end..end);
         taken.sort_by_key(|range| range.start);
-        let mut free = self.slots[nearby.start].start();
+        let mut free = self.pieces[nearby.start].start();
         let mut places = Vec::new();
         for range in taken {
             let at = FileAddress(range.start.0.saturating_sub(NEAR_JUMP).min(reach.end.0 - 1));
@@ -334,7 +335,7 @@ impl<'a> Arrangement<'a> {
             free = free.max(range.end);
         }
         // Padding is free at once; an instruction's bytes only when its own entry jumps.
-        places.into_iter().min_by_key(|&at| self.body.containing(at).is_some_and(|index| !self.slots[index].dead))
+        places.into_iter().min_by_key(|&at| self.body.containing(at).is_some_and(|index| !self.pieces[index].dead))
     }
 
     /// Whether an island at `at` would overwrite code that runs until `entry` jumps, which needs the island first.
@@ -346,14 +347,14 @@ impl<'a> Arrangement<'a> {
     fn hosts(&self, entry: usize) -> Vec<(u32, Vec<usize>)> {
         let nearby = self.overlapping(&self.reach(entry));
         let host = |first: usize| {
-            let slot = &self.slots[first];
-            let continues = slot.falls_in && self.moved[first - 1] && !slot.is_target();
+            let piece = &self.pieces[first];
+            let continues = piece.falls_in && self.moved[first - 1] && !piece.is_target();
             let needed = if continues { NEAR_JUMP } else { 2 * NEAR_JUMP };
             let usable = |&index: &usize| {
-                !self.moved[index] && !self.slots[index].dead && (index == first || !self.slots[index].is_target())
+                !self.moved[index] && !self.pieces[index].dead && (index == first || !self.pieces[index].is_target())
             };
             let last =
-                (first..nearby.end).take_while(usable).find(|&at| self.slots[at].end() - slot.start() >= needed)?;
+                (first..nearby.end).take_while(usable).find(|&at| self.pieces[at].end() - piece.start() >= needed)?;
             let run: Vec<_> = (first..=last).collect();
             Some((self.cost_of(&run)?, run))
         };
@@ -363,17 +364,17 @@ impl<'a> Arrangement<'a> {
         hosts
     }
 
-    /// The entries through which control reaches the old addresses of `slots` until those entries jump.
-    fn gates(&self, slots: impl Iterator<Item = usize>) -> Vec<usize> {
-        let mut seen: hashbrown::HashSet<usize> = slots.filter(|&index| self.moved[index]).collect();
+    /// The entries through which control reaches the old addresses of `pieces` until those entries jump.
+    fn gates(&self, pieces: impl Iterator<Item = usize>) -> Vec<usize> {
+        let mut seen: hashbrown::HashSet<usize> = pieces.filter(|&index| self.moved[index]).collect();
         let mut pending: Vec<_> = seen.iter().copied().collect();
         let mut gates = Vec::new();
         while let Some(index) = pending.pop() {
-            let slot = &self.slots[index];
+            let piece = &self.pieces[index];
             if self.is_entry(index) {
                 gates.push(index);
             } else {
-                let before = slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1));
+                let before = piece.sources.iter().copied().chain(piece.falls_in.then(|| index - 1));
                 pending.extend(before.filter(|&index| seen.insert(index)));
             }
         }
@@ -384,7 +385,8 @@ impl<'a> Arrangement<'a> {
     /// Whether the jumps can be written one by one, so that a tracer killed between two leaves a working program.
     fn can_be_ordered(&self, trail: &[Change]) -> bool {
         // A circle needs an island, or a branch into overwritten code.
-        let is_plain = |change: &Change| matches!(*change, Change::Move(index) if self.slots[index].sources.is_empty());
+        let is_plain =
+            |change: &Change| matches!(*change, Change::Move(index) if self.pieces[index].sources.is_empty());
         let mut order = Order::default();
         trail.iter().all(is_plain) || self.gates(moves(trail)).into_iter().all(|entry| self.sort(entry, &mut order))
     }

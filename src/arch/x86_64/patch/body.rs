@@ -16,11 +16,11 @@ pub(super) const MOST_PADDING: u64 = 64;
 /// Instructions in the order of their addresses.
 #[derive(Default)]
 pub(super) struct Body {
-    pub slots: Vec<Slot>,
+    pub pieces: Vec<Piece>,
 }
 
 /// One instruction.
-pub(super) struct Slot {
+pub(super) struct Piece {
     pub instruction: Instruction,
     /// Padding that never runs.
     pub dead: bool,
@@ -34,15 +34,15 @@ pub(super) struct Slot {
     pub is_site: bool,
     /// The instruction before it runs into it.
     pub falls_in: bool,
-    /// The slots that jump to it directly.
+    /// The pieces that jump to it directly.
     pub sources: Vec<usize>,
-    /// It is one of the `sources` of another slot.
+    /// It is one of the `sources` of another piece.
     pub stays_in_function: bool,
     /// How much better it is to leave it in place. `None` if it must stay.
     pub cost: Option<u32>,
 }
 
-impl Slot {
+impl Piece {
     fn new(instruction: Instruction) -> Self {
         Self {
             instruction,
@@ -87,15 +87,16 @@ impl Body {
         let before = padding_before(code, range.start, available.start);
         let after = padding_after(code, range.end, available.end);
         let instructions = before.iter().chain(&function.instructions).chain(&after);
-        let mut body = Self { slots: instructions.copied().map(Slot::new).collect() };
-        for (slot, real) in body.slots[before.len()..].iter_mut().zip(code.real_instructions(&function)) {
-            if !real && !is_filler(&slot.instruction) {
-                (slot.pinned, slot.cost) = (true, None);
+        let mut body = Self { pieces: instructions.copied().map(Piece::new).collect() };
+        for (piece, real) in body.pieces[before.len()..].iter_mut().zip(code.real_instructions(&function)) {
+            if !real && !is_filler(&piece.instruction) {
+                (piece.pinned, piece.cost) = (true, None);
             }
         }
-        for slot in body.slots.iter_mut().filter(|slot| code.fixed(&(slot.start()..slot.end()), range.start).is_some())
+        for piece in
+            body.pieces.iter_mut().filter(|piece| code.fixed(&(piece.start()..piece.end()), range.start).is_some())
         {
-            (slot.pinned, slot.cost) = (true, None);
+            (piece.pinned, piece.cost) = (true, None);
         }
         body.pin(range.start);
         for pad in code.landing_pads(&function).ok_or(Refusal::LandingPads)? {
@@ -119,83 +120,85 @@ impl Body {
         let name = code.elf.symbol_at(range.start).map_or("", |symbol| symbol.name);
         if code.convention_in_go(name, range.start) == Convention::Go && !name.starts_with("runtime.") {
             let entry = code.entry(range, Convention::Go).address;
-            self.slots.iter_mut().for_each(|slot| slot.resumable |= !slot.dead && slot.start() >= entry);
+            self.pieces.iter_mut().for_each(|piece| piece.resumable |= !piece.dead && piece.start() >= entry);
         }
     }
 
     /// Adds a function that lies further on.
     pub fn append(&mut self, mut function: Self) {
-        let sources = function.slots.iter_mut().flat_map(|slot| &mut slot.sources);
-        sources.for_each(|source| *source += self.slots.len());
-        self.slots.append(&mut function.slots);
+        let sources = function.pieces.iter_mut().flat_map(|piece| &mut piece.sources);
+        sources.for_each(|source| *source += self.pieces.len());
+        self.pieces.append(&mut function.pieces);
     }
 
     pub fn end(&self) -> FileAddress {
-        self.slots.last().map(Slot::end).unwrap_or_default()
+        self.pieces.last().map(Piece::end).unwrap_or_default()
     }
 
-    /// Whether there is a slot `index`, and it starts where the one before it ends.
+    /// Whether there is a piece `index`, and it starts where the one before it ends.
     pub fn adjoins(&self, index: usize) -> bool {
-        self.slots.get(index).is_some_and(|slot| slot.start() == self.slots[index - 1].end())
+        self.pieces.get(index).is_some_and(|piece| piece.start() == self.pieces[index - 1].end())
     }
 
-    /// The slots that have to move for `point` to be hooked.
+    /// The pieces that have to move for `point` to be hooked.
     pub fn must_move(&self, point: Point) -> Result<Vec<usize>, Refusal> {
-        let index = self.containing(point.address).filter(|&index| self.slots[index].start() == point.address);
-        let mut slots = vec![index.ok_or(Refusal::Undecodable)?];
-        let (index, slot) = (slots[0], &self.slots[slots[0]]);
+        let index = self.containing(point.address).filter(|&index| self.pieces[index].start() == point.address);
+        let mut pieces = vec![index.ok_or(Refusal::Undecodable)?];
+        let (index, piece) = (pieces[0], &self.pieces[pieces[0]]);
         match point.when {
-            When::Entered => slots.extend(&slot.sources),
-            When::Calling if !slot.anchored => return Err(Refusal::Immovable),
+            When::Entered => pieces.extend(&piece.sources),
+            When::Calling if !piece.anchored => return Err(Refusal::Immovable),
             // Every way to it must lead through the trampoline.
-            _ if slot.anchored => slots.extend(slot.sources.iter().copied().chain(slot.falls_in.then(|| index - 1))),
+            _ if piece.anchored => {
+                pieces.extend(piece.sources.iter().copied().chain(piece.falls_in.then(|| index - 1)))
+            }
             _ => {}
         }
-        if slots[1..].iter().any(|&other| self.slots[other].anchored) || slot.anchored && slot.pinned {
+        if pieces[1..].iter().any(|&other| self.pieces[other].anchored) || piece.anchored && piece.pinned {
             return Err(Refusal::Immovable);
         }
-        Ok(slots)
+        Ok(pieces)
     }
 
     /// Keeps in place the instructions on which `point` needs breakpoints.
     pub fn fix(&mut self, point: Point) {
         if point.when.is_at_syscall() {
             let unhooked = self.containing(point.address).filter(|_| point.when == When::Calling);
-            let Some(slot) = unhooked.map(|index| &mut self.slots[index]) else { return };
-            (slot.pinned, slot.cost) = (true, None);
+            let Some(piece) = unhooked.map(|index| &mut self.pieces[index]) else { return };
+            (piece.pinned, piece.cost) = (true, None);
             return;
         }
         for index in self.must_move(point).unwrap_or_default().into_iter().chain(self.containing(point.address)) {
-            self.slots[index].cost = None;
+            self.pieces[index].cost = None;
         }
     }
 
-    /// The slot that has a byte at `address`.
+    /// The piece that has a byte at `address`.
     pub fn containing(&self, address: FileAddress) -> Option<usize> {
-        let index = self.slots.partition_point(|slot| slot.end() <= address);
-        self.slots.get(index).is_some_and(|slot| slot.start() <= address).then_some(index)
+        let index = self.pieces.partition_point(|piece| piece.end() <= address);
+        self.pieces.get(index).is_some_and(|piece| piece.start() <= address).then_some(index)
     }
 
     fn pin(&mut self, address: FileAddress) {
         let Some(index) = self.containing(address) else { return };
-        self.slots[index].pinned = true;
+        self.pieces[index].pinned = true;
         // glibc skips a `lock` prefix by jumping into the instruction, which then runs on into the next.
-        if self.slots[index].start() != address {
-            self.slots[index].cost = None;
+        if self.pieces[index].start() != address {
+            self.pieces[index].cost = None;
         }
     }
 
     fn link_branches(&mut self) {
-        for index in 0..self.slots.len() {
-            let instruction = self.slots[index].instruction;
+        for index in 0..self.pieces.len() {
+            let instruction = self.pieces[index].instruction;
             if is_call(&instruction) {
-                self.pin(self.slots[index].end());
+                self.pin(self.pieces[index].end());
             }
             let Some(target) = direct_target(&instruction) else { continue };
             match self.containing(target) {
-                Some(to) if self.slots[to].start() == target && !is_call(&instruction) => {
-                    self.slots[to].sources.push(index);
-                    self.slots[index].stays_in_function = true;
+                Some(to) if self.pieces[to].start() == target && !is_call(&instruction) => {
+                    self.pieces[to].sources.push(index);
+                    self.pieces[index].stays_in_function = true;
                 }
                 _ => self.pin(target),
             }
@@ -203,7 +206,7 @@ impl Body {
     }
 
     fn pin_inbound(&mut self, code: &Code<'_>, inbound: &Inbound<'_>, function: &Rc<Function>) {
-        let range = self.slots[0].start()..self.end();
+        let range = self.pieces[0].start()..self.end();
         let mut targets = inbound.labels(&range).to_vec();
         // The hot and cold parts of a function hold tables and labels for each other.
         let mut family = vec![function.clone()];
@@ -227,29 +230,29 @@ impl Body {
     /// Marks the sites, and keeps each system call where it is as far as `points` allow.
     fn hold_syscalls(&mut self, points: &[Point]) {
         let has_syscall_point = points.iter().any(|point| point.when.is_at_syscall());
-        for index in 0..self.slots.len() {
-            let slot = &mut self.slots[index];
-            slot.is_site = points.binary_search_by_key(&slot.start(), |point| point.address).is_ok();
-            if slot.instruction.mnemonic() != Mnemonic::Syscall {
+        for index in 0..self.pieces.len() {
+            let piece = &mut self.pieces[index];
+            piece.is_site = points.binary_search_by_key(&piece.start(), |point| point.address).is_ok();
+            if piece.instruction.mnemonic() != Mnemonic::Syscall {
                 continue;
             }
-            let end = slot.end();
-            if points.binary_search(&Point { address: slot.start(), when: When::Calling }).is_ok() {
-                (slot.anchored, slot.resumable, slot.cost) = (true, true, slot.cost.map(|_| 0));
+            let end = piece.end();
+            if points.binary_search(&Point { address: piece.start(), when: When::Calling }).is_ok() {
+                (piece.anchored, piece.resumable, piece.cost) = (true, true, piece.cost.map(|_| 0));
                 self.pin(end);
             } else {
                 // The kernel restarts an interrupted call by stepping back to it.
-                slot.pinned = true;
-                slot.cost = slot.cost.filter(|_| !has_syscall_point);
+                piece.pinned = true;
+                piece.cost = piece.cost.filter(|_| !has_syscall_point);
             }
             // The signal handler with which a C library cancels a call sends the thread to what follows its `ret`.
-            if let [ret, next, ..] = &mut self.slots[index + 1..] {
+            if let [ret, next, ..] = &mut self.pieces[index + 1..] {
                 let is_cancellable =
                     ret.instruction.flow_control() == FlowControl::Return && !is_filler(&next.instruction);
                 next.pinned |= is_cancellable;
                 // That handler also asks whether the thread stands at the call.
-                let slot = &mut self.slots[index];
-                slot.cost = slot.cost.filter(|_| slot.anchored || !is_cancellable);
+                let piece = &mut self.pieces[index];
+                piece.cost = piece.cost.filter(|_| piece.anchored || !is_cancellable);
             }
         }
     }
@@ -257,22 +260,22 @@ impl Body {
     /// Works out which instructions are run into, and which are padding.
     fn follow_flow(&mut self) {
         let (mut index, mut flowing) = (0, false);
-        while index < self.slots.len() {
+        while index < self.pieces.len() {
             if !flowing {
-                let unused = |slot: &&Slot| is_filler(&slot.instruction) && !slot.is_target() && !slot.is_site;
-                let run = self.slots[index..].iter().take_while(unused).count();
+                let unused = |piece: &&Piece| is_filler(&piece.instruction) && !piece.is_target() && !piece.is_site;
+                let run = self.pieces[index..].iter().take_while(unused).count();
                 // Padding ends where something known begins. Other no-ops may be code that is reached unseen.
-                let ends_well = |next: &Slot| next.is_target() || next.start().0.is_multiple_of(8);
-                if run > 0 && self.slots.get(index + run).is_none_or(ends_well) {
-                    self.slots[index..index + run].iter_mut().for_each(|slot| slot.dead = true);
+                let ends_well = |next: &Piece| next.is_target() || next.start().0.is_multiple_of(8);
+                if run > 0 && self.pieces.get(index + run).is_none_or(ends_well) {
+                    self.pieces[index..index + run].iter_mut().for_each(|piece| piece.dead = true);
                     index += run;
                     continue;
                 }
             }
-            let slot = &mut self.slots[index];
-            slot.falls_in = flowing;
-            slot.pinned |= !flowing && slot.sources.is_empty();
-            flowing = !ends_flow(&slot.instruction);
+            let piece = &mut self.pieces[index];
+            piece.falls_in = flowing;
+            piece.pinned |= !flowing && piece.sources.is_empty();
+            flowing = !ends_flow(&piece.instruction);
             index += 1;
         }
     }

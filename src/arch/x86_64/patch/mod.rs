@@ -270,7 +270,7 @@ fn plan_body(elf: &Elf, mut body: Body, mut wanted: Vec<Point>, refused: &mut Ve
         let mut arrangement = Arrangement::new(elf, &body);
         let mut failed = Vec::new();
         wanted.retain(|&point| {
-            let placed = body.must_move(point).and_then(|slots| arrangement.place(&slots));
+            let placed = body.must_move(point).and_then(|pieces| arrangement.place(&pieces));
             failed.extend(placed.err().map(|refusal| (point, refusal)));
             placed.is_ok()
         });

@@ -1,13 +1,15 @@
-//! The kernel's vDSO as a module, for the sake of the system calls that it falls back on.
+//! The kernel's vDSO, which is a module with no file.
 
 use std::sync::{Arc, LazyLock};
 
+use super::{Elf, Module};
 use crate::address::Address;
-use crate::elf::{Elf, Module};
+use crate::arch::elf::VDSO_CLOCK;
 use crate::os::memory::Memory;
 use crate::procfs;
 
-const NAME: &str = "[vdso]";
+/// What `/proc/PID/maps` calls it.
+pub const NAME: &str = "[vdso]";
 
 /// The file and its size. Every 64-bit process has the same one, and the helper's own copy has no patches in it.
 static FILE: LazyLock<Option<(Arc<Elf>, u64)>> = LazyLock::new(|| {
@@ -18,11 +20,19 @@ static FILE: LazyLock<Option<(Arc<Elf>, u64)>> = LazyLock::new(|| {
     Some((Elf::from_bytes(NAME, bytes).ok()?.into(), range.end - range.start))
 });
 
+/// Where `clock_gettime` lies within it.
+pub fn clock_offset() -> Option<u64> {
+    Some(FILE.as_ref()?.0.exported(VDSO_CLOCK)?.address.0)
+}
+
 impl Module {
     /// The vDSO of the process that has the thread `tid`.
     pub fn vdso_of(tid: i32) -> Option<Module> {
+        Self::vdso_at(Address(procfs::auxiliary(tid, libc::AT_SYSINFO_EHDR).filter(|&start| start != 0)?))
+    }
+
+    pub fn vdso_at(start: Address) -> Option<Module> {
         let (elf, size) = FILE.clone()?;
-        let start = Address(procfs::auxiliary(tid, libc::AT_SYSINFO_EHDR).filter(|&start| start != 0)?);
         let bias = start.0.wrapping_sub(elf.segments().first()?.address.0);
         let executable = Vec::from_iter(Some(start..start + size));
         Some(Module { elf, name: NAME.into(), path: NAME.into(), bias, executable, is_main: false })
