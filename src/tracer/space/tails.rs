@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 use super::{Loaded, Space, Wanted};
 use crate::address::{Address, FileAddress, Point};
 use crate::agent::tails::{ENTERS, HANDS_OVER, JUMPS, LODGES, Step, Target};
-use crate::arch::agent::clock_offset;
+use crate::elf::vdso::clock_offset;
 use crate::arch::code::Code;
 use crate::elf::{Module, demangle};
 use crate::probe::{Name, Passage, Site};
@@ -164,6 +164,7 @@ impl Space {
             memory.word(loaded.module.address(Code::new(&loaded.module.elf).binder(within)?).0)
         });
         let lead = binder.unwrap_or(address);
+        log::debug!("following a tail call to {address:#x}");
         // The agent itself calls that function.
         let is_clock =
             |loaded: &Loaded, within: FileAddress| loaded.module.is_vdso() && clock_offset() == Some(within.0);
@@ -172,11 +173,8 @@ impl Space {
         self.destinations.insert(address, if is_found { lead } else { 0 });
         self.tabulate_steps();
         // The agent's tables are written only with a change.
-        self.modules
-            .iter_mut()
-            .filter(|it| !it.wanted.steps.planned.is_empty())
-            .take(1)
-            .for_each(|it| it.current = false);
+        let hooked = self.modules.iter_mut().filter(|it| !it.wanted.hooks.is_empty());
+        hooked.min_by_key(|it| it.wanted.hooks.len()).into_iter().for_each(|it| it.current = false);
         is_found
     }
 }

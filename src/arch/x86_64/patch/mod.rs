@@ -17,6 +17,7 @@ mod instruction;
 #[cfg(test)]
 mod tests;
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use hashbrown::HashMap;
@@ -26,7 +27,7 @@ use crate::address::{FileAddress, Point, When};
 use crate::elf::Elf;
 use arrangement::Arrangement;
 pub use assembler::{FILTER_OFFSET, FILTER_SIZE};
-use body::Body;
+use body::{Body, MOST_PADDING};
 pub use emit::{Trampoline, Write};
 use inbound::Inbound;
 pub use instruction::{DISPLACED_SIZE, Instruction, LONGEST_INSTRUCTION, Stack};
@@ -138,6 +139,11 @@ type Group = Vec<Range<FileAddress>>;
 ///
 /// Go code that `has_run` may have preempted goroutines in it, which leaves less room for jumps.
 pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
+    replan(elf, points, has_run, &mut Memo::default())
+}
+
+/// As [`plan`], for a file whose earlier plans have left their parts in `memo`.
+pub fn replan(elf: &Elf, points: &[Point], has_run: bool, memo: &mut Memo) -> Plan {
     if points.is_empty() {
         return Plan::default();
     }
@@ -146,7 +152,7 @@ pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
     points.dedup();
     let code = Code::new(elf);
     let groups = merge(points.iter().filter_map(|point| Some(vec![code.bounds(point.address)?])).collect());
-    let mut planner = Planner { code: &code, preempted: has_run && elf.is_go(), done: HashMap::new() };
+    let mut planner = Planner { code: &code, preempted: has_run && elf.is_go(), memo };
     let plan = planner.plan(&groups, &points);
     // A function too small to hold an island may find room for it in a neighbour.
     let cramped = plan.refused.iter().filter(|(_, refusal)| matches!(refusal, Refusal::NoRoom | Refusal::Restartable));
@@ -198,29 +204,56 @@ fn merge(mut groups: Vec<Group>) -> Vec<Group> {
     merged
 }
 
-/// All that the plan of one group depends on: its functions, its points, and the addresses that it may use.
-type Task = (Group, Vec<Point>, Range<FileAddress>);
+/// A group to be planned.
+#[derive(PartialEq, Eq, Hash)]
+struct Task {
+    group: Group,
+    points: Vec<Point>,
+    /// Where the next group begins.
+    ceiling: FileAddress,
+    preempted: bool,
+}
+
+/// The plans of the groups of one file, each with the lowest address that it was allowed to use.
+#[derive(Default)]
+pub struct Memo(HashMap<Task, Vec<(FileAddress, Plan)>>);
 
 /// Plans the points of one file, perhaps several times over with a few groups changed.
 struct Planner<'a> {
     code: &'a Code<'a>,
     preempted: bool,
-    done: HashMap<Task, Plan>,
+    memo: &'a mut Memo,
 }
 
 impl Planner<'_> {
     fn plan(&mut self, groups: &[Group], mut points: &[Point]) -> Plan {
-        let functions = groups.concat();
-        let (inbound, mut plan) = (Inbound::scan(self.code.elf, &functions), Plan::default());
-        // Neighbours share the padding between them.
-        let mut floor = FileAddress(0);
+        let (elf, mut tasks) = (self.code.elf, Vec::new());
         for (index, group) in groups.iter().enumerate() {
-            let end = group.last().map_or(floor, |last| last.end);
             let ceiling = groups.get(index + 1).map_or(FileAddress(u64::MAX), |next| next[0].start);
             let own;
-            (own, points) = points.split_at(points.partition_point(|point| point.address < end));
-            let task = self.done.entry((group.clone(), own.to_vec(), floor..ceiling));
-            let part = task.or_insert_with_key(|task| plan_group(self.code, &inbound, task, self.preempted));
+            (own, points) = points.split_at(points.partition_point(|point| point.address < group[group.len() - 1].end));
+            tasks.push(Task { group: group.clone(), points: own.to_vec(), ceiling, preempted: self.preempted });
+        }
+        // Neighbours share the padding between them, so a new group can change the plan of the next.
+        let is_new = Vec::from_iter(tasks.iter().map(|task| !self.memo.0.contains_key(task)));
+        let is_searched = |index: usize| is_new[index] || is_new[index.saturating_sub(1)];
+        let functions = Vec::from_iter(
+            (0..groups.len()).filter(|&index| is_searched(index)).flat_map(|index| groups[index].clone()),
+        );
+        let inbound = LazyCell::new(|| Inbound::scan(elf, &functions));
+        let (mut plan, mut floor) = (Plan::default(), FileAddress(0));
+        for (index, task) in tasks.into_iter().enumerate() {
+            // What lies further below than any padding makes no difference.
+            floor = floor.max(FileAddress(task.group[0].start.0.saturating_sub(MOST_PADDING)));
+            let is_known = self.memo.0.get(&task).is_some_and(|parts| parts.iter().any(|part| part.0 == floor));
+            let made = (!is_known).then(|| match is_searched(index) {
+                true => plan_group(self.code, &inbound, &task, floor),
+                false => plan_group(self.code, &Inbound::scan(elf, &task.group), &task, floor),
+            });
+            let end = task.group[task.group.len() - 1].end;
+            let parts = self.memo.0.entry(task).or_default();
+            parts.extend(made.map(|made| (floor, made)));
+            let (_, part) = parts.iter().find(|part| part.0 == floor).expect("it has been made");
             floor = part.patches.iter().flat_map(Patch::overwrites).map(|range| range.end).fold(end, Ord::max);
             plan.patches.extend_from_slice(&part.patches);
             plan.refused.extend_from_slice(&part.refused);
@@ -236,19 +269,19 @@ impl Planner<'_> {
     }
 }
 
-fn plan_group(code: &Code<'_>, inbound: &Inbound<'_>, (group, points, room): &Task, preempted: bool) -> Plan {
+fn plan_group(code: &Code<'_>, inbound: &Inbound<'_>, task: &Task, mut floor: FileAddress) -> Plan {
     let (mut plan, mut body, mut wanted) = (Plan::default(), Body::default(), Vec::new());
-    let (mut points, mut floor) = (&points[..], room.start);
+    let (group, mut points) = (&task.group, &task.points[..]);
     let mut refuse = |points: &[Point], why| plan.refused.extend(points.iter().map(|&point| (point, why)));
     for (index, range) in group.iter().enumerate() {
         let (before, rest) = points.split_at(points.partition_point(|point| point.address < range.start));
         refuse(before, Refusal::Undecodable);
         let own;
         (own, points) = rest.split_at(rest.partition_point(|point| point.address < range.end));
-        let available = floor.max(body.end())..group.get(index + 1).map_or(room.end, |next| next.start);
+        let available = floor.max(body.end())..group.get(index + 1).map_or(task.ceiling, |next| next.start);
         match Body::read(code, inbound, range.clone(), available, own) {
             Ok(mut function) => {
-                if preempted {
+                if task.preempted {
                     function.allow_for_preemption(code, range);
                 }
                 body.append(function);

@@ -11,10 +11,13 @@ use std::sync::Arc;
 use self::forecast::Expected;
 use crate::address::Point;
 use crate::arch::code::{Code, SyscallSite};
-use crate::arch::patch::{self, Plan};
+use crate::arch::patch::{self, Memo, Plan};
 use crate::elf::{Elf, Module};
 
 const KEPT_PLANS: usize = 64;
+/// With more points than this, a wrong guess would keep every core busy for long.
+const MOST_EXPECTED: usize = 2_000;
+const KEPT_MEMOS: usize = 8;
 const KEPT_SEARCHES: usize = 256;
 
 /// The points, and whether the file is Go code that has run.
@@ -26,6 +29,8 @@ pub struct Plans {
     recent: VecDeque<(Arc<Elf>, Request, Rc<Plan>)>,
     /// The `syscall` instructions of the files that have been searched for them.
     searched: VecDeque<(Arc<Elf>, Rc<[SyscallSite]>)>,
+    /// The parts of recent plans. Following a tail call adds a few points to a file that may have very many.
+    memos: VecDeque<(Arc<Elf>, Memo)>,
     expected: Vec<Expected>,
     /// The expected files, once work on them has begun.
     ahead: Vec<Arc<Expected>>,
@@ -43,7 +48,7 @@ impl Plans {
 
     /// Starts to plan what is expected, while the commands start. They would otherwise wait for it.
     pub fn work_ahead(&mut self) {
-        self.ahead = self.expected.drain(..).map(Arc::new).collect();
+        self.ahead = self.expected.drain(..).filter(|file| file.points.len() <= MOST_EXPECTED).map(Arc::new).collect();
         forecast::work_ahead(&self.ahead);
     }
 
@@ -62,13 +67,23 @@ impl Plans {
         sites
     }
 
+    fn make(&mut self, elf: &Arc<Elf>, points: &[Point], has_run: bool) -> Plan {
+        let known = self.memos.iter().position(|(file, _)| Arc::ptr_eq(file, elf));
+        let (file, mut memo) =
+            known.and_then(|index| self.memos.remove(index)).unwrap_or((elf.clone(), Memo::default()));
+        let plan = patch::replan(elf, points, has_run, &mut memo);
+        self.memos.truncate(KEPT_MEMOS);
+        self.memos.push_front((file, memo));
+        plan
+    }
+
     pub(super) fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>, has_run: bool) -> Rc<Plan> {
         let request = (points, has_run && elf.is_go());
         let is_it = |file: &Arc<Elf>, planned: &Request| Arc::ptr_eq(file, elf) && *planned == request;
         let known = self.recent.iter().position(|(file, planned, _)| is_it(file, planned));
         let entry = known.and_then(|index| self.recent.remove(index)).unwrap_or_else(|| {
             let plan = self.foreseen(elf).filter(|_| !request.1).and_then(|file| file.plan(&request.0).cloned());
-            (elf.clone(), request.clone(), Rc::new(plan.unwrap_or_else(|| patch::plan(elf, &request.0, has_run))))
+            (elf.clone(), request.clone(), Rc::new(plan.unwrap_or_else(|| self.make(elf, &request.0, has_run))))
         });
         self.recent.truncate(KEPT_PLANS);
         self.recent.push_front(entry);
