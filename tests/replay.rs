@@ -137,7 +137,7 @@ fn a_cut_or_damaged_file_gives_what_is_whole_and_says_so() {
     let recording = String::from_utf8(record(r#"speak$target:::word { printf("%d\n", arg1); }"#, "-3 a")).unwrap();
     let third = recording.find(r#""text":"2"#).unwrap();
     for cut in [third, recording[..third].rfind('{').unwrap(), recording[..third].rfind('\n').unwrap() + 1] {
-        assert_eq!(replay(&[], &[recording[..cut].as_bytes()]).says("a.json is cut short").success(), "0\n1\n\n");
+        assert_eq!(replay(&[], &[&recording.as_bytes()[..cut]]).says("a.json is cut short").success(), "0\n1\n\n");
     }
     let appended = recording[..third].to_owned() + &recording;
     assert_eq!(replay(&[], &[appended.as_bytes()]).says("cut short").success(), "0\n1\n0\n1\n2\n\n");

@@ -118,9 +118,11 @@ impl Step {
 #[derive(Clone, Copy)]
 pub struct Tables<'a>(pub &'a [u64]);
 
+type Rows<'a, const WORDS: usize> = &'a [[u64; WORDS]];
+
 impl<'a> Tables<'a> {
     #[inline(always)]
-    fn parts(self) -> Option<(&'a [[u64; STEP_WORDS]], &'a [[u64; 2]], &'a [u64])> {
+    fn parts(self) -> Option<(Rows<'a, STEP_WORDS>, Rows<'a, 2>, &'a [u64])> {
         let (&[steps, destinations], rest) = self.0.split_first_chunk()?;
         let (steps, rest) = rest.split_at_checked((steps as usize).wrapping_mul(STEP_WORDS))?;
         let (destinations, sites) = rest.split_at_checked((destinations as usize).wrapping_mul(2))?;
@@ -128,7 +130,7 @@ impl<'a> Tables<'a> {
     }
 
     #[inline(always)]
-    fn row<const N: usize>(rows: &'a [[u64; N]], key: u64) -> Option<&'a [u64; N]> {
+    fn row<const N: usize>(rows: Rows<'a, N>, key: u64) -> Option<&'a [u64; N]> {
         rows.get(rows.binary_search_by_key(&key, |row| row[0]).ok()?)
     }
 

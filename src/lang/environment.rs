@@ -11,6 +11,9 @@ use super::probe_type::RecordType;
 use super::tree::{Aggregation, AggregationId, Int, Scope, Variable};
 use super::types::{Type, Types};
 
+/// A table of records that a probe's arguments have brought, with the type made for each record so far.
+type Imported = (Arc<[RecordType]>, Vec<Option<Type>>);
+
 /// The types, variables and aggregations of a session. To undo an input that fails at a later stage, keep a clone.
 #[derive(Clone, Debug)]
 pub struct Environment {
@@ -18,8 +21,7 @@ pub struct Environment {
     pub(super) typedefs: HashMap<Name, NamedType>,
     /// Structures, unions and enumerations by their full names, such as `struct point`.
     pub(super) tags: HashMap<Name, NamedType>,
-    /// The tables of records that probes' arguments have brought, with the type made for each record so far.
-    pub(super) imported: Vec<(Arc<[RecordType]>, Vec<Option<Type>>)>,
+    pub(super) imported: Vec<Imported>,
     pub(super) symbols: HashMap<(Namespace, Scope, Name), Symbol>,
     pub(super) namespaces: Vec<Name>,
     /// The namespace of the item that is being checked.

@@ -16,7 +16,7 @@ use hashbrown::HashMap;
 use super::perf_map::PerfMap;
 use crate::address::Address;
 use crate::arch::elf::DYNAMIC_LINKER;
-use crate::elf::{Elf, Files, Module, demangle, open_regular, vdso};
+use crate::elf::{Files, Module, demangle, open_regular, vdso};
 use crate::events::Frame;
 use crate::procfs::{Mapping, mappings, own_id};
 use crate::unwind::{Cursor, Detail, Evidence, Reader, cfi, go};

@@ -57,7 +57,6 @@ pub fn reaches(area: &Range<u64>, code: &Range<u64>) -> bool {
 mod tests {
     use super::*;
     use crate::address::Address;
-    use crate::arch::abi::PAGE;
     use crate::procfs::maps::Inode;
 
     fn place(mappings: &[(u64, u64, &str)], code: Range<u64>) -> Option<u64> {

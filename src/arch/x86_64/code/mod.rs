@@ -2,8 +2,8 @@
 
 mod callers;
 mod calls;
-mod code;
 mod convention;
+mod decoding;
 mod fixed;
 mod frames;
 mod go;
@@ -16,8 +16,8 @@ mod thread_local;
 
 pub use callers::Call;
 pub use calls::{after_endbr, cold_owner, is_within, passing};
-pub use code::{Code, Function, direct_target, ends_flow};
 pub use convention::{Convention, before_call};
+pub use decoding::{Code, Function, direct_target, ends_flow};
 pub use fixed::Fixed;
 pub use go::ThreadOffset;
 pub use operand::parse_operands;
