@@ -9,7 +9,7 @@
 
 #[path = "mod.rs"]
 mod agent;
-#[cfg_attr(target_arch = "x86_64", path = "../arch/x86_64")]
+#[path = "../arch/x86_64"]
 mod arch {
     pub mod abi;
     pub mod calls;
