@@ -1,5 +1,6 @@
 //! What the checker needs to know from outside the script.
 
+use super::fetch::{Held, Step};
 use super::probe_type::ProbeType;
 use super::tree::Description;
 
@@ -14,6 +15,12 @@ pub trait Context {
     /// The typed arguments of each probe that `description` matches, or why there are none. Asked only for a clause that
     /// uses `args`.
     fn arguments(&mut self, description: &Description) -> Result<Vec<ProbeArguments>, String>;
+
+    /// What lies at the end of a path from `args`, or why nothing does. `None` unless `description` is meant for a
+    /// runtime that fetches values on request.
+    fn held(&mut self, _: &Description, _: &[Step]) -> Option<Result<Held, String>> {
+        None
+    }
 
     /// For `#pragma D depends_on provider`.
     fn has_provider(&mut self, name: &str) -> bool {

@@ -12,6 +12,7 @@ mod diagnostic;
 mod driver;
 mod editing;
 mod environment;
+mod fetch;
 pub mod format;
 mod lex;
 mod library;
@@ -32,6 +33,8 @@ pub use context::{Argument, Context, LastField, ProbeArguments, Settings};
 pub use diagnostic::{Diagnostic, Diagnostics, suggest};
 pub use editing::{Braces, Highlight, highlight, is_incomplete};
 pub use environment::Environment;
+#[allow(unused_imports)]
+pub use fetch::{Fetch, Held, Reading, Step};
 pub use lex::quoting::quoted_if_needed;
 pub use limits::MAX_SCRIPT_BYTES;
 pub use probe_type::{ProbeType, TypeForm};

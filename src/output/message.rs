@@ -73,6 +73,9 @@ impl Fault {
             FaultKind::BadSize => format!("invalid size ({value})"),
             FaultKind::BadIndex => format!("index out of bounds ({})", value as i64),
             FaultKind::UnreadableArgument => format!("the probe's note does not say where arg{value} is"),
+            FaultKind::NullOnTheWay => "null on the way to a value of `args`".into(),
+            FaultKind::NoSuchMember => "`args` has no such argument or field at this firing".into(),
+            FaultKind::NotANumber => "a value of `args` is not a number".into(),
         }
     }
 }

@@ -10,6 +10,7 @@ use super::{Description, Name, Trigger};
 use crate::address::{Address, FileAddress, Point};
 use crate::arch::abi::{FIRST_VECTOR, THREAD_POINTER};
 use crate::elf::Module;
+use crate::lang::Fetch;
 use crate::vm::{Location, Operand};
 
 /// A process, as far as matching goes.
@@ -61,6 +62,8 @@ pub struct Site {
     pub place: Place,
     /// Where each argument is. Addresses in them are those of the process.
     pub operands: Arc<[Operand]>,
+    /// If a runtime fetches values for the site: the one that each of `operands` holds.
+    pub fetches: Option<Arc<[Fetch]>>,
     /// 16-bit counters that must be raised for the site to be reached. Other sites may share them.
     pub semaphores: Vec<Address>,
     pub caveats: Vec<Caveat>,
@@ -134,7 +137,7 @@ impl Probe {
 
 impl Site {
     pub fn new(place: Place, operands: Arc<[Operand]>) -> Site {
-        Site { place, operands, semaphores: Vec::new(), caveats: Vec::new(), passage: None }
+        Site { place, operands, fetches: None, semaphores: Vec::new(), caveats: Vec::new(), passage: None }
     }
 
     /// The caveats that matter to a script that `reads` some of the arguments.

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::catalogue::Signature;
+use super::providers::held;
 use super::{Description, Name, Probe, Process, explain, find, standing};
 use crate::elf::{Error, Files, Modules};
+use crate::lang::{Held, Step};
 use crate::vm::Operand;
 
 /// Processes and programs, as they were when they were added. The built-in probes are always in it.
@@ -76,6 +78,11 @@ impl Survey {
             }
         }
         Ok(listed)
+    }
+
+    /// What lies at the end of a path from `args`, if `description` is meant for a runtime that fetches values.
+    pub fn held(&self, description: &Description, path: &[Step]) -> Option<Result<Held, String>> {
+        held(description, &Vec::from_iter(self.processes.iter().map(|(process, modules)| (*process, modules))), path)
     }
 
     /// Why `description` matches nothing, and what would.

@@ -72,6 +72,7 @@ impl Session {
             descriptions: clause.descriptions.iter().map(to_probe).collect(),
             code: clause.code.clone(),
             floats: clause.floats,
+            fetches: clause.fetches.clone(),
             is_optional: clause.is_optional,
             tool: clause.tool.clone(),
         };

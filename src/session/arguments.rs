@@ -21,6 +21,11 @@ impl Targets {
         }
     }
 
+    /// What lies at the end of a path from `args`, if `description` is meant for a runtime that fetches values.
+    pub fn held(&mut self, description: &Description, path: &[lang::Step]) -> Option<Result<lang::Held, String>> {
+        self.survey(std::slice::from_ref(description)).unwrap_or_default().held(description, path)
+    }
+
     /// The arguments of each probe of a description. A probe that is not loaded yet is known by its provider.
     pub fn arguments(
         &mut self,

@@ -19,8 +19,9 @@ pub struct Clause {
     pub(super) aggregations: Vec<AggregationId>,
     pub(super) code: vm::Bytecode,
     pub(super) descriptions: Vec<Description>,
-    /// These three are as in [`tree::CheckedClause`].
+    /// These four are as in [`tree::CheckedClause`].
     pub(super) floats: u16,
+    pub(super) fetches: Vec<crate::lang::Fetch>,
     pub(super) is_optional: bool,
     pub(super) tool: Option<String>,
     pub(super) is_deleted: bool,

@@ -79,6 +79,14 @@ impl Context for Surroundings<'_> {
         self.targets.arguments(&to_probe(description), self.signatures)
     }
 
+    fn held(
+        &mut self,
+        description: &Description,
+        path: &[lang::Step],
+    ) -> Option<std::result::Result<lang::Held, String>> {
+        self.targets.held(&to_probe(description), path)
+    }
+
     fn has_provider(&mut self, name: &str) -> bool {
         self.options.zdefs && !self.is_library || self.targets.has_provider(name, self.signatures)
     }
@@ -200,7 +208,8 @@ impl Session {
             let id = (self.clauses.len() + draft.clauses.len()) as u32;
             let compiled = draft.compiler.clause(id, &clause, draft.declared.environment.aggregations(), &options);
             let compile::Compiled { code, layout } = compiled.map_err(|error| draft.error(vec![error]))?;
-            let tree::CheckedClause { descriptions, body, floats, is_optional, tool, strsize, span, .. } = clause;
+            let tree::CheckedClause { descriptions, body, floats, fetches, is_optional, tool, strsize, span, .. } =
+                clause;
             draft.clauses.push(Clause {
                 id,
                 probes: 0,
@@ -210,6 +219,7 @@ impl Session {
                 code,
                 descriptions,
                 floats,
+                fetches,
                 is_optional,
                 tool,
                 is_deleted: false,

@@ -54,6 +54,8 @@ pub struct TracedClause {
     pub code: crate::vm::Bytecode,
     /// One bit for each `argN` that it prints as a floating-point number.
     pub floats: u16,
+    /// What it asks a runtime to fetch.
+    pub fetches: Vec<crate::lang::Fetch>,
     /// Whether its descriptions may match nothing.
     pub is_optional: bool,
     /// The tool that it is a part of. A tool is refused if it cannot fire.

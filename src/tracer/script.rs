@@ -8,6 +8,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::TracedClause;
 use crate::events::ProbeInfo;
+use crate::lang::Fetch;
 use crate::probe::catalogue::Signature;
 use crate::probe::{self, Description, Name, Place, Probe, Site, Trigger};
 use crate::runtime;
@@ -89,6 +90,19 @@ impl LinkedProbes {
 pub struct RecordRule {
     /// The aggregations must be gathered before such a record is sent.
     pub acts_on_aggregations: bool,
+}
+
+/// The copy of a clause with these `fetches` for a site whose `operands` hold those that it has `passed`.
+fn renumber(code: &vm::Bytecode, fetches: &[Fetch], passed: &[Fetch], operands: &mut Vec<vm::Operand>) -> vm::Bytecode {
+    code.renumbered(|own| {
+        let fetch = Fetch::of_argument(fetches, own);
+        passed.iter().position(|it| *it == fetch).unwrap_or_else(|| {
+            // The runtime has yet to hear of this clause. If no number is free, the failure takes the last one's place.
+            operands.truncate(passed.len().min(vm::ARGUMENTS as usize - 1));
+            operands.push(vm::Operand::word(vm::Location::Constant(vm::fetched::FAILED_MISSING)));
+            operands.len() - 1
+        }) as u8
+    })
 }
 
 #[derive(Default)]
@@ -209,6 +223,22 @@ impl Script {
         self.known(clauses).fold(0, |all, (clause, _)| all | clause.floats)
     }
 
+    /// What a runtime must fetch for these clauses, in order and without repeats.
+    #[allow(dead_code)]
+    pub fn fetches(&self, clauses: &[u32]) -> Vec<Fetch> {
+        let of_clause = |(clause, facts): &(TracedClause, Facts)| {
+            let read = (0..vm::ARGUMENTS as u8).filter(|number| facts.arguments >> number & 1 != 0);
+            Vec::from_iter(read.map(|number| Fetch::of_argument(&clause.fetches, number)))
+        };
+        Vec::from_iter(std::collections::BTreeSet::from_iter(self.known(clauses).flat_map(of_clause)))
+    }
+
+    /// The most characters that a string of any clause can have.
+    #[allow(dead_code)]
+    pub fn strsize(&self) -> u32 {
+        self.clauses.values().map(|(clause, _)| clause.code.strsize).max().unwrap_or(0)
+    }
+
     /// What any clause that runs for a target does.
     pub fn for_targets(&self) -> Facts {
         self.for_targets
@@ -303,12 +333,19 @@ impl Script {
                 self.known(ids).map(|(it, _)| it.code.for_tasks.as_deref().filter(|_| for_tasks).unwrap_or(&it.code)),
             )
         };
+        let (mut own, mut operands) = (code(clauses), site.operands.to_vec());
+        let renumbered: Vec<_>;
+        if let Some(passed) = &site.fetches {
+            let each = self.known(clauses).zip(&own);
+            renumbered = each.map(|((it, _), code)| renumber(code, &it.fetches, passed, &mut operands)).collect();
+            own = renumbered.iter().collect();
+        }
         let spec = SiteSpec {
             probe: id,
             names: [&name.provider, &name.module, &name.function, &name.name].map(String::as_str),
-            operands: &site.operands,
+            operands: &operands,
             lengths: &probe.lengths(&self.declared),
-            clauses: &code(clauses),
+            clauses: &own,
             error_clauses: &code(&self.error_clauses),
             exact_time: self.for_targets.reads_numbers,
         };

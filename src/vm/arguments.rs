@@ -1,5 +1,6 @@
 //! Reading a probe's arguments, wherever its site keeps them.
 
+use super::fetched::{FAILED_KIND, FAILED_MISSING, FAILED_NULL};
 use super::host::{FaultKind, Host, Need, STRUCTURE_BYTES};
 use super::image::{Source, SourceKind};
 use super::machine::{Abandoned, Machine};
@@ -37,7 +38,13 @@ impl<H: Host> Machine<'_, H> {
             SourceKind::Error => self.thread.error.get(source.value as usize).map_or(0, |word| word.get()),
             SourceKind::Unreadable => return self.fail(FaultKind::UnreadableArgument, source.value),
         };
-        Ok(if source.single != 0 { widen(value as u32) } else { source.sized(value) })
+        match value {
+            FAILED_NULL if source.is_fetched() => self.fail(FaultKind::NullOnTheWay, 0),
+            FAILED_MISSING if source.is_fetched() => self.fail(FaultKind::NoSuchMember, 0),
+            FAILED_KIND if source.is_fetched() => self.fail(FaultKind::NotANumber, 0),
+            _ if source.single != 0 => Ok(widen(value as u32)),
+            _ => Ok(source.sized(value)),
+        }
     }
 
     /// The address of the firing's copy of the host's structure, which is made when it is first needed.

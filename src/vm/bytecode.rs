@@ -14,6 +14,10 @@ use crate::arch::abi::REGISTERS;
 /// How many arguments a probe can have.
 pub const ARGUMENTS: u32 = 12;
 
+type Numbering = [u8; ARGUMENTS as usize];
+/// What tells a clause from all others that a linker is given.
+pub(super) type Key = (u32, bool, Option<Numbering>);
+
 /// The predicate and the body of one clause.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bytecode {
@@ -39,6 +43,8 @@ pub struct Bytecode {
     pub for_tasks: Option<Box<Bytecode>>,
     /// Whether it is such a form. It has the id of the usual one.
     pub is_for_tasks: bool,
+    /// In the copy for a site that passes fetched values, the number there of each of the clause's own arguments.
+    pub numbering: Option<Numbering>,
 }
 
 /// What a tracer may need to know before it runs a clause.
@@ -80,9 +86,19 @@ pub struct VerifyError {
 }
 
 impl Bytecode {
-    /// Tells it from all others that a linker is given.
-    pub(super) fn key(&self) -> u32 {
-        self.id | u32::from(self.is_for_tasks) << 31
+    pub(super) fn key(&self) -> Key {
+        (self.id, self.is_for_tasks, self.numbering)
+    }
+
+    /// Its copy for a site that passes fetched values. `number` says where the site has each argument that it reads.
+    pub fn renumbered(&self, mut number: impl FnMut(u8) -> u8) -> Bytecode {
+        let read = self.facts().arguments;
+        let numbering = std::array::from_fn(|own| if read >> own & 1 != 0 { number(own as u8) } else { 0 });
+        let mut copy = Bytecode { numbering: Some(numbering), for_tasks: None, ..self.clone() };
+        for instruction in copy.code.iter_mut().filter(|it| it.op.operands().contains(&Field::Argument)) {
+            instruction.x = numbering.get(instruction.x as usize).map_or(instruction.x, |&number| number.into());
+        }
+        copy
     }
 
     /// Proves what the interpreter takes for granted: control stays within the clause and moves forward, and every

@@ -170,6 +170,10 @@ numbered! {
         BadIndex = 11,
         /// The site does not say, in a form that is understood, where this argument is.
         UnreadableArgument = 32,
+        /// These three are the failures of a runtime to fetch a value.
+        NullOnTheWay = 33,
+        NoSuchMember = 34,
+        NotANumber = 35,
     }
 }
 

@@ -92,7 +92,7 @@ pub struct Source {
     /// 1 for a `float`, which is widened to a `double`.
     pub single: u8,
     /// If it points to a string without a NUL, this is the number of the argument that holds the length. Otherwise it is
-    /// too high to be an argument's number.
+    /// too high to be an argument's number, and may be [`Source::FETCHED`].
     pub length: u8,
     /// 1, or 0 for an address without a base.
     pub has_base: u8,
@@ -102,6 +102,16 @@ pub struct Source {
     pub sign: u64,
     /// A constant or a displacement.
     pub value: u64,
+}
+
+impl Source {
+    /// The `length` of a value that a runtime has fetched, which may be a failure or null text.
+    pub const FETCHED: u8 = u8::MAX - 1;
+
+    #[inline(always)]
+    pub fn is_fetched(&self) -> bool {
+        self.length == Source::FETCHED
+    }
 }
 
 /// One place where a probe fires, with the clauses enabled there.

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashMap;
 
-use super::bytecode::{ARGUMENTS, Bytecode, Facts, VerifyError};
+use super::bytecode::{ARGUMENTS, Bytecode, Facts, Key, VerifyError};
 use super::code::{Field, Instruction, NARROW, Op, TextHandle};
 use super::image::{ClauseHeader, Linked, Site, SiteHeader, Source, SourceKind};
 use super::region::Region;
@@ -140,7 +140,8 @@ impl List {
 
 fn registers(sources: &[Source]) -> Registers {
     std::array::from_fn(|number| {
-        let source = sources.get(number).filter(|source| source.kind == SourceKind::Register)?;
+        let source =
+            sources.get(number).filter(|source| source.kind == SourceKind::Register && !source.is_fetched())?;
         Some((source.base, 64 - 8 * source.size, if source.sign == 0 { source.mask } else { u64::MAX }))
     })
 }
@@ -164,9 +165,9 @@ pub struct Linker {
     sites: Vec<u32>,
     /// The offset of each site by a digest of its words, so that a library that is loaded again adds nothing.
     digests: HashMap<u64, u32>,
-    clauses: HashMap<(u32, Registers), Entry>,
+    clauses: HashMap<(Key, Registers), Entry>,
     /// By the ids of the clauses, and of the `ERROR` clauses whose variables the list also prepares.
-    lists: HashMap<(Vec<u32>, Vec<u32>, Registers), List>,
+    lists: HashMap<(Vec<Key>, Option<Vec<Key>>, Registers), List>,
     error_sites: HashMap<u32, u32>,
     names: HashMap<String, TextHandle>,
     sizes: Sizes,
@@ -238,6 +239,9 @@ impl Linker {
         let operand = |number| spec.operands.get(number).copied().unwrap_or(Operand::word(Location::Constant(0)));
         let mut sources: Vec<_> = (0..count).map(|number| operand(number).source(number)).collect();
         lengths.for_each(|&(pointer, length)| sources[usize::from(pointer)].length = length);
+        if spec.clauses.iter().any(|clause| clause.numbering.is_some()) {
+            sources.iter_mut().for_each(|source| source.length = Source::FETCHED);
+        }
         let list = match self.end() < COPYING_LIMIT {
             true => self.list(spec.clauses, Some(spec.error_clauses), only(list.arguments, registers(&sources)))?,
             false => list,
@@ -307,7 +311,7 @@ impl Linker {
         registers: Registers,
     ) -> Result<List, VerifyError> {
         let ids = |clauses: &[&Bytecode]| clauses.iter().map(|clause| clause.key()).collect::<Vec<_>>();
-        let key = (ids(clauses), handlers.map_or(vec![u32::MAX], ids), registers);
+        let key = (ids(clauses), handlers.map(ids), registers);
         if let Some(&list) = self.lists.get(&key) {
             return Ok(list);
         }

@@ -235,7 +235,8 @@ impl<'a, H: Host> Machine<'a, H> {
         if source.kind == SourceKind::Structure {
             return self.read_own_string(address, limit);
         }
-        self.read_target_string(address, limit)
+        // Null text reads as the empty string. The script tests its address to tell the two apart.
+        self.read_target_string(address, if address == 0 && source.is_fetched() { 0 } else { limit })
     }
 
     #[inline(always)]

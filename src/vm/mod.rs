@@ -14,6 +14,7 @@ mod arrays;
 mod bytes;
 mod code;
 mod execute;
+pub mod fetched;
 mod hints;
 mod host;
 mod image;
@@ -58,7 +59,7 @@ mod store;
 #[cfg(not(rdtrace_agent))]
 pub use {
     aggregate::{Data, Histogram},
-    bytecode::{Bytecode, Facts, VerifyError},
+    bytecode::{ARGUMENTS, Bytecode, Facts, VerifyError},
     code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle},
     deltas::{Delta, Deltas},
     link::{Linker, Location, Operand, SiteSpec},

@@ -6,6 +6,7 @@
 use super::aggregate::{quantize, update};
 use super::bytes::{Buffer, Bytes, Word};
 use super::code::{NARROW, Op, TextHandle};
+use super::fetched::is_failure;
 use super::host::{Builtin, Host};
 use super::image::{Counter, Site, Source, SourceKind};
 use super::state::{GlobalState, ThreadState};
@@ -240,7 +241,7 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         Op::ShiftRight => out(b().wrapping_shr(v() as u32)),
         Op::ShiftRightSigned => out((b() as i64).wrapping_shr(v() as u32) as u64),
 
-        Op::Argument => out(or_decline!(source().try_read(host))),
+        Op::Argument => out(or_decline!(source().try_read(host).filter(|&word| !is_failure(word)))),
         Op::ArgumentRegister => {
             if let whole @ ..NARROW = instruction.x {
                 return out(host.register(whole as u8));

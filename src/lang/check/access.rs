@@ -75,7 +75,7 @@ impl Checker<'_> {
             (Form::Object, ExprKind::Load(Place::Memory(address))) => {
                 Ok(Value::new(fold::writable(*address), self.env.types.pointer_to(ty), span))
             }
-            (Form::Object | Form::ReadOnly | Form::Aggregation(_), _) => refuse(
+            (Form::Object | Form::ReadOnly | Form::Fetched(..) | Form::Aggregation(_), _) => refuse(
                 "D_ADDROF_VAR",
                 span,
                 "a variable of D's has no address",
@@ -169,6 +169,7 @@ impl Checker<'_> {
             return refuse("D_PROTO_LEN", span, message, "every use must have the keys of the first");
         }
         let fit = |(key, ty): (Value, &Type)| {
+            let key = self.suited(key, *ty)?;
             self.key_type(&key)?;
             if self.fits(&key, *ty) {
                 return Ok(self.convert(key, *ty));

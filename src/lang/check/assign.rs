@@ -74,7 +74,7 @@ impl Checker<'_> {
                 Ok(fold::memory(fold::writable(*address)))
             }
             (Form::Object, ExprKind::Load(place)) => Ok(place),
-            (Form::ReadOnly | Form::Translated(_), _) => {
+            (Form::ReadOnly | Form::Fetched(..) | Form::Translated(_), _) => {
                 refuse("D_OP_WRITE", target.span, format!("`{operator}` needs something writable"), "this is read-only")
             }
             _ => refuse("D_OP_LVAL", target.span, format!("`{operator}` needs a variable"), "this is only a value"),
@@ -89,6 +89,8 @@ impl Checker<'_> {
         self.has_value(&value)?;
         let ty = self.inferred(&value);
         let mut target = self.target(target, ty)?;
+        let value = self.suited(value, target.ty)?;
+        let value = if self.types().is_array(target.ty) { value } else { self.keeping_null(value) };
         self.widen(&mut target, &value)?;
         self.store(target, value, span)
     }
@@ -183,6 +185,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Checked<Value> {
         let value = self.assigned(target, value)?;
+        let value = self.numeric(value)?;
         let new_type = self.types().integer(value.ty).map_or(Type::INT, |int| Type::of(common(int, int)));
         let mut target = self.target(target, new_type)?;
         let op = arithmetic_op(&operator[..operator.len() - 1]);

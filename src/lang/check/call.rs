@@ -52,7 +52,12 @@ impl Checker<'_> {
         arguments: &[ast::Expr],
         span: Span,
     ) -> Checked<Vec<Value>> {
-        let values = self.values(arguments)?;
+        let mut values = self.values(arguments)?;
+        for (value, parameter) in values.iter_mut().zip(function.parameters) {
+            if matches!(parameter, Parameter::Integer(_)) || matches!(function.does, Does::Aggregate(_)) {
+                *value = self.numeric(value.clone())?;
+            }
+        }
         let (name, most) = (function.name, function.parameters.len());
         if values.len() < function.required || values.len() > most && !function.is_variadic() {
             let takes = match function.required {
@@ -194,7 +199,9 @@ impl Checker<'_> {
 /// themselves.
 fn string_argument(value: &Value) -> Option<Expr> {
     match (&value.form, &value.expr.kind, value.expr.repr) {
-        (Form::ReadOnly, ExprKind::Call(Subroutine::Copyinstr, arguments), Repr::String) if arguments.len() == 1 => {
+        (Form::ReadOnly | Form::Fetched(..), ExprKind::Call(Subroutine::Copyinstr, arguments), Repr::String)
+            if arguments.len() == 1 =>
+        {
             Some(arguments[0].clone())
         }
         _ => None,

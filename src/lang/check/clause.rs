@@ -106,6 +106,7 @@ impl Checker<'_> {
             body,
             temporaries: self.temporaries.1,
             floats: self.floats,
+            fetches: self.take_fetches(span),
             is_optional: false,
             tool: self.env.tool(),
             strsize: self.settings.strsize,

@@ -64,6 +64,7 @@ impl Checker<'_> {
     fn node(&mut self, expr: &ast::Expr) -> Checked<Value> {
         let span = expr.span;
         match &*expr.kind {
+            Syntax::Index(..) | Syntax::Member(..) if let Some(value) = self.fetched(expr) => value,
             Syntax::Integer(value, int) => Ok(Value::integer(*value, *int, span)),
             Syntax::String(bytes) => Ok(self.string(bytes, span)),
             Syntax::Name(scope, name) => self.name(*scope, name, span),
@@ -139,7 +140,8 @@ impl Checker<'_> {
         }
     }
 
-    fn built_in(&self, name: &str, span: Span) -> Checked<Value> {
+    fn built_in(&mut self, name: &str, span: Span) -> Checked<Value> {
+        self.fetches.untyped |= library::argument(name).map_or(0, |index| 1 << index);
         let read_only =
             |kind, ty| Ok(Value::new(Expr { kind, repr: self.types().repr(ty) }, ty, span).with(Form::ReadOnly));
         if let Some(index) = library::argument(name) {
@@ -213,6 +215,7 @@ impl Checker<'_> {
 
     fn cast(&mut self, target: &ast::Parameter, operand: &ast::Expr, span: Span) -> Checked<Value> {
         let (to, value) = (self.plain_type(target)?, self.value(operand)?);
+        let value = self.cast_operand(value, to)?;
         let holds_address = self.types().repr(to) == ADDRESS || to == Type::LONG || to == Type::STRING;
         let allowed = match value.form {
             Form::Misplaced(_) | Form::Aggregation(_) => false,

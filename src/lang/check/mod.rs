@@ -15,6 +15,7 @@ mod description;
 mod enumeration;
 mod expand;
 mod expression;
+mod fetched;
 mod fold;
 mod import;
 mod operator;
@@ -28,6 +29,7 @@ mod widening;
 use std::collections::HashSet;
 
 use self::clause::Ordering;
+use self::fetched::Fetches;
 use self::value::Value;
 use self::widening::Widths;
 use super::ast::Name;
@@ -62,6 +64,7 @@ pub struct Checker<'a> {
     ordering: Ordering,
     /// One bit for each `argN` that this clause prints as a floating-point number.
     floats: u16,
+    fetches: Fetches,
     widths: Widths,
     /// The number of temporaries that this statement has taken, and the most that any statement of this clause took.
     temporaries: (u32, u32),
@@ -99,6 +102,7 @@ impl<'a> Checker<'a> {
             descriptions: Vec::new(),
             ordering: Ordering::default(),
             floats: 0,
+            fetches: Fetches::default(),
             widths: Widths::default(),
             temporaries: (0, 0),
             bindings: Vec::new(),

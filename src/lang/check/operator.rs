@@ -1,5 +1,6 @@
 //! Arithmetic, comparison and logic, by C's rules; and comparison of strings, by D's.
 
+use super::fetched::is_written_null;
 use super::fold::{self, ADDRESS, Prologue};
 use super::value::{Form, Value, carried, common, wider};
 use super::{Checked, Checker, fail, refuse};
@@ -38,6 +39,7 @@ impl Checker<'_> {
             let operand = self.condition(value, "D_OP_SCALAR", "the operand of `!`")?;
             return Ok(Value::new(fold::unary(UnaryOp::Not, operand, Int::I32), Type::INT, span));
         }
+        let value = self.numeric(value)?;
         let int = self.integer_operand(&value, if operator == "~" { "D_OP_INT" } else { "D_OP_ARITH" }, operator)?;
         let int = common(int, int);
         let operand = fold::to_int(value.expr, carried(int));
@@ -57,7 +59,8 @@ impl Checker<'_> {
     }
 
     /// A value that is tested against zero.
-    pub(super) fn condition(&self, value: Value, tag: Tag, role: &str) -> Checked<Expr> {
+    pub(super) fn condition(&mut self, value: Value, tag: Tag, role: &str) -> Checked<Expr> {
+        let value = self.truth(value)?;
         if self.types().is_scalar(value.ty) {
             return Ok(value.expr);
         }
@@ -69,11 +72,13 @@ impl Checker<'_> {
     }
 
     pub(super) fn binary(&mut self, operator: &str, left: &ast::Expr, right: &ast::Expr, span: Span) -> Checked<Value> {
+        let tests_null = is_written_null(left) || is_written_null(right);
         let (left, right) = match (self.value(left), self.value(right)) {
             // In `tick-1()`, the call is the real mistake, and the unknown name only follows from it.
             (Err(_), Err(error)) if error.tag == "D_FUNC_IDENT" => return Err(error),
             (left, right) => (left?, right?),
         };
+        let (left, right) = self.operands(operator, (left, right), tests_null)?;
         match operator {
             "," => self.sequence(left, right),
             "&&" => self.logical(LogicalOp::And, operator, left, right),
@@ -242,6 +247,7 @@ impl Checker<'_> {
                 _ => {}
             }
         }
+        let (then, otherwise) = self.suited_to_each_other(then, otherwise)?;
         let both_void = (then.ty == Type::VOID && otherwise.ty == Type::VOID).then_some(Type::VOID);
         let ty = both_void.or_else(|| self.meet(&then, &otherwise));
         let ty = ty.ok_or_else(|| self.incompatible(then.ty, ":", otherwise.ty, span))?;

@@ -7,6 +7,7 @@ use super::value::{Form, Value};
 use super::{Checked, Checker, counted, fail, refuse};
 use crate::lang::ast;
 use crate::lang::diagnostic::Diagnostic;
+use crate::lang::fetch::Held;
 use crate::lang::format::{Conversion, Count, Format, Piece};
 use crate::lang::source::Span;
 use crate::lang::tree::{Action, AggregationId, Expr, ExprKind, Int, Repr, Sink, SymbolStyle};
@@ -90,6 +91,7 @@ impl Checker<'_> {
                 let Some(count) = values.next() else {
                     return fail("D_PRINTF_DYN_PROTO", span, format!("{} has no {supply} for its `*`", this()));
                 };
+                let count = self.numeric(count)?;
                 if self.types().integer(count.ty).is_none() {
                     let remedy = format!("the {supply} is `{}`", self.type_name(&count));
                     return refuse(
@@ -118,6 +120,11 @@ impl Checker<'_> {
                 return Err(
                     Diagnostic::new("D_PRINTF_ARG_PROTO", span, format!("{} has no {supply}", this())).help(help)
                 );
+            };
+            let value = match conversion.letter {
+                b's' | b'S' => value,
+                letter if is_float(letter) => self.fetched_as(value, Held::Float)?,
+                _ => self.numeric(value)?,
             };
             if let Err(wanted) = self.prints(conversion, &value) {
                 let mut remedy = format!("the {supply} is `{}`", self.type_name(&value));

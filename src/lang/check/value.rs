@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Checker;
 use super::fold::{self, Prologue};
 use crate::lang::environment::Translator;
+use crate::lang::fetch::{Held, Step};
 use crate::lang::library::functions::Function;
 use crate::lang::source::Span;
 use crate::lang::tree::{AggregationId, Expr, ExprKind, Int, Repr};
@@ -27,6 +28,8 @@ pub enum Form {
     Object,
     /// A built-in variable or an inline.
     ReadOnly,
+    /// What a runtime fetches from the end of this path.
+    Fetched(Arc<[Step]>, Held),
     /// A string constant, in full whatever `strsize` is.
     Text(Arc<[u8]>),
     /// A bit-field that has not been taken out yet: `expr` loads the integer that holds it.

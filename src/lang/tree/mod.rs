@@ -19,6 +19,7 @@ pub use self::expr::*;
 pub use self::provider::*;
 pub use self::repr::*;
 pub use self::shape::*;
+use super::fetch::Fetch;
 use super::format::Format;
 use super::source::Span;
 
@@ -55,6 +56,8 @@ pub struct CheckedClause {
     pub temporaries: u32,
     /// One bit for each `argN` that is printed as a floating-point number. Only a site can tell whether it is one.
     pub floats: u16,
+    /// What it asks a runtime to fetch. [`Fetch::of_argument`] tells which argument stands for each.
+    pub fetches: Vec<Fetch>,
     /// Whether `#pragma D optional` allows its descriptions to match nothing.
     pub is_optional: bool,
     /// The name of the tool that `#pragma D tool` makes it a part of.

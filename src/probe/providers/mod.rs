@@ -14,6 +14,7 @@ use super::catalogue::Signature;
 use super::description::Glob;
 use super::{Description, Name, Probe, Process, wording};
 use crate::elf::{Error, Module, Modules};
+use crate::lang::{Held, Step};
 pub(crate) use usdt::STUB;
 
 /// A description is explained by the first of these that it is meant for. Probes that share a place fire in this order.
@@ -60,6 +61,12 @@ trait Provider {
     /// The matching probes of one module, whose name the description has matched.
     fn in_module(&self, _: &Description, _: Process, _: &Module) -> Result<Vec<Probe>, Error> {
         Ok(Vec::new())
+    }
+
+    /// If its sites pass what a runtime fetches on request: what lies at the end of a path from `args` in the probes
+    /// that a description matches. An error is a cause, a semicolon and a remedy.
+    fn held(&self, _: &Description, _: &Searched, _: &[Step]) -> Option<Result<Held, String>> {
+        None
     }
 
     /// Why a description that is meant for this provider matches nothing, and what would.
@@ -136,6 +143,11 @@ pub fn find(description: &Description, process: Process, module: &Module) -> Res
     }
     probes.retain(|probe| !probe.sites.is_empty());
     Ok(probes)
+}
+
+/// Asks [`Provider::held`] of the provider that `description` is meant for.
+pub fn held(description: &Description, searched: &Searched, path: &[Step]) -> Option<Result<Held, String>> {
+    meant_for(description).held(description, searched, path)
 }
 
 /// Why `description` matches nothing among the standing probes and in the processes that were `searched`.

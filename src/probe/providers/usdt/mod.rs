@@ -137,7 +137,7 @@ fn site(module: &Module, note: &SdtNote, place: &Spot, probe: &Probe) -> Site {
         companions.chain([note]).filter_map(|note| Some(module.address(note.semaphore?))).collect();
     semaphores.sort_unstable();
     semaphores.dedup();
-    Site { passage: None, place: Place::Code(place.point), operands, semaphores, caveats }
+    Site { semaphores, caveats, ..Site::new(Place::Code(place.point), operands) }
 }
 
 fn symbol(module: &Module, name: &str) -> Result<Address, String> {
