@@ -249,7 +249,8 @@ pub const ERRAND_UNLOCK_AND_MAP: u64 = 257;
 #[inline(always)]
 pub fn question(request: Request) -> Option<Question> {
     Some(match request {
-        Request::Stack { mixed, frames } => Question::stack(mixed, frames),
+        Request::Stack { mixed, hides: false, frames } => Question::stack(mixed, frames),
+        Request::Stack { hides: true, frames, .. } => Question::without_runtime(frames),
         Request::Caller => Question::Caller,
         Request::StackDepth => Question::Depth,
         Request::Address(address) => Question::Symbol { address, detail: Detail::Address },

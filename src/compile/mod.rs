@@ -35,11 +35,13 @@ pub struct Options {
     pub nspec: u32,
     /// Whether a histogram also gathers the sum of its values.
     pub histogram_sums: bool,
+    /// Whether `jstack` leaves out the runtimes' own frames.
+    pub hideruntime: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { scratchsize: vm::ALLOCA_BYTES as u32, nspec: 1, histogram_sums: false }
+        Options { scratchsize: vm::ALLOCA_BYTES as u32, nspec: 1, histogram_sums: false, hideruntime: false }
     }
 }
 

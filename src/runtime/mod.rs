@@ -8,6 +8,7 @@
 
 mod go;
 mod hotspot;
+mod own_frames;
 mod php;
 mod postgresql;
 mod python;
@@ -17,11 +18,13 @@ mod tasks;
 
 use std::ffi::OsString;
 
+pub use own_frames::without_own_frames;
 pub use stacks::{Call, Detected, GeneratedCode, Interpreter};
 use stacks::{Load, Parked, Stepped, Unloadable};
 pub use tasks::{TaskThread, Tasks};
 
 use crate::elf::Module;
+use crate::events::Frame;
 use crate::unwind::{Memory, Reader};
 
 const RUNTIMES: &[Runtime] =
@@ -36,6 +39,8 @@ pub struct Runtime {
     environment: fn(&Script, Inherited) -> Option<Setting>,
     /// Its part of [`advice`].
     advice: fn(&[Module], &Reader, &Script) -> Option<Vec<Advice>>,
+    /// Whether a frame is its own work, and not the program's.
+    is_own: fn(&Frame) -> bool,
     /// Finds the machine code that it has generated in a process.
     pub generated_code: Option<Load<dyn GeneratedCode>>,
     /// Finds its interpreter in a process.
@@ -49,6 +54,7 @@ impl Runtime {
     const PLAIN: Runtime = Runtime {
         environment: |_, _| None,
         advice: |_, _, _| Some(Vec::new()),
+        is_own: |_| false,
         generated_code: None,
         interpreter: None,
         tasks: None,

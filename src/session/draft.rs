@@ -194,6 +194,7 @@ impl Session {
             scratchsize: draft.options.scratchsize.unwrap_or(defaults.scratchsize),
             nspec: draft.options.nspec.unwrap_or(defaults.nspec),
             histogram_sums: draft.options.sums_histograms(),
+            hideruntime: draft.options.hideruntime,
         };
         for mut clause in program.clauses {
             for description in &mut clause.descriptions {

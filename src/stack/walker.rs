@@ -10,7 +10,7 @@ use super::stepper::{Code, Stepper};
 use super::{Interned, Interner, SharedCache, Thread};
 use crate::elf::{Files, Module};
 use crate::events::Frame;
-use crate::runtime::{Call, Detected, Interpreter};
+use crate::runtime::{Call, Detected, Interpreter, without_own_frames};
 use crate::unwind::cache::{MAX_DEPTH, MAX_SWITCHES, Question};
 use crate::unwind::{Cursor, Detail, Memory, Reader, Step};
 
@@ -87,7 +87,7 @@ impl Walker {
         let frames = match question {
             Question::Caller | Question::Depth => Vec::new(),
             Question::Symbol { address, detail } => vec![self.stepper.symbol(address, detail, &reader)],
-            Question::Stack { mixed, limit } => {
+            Question::Stack { mixed, limit, .. } => {
                 let names = stack.iter().map(|frame| self.stepper.name(frame.pc, &frame.code, &reader)).collect();
                 if mixed { self.mix(thread.tid, &stack, names, limit as usize, &mut anchors, &reader) } else { names }
             }
@@ -95,6 +95,11 @@ impl Walker {
         let answer = match question {
             Question::Caller => Interned { id: stack.get(1).map_or(0, |frame| frame.pc), new: None },
             Question::Depth => Interned { id: stack.len() as u64, new: None },
+            Question::Stack { shown: Some(shown), .. } => {
+                let mut frames = without_own_frames(&frames);
+                frames.truncate(shown as usize);
+                interner.intern(&frames)
+            }
             _ => interner.intern(&frames),
         };
         if let Some(learner) = self.learner.as_mut().filter(|_| from_agent) {

@@ -191,6 +191,8 @@ pub enum Request {
     /// Gives the id of the thread's stack. With 0 `frames`, the default applies.
     Stack {
         mixed: bool,
+        /// Whether the runtimes' own frames are left out.
+        hides: bool,
         frames: u32,
     },
     /// Gives the id of a one-frame stack. Addresses that print alike must get one id, since ids serve as keys.
@@ -219,7 +221,9 @@ impl Request {
     /// The form in which a request crosses shared memory.
     pub fn to_words(self) -> [u64; 3] {
         match self {
-            Request::Stack { mixed, frames } => [0, frames as u64, mixed as u64],
+            Request::Stack { mixed, hides, frames } => {
+                [0, 0, (frames as u64) << 2 | (hides as u64) << 1 | mixed as u64]
+            }
             Request::Address(address) => [1, address, 0],
             Request::Function(address) => [2, address, 0],
             Request::Module(address) => [3, address, 0],
@@ -235,7 +239,7 @@ impl Request {
 
     pub fn from_words([kind, first, second]: [u64; 3]) -> Option<Request> {
         Some(match kind {
-            0 => Request::Stack { mixed: second != 0, frames: first as u32 },
+            0 => Request::Stack { mixed: second & 1 != 0, hides: second & 2 != 0, frames: (second >> 2) as u32 },
             1 => Request::Address(first),
             2 => Request::Function(first),
             3 => Request::Module(first),

@@ -40,6 +40,7 @@ const DISPATCHERS: [&str; 5] = ["adapters", "vtable", "resolve_", "wrong_method"
 pub const RUNTIME: Runtime = Runtime {
     environment: flags::environment,
     advice: flags::advice,
+    is_own: |frame| super::own_frames::is_in(frame, &[MODULE, "libjvm.so", "libjli.so"]),
     generated_code: Some(Jvm::load),
     tasks: Some(tasks::VirtualThreads::load),
     ..Runtime::PLAIN

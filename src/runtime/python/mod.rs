@@ -27,6 +27,7 @@ const MAX_FRAMES: usize = 1 << 20;
 
 pub const RUNTIME: Runtime = Runtime {
     advice: |modules, reader, script| Some(notice(modules, reader, script).map(Advice::Notice).into_iter().collect()),
+    is_own: |frame| super::own_frames::is_in(frame, &[LIBRARY, "python"]),
     interpreter: Some(Python::load),
     ..Runtime::PLAIN
 };

@@ -75,6 +75,7 @@ pub(super) const FIXED: &[(&str, Kind)] = &[
     ("errtags", Flag(|it, on| it.errtags = on)),
     ("evaltime", Choice(&["exec", "preinit", "postinit", "main"], |_, _| ())),
     ("grabanon", Ignored),
+    ("hideruntime", Flag(|it, on| it.hideruntime = on)),
     ("incdir", Text(|it, folder| it.cpp_arguments.push(format!("-I{folder}")))),
     ("iregs", IGNORED_NUMBER),
     ("jstackframes", Number(1, MAX_FRAMES, |it, frames| it.jstackframes = Some(frames as u32))),

@@ -13,6 +13,8 @@ pub const MAX_DEPTH: u32 = 1 << 20;
 pub const MAX_SWITCHES: u32 = 64;
 const DEFAULT_FRAMES: u32 = 256;
 const MOST_FRAMES: u32 = 4096;
+/// How many more frames are walked than are shown, when a runtime's own are left out.
+const HIDDEN_FRAMES: u32 = 64;
 
 /// The memory of the process whose stack is walked.
 pub trait Words {
@@ -26,7 +28,8 @@ pub trait Words {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {
     /// The id of the innermost `limit` frames. A `mixed` stack has inlined and interpreted functions too.
-    Stack { mixed: bool, limit: u32 },
+    /// With `shown`, a runtime's own frames are then left out, and so many of the others kept.
+    Stack { mixed: bool, limit: u32, shown: Option<u32> },
     /// Where the running function returns to, or 0 if that cannot be found.
     Caller,
     /// How many frames the stack has.
@@ -39,7 +42,19 @@ impl Question {
     /// The question for a script that asks for so many `frames`, or for the default with 0.
     #[inline(always)]
     pub fn stack(mixed: bool, frames: u32) -> Question {
-        Question::Stack { mixed, limit: if frames == 0 { DEFAULT_FRAMES } else { frames.min(MOST_FRAMES) } }
+        Question::Stack { mixed, limit: Self::limit(frames), shown: None }
+    }
+
+    /// The same, for a mixed stack without the runtimes' own frames.
+    #[inline(always)]
+    pub fn without_runtime(frames: u32) -> Question {
+        let shown = Self::limit(frames);
+        Question::Stack { mixed: true, limit: 2 * shown + HIDDEN_FRAMES, shown: Some(shown) }
+    }
+
+    #[inline(always)]
+    fn limit(frames: u32) -> u32 {
+        if frames == 0 { DEFAULT_FRAMES } else { frames.min(MOST_FRAMES) }
     }
 }
 
@@ -92,7 +107,7 @@ impl<'a, W: Words> Walk<'a, W> {
     #[inline(always)]
     fn answer(mut self, question: Question, start: Position) -> Result<u64, Miss> {
         let (mixed, limit) = match question {
-            Question::Stack { mixed, limit } => (mixed, limit),
+            Question::Stack { mixed, limit, .. } => (mixed, limit),
             Question::Caller => (false, 2),
             Question::Depth => (false, MAX_DEPTH),
             Question::Symbol { address, detail } => {
@@ -101,6 +116,10 @@ impl<'a, W: Words> Walk<'a, W> {
         };
         let last = self.frames(start, mixed, limit)?;
         let mut print = self.print;
+        if let Question::Stack { shown: Some(shown), .. } = question {
+            // The same frames have another id then, so the trail ends in a number that no names have.
+            print.push(!shown, 0, self.trail);
+        }
         print.frames = print.frames.min(limit);
         match question {
             Question::Caller => Ok(if print.length == 2 { last } else { 0 }),
