@@ -5,6 +5,7 @@
 //! no real-time ones.
 
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 
 use libc::{c_int, c_long, c_uint};
 use nix::errno::Errno;
@@ -83,7 +84,7 @@ fn report(info: libc::siginfo_t) -> Report {
         _ if status == SYSCALL_STOP => Cause::Syscall,
         _ => Cause::Signal(status),
     };
-    Report::Stopped(Stopped { tid }, cause)
+    Report::Stopped(Stopped { tid, confinement: OnceLock::new() }, cause)
 }
 
 /// The next report from any thread. It is given again until the thread is resumed, acknowledged or reaped.
@@ -124,6 +125,37 @@ pub fn reap(tid: i32) {
 #[derive(Debug)]
 pub struct Stopped {
     tid: i32,
+    confinement: OnceLock<Option<Confinement>>,
+}
+
+/// What `/proc` says of a thread's seccomp filters.
+#[derive(Clone, Copy, Debug)]
+pub struct Confinement {
+    pub mode: u32,
+    /// `None` before Linux 5.9.
+    pub filters: Option<usize>,
+}
+
+impl Confinement {
+    pub fn of(tid: i32) -> Option<Confinement> {
+        let status = Fields::status(tid).ok()?;
+        Some(Confinement { mode: status.get("Seccomp").unwrap_or(0), filters: status.get("Seccomp_filters") })
+    }
+
+    /// Reads that of many threads at once. It is the slowest thing that a halt does for each.
+    pub fn read_ahead(threads: &[&Stopped]) {
+        const FEWEST: usize = 64;
+        let read = |part: &[&Stopped]| part.iter().for_each(|thread| _ = thread.confinement());
+        if threads.len() > FEWEST {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let mut parts = threads.chunks(threads.len().div_ceil(cores).max(FEWEST));
+            std::thread::scope(|scope| {
+                let own = parts.next();
+                parts.for_each(|part| _ = std::thread::Builder::new().spawn_scoped(scope, move || read(part)));
+                own.into_iter().for_each(read);
+            });
+        }
+    }
 }
 
 impl Stopped {
@@ -133,6 +165,10 @@ impl Stopped {
 
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.tid)
+    }
+
+    pub fn confinement(&self) -> Option<Confinement> {
+        *self.confinement.get_or_init(|| Confinement::of(self.tid))
     }
 
     /// A request whose arguments are plain numbers.

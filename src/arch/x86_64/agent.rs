@@ -141,8 +141,9 @@ pub enum Recovery {
 /// Whether a thread can read its thread pointer with no system call and no risk of a fault, as from Linux 5.9 on.
 pub fn thread_pointer_is_readable() -> bool {
     const FSGSBASE: u64 = 1 << 1;
-    crate::procfs::auxiliary(std::process::id() as i32, libc::AT_HWCAP2)
-        .is_some_and(|features| features & FSGSBASE != 0)
+    static FEATURES: LazyLock<Option<u64>> =
+        LazyLock::new(|| crate::procfs::auxiliary(std::process::id() as i32, libc::AT_HWCAP2));
+    FEATURES.is_some_and(|features| features & FSGSBASE != 0)
 }
 
 /// Whether the kernel tells the time by the time-stamp counter.

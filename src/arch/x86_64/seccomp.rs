@@ -11,9 +11,9 @@ use super::abi::General;
 use super::calls::{ARGUMENTS, NUMBER, PRCTL, SECCOMP};
 use crate::arch::abi::PAGE;
 use crate::os::memory::Memory;
-use crate::os::ptrace::Stopped;
+use crate::os::ptrace::{Confinement, Stopped};
 use crate::os::{fence, fork};
-use crate::procfs::{self, Fields};
+use crate::procfs;
 
 pub const OBJECTION: &str = "its seccomp filter may forbid the jump engine's system calls";
 
@@ -126,17 +126,14 @@ pub fn allows_getsockopt(thread: &Stopped) -> bool {
 }
 
 fn thread_allows(thread: &Stopped, calls: &[(i64, [u64; 6])], own_filters_allow: fn() -> bool) -> bool {
-    let filter_count = |status: &Fields| status.get::<usize>("Seccomp_filters");
-    let Ok(status) = Fields::status(thread.tid()) else { return false };
-    match status.get("Seccomp").unwrap_or(0) {
+    let Some(Confinement { mode, filters }) = thread.confinement() else { return false };
+    match mode {
         libc::SECCOMP_MODE_DISABLED => true,
         libc::SECCOMP_MODE_FILTER => filters_allow(thread, calls).unwrap_or_else(|| {
             // In a container, every process has the runtime's filters and those alone, the helper included. Before
             // Linux 5.9 they cannot be counted, so nothing shows that the program has added none.
-            let own_count = Fields::status(std::process::id() as i32).ok().as_ref().and_then(filter_count);
-            own_count.is_some_and(|count| filter_count(&status) == Some(count))
-                && same_container(thread.tid())
-                && own_filters_allow()
+            let own_count = Confinement::of(std::process::id() as i32).and_then(|own| own.filters);
+            own_count.is_some_and(|count| filters == Some(count)) && same_container(thread.tid()) && own_filters_allow()
         }),
         _ => false,
     }

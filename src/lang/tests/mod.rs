@@ -42,8 +42,10 @@ fn functions_are_sorted_and_documented() {
 
 #[test]
 fn preludes_are_valid() {
-    for (_, prelude) in super::library::PRELUDES {
-        let mut environment = Environment { preludes_read: [true; _], ..Environment::default() };
+    for (index, (_, prelude)) in super::library::PRELUDES.into_iter().enumerate() {
+        // One prelude may use another.
+        let preludes_read = std::array::from_fn(|other| other == index);
+        let mut environment = Environment { preludes_read, ..Environment::default() };
         environment.check(&Source::new("prelude", prelude), &mut Settings::default()).unwrap();
     }
     check("struct timespec { int mine; }; typedef long psinfo_t; BEGIN { trace(curpsinfo->pr_pid); }").unwrap();

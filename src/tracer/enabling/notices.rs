@@ -59,7 +59,7 @@ impl Enabler<'_> {
             if fallback == Fallback::Breakpoint {
                 let notice = || format!("using breakpoints, which are slower, for {sites} in {process}: {reason}");
                 self.outbox.notice_once(key, notice);
-            } else if self.config.engine == Engine::Jump || is_named && is_chosen {
+            } else if self.config.engine == Engine::Jump && fallback == Fallback::LeftOut || is_named && is_chosen {
                 self.outbox.fail(format!("cannot enable {sites} in {process}: {reason}{remedy}"));
             } else {
                 self.outbox.leave_out(key, probes.len(), || {

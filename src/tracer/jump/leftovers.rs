@@ -6,6 +6,7 @@ use super::Journal;
 use crate::agent::layout::{CONSTANTS, HEADER, SPAN_BYTES};
 use crate::arch::agent::AGENT;
 use crate::arch::inject::MEMFD_PATH;
+use crate::elf::vdso;
 use crate::os::memory::CodeMemory;
 use crate::procfs::Mapping;
 
@@ -16,11 +17,16 @@ pub struct Leftovers {
     pub spans: Vec<(u64, Option<(u64, Journal)>)>,
     /// The shared memory, outside its span, of a run that was killed.
     pub slots: Vec<Range<u64>>,
+    pub vdso: Range<u64>,
+    /// Whether the process is known to have registered with `membarrier`. A fork passes that on.
+    pub is_unfenced: bool,
 }
 
 impl Leftovers {
     pub fn find(mappings: &[Mapping], text: &CodeMemory) -> Leftovers {
-        let mut found = Leftovers::default();
+        let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == vdso::NAME);
+        let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
+        let mut found = Leftovers { vdso, ..Leftovers::default() };
         let ours = || mappings.iter().filter(|mapping| mapping.path.as_os_str() == MEMFD_PATH);
         let is_in_span = |mapping: &Mapping, header: &Mapping| {
             mapping.range.start.0.wrapping_sub(header.range.start.0) < (SPAN_BYTES - HEADER) as u64
@@ -53,10 +59,18 @@ pub struct Inherited {
     pub base: u64,
     pub(super) journal: Journal,
     pub(super) slots: Vec<Range<u64>>,
+    pub(super) vdso: Range<u64>,
+    pub(super) is_unfenced: bool,
+}
+
+impl Inherited {
+    pub fn has_slot_at(&self, address: u64) -> bool {
+        address.wrapping_sub(self.base) < SPAN_BYTES as u64 || self.slots.iter().any(|range| range.contains(&address))
+    }
 }
 
 impl From<Inherited> for Leftovers {
-    fn from(Inherited { base, journal, slots }: Inherited) -> Leftovers {
-        Leftovers { spans: vec![(base, Some((AGENT.version, journal)))], slots }
+    fn from(Inherited { base, journal, slots, vdso, is_unfenced }: Inherited) -> Leftovers {
+        Leftovers { spans: vec![(base, Some((AGENT.version, journal)))], slots, vdso, is_unfenced }
     }
 }

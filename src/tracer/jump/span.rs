@@ -22,7 +22,7 @@ use crate::arch::seccomp;
 use crate::elf::vdso;
 use crate::os::fence;
 use crate::os::memory::CodeMemory;
-use crate::procfs::{Fields, Mapping};
+use crate::procfs::Fields;
 use crate::tracer::pages::Pages;
 use crate::unwind::cache::Cache;
 use crate::vm::{GlobalStore, Sizes};
@@ -52,13 +52,7 @@ pub struct Span {
 
 impl Span {
     /// Maps a span, or takes over a leftover one. No thread may be in an agent, and nothing fires until [`Self::own`].
-    pub fn map(
-        pid: i32,
-        injector: &mut Injector,
-        text: &CodeMemory,
-        mappings: &[Mapping],
-        leftovers: Leftovers,
-    ) -> io::Result<Span> {
+    pub fn map(pid: i32, injector: &mut Injector, text: &CodeMemory, leftovers: Leftovers) -> io::Result<Span> {
         let usable = |(_, journal): &(u64, Option<(u64, Journal)>)| {
             journal.as_ref().is_none_or(|found| found.0 == AGENT.version)
         };
@@ -81,8 +75,6 @@ impl Span {
         if journal.is_none() {
             text.write(base, &AGENT.relocated(base))?;
         }
-        let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == vdso::NAME);
-        let vdso = vdso.map_or(0..0, |mapping| mapping.range.start.0..mapping.range.end.0);
         text.write(
             base + CONSTANTS as u64,
             bytes_of_slice(&[
@@ -98,7 +90,7 @@ impl Span {
         let span = Span {
             base,
             journal: journal.unwrap_or_default(),
-            vdso,
+            vdso: leftovers.vdso,
             pool: Pool::new(pid, region.clone(), base, POOL, file_size),
             globals: Rc::new(GlobalStore::mirrored(region.block(GLOBALS..POOL, base + GLOBALS as u64, ()))),
             region,
@@ -107,7 +99,7 @@ impl Span {
             stack_cache: None,
             tables: Tables::default(),
         };
-        span.header().divert.store(FENCED, SeqCst);
+        span.header().divert.store(if leftovers.is_unfenced { 0 } else { FENCED }, SeqCst);
         span.divert(ANY);
         span.header().closed.store(1, SeqCst);
         span.header().epoch.store(1, SeqCst);
@@ -116,7 +108,7 @@ impl Span {
 
     /// Takes the fence out of the process's firings, if [`fence::all_threads`] can stand in for it.
     pub fn unfence(&self, injector: &mut Injector) {
-        if !fence::is_available() || !injector.thread().is_ok_and(seccomp::allows_membarrier) {
+        if self.is_unfenced() || !fence::is_available() || !injector.thread().is_ok_and(seccomp::allows_membarrier) {
             return;
         }
         if !Fields::status(injector.tid()).is_ok_and(|status| status.get("Threads") == Some(1)) {
@@ -138,7 +130,13 @@ impl Span {
     }
 
     pub fn inherited(&self) -> Inherited {
-        Inherited { base: self.base, journal: self.journal.clone(), slots: self.further_mappings() }
+        Inherited {
+            base: self.base,
+            journal: self.journal.clone(),
+            slots: self.further_mappings(),
+            vdso: self.vdso.clone(),
+            is_unfenced: self.is_unfenced(),
+        }
     }
 
     /// Lets trampolines through to the agent. Every thread must have its slot by now.

@@ -26,7 +26,7 @@ use crate::arch::registers::{BREAKPOINT, SYSCALL};
 use crate::elf::Module;
 use crate::os::memory::{CodeMemory, Memory};
 use crate::probe::Name;
-use crate::tracer::jump::{Area, Batch, Change, NO_MEMORY_NEARBY, Span, Undo};
+use crate::tracer::jump::{Area, Batch, Change, Leftovers, NO_MEMORY_NEARBY, Span, Undo};
 use crate::tracer::script::SyscallHook;
 use crate::tracer::thread::{Call, Thread};
 
@@ -76,6 +76,8 @@ struct Installation<'a, 'b> {
     is_new: bool,
     /// The load bias of each module near which no more memory is to be had.
     cramped: HashSet<u64>,
+    /// What earlier runs have left, if this change has looked for it.
+    leftovers: Option<Leftovers>,
     batch: Batch,
     shortfalls: Vec<Shortfall>,
 }
@@ -149,9 +151,9 @@ impl Space {
         self.modules.iter_mut().for_each(|loaded| loaded.current &= loaded.patches.is_empty());
     }
 
-    fn require_span(&mut self, threads: &mut [&mut Thread]) -> Result<(), String> {
+    fn require_span(&mut self, installation: &mut Installation) -> Result<(), String> {
         if self.span.is_none() && self.barred.is_none() {
-            self.map_span(threads).unwrap_or_else(|error| self.bar(&error));
+            self.map_span(installation.threads, installation.leftovers.take()).unwrap_or_else(|error| self.bar(&error));
         }
         self.barred.clone().map_or(Ok(()), Err)
     }
@@ -185,7 +187,7 @@ impl Space {
         let planned = wanted.plan.iter().flat_map(|plan| &plan.patches);
         let mut room: usize = planned.clone().map(|patch| patch.size() + 16).sum();
         for patch in planned {
-            let made = self.require_span(installation.threads).and_then(|()| {
+            let made = self.require_span(installation).and_then(|()| {
                 if let Some(kept) = installed.get(&patch.points()[0]).filter(|installed| installed.0 == *patch) {
                     return Ok(kept.clone());
                 }
@@ -270,7 +272,7 @@ impl Space {
             let known = self.breakpoints.get(&write.address.0).and_then(|known| known.displaced);
             breakpoint.displaced = Some(known.map_or_else(
                 || {
-                    self.require_span(installation.threads)?;
+                    self.require_span(installation)?;
                     let place = (self.span.as_mut().expect("it was required"), &self.text, module, room);
                     installation
                         .placed(place, |span, batch| span.displaced(module, &instruction, batch))
@@ -474,23 +476,25 @@ impl Space {
         if patient && !blockers.is_empty() {
             return Ok(Outcome::Blocked(blockers.into_iter().map(|index| threads[index].id.tid).collect()));
         }
-        self.recovered = true;
+        let has_looked = !std::mem::replace(&mut self.recovered, true);
         let has_go = self.modules().any(|module| module.elf.is_go());
         self.has_go |= has_go;
-        // Taking a span over is also how its slots, a parent's or a killed run's, are got rid of.
-        if self.inherited.is_some() || !leftovers.slots.is_empty() {
-            let _ = self.require_span(threads);
-            self.inherited = None;
-        }
+        let has_stale_slots = self.inherited.is_some() || !leftovers.slots.is_empty();
 
         let mut installation = Installation {
             threads,
             allows_breakpoints,
             is_new,
             cramped: HashSet::new(),
+            leftovers: has_looked.then_some(leftovers),
             batch: Batch::default(),
             shortfalls: Vec::new(),
         };
+        // Taking a span over is also how its slots, a parent's or a killed run's, are got rid of.
+        if has_stale_slots {
+            let _ = self.require_span(&mut installation);
+            self.inherited = None;
+        }
         let behind: Vec<_> = (0..self.modules.len()).filter(|&index| !self.modules[index].current).collect();
         let goals: BTreeMap<_, _> = behind.iter().map(|&index| (index, self.goal(index, &mut installation))).collect();
         let Installation { threads, batch, shortfalls, .. } = installation;

@@ -18,6 +18,10 @@ impl Loaded {
         Loaded { module, found, generation: 0, wanted, current: true, patches, raised, arrivals }
     }
 
+    pub(super) fn hooks_loader(&self) -> bool {
+        self.wanted.hooks.values().any(|hook| hook.loader)
+    }
+
     fn find(&mut self, description: &Description, process: Process) -> Result<Rc<[Probe]>, Error> {
         if self.module.is_vdso() {
             return Ok(Rc::default());
@@ -98,7 +102,8 @@ impl Loaded {
 impl Space {
     /// Notes the modules loaded since the last time, and forgets those unloaded. Gives those that cannot be read.
     pub fn rescan(&mut self, files: &std::cell::RefCell<Files>) -> Result<Vec<Error>, Error> {
-        let Some(&tid) = self.threads.first() else { return Ok(Vec::new()) };
+        let is_copy = std::mem::take(&mut self.has_parents_modules);
+        let Some(&tid) = self.threads.first().filter(|_| !is_copy) else { return Ok(Vec::new()) };
         let mut modules = files.borrow_mut().modules(tid)?;
         let vdso = self.modules.iter().map(|loaded| &loaded.module).find(|module| module.is_vdso());
         modules.loaded.extend(vdso.cloned());

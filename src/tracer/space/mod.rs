@@ -84,6 +84,8 @@ pub struct Space {
     pub span: Option<Span>,
     /// Set in a forked child until it has a span of its own.
     inherited: Option<Inherited>,
+    /// Set in a forked child, until its first look at its modules, if the parent's list of them is sure to be current.
+    has_parents_modules: bool,
     /// Whether what an earlier run may have left has been undone.
     recovered: bool,
     /// Why nothing can be injected.
@@ -124,6 +126,7 @@ impl Space {
             probes: LinkedProbes::default(),
             span: None,
             inherited: None,
+            has_parents_modules: false,
             recovered: false,
             barred: None,
             has_go: false,
@@ -150,6 +153,7 @@ impl Space {
         Ok(Space {
             modules: self.modules.iter().map(unmatched).collect(),
             inherited: self.span.as_ref().map(Span::inherited).or_else(|| self.inherited.clone()),
+            has_parents_modules: self.threads.len() == 1 && self.modules.iter().any(Loaded::hooks_loader),
             recovered: self.recovered,
             barred: self.barred.clone(),
             breakpoints: self.breakpoints.clone(),

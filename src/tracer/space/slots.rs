@@ -1,5 +1,6 @@
 //! Bringing the agent into an address space, giving each thread its slot, and taking both away.
 
+use std::cell::LazyCell;
 use std::io;
 use std::sync::Arc;
 
@@ -13,7 +14,9 @@ use crate::arch::agent::jump_target;
 use crate::arch::inject::{Injector, MEMFD_PATH, inject};
 use crate::arch::registers::{self, SYSCALL};
 use crate::arch::seccomp;
+use crate::elf::Module;
 use crate::os::memory::CodeMemory;
+use crate::os::ptrace::Confinement;
 use crate::procfs::{self, Mapping};
 use crate::tracer::jump::{Leftovers, Span, map_code};
 use crate::tracer::slot::{Identity, SlotRef};
@@ -63,9 +66,10 @@ impl Space {
         positions: &mut Positions,
     ) -> io::Result<()> {
         let undo = leftovers.spans.iter().flat_map(|(_, journal)| journal).flat_map(|(_, journal)| &journal.undo);
-        for undo in
-            undo.filter(|undo| self.modules().any(|module| module.bias == undo.bias && module.path == undo.path))
-        {
+        // The vDSO is among the modules only if this run has hooks for it too.
+        let vdso = LazyCell::new(|| Module::vdso_of(self.any_thread()));
+        let modules = || self.modules().chain(vdso.iter());
+        for undo in undo.filter(|undo| modules().any(|module| module.bias == undo.bias && module.path == undo.path)) {
             for change in undo.changes.iter().rev().filter(|change| self.text.holds(change.address, &change.patched)) {
                 // A thread on a jump in padding must take it first. One in a system call would step back from it.
                 let follows_syscall = self.text.holds(change.address.wrapping_sub(SYSCALL.len() as u64), &SYSCALL);
@@ -83,6 +87,7 @@ impl Space {
             |mapping: &Mapping| mapping.range.contains(&Address(base)) && mapping.path.as_os_str() != MEMFD_PATH;
         base != 0
             && !self.span.as_ref().is_some_and(|span| span.has_slot_at(base))
+            && !self.inherited.as_ref().is_some_and(|inherited| inherited.has_slot_at(base))
             && procfs::mappings(self.any_thread()).is_ok_and(|mappings| mappings.iter().any(holds_it))
     }
 
@@ -95,20 +100,21 @@ impl Space {
         Ok(())
     }
 
-    /// Maps a span, with no hook in it yet.
-    pub(super) fn map_span(&mut self, threads: &mut [&mut Thread]) -> io::Result<()> {
-        let mappings = procfs::mappings(self.any_thread())?;
+    /// Maps a span, with no hook in it yet. `leftovers` are those that this change has found, if it has looked.
+    pub(super) fn map_span(&mut self, threads: &mut [&mut Thread], leftovers: Option<Leftovers>) -> io::Result<()> {
         self.check_slot_bases(threads)?;
-        if !threads.iter().filter_map(|thread| thread.hold.parked()).all(|parked| seccomp::allows_agent(&parked.thread))
-        {
+        let stopped = Vec::from_iter(threads.iter().filter_map(|thread| Some(&thread.hold.parked()?.thread)));
+        Confinement::read_ahead(&stopped);
+        if !stopped.into_iter().all(seccomp::allows_agent) {
             return Err(io::Error::other(seccomp::OBJECTION));
         }
-        let leftovers = self.inherited.clone().map_or_else(|| Leftovers::find(&mappings, &self.text), Leftovers::from);
+        let leftovers =
+            self.inherited.clone().map(Leftovers::from).or(leftovers).map_or_else(|| self.leftovers(), Ok)?;
         let (pid, count, text) = (self.pid, threads.len(), &self.text);
         // A thread started there would stay, stopped with the others.
         let is_stopped = threads.iter().any(|thread| thread.hold.parked().is_some_and(|parked| parked.group_stop));
         self.span = Some(borrow(threads, text, |injector| {
-            let span = Span::map(pid, injector, text, &mappings, leftovers)?;
+            let span = Span::map(pid, injector, text, leftovers)?;
             span.make_room(injector, count * SlotRef::bytes(false))?;
             if !is_stopped {
                 span.unfence(injector);
