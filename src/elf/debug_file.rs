@@ -1,4 +1,4 @@
-//! Finds the separate debug file that holds a stripped file's symbols.
+//! Finds the separate debug file that holds a stripped file's symbols and DWARF.
 //!
 //! A candidate counts only if its build id is the file's own, so a stale one never lends its addresses.
 
@@ -16,23 +16,91 @@ use super::files::under;
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 const LARGEST_MINI_FILE: u64 = 256 << 20;
-const LARGEST_SECTION: u64 = 1 << 30;
+const LARGEST_SECTION: u64 = u32::MAX as u64;
+/// The debuginfod client's cache, as a variable of the environment and a path within what that names.
+const CACHES: [(&str, &str); 4] = [
+    ("DEBUGINFOD_CACHE_PATH", ""),
+    ("XDG_CACHE_HOME", "debuginfod_client"),
+    ("HOME", ".cache/debuginfod_client"),
+    ("HOME", ".debuginfod_client_cache"),
+];
+
+/// Where a section lies in its file, and how it is compressed there.
+#[derive(Clone, Copy)]
+pub(super) struct Stored {
+    pub offset: u64,
+    pub size: u64,
+    /// With the size that it has when it is not.
+    compression: Option<(CompressionFormat, u64)>,
+}
+
+impl Stored {
+    pub fn is_compressed(&self) -> bool {
+        self.compression.is_some()
+    }
+
+    pub fn full_size(&self) -> u64 {
+        self.compression.map_or(self.size, |(_, size)| size)
+    }
+
+    pub fn decompress(&self, data: &[u8]) -> Option<Vec<u8>> {
+        let (format, uncompressed_size) = self.compression?;
+        if format != CompressionFormat::Zlib {
+            return CompressedData { format, data, uncompressed_size }.decompress().ok().map(Cow::into_owned);
+        }
+        // Distributions compress their debug files in this way, and zlib-rs takes less than half of `object`'s time.
+        let mut bytes = vec![0; uncompressed_size as usize];
+        let (written, status) = zlib_rs::decompress_slice(&mut bytes, data, Default::default());
+        (status == zlib_rs::ReturnCode::Ok && written.len() as u64 == uncompressed_size).then_some(bytes)
+    }
+}
+
+/// Where debug packages put the file with this build id, and where the debuginfod client keeps one that it has fetched.
+pub(super) fn paths_by_id(id: &[u8]) -> Vec<PathBuf> {
+    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let Some((head, tail)) = hex.split_at_checked(2) else { return Vec::new() };
+    let caches = CACHES.iter().filter_map(|(variable, rest)| Some(Path::new(&std::env::var_os(variable)?).join(rest)));
+    let packaged = format!("{DEBUG_DIRECTORY}/.build-id/{head}/{tail}.debug").into();
+    [packaged].into_iter().chain(caches.map(|cache| cache.join(&hex).join("debuginfo"))).collect()
+}
 
 impl Elf {
+    /// The section of debug information called `name`, if the file has it. The inner option is empty if it is damaged.
+    pub(super) fn stored(&self, name: &str) -> Option<Option<Stored>> {
+        let older = || self.section_header(&name.replacen(".debug", ".zdebug", 1)).map(|header| (header, true));
+        let (header, is_older) = self.section_header(name).map(|header| (header, false)).or_else(older)?;
+        let (offset, size) = header.file_range(LE)?;
+        let describe = || {
+            if is_older {
+                let (magic, full_size) = self.contents.get(offset, 12)?.split_first_chunk::<4>()?;
+                let compression = Some((CompressionFormat::Zlib, u64::from_be_bytes(full_size.try_into().ok()?)));
+                return (magic == b"ZLIB").then_some(Stored {
+                    offset: offset + 12,
+                    size: size.checked_sub(12)?,
+                    compression,
+                });
+            }
+            let Some((compression, offset, size)) = header.compression(LE, &self.contents).ok()? else {
+                return Some(Stored { offset, size, compression: None });
+            };
+            let format = match compression.ch_type(LE) {
+                elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+                elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+                _ => return None,
+            };
+            Some(Stored { offset, size, compression: Some((format, compression.ch_size(LE))) })
+        };
+        let fits =
+            |it: &Stored| self.contents.has(it.offset, it.size) && it.size.max(it.full_size()) <= LARGEST_SECTION;
+        Some(describe().filter(fits))
+    }
+
     /// The contents of a section of debug information, decompressed, from this file or else from its debug file.
     pub fn debug_section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        let file = if self.section_header(name).is_some() { self } else { self.debug_file()? };
-        let header = file.section_header(name)?;
-        let Some((compression, offset, size)) = header.compression(LE, &file.contents).ok()? else {
-            return header.data(LE, &file.contents).ok().map(Cow::Borrowed);
-        };
-        let format = match compression.ch_type(LE) {
-            elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
-            elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
-            _ => return None,
-        };
-        let uncompressed_size = Some(compression.ch_size(LE)).filter(|&size| size <= LARGEST_SECTION)?;
-        CompressedData { format, data: file.contents.get(offset, size)?, uncompressed_size }.decompress().ok()
+        let file = if self.stored(name).is_some() { self } else { self.debug_file()? };
+        let stored = file.stored(name)??;
+        let data = file.contents.get(stored.offset, stored.size)?;
+        if stored.is_compressed() { stored.decompress(data).map(Cow::Owned) } else { Some(Cow::Borrowed(data)) }
     }
 
     /// The separate debug file, found by build id or through `.gnu_debuglink`, in the process's root or in ours.
@@ -57,11 +125,7 @@ impl Elf {
     }
 
     fn debug_paths(&self, id: &[u8]) -> Vec<PathBuf> {
-        let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let mut paths = Vec::new();
-        if let Some((head, tail)) = hex.split_at_checked(2) {
-            paths.push(format!("{DEBUG_DIRECTORY}/.build-id/{head}/{tail}.debug").into());
-        }
+        let mut paths = paths_by_id(id);
         let link = self.section(".gnu_debuglink").and_then(|link| link.data.split(|&byte| byte == 0).next());
         let name = link.and_then(|link| Path::new(OsStr::from_bytes(link)).file_name());
         if let (Some(name), Some(directory)) = (name, self.path.parent()) {
