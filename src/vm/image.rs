@@ -116,6 +116,7 @@ impl Source {
 
 /// One place where a probe fires, with the clauses enabled there.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Site<'a> {
     header: *const SiteHeader,
     image: PhantomData<&'a [u64]>,
@@ -284,6 +285,7 @@ impl<'a> Cursor<'a> {
 
 /// The instruction being run.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Counter<'a>(*const Linked, PhantomData<&'a Linked>);
 
 impl<'a> Counter<'a> {

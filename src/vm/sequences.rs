@@ -6,7 +6,7 @@
 
 use self::Input::{Any, From, Unread, Zero};
 use super::code::Op::{self, *};
-use super::table::Kind::{self, Count};
+use super::table::Kind::{self, Count, Sum};
 
 /// What is known of a register that an instruction reads.
 #[derive(Clone, Copy)]
@@ -74,6 +74,8 @@ pub const SEQUENCES: &[&[Part]] = &[
     &[count(AggregateUnkeyed, Unread, Zero)],
     &[count(AggregateByArgument, Unread, Zero)],
     &[ARGUMENT, count(AggregateByInteger, From(0), Zero)],
+    // `@[key] = sum(arg0)`, for a key that is a number or a stack.
+    &[ARGUMENT, Part { inputs: [From(0), Any, Zero], kind: Some(Sum), ..any(AggregateByInteger) }],
     // `@ = quantize(arg0)`, and `quantize` of any other value.
     &[ARGUMENT, on(Quantize, From(0), Unread), count(AggregateUnkeyed, Unread, From(1))],
     &[on(Quantize, Any, Unread), count(AggregateUnkeyed, Unread, From(0))],

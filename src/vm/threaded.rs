@@ -6,9 +6,11 @@
 //! needs it. Every call of a handler must compile to a jump, or a long clause would use up the stack. The agent is
 //! always optimised, and a test of its machine code checks this.
 
+use core::mem::offset_of;
+
 use super::code::{Op, for_each_op};
 use super::host::Host;
-use super::image::{Counter, Site, Start};
+use super::image::{Counter, Linked, Site, Start};
 use super::machine::Machine;
 use super::quick::{Known, Step, step};
 use super::sequences::{EACH_CLAUSE, Input, MOST_PARTS, Part, SEQUENCES, any};
@@ -22,7 +24,7 @@ pub trait Resident: Host + Sized {
 }
 
 /// A handler runs the rest of a clause. It returns `true` if the machine has run the rest of the firing as well.
-type Handler<'a, S> = fn(&mut S, &'a ThreadState, Counter<'a>, Site<'a>) -> bool;
+pub type Handler<'a, S> = extern "C" fn(&mut S, &'a ThreadState, Counter<'a>, Site<'a>) -> bool;
 
 /// What the handlers work on: the host alone, or the machine once it has been set up.
 trait Stage<'a>: Sized {
@@ -90,6 +92,18 @@ impl<'a, H: Resident + 'a> Stage<'a> for Machine<'a, H> {
     }
 }
 
+pub const HANDLER_COUNT: usize = EACH_CLAUSE + 1;
+
+/// The handlers that a firing can start with, for a caller that does in assembly what [`fire`] does.
+pub const fn first_handlers<'a, H: Resident + 'a>() -> [Handler<'a, H>; HANDLER_COUNT] {
+    handlers::<H>()
+}
+
+/// Where that caller finds the number of an instruction's handler, a `u16`.
+pub const HANDLER_OFFSET: usize = offset_of!(Linked, handler);
+/// The word of the thread's state that it must clear first.
+pub const TIME_OFFSET: usize = offset_of!(ThreadState, time);
+
 /// Runs the clauses enabled at a site.
 #[inline(always)]
 pub fn fire<'a, H: Resident + 'a>(host: &mut H, thread: &'a ThreadState, Start(site, first): Start<'a>) {
@@ -106,12 +120,12 @@ fn dispatch<'a, S: Stage<'a>>(stage: &mut S, thread: &'a ThreadState, counter: C
 }
 
 /// The table of handlers. It has one for each operation, then one for each sequence, and `each_clause` last.
-const fn handlers<'a, S: Stage<'a>>() -> [Handler<'a, S>; EACH_CLAUSE + 1] {
+const fn handlers<'a, S: Stage<'a>>() -> [Handler<'a, S>; HANDLER_COUNT] {
     macro_rules! numbered {
         ($($number:literal)*) => { [$(run::<S, { Op::ALL.len() as u8 + $number }>),*] };
     }
     let operations: [Handler<S>; Op::ALL.len()] = for_each_op!(run::<S>);
-    let sequences: [Handler<S>; SEQUENCES.len()] = numbered!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+    let sequences: [Handler<S>; SEQUENCES.len()] = numbered!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17);
     let mut all = [each_clause::<S> as Handler<S>; _];
     let (first, second) = all.split_at_mut(operations.len());
     first.copy_from_slice(&operations);
@@ -120,7 +134,12 @@ const fn handlers<'a, S: Stage<'a>>() -> [Handler<'a, S>; EACH_CLAUSE + 1] {
 }
 
 #[inline(never)]
-fn each_clause<'a, S: Stage<'a>>(stage: &mut S, thread: &'a ThreadState, _: Counter<'a>, site: Site<'a>) -> bool {
+extern "C" fn each_clause<'a, S: Stage<'a>>(
+    stage: &mut S,
+    thread: &'a ThreadState,
+    _: Counter<'a>,
+    site: Site<'a>,
+) -> bool {
     let (mut cursor, mut counter) = site.start();
     while !dispatch(stage, thread, counter, site) {
         let Some(next) = cursor.advance() else { break };
@@ -130,7 +149,7 @@ fn each_clause<'a, S: Stage<'a>>(stage: &mut S, thread: &'a ThreadState, _: Coun
 }
 
 #[inline(never)]
-fn run<'a, S: Stage<'a>, const HANDLER: u8>(
+extern "C" fn run<'a, S: Stage<'a>, const HANDLER: u8>(
     stage: &mut S,
     thread: &'a ThreadState,
     counter: Counter<'a>,
@@ -140,7 +159,7 @@ fn run<'a, S: Stage<'a>, const HANDLER: u8>(
 }
 
 #[inline(never)]
-fn run_thoroughly<'a, S: Stage<'a>, const OP: u8>(
+extern "C" fn run_thoroughly<'a, S: Stage<'a>, const OP: u8>(
     stage: &mut S,
     thread: &'a ThreadState,
     counter: Counter<'a>,
@@ -150,7 +169,7 @@ fn run_thoroughly<'a, S: Stage<'a>, const OP: u8>(
 }
 
 #[inline(never)]
-fn run_in_machine<'a, H: Resident + 'a, const OP: u8>(
+extern "C" fn run_in_machine<'a, H: Resident + 'a, const OP: u8>(
     machine: &mut Machine<'a, H>,
     thread: &'a ThreadState,
     counter: Counter<'a>,
@@ -161,7 +180,7 @@ fn run_in_machine<'a, H: Resident + 'a, const OP: u8>(
 }
 
 #[inline(never)]
-fn start_machine<'a, H: Resident + 'a>(
+extern "C" fn start_machine<'a, H: Resident + 'a>(
     host: &mut H,
     thread: &'a ThreadState,
     counter: Counter<'a>,

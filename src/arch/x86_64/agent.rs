@@ -195,7 +195,8 @@ mod tests {
             symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect()
         };
         let operations = ["3run", "14run_", "13start_machine"].map(|name| named(&format!("8threaded{name}"))).concat();
-        let callers = ["5clock4read", "11each_clause", "13start_machine"].map(named).concat();
+        let mut callers = ["5clock4read", "11each_clause", "13start_machine"].map(named).concat();
+        callers.push(AGENT.entered..AGENT.check);
         assert!(operations.len() > 30);
         for instruction in instructions() {
             let (at, target) = (instruction.ip(), instruction.near_branch_target());

@@ -10,10 +10,15 @@ use core::mem::offset_of;
 
 use super::{Frame, SYS_RT_SIGPROCMASK};
 use crate::agent::layout::*;
+use crate::vm::threaded::{self, Handler};
 
 const SYS_EXIT: u64 = 60;
 const SYS_MEMBARRIER: u64 = 324;
 const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED: u64 = 4;
+
+const _: () = assert!(size_of::<HookHead>().is_power_of_two());
+
+static HANDLERS: [Handler<Frame>; threaded::HANDLER_COUNT] = threaded::first_handlers();
 
 // A trampoline has stepped over the red zone, pushed its hook's index and called here.
 global_asm!(
@@ -43,14 +48,22 @@ global_asm!(
     "rdtrace_entered:",
     "   lea rdi, [rbp + 8]",
     "   mov rsi, qword ptr gs:[{address}]",
-    "   imul edx, [rbp + 8 + {hook}], {head_size}",
+    "   mov edx, [rbp + 8 + {hook}]",
+    "   shl edx, {head_shift}",
     "   add rdx, [rip + __ehdr_start + {hooks}]",
     "   mov eax, [rip + __ehdr_start + {divert}]",
     "   and eax, [rdx + {traits}]",
     "   and rsp, -16",
     "   cmp eax, [rsi + {readiness}]",
     "   jne 5f",
-    "2: call {fire}",
+    // This is `host::fire`, written out to spare every firing a jump.
+    "2: mov rcx, [rdx + {site}]",
+    "   mov rdx, [rdx + {first}]",
+    "   add rsi, {state}",
+    "   mov qword ptr [rsi + {time}], 0",
+    "   movzx eax, word ptr [rdx + {handler}]",
+    "   lea r8, [rip + {handlers}]",
+    "   call [r8 + 8 * rax]",
     "3: mov rsp, rbp",
     "   inc dword ptr gs:[{sequence}]",
     "rdtrace_check:",
@@ -116,7 +129,13 @@ global_asm!(
     owner_mask = const OWNER_MASK,
     hooks = const CONSTANTS + offset_of!(Constants, hooks),
     hook = const offset_of!(Frame, hook),
-    head_size = const size_of::<HookHead>(),
+    head_shift = const size_of::<HookHead>().ilog2(),
+    site = const offset_of!(HookHead, site),
+    first = const offset_of!(HookHead, first),
+    state = const offset_of!(Slot, state),
+    time = const threaded::TIME_OFFSET,
+    handler = const threaded::HANDLER_OFFSET,
+    handlers = sym HANDLERS,
     traits = const offset_of!(HookHead, traits),
     readiness = const offset_of!(Slot, readiness),
     whole_frame = const WHOLE_FRAME,
@@ -131,7 +150,6 @@ global_asm!(
     register = const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED,
     fenced = const FENCED,
     exit = const SYS_EXIT,
-    fire = sym crate::agent::host::fire,
     fire_with_care = sym crate::agent::host::fire_with_care,
 );
 
