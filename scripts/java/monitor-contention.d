@@ -3,6 +3,7 @@
  */
 #pragma D tool java/monitor-contention
 #pragma D option quiet
+#pragma D option hideruntime
 
 /* The stack is taken here, as the thread is about to wait anyway and does not yet hold the lock. */
 hotspot:::monitor-contended-enter

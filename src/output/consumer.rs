@@ -237,6 +237,8 @@ pub(crate) struct Style {
     pub aggsortrev: bool,
     pub aggzoom: bool,
     pub flowindent: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hottest: Option<usize>,
     pub quiet: bool,
     pub rawbytes: bool,
     pub stackindent: Option<usize>,

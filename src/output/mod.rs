@@ -15,6 +15,7 @@ pub(crate) mod escape;
 mod flow;
 pub(crate) mod format;
 mod histogram;
+mod hottest;
 mod message;
 mod number;
 mod printf;

@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use super::flow::Flow;
 use super::histogram::{self, Packing, Scale};
+use super::hottest::{Hot, hottest};
 use super::number::{decimal, pad, repeat};
 use super::printf::{self, before_nul};
 use super::{
@@ -74,6 +75,15 @@ impl Text {
             }
             out.push(b'\n');
             self.out.spill()?;
+        }
+        for (index, Hot { function, own, total }) in hottest(table, style.hottest.unwrap_or(0)).into_iter().enumerate()
+        {
+            if index == 0 {
+                writeln!(self.out, "\n{:>7} {:>7}  HOTTEST", "SELF", "TOTAL")?;
+            }
+            write!(self.out, "{own:6.1}% {total:6.1}%  ")?;
+            self.text(function.to_string().as_bytes());
+            self.out.buffer.push(b'\n');
         }
         Ok(())
     }

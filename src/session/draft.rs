@@ -56,8 +56,12 @@ impl Context for Surroundings<'_> {
     fn settings(&self) -> Settings {
         let options = &self.options;
         let program = if self.script.is_file { self.script.source.name() } else { "rdtrace" };
+        let default = options.defaultarg.as_ref().filter(|_| options.arguments.is_empty());
         Settings {
-            macro_arguments: [program.into()].into_iter().chain(options.arguments.iter().cloned()).collect(),
+            macro_arguments: [program.into()]
+                .into_iter()
+                .chain(options.arguments.iter().chain(default).cloned())
+                .collect(),
             target: self.targets.first(),
             last_field: self.script.last_field,
             // The option does not count the NUL.

@@ -70,10 +70,21 @@ impl Macros<'_> {
             let length =
                 name.bytes().take_while(|b| if numbered { b.is_ascii_digit() } else { is_word_byte(*b) }).count();
             let (written, after) = rest.split_at(rest.len() - name.len() + length);
+            let is_in_name =
+                (expanded.contains(':') || before.contains(':')) && before.bytes().last().is_some_and(is_word_byte);
             match before.strip_suffix('\\') {
                 Some(before) => expanded += &format!("{before}{written}"),
-                None if length == 0 => expanded += &format!("{before}{written}"),
-                None => expanded += &format!("{before}{}", self.value(written, span)?),
+                // No macro starts with a capital, and the name of a nested Java class does.
+                None if length == 0 || is_in_name && name.starts_with(char::is_uppercase) => {
+                    expanded += &format!("{before}{written}")
+                }
+                None => {
+                    let quote = |error: Diagnostic| match is_in_name {
+                        true => error.remedy("if the `$` is part of a name, put that name in double quotes"),
+                        false => error,
+                    };
+                    expanded += &format!("{before}{}", self.value(written, span).map_err(quote)?);
+                }
             }
             description = after;
         }

@@ -8,6 +8,7 @@ use super::grid::Kind;
 use super::spelling::{self, adds_up, call};
 use crate::lang::tree::Repr;
 use crate::output::histogram::{blocks, levels};
+use crate::output::hottest::from_program;
 use crate::output::{Bucket, Distribution, Measure, Row, Table, Value};
 
 const PERCENTILES: [(&str, i128); 4] = [("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
@@ -25,13 +26,13 @@ struct Whole {
 pub(super) struct Summary {
     pub columns: Vec<(String, Kind)>,
     wholes: Vec<Whole>,
-    /// What goes between the frames of a stack.
-    separator: &'static str,
+    /// Whether a stack is shown on one line. There is then little room, so it starts at the program's own function.
+    is_brief: bool,
     utf8: bool,
 }
 
 impl Summary {
-    pub fn new(table: &Table, separator: &'static str, utf8: bool) -> Summary {
+    pub fn new(table: &Table, is_brief: bool, utf8: bool) -> Summary {
         let keys = table.aggregations().take(1).flat_map(|aggregation| &aggregation.keys);
         let kind = |repr| if matches!(repr, Repr::Int(_) | Repr::Float) { Kind::Number } else { Kind::Text };
         let mut columns: Vec<_> = keys.map(|key| (spelling::source(&key.text), kind(key.repr))).collect();
@@ -63,15 +64,16 @@ impl Summary {
             }
             wholes.push(whole);
         }
-        Summary { columns, wholes, separator, utf8 }
+        Summary { columns, wholes, is_brief, utf8 }
     }
 
     pub fn cells(&self, row: Row) -> Vec<String> {
         let mut cells = Vec::with_capacity(self.columns.len() + 1);
         cells.extend(row.keys().map(|key| match key {
             Value::Stack(frames) => {
+                let (frames, separator) = if self.is_brief { (from_program(frames), " < ") } else { (frames, "\n  ") };
                 let frames: Vec<_> = frames.iter().map(|frame| spelling::line(Value::Symbol(frame))).collect();
-                frames.join(self.separator)
+                frames.join(separator)
             }
             _ => spelling::line(key),
         }));

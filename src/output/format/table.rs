@@ -33,7 +33,7 @@ impl Tables {
     pub fn draw(out: &mut dyn Write, table: &Table, look: Look) -> io::Result<()> {
         let utf8 = table.style().has_blocks();
         table.aggregations().try_for_each(|aggregation| writeln!(out, "{}", spelling::statement(aggregation)))?;
-        let summary = Summary::new(table, "\n  ", utf8);
+        let summary = Summary::new(table, false, utf8);
         let grid = Grid { columns: summary.columns.clone(), look, utf8, cuts: false };
         grid.draw(out, || table.rows().map(|row| summary.cells(row)))?;
 

@@ -97,7 +97,7 @@ fn table(
     }
     out.extend(format!("\n{title}\n").bytes());
 
-    let summary = Summary::new(&snapshot.unsorted(aggregation), " < ", utf8);
+    let summary = Summary::new(&snapshot.unsorted(aggregation), true, utf8);
     let rate_column = adds_up(description.function).then_some(description.keys.len() + 1);
     let mut columns = summary.columns.clone();
     rate_column.inspect(|&at| columns.insert(at, ("per second".into(), Kind::Number)));

@@ -37,6 +37,7 @@ pub struct Options {
     pub(super) buffers: Buffers,
     pub(super) cpp: bool,
     pub(super) cpp_arguments: Vec<String>,
+    pub(super) defaultarg: Option<String>,
     pub(super) defaultargs: bool,
     pub(super) destructive: bool,
     pub(super) dynvarsize: Option<u64>,
