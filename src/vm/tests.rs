@@ -111,6 +111,11 @@ fn verified_code_and_garbage_state_stay_in_bounds_and_end() {
 
 #[test]
 fn the_agent_and_the_tracer_agree_on_random_bytecode() {
+    // Without optimisation, the handlers call each other and do not jump.
+    stacker::grow(64 << 20, agree_on_random_bytecode);
+}
+
+fn agree_on_random_bytecode() {
     let (mut records, mut keys) = (0, 0);
     for seed in 0..600 {
         let random = &mut Rng::with_seed(seed);

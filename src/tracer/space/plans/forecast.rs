@@ -60,7 +60,9 @@ pub fn work_ahead(files: &[Arc<Expected>]) {
     files.sort_by_key(|file| file.points.is_empty());
     let jobs = [false, true].map(|is_threaded| files.iter().map(move |&file| (file.clone(), is_threaded)));
     let jobs = Arc::new(Mutex::new(Vec::from_iter(jobs.into_iter().flatten()).into_iter()));
-    for _ in 0..THREADS.min(files.len()) {
+    // The helper has files of its own to plan, and must not have to share a core.
+    let spare_cores = std::thread::available_parallelism().map_or(0, |cores| cores.get() - 1);
+    for _ in 0..THREADS.min(spare_cores).min(files.len()) {
         let jobs = jobs.clone();
         let next = move || jobs.lock().ok()?.next();
         let work = || std::iter::from_fn(next).for_each(|(file, is_threaded)| _ = file.plan(&file.wanted(is_threaded)));
