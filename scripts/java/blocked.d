@@ -3,12 +3,22 @@
  */
 #pragma D tool java/blocked
 #pragma D option quiet
+#pragma D option hideruntime
 
 /*
  * Where a thread that has given up spinning waits: `EnterI` in JDK 17 and 21, and `enter_internal` in JDK 25. It is
  * counted here, as a deadlocked thread never returns.
  */
 pid$target:libjvm:ObjectMonitor::[Ee]nter*[Il]:entry
+{
+    self->where = jstack(16);
+    self->start = timestamp;
+    @waits[self->where] = count();
+}
+
+/* A wait that is under way is timed from here. */
+wall-once
+/!self->start && curlwpsinfo->pr_status == "BLOCKED"/
 {
     self->where = jstack(16);
     self->start = timestamp;

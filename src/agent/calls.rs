@@ -16,7 +16,9 @@ pub const GUARD: u32 = 1;
 pub const NOTE: u32 = 2;
 /// The call's return is to fire.
 pub const NOTE_RETURN: u32 = 4;
-pub const ROW_SHIFT: u32 = 3;
+/// The call may change what a descriptor leads to.
+pub const CHANGES_DESCRIPTOR: u32 = 8;
+pub const ROW_SHIFT: u32 = 4;
 
 /// What the agent tells the tracer in place of a number of which it has no note.
 pub const NO_NUMBER: u64 = u64::MAX;

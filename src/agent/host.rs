@@ -214,6 +214,11 @@ impl Host for Frame {
         slot().name(which, into)
     }
 
+    #[inline(always)]
+    fn fact(&mut self, fact: crate::vm::Fact, descriptor: u32, into: &mut [u8]) -> usize {
+        super::recall::fact(self, fact, descriptor, into)
+    }
+
     fn make_room(&mut self, need: Need, bytes: usize) -> bool {
         (need != Need::Records || header().stalled.load(Relaxed) == 0)
             && self.call(CALL_ROOM, [need as u64, bytes as u64, 0], 0).is_some_and(|(made, _)| made != 0)

@@ -11,6 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::calls::Notes;
+use super::facts::Changing;
 use super::task::TaskFinder;
 use crate::arch::abi::{PAGE, REGISTERS};
 use crate::unwind::cache::{Detail, Question};
@@ -53,6 +54,8 @@ pub struct Constants {
     pub image: u64,
     /// The address of the words of [`super::tails::Tables`], and their number.
     pub steps: [u64; 2],
+    /// The address of the table of facts, or 0. It is mapped when a hook first asks for one.
+    pub facts: u64,
 }
 
 /// What a hook runs.
@@ -169,6 +172,7 @@ pub struct Slot {
     pub note_words: AtomicU64,
     pub clock: Clock,
     pub calls: Notes,
+    pub changing: Changing,
     pub task: TaskFinder,
     pub mailbox: Mailbox,
     pub execname: [AtomicU8; 16],
@@ -238,6 +242,8 @@ pub const CALL_PREPARE: u32 = 4;
 pub const CALL_PROOFS: u32 = 5;
 /// Reports the address that an errand has mapped, or 0.
 pub const CALL_MAPPED: u32 = 6;
+/// `Host::fact`. The third word is the offset in the text of the part that is wanted.
+pub const CALL_FACT: u32 = 7;
 
 // The tracer can answer any call with an errand. The thread runs it, and then makes the same call again.
 /// Map more of the pool. The result is the address of a page of it, and the third word says how much to map from there.

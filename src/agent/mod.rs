@@ -6,6 +6,8 @@
 #[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod calls;
 #[allow(dead_code, reason = "some of it is for the agent alone")]
+pub mod facts;
+#[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod layout;
 pub mod tails;
 pub mod task;
@@ -18,6 +20,8 @@ pub mod host;
 mod mailbox;
 #[cfg(any(rdtrace_agent, test))]
 mod reader;
+#[cfg(any(rdtrace_agent, test))]
+mod recall;
 #[cfg(any(rdtrace_agent, test))]
 mod span;
 #[cfg(any(rdtrace_agent, test))]

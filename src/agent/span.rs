@@ -31,6 +31,12 @@ pub fn stack_cache() -> Option<&'static Cache> {
 }
 
 #[inline(always)]
+pub fn facts() -> Option<&'static super::facts::Table> {
+    // SAFETY: as for the cache of stacks.
+    unsafe { (constants().facts as *const super::facts::Table).as_ref() }
+}
+
+#[inline(always)]
 pub fn globals() -> &'static GlobalState {
     // SAFETY: part of the span, in which the tracer sets the globals up before it lets any hook use them.
     unsafe { &*span(GLOBALS).cast() }

@@ -3,11 +3,11 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::calls::{self, GUARD, NO_NUMBER, NOTE, NOTE_RETURN, Note, ROW_SHIFT, ROWS};
+use super::calls::{self, CHANGES_DESCRIPTOR, GUARD, NO_NUMBER, NOTE, NOTE_RETURN, Note, ROW_SHIFT, ROWS};
 use super::layout::{CALL_FIRE, HookHead, LACKS_RETURN, Slot, WATCHES_EINTR};
 use super::{host, span};
 use crate::arch::abi::{PC, SP};
-use crate::arch::calls::{ARGUMENTS, NUMBER, has_just_returned, rule_change};
+use crate::arch::calls::{ARGUMENTS, NUMBER, descriptor_change, has_just_returned, rule_change};
 use crate::arch::resident::Frame;
 use crate::vm::Host;
 
@@ -39,6 +39,11 @@ pub fn before(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     if row & GUARD != 0 || needs_following {
         guard(frame, needs_following);
     }
+    if row & CHANGES_DESCRIPTOR != 0
+        && let Some((table, change)) = span::facts().zip(descriptor_change(&frame.registers))
+    {
+        slot.changing.begin(table, change, frame.registers[SP]);
+    }
 }
 
 /// Lets the tracer act before a call that changes the rules, or whose return it must follow. Its answer is the first
@@ -58,6 +63,11 @@ fn guard(frame: &mut Frame, needs_following: bool) {
 pub fn after(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     if !has_just_returned(&frame.registers, head.pc) {
         return;
+    }
+    if slot.changing.is_at(frame.registers[SP])
+        && let Some(table) = span::facts()
+    {
+        slot.changing.end(table);
     }
     let (note, result) = (slot.calls.take(frame.registers[SP]), frame.registers[NUMBER] as i64);
     if result == -EINTR && head.traits & WATCHES_EINTR != 0 && is_run_again(frame, slot, note) {

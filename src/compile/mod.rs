@@ -142,6 +142,7 @@ impl Compiler {
             id,
             locals,
             addresses_globals,
+            uses_self,
             strsize,
             scratchsize: options.scratchsize.min(vm::ALLOCA_BYTES as u32),
             variable_bytes: self.storage.variable_bytes,

@@ -126,8 +126,10 @@ impl Environment {
     pub(super) fn variable_names(&self) -> impl Iterator<Item = String> {
         let declared =
             self.symbols.keys().filter(|(namespace, ..)| [self.namespace, Namespace::LIBRARY].contains(namespace));
+        let declared = declared.filter(|key| key.0 == self.namespace || !key.2.starts_with("__"));
         let declared = declared.map(|(_, scope, name)| spelt(*scope, name));
-        let built_in = library::VARIABLES.iter().map(|(name, ..)| *name).chain(["args", "uregs", "curpsinfo"]);
+        let built_in = library::VARIABLES.iter().map(|(name, ..)| *name).chain(["args", "uregs", "curpsinfo", "fds"]);
+        let built_in = built_in.chain(library::facts::VARIABLES.map(|(name, _)| name));
         let arguments = (0..10).map(|index| format!("arg{index}"));
         declared.chain(built_in.map(String::from)).chain(arguments).chain(constants::all().map(|(name, _)| name))
     }

@@ -6,6 +6,7 @@ pub mod fork;
 pub mod kernel;
 pub mod memory;
 pub mod ptrace;
+pub mod socket;
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 

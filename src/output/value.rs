@@ -98,7 +98,9 @@ impl Symbols {
     #[inline(always)]
     pub fn resolve<'a>(&'a self, value: RawValue<'a>) -> Value<'a> {
         static UNKNOWN: Frame = Frame::Unwalkable;
-        let frames = |id| self.stacks.get(&id).map_or(std::slice::from_ref(&UNKNOWN), Vec::as_slice);
+        // No stack has the id 0, which is that of a variable that has not been set.
+        let missing = |id| if id == 0 { &[] } else { std::slice::from_ref(&UNKNOWN) };
+        let frames = |id| self.stacks.get(&id).map_or(missing(id), Vec::as_slice);
         match value {
             RawValue::Int(bits, int) => Value::Integer(Integer { bits, size: int.bytes, signed: int.signed }),
             RawValue::Float(bits) => Value::Float(f64::from_bits(bits)),

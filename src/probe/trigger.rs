@@ -16,6 +16,10 @@ pub enum Trigger {
     Tick(Duration),
     /// Once in each period, in each traced thread that is on a CPU.
     Profile(Duration),
+    /// Once in each period, in each traced thread.
+    Wall(Duration),
+    /// Once in each traced thread, as tracing begins.
+    WallOnce,
     /// `number` is [`Trigger::UNNAMED`] for every call that has no name.
     Syscall {
         number: u32,
@@ -64,6 +68,6 @@ impl Trigger {
 
     /// Whether it comes in a traced thread, rather than in the helper alone.
     pub fn needs_target(self) -> bool {
-        matches!(self, Self::Profile(_) | Self::Syscall { .. } | Self::Proc(_))
+        matches!(self, Self::Profile(_) | Self::Wall(_) | Self::WallOnce | Self::Syscall { .. } | Self::Proc(_))
     }
 }

@@ -6,6 +6,8 @@
 
 pub mod maps;
 pub mod memory;
+pub mod sleep;
+pub mod sockets;
 
 use std::fs;
 use std::io::{self, Read};
@@ -116,9 +118,19 @@ pub fn is_socket(tid: i32, descriptor: u32) -> bool {
         .is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"socket:["))
 }
 
+/// The type of the file system of the mount with this id, and where it is mounted.
+pub fn mount(tid: i32, id: u64) -> Option<[Vec<u8>; 2]> {
+    let table = read(tid, "mountinfo").ok()?;
+    let (head, tail) = table.lines().find_map(|line| line.strip_prefix(&format!("{id} "))?.split_once(" - "))?;
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    let plain =
+        |text: &str| escapes.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to)).into_bytes();
+    Some([tail.split(' ').next()?, head.split(' ').nth(3)?].map(plain))
+}
+
 /// The system call that a thread sleeps in, or -1 if it sleeps outside any.
 pub fn sleeps_in(tid: i32) -> Option<i64> {
-    read(tid, "syscall").ok()?.split(' ').next()?.parse().ok()
+    sleep::Sleep::of(tid).map(|sleep| sleep.call.map_or(-1, |(number, _)| number))
 }
 
 /// Whether the thread is held on its way to user space, as by `docker pause`.
@@ -161,6 +173,10 @@ pub struct Fields(String);
 impl Fields {
     pub fn status(tid: i32) -> io::Result<Fields> {
         read(tid, "status").map(Fields)
+    }
+
+    pub fn descriptor(tid: i32, descriptor: u32) -> io::Result<Fields> {
+        read(tid, &format!("fdinfo/{descriptor}")).map(Fields)
     }
 
     pub fn scheduler(tid: i32) -> io::Result<Fields> {

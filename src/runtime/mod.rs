@@ -11,10 +11,12 @@ mod hotspot;
 mod own_frames;
 mod php;
 mod postgresql;
+mod pthread;
 mod python;
 mod ruby;
 mod stacks;
 mod tasks;
+mod threads;
 
 use std::ffi::OsString;
 
@@ -22,13 +24,21 @@ pub use own_frames::without_own_frames;
 pub use stacks::{Call, Detected, GeneratedCode, Interpreter};
 use stacks::{Load, Parked, Stepped, Unloadable};
 pub use tasks::{TaskThread, Tasks};
+pub use threads::{Futex, Holder, Lock, Roster, Subject, Threads};
 
 use crate::elf::Module;
 use crate::events::Frame;
 use crate::unwind::{Memory, Reader};
 
-const RUNTIMES: &[Runtime] =
-    &[hotspot::RUNTIME, python::RUNTIME, postgresql::RUNTIME, php::RUNTIME, ruby::RUNTIME, go::RUNTIME];
+const RUNTIMES: &[Runtime] = &[
+    hotspot::RUNTIME,
+    python::RUNTIME,
+    postgresql::RUNTIME,
+    php::RUNTIME,
+    ruby::RUNTIME,
+    go::RUNTIME,
+    pthread::RUNTIME,
+];
 
 /// Gives the value that an environment variable would have if rdtrace did not change it.
 type Inherited<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -47,6 +57,8 @@ pub struct Runtime {
     pub interpreter: Option<Load<dyn Interpreter>>,
     /// Finds its scheduler of tasks in a process.
     pub tasks: Option<Load<dyn Tasks>>,
+    /// Finds what it knows of the threads of a process.
+    pub threads: Option<Load<dyn Threads>>,
 }
 
 impl Runtime {
@@ -58,6 +70,7 @@ impl Runtime {
         generated_code: None,
         interpreter: None,
         tasks: None,
+        threads: None,
     };
 }
 

@@ -117,6 +117,10 @@ impl<T: ?Sized> Detected<T> {
         }
     }
 
+    pub fn is_any_starting(&self) -> bool {
+        self.candidates.iter().any(|candidate| matches!(candidate.state, Err(Unloadable::Starting)))
+    }
+
     /// Those that have been found so far.
     pub fn found(&mut self) -> impl Iterator<Item = &mut T> {
         self.candidates.iter_mut().filter_map(|candidate| Some(&mut *candidate.state.as_mut().ok()?.1))

@@ -130,24 +130,7 @@ impl CacheWriter {
         if evidence.is_empty() {
             return Some(0);
         }
-        let (mut words, mut head, mut last) = (Vec::<u64>::new(), 0, 0);
-        for (address, mask) in masked_words(evidence) {
-            let value = reader.word(address).filter(|_| address >> Cache::RUN_SHIFT == 0)? & mask;
-            let continues = mask == u64::MAX && address == last + 8 && !address.is_multiple_of(PAGE);
-            match words.get(head).and_then(|first| first.checked_add(1 << Cache::RUN_SHIFT)).filter(|_| continues) {
-                Some(longer) => {
-                    words[head] = longer;
-                    words.push(value);
-                }
-                None => {
-                    head = words.len();
-                    words.extend([address, mask, value]);
-                }
-            }
-            last = address;
-        }
-        words.push(0);
-        self.words(words)
+        self.words(guard_words(evidence, reader)?)
     }
 
     /// Stores `words`, unless they are there already, and gives their index.
@@ -247,6 +230,28 @@ fn size_for(entries: usize) -> usize {
 
 fn probes(hash: u32, size: usize) -> impl Iterator<Item = usize> {
     (0..Cache::MAX_PROBES).map(move |probes| Cache::index(hash, probes, size as u32 - 1))
+}
+
+/// A guard that holds while `evidence` is as `reader` has it.
+pub fn guard_words(evidence: &Evidence, reader: &Reader) -> Option<Vec<u64>> {
+    let (mut words, mut head, mut last) = (Vec::<u64>::new(), 0, 0);
+    for (address, mask) in masked_words(evidence) {
+        let value = reader.word(address).filter(|_| address >> Cache::RUN_SHIFT == 0)? & mask;
+        let continues = mask == u64::MAX && address == last + 8 && !address.is_multiple_of(PAGE);
+        match words.get(head).and_then(|first| first.checked_add(1 << Cache::RUN_SHIFT)).filter(|_| continues) {
+            Some(longer) => {
+                words[head] = longer;
+                words.push(value);
+            }
+            None => {
+                head = words.len();
+                words.extend([address, mask, value]);
+            }
+        }
+        last = address;
+    }
+    words.push(0);
+    Some(words)
 }
 
 /// The aligned words that hold `evidence`, in the order in which they were first read, each with a mask of its bytes.

@@ -13,11 +13,11 @@ mod perf_map;
 mod stepper;
 mod walker;
 
-pub use cache_writer::SharedCache;
+pub use cache_writer::{SharedCache, guard_words};
 pub use interner::{Interned, Interner};
 pub use walker::{Remains, Walker};
 
-use crate::arch::abi::{General, SP};
+use crate::arch::abi::{General, RegisterSet, SP};
 use crate::unwind::Reader;
 pub use crate::unwind::cache::Question;
 pub use crate::unwind::{Detail, Memory};
@@ -30,6 +30,8 @@ pub struct Thread<'a> {
     /// The registers as the program's own code sees them. At a probe, the program counter is the probe's site and never
     /// a trampoline.
     pub registers: General,
+    /// Those that are known, with the program counter among them.
+    pub known: RegisterSet,
     pub memory: &'a dyn Memory,
 }
 

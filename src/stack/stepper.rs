@@ -2,8 +2,13 @@
 
 use std::rc::Rc;
 
+use hashbrown::HashMap;
+
 use super::code_map::{CodeMap, Rule};
-use crate::arch::unwind::{Exits, caller_at_entry, caller_by_frame_pointer, follows_call, interrupted_by_signal};
+use crate::arch::abi::FP;
+use crate::arch::unwind::{
+    Exits, caller_at_entry, caller_by_frame_pointer, follows_call, frame_height, interrupted_by_signal,
+};
 use crate::events::Frame;
 use crate::runtime::{Detected, GeneratedCode};
 use crate::unwind::{Cursor, Detail, Evidence, Reader, Step};
@@ -11,6 +16,8 @@ use crate::unwind::{Cursor, Detail, Evidence, Reader, Step};
 pub struct Stepper {
     pub map: CodeMap,
     generators: Detected<dyn GeneratedCode>,
+    /// The results of [`frame_height`], by the address and the reach of its function.
+    heights: HashMap<(u64, [u64; 2]), Option<u64>>,
 }
 
 /// What a frame is running.
@@ -24,7 +31,7 @@ pub enum Code {
 
 impl Stepper {
     pub fn new(map: CodeMap) -> Stepper {
-        Stepper { map, generators: Detected::new(|runtime| runtime.generated_code) }
+        Stepper { map, generators: Detected::new(|runtime| runtime.generated_code), heights: HashMap::new() }
     }
 
     /// Notes that the process may have changed since the last question.
@@ -103,13 +110,30 @@ impl Stepper {
         Some(match self.map.rule(cursor, reader) {
             // A signal handler returns to the first instruction of the code that ends it.
             Some(Rule::Cfi(rule)) if rule.signal => (cursor.pc(), rule.step(cursor, reader)),
-            Some(Rule::Cfi(rule)) => (cursor.inside(), rule.step(cursor, reader)),
+            Some(Rule::Cfi(rule)) => match (rule.step(cursor, reader), rule.reach) {
+                (Step::Lost, reach) if cursor.fp().is_none() => {
+                    (cursor.inside(), self.step_without_frame_pointer(cursor, reach, reader).into())
+                }
+                (step, _) => (cursor.inside(), step),
+            },
             Some(Rule::Go(rule)) => (cursor.inside(), rule.step(cursor, reader)),
             None => {
                 reader.use_files(&self.map.shared);
                 (cursor.pc(), Step::Caller(interrupted_by_signal(cursor, reader)?))
             }
         })
+    }
+
+    /// Leaves a frame whose rule needs the frame pointer, in a thread for which that is not known.
+    fn step_without_frame_pointer(&mut self, cursor: &Cursor, reach: [u64; 2], reader: &Reader) -> Option<Cursor> {
+        reader.use_files(&self.map.shared);
+        let (inside, mut cursor) = (cursor.inside(), *cursor);
+        let function = inside.wrapping_sub(reach[0])..inside.wrapping_add(reach[1]);
+        let height = self.heights.entry((inside, reach)).or_insert_with(|| frame_height(function, inside, reader));
+        cursor.registers[FP] = Some(cursor.sp().checked_add((*height)?)?);
+        let Rule::Cfi(rule) = self.map.rule(&cursor, reader)? else { return None };
+        let Step::Caller(caller) = rule.step(&cursor, reader) else { return None };
+        follows_call(reader, caller.pc()).then_some(caller)
     }
 
     fn step_without_tables(&mut self, cursor: &Cursor, reader: &Reader) -> Step {

@@ -77,7 +77,8 @@ impl Walker {
     ) -> Interned {
         let (reader, mut anchors) = (thread.reader(), Vec::new());
         self.stepper.begin_walk(Some(thread.tid));
-        let start = Cursor { registers: thread.registers.map(Some), interrupted: true };
+        let known = |number: usize| Some(thread.registers[number]).filter(|_| thread.known >> number & 1 != 0);
+        let start = Cursor { registers: std::array::from_fn(known), interrupted: true };
         let stack = match question {
             Question::Stack { limit, .. } => self.walk(start, limit, &reader),
             Question::Caller => self.walk(start, 2, &reader),
@@ -119,6 +120,11 @@ impl Walker {
             log::debug!("thread {} asked the helper for {question:x?}; learning it gave {outcome:x?}", thread.tid);
         }
         answer
+    }
+
+    /// Whether a walk has found an interpreter in the process.
+    pub fn has_interpreter(&mut self) -> bool {
+        self.interpreters.found().next().is_some()
     }
 
     /// Looks at the modules through thread `tid`, so that [`Walker::symbol`] still answers when the process has gone.
@@ -239,7 +245,7 @@ mod tests {
             let mut registers = std::array::from_fn(|_| word());
             let memory = Regions(vec![(STACK, (0..512).flat_map(|_| word().to_le_bytes()).collect())]);
             (registers[SP], registers[FP], registers[PC]) = (STACK, STACK + 64, code);
-            let thread = Thread { tid: std::process::id() as i32, registers, memory: &memory };
+            let thread = Thread { tid: std::process::id() as i32, registers, known: u32::MAX, memory: &memory };
             let depth = walker.answer(Question::Depth, &thread, false, &mut interner).id as usize;
             assert!(
                 walker

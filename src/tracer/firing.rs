@@ -1,5 +1,6 @@
 //! Running the VM in the helper: for a stopped thread, for one that has handed its firing over, or for no thread.
 
+use std::cell::OnceCell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nix::time::ClockId;
@@ -8,22 +9,43 @@ use super::gathering::Source;
 use super::requests::Services;
 use super::script::Hook;
 use super::tracees::Phase;
-use crate::arch::abi::{General, PAGE};
+use crate::arch::abi::{General, PAGE, PC};
 use crate::events::Loss;
 use crate::os::memory::Memory;
 use crate::os::ptrace::Stopped;
 use crate::os::{nanoseconds, now};
 use crate::probe::Trigger;
-use crate::vm::{self, Builtin, Fault, Host, Linker, Name, Need, Private, Request, STRUCTURE_BYTES};
+use crate::vm::{self, Builtin, Fact, Fault, Host, Linker, Name, Need, Private, Request, STRUCTURE_BYTES};
 
 /// Most strings are shorter, and a read costs more the more it copies.
 const FIRST_READ: usize = 256;
+
+/// What has been seen of a thread at a sample. It serves for every sample until the thread runs again.
+pub struct Glimpse {
+    /// The letter of its state.
+    state: char,
+    /// The answers to requests about its stack.
+    answers: Vec<(Request, u64)>,
+    name: OnceCell<Vec<u8>>,
+}
+
+impl Glimpse {
+    pub fn new(state: char, answers: Vec<(Request, u64)>) -> Glimpse {
+        Glimpse { state, answers, name: OnceCell::new() }
+    }
+
+    pub fn forget_name(&mut self) {
+        self.name.take();
+    }
+}
 
 /// What a firing knows besides its thread's general registers.
 #[derive(Clone, Copy)]
 pub enum Context<'a> {
     /// An event, with the `values` of its arguments and the bytes of the `structure` that any of them point to.
     Event { values: &'a [u64], structure: &'a [u8] },
+    /// A sample of a thread that need not be running. Its one argument is the program counter.
+    Sample(&'a Glimpse),
     /// A breakpoint, whose thread can be asked for its other registers.
     Breakpoint(&'a Stopped),
     /// A firing that its thread has handed over, with what only the thread itself could read. Its other registers are
@@ -48,15 +70,18 @@ struct Firing<'a, 'b> {
 impl Host for Firing<'_, '_> {
     fn register(&mut self, number: u8) -> u64 {
         self.general.get(usize::from(number)).copied().unwrap_or_else(|| match self.context {
-            Context::Event { .. } => 0,
+            Context::Event { .. } | Context::Sample(_) => 0,
             Context::Breakpoint(thread) => thread.other_register(number).unwrap_or(0),
             Context::HandedOver { .. } => self.source.slot.register(number),
         })
     }
 
     fn given(&mut self, index: u8) -> u64 {
-        let Context::Event { values, .. } = self.context else { return 0 };
-        values.get(usize::from(index)).copied().unwrap_or(0)
+        match self.context {
+            Context::Event { values, .. } => values.get(usize::from(index)).copied().unwrap_or(0),
+            Context::Sample(_) => self.general[PC],
+            _ => 0,
+        }
     }
 
     fn structure(&mut self, into: &mut [u8; STRUCTURE_BYTES]) {
@@ -111,17 +136,32 @@ impl Host for Firing<'_, '_> {
         self.source.slot.name(which, into)
     }
 
+    fn fact(&mut self, fact: Fact, descriptor: u32, into: &mut [u8]) -> usize {
+        let mut copy = |text: &[u8]| into.iter_mut().zip(text).map(|(to, &byte)| *to = byte).count();
+        let mut find = |state| self.services.fact(self.source, fact, descriptor, state);
+        match self.context {
+            Context::Sample(seen) if fact == Fact::ThreadName => copy(seen.name.get_or_init(|| find(seen.state))),
+            Context::Sample(seen) => copy(&find(seen.state)),
+            _ => copy(&find('R')),
+        }
+    }
+
     fn make_room(&mut self, need: Need, bytes: usize) -> bool {
         self.services.make_room(self.source, need, bytes)
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {
+        if let Context::Sample(glimpse) = self.context
+            && let Some(&(_, answer)) = glimpse.answers.iter().find(|(asked, _)| *asked == request)
+        {
+            return Ok(answer);
+        }
         self.services.ask(self.source, self.general, request, false)
     }
 }
 
 impl Services<'_> {
-    fn fire(&mut self, source: &Source, (linker, hook): (&Linker, &Hook), general: &General, context: Context) {
+    pub fn fire(&mut self, source: &Source, (linker, hook): (&Linker, &Hook), general: &General, context: Context) {
         let globals = self.globals_for(source, hook);
         let _ = source.slot.state.fit(linker.sizes(), &Private);
         let mut host = Firing { services: self, source, general, context };

@@ -33,7 +33,8 @@
 //! | [`gathering`] | Records, aggregations and losses on their way to the front |
 //! | [`globals`] (with [`shares`]), [`symbols`] | Where the global variables are; the stacks that have been named |
 //!
-//! [`requests`] joins the last three into the services that a firing can ask for, [`room`] adds memory to them,
+//! [`requests`] joins the last three, and what [`inspection`] finds out about threads and descriptors, into
+//! the services that a firing can ask for, [`room`] adds memory to them,
 //! [`lending`] adds the globals, and [`firing`] runs the VM on those.
 //! Above them all, [`helper`] is one loop with one handler for each kind of event: a stop, a call from an agent, a
 //! finished halt, a timer, a command from the front.
@@ -65,6 +66,7 @@ mod gathering;
 mod globals;
 mod helper;
 mod ids;
+mod inspection;
 mod jump;
 mod lending;
 mod logging;

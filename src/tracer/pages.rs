@@ -28,6 +28,8 @@ unsafe impl Untrusted for crate::agent::layout::Header {}
 unsafe impl Untrusted for crate::agent::layout::Slot {}
 // SAFETY: made of atomic integers.
 unsafe impl Untrusted for Cache {}
+// SAFETY: it is made of atomics.
+unsafe impl Untrusted for crate::agent::facts::Table {}
 
 /// Views the start of a block as a `T`.
 pub fn view<T: Untrusted>(block: &Block) -> &T {

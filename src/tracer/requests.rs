@@ -8,15 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::gathering::{Gatherer, Source};
 use super::globals::Globals;
 use super::ids::SpaceId;
-use super::process_facts;
 use super::symbols::Symbols;
 use super::tracees::{Awaited, FIRING_PATIENCE, Phase};
-use crate::agent::layout::{CALL_ASK, CALL_BUILTIN, CALL_FIRE, CALL_MAPPED, CALL_PREPARE, CALL_PROOFS, CALL_ROOM};
+use super::{inspection, process_facts};
+use crate::agent::layout::{
+    CALL_ASK, CALL_BUILTIN, CALL_FACT, CALL_FIRE, CALL_MAPPED, CALL_PREPARE, CALL_PROOFS, CALL_ROOM,
+};
 use crate::arch::abi::General;
 use crate::os::memory::Memory;
 use crate::os::{now, ptrace};
 use crate::procfs::{self, Stat};
-use crate::vm::{Builtin, Fault, FaultKind, Request};
+use crate::vm::{Builtin, Fact, Fault, FaultKind, Request};
 
 const REFUSED: Fault = Fault { kind: FaultKind::IllegalOperation, value: 0 };
 
@@ -46,6 +48,23 @@ impl Services<'_> {
             // No user, group or process has this id.
             u64::MAX
         })
+    }
+
+    /// A fact about the thread of `source`, whose state has this letter.
+    pub fn fact(&mut self, source: &Source, fact: Fact, descriptor: u32, state: char) -> Vec<u8> {
+        match source.thread.and_then(|id| Some((self.gatherer.tracees.space_mut(id.space)?, id))) {
+            Some((space, id)) => inspection::of_thread(space, id, fact, descriptor, state),
+            // The helper may not be allowed to read the front, but is a fork of it.
+            None => inspection::of_untraced(std::process::id() as i32, fact, descriptor, state),
+        }
+    }
+
+    /// Leaves a fact in a thread's mailbox, from an offset on, and gives its whole length.
+    fn deliver_fact(&mut self, source: &Source, [fact, descriptor, offset]: [u64; 3]) -> Result<u64, Fault> {
+        let text = self.fact(source, Fact::from_number(fact).ok_or(REFUSED)?, descriptor as u32, 'R');
+        let words = crate::agent::facts::pack(text.get(offset as usize..).unwrap_or_default());
+        source.slot.mailbox.registers.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        Ok(text.len() as u64)
     }
 
     /// Where the thread's `errno` lies from its thread pointer. The answer is left in its slot, for later firings.
@@ -107,6 +126,7 @@ impl Services<'_> {
             CALL_ROOM | CALL_PREPARE | CALL_PROOFS | CALL_MAPPED => return self.answer_for_memory(source, call, words),
             CALL_ASK => Request::from_words(words)
                 .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request, true)),
+            CALL_FACT => self.deliver_fact(source, words),
             CALL_BUILTIN if words[0] == Builtin::Task as u64 => {
                 source.tid().into_iter().for_each(|tid| self.gatherer.tracees.find_task_path(tid, &source.slot));
                 Ok(0)

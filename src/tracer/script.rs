@@ -26,6 +26,8 @@ pub struct Hook {
     pub reach: Reach,
     /// Its clauses take stacks or name addresses.
     pub names_code: bool,
+    /// They ask about the thread or its descriptors.
+    pub inspects: bool,
     /// The dynamic linker passes here when its list of libraries changes.
     pub loader: bool,
     /// Set beside a `syscall` instruction. Such a hook has no sites of its own, but finds them by the call's number.
@@ -59,6 +61,7 @@ impl Hook {
         self.writes_globals |= other.writes_globals;
         self.reach = self.reach.merge(other.reach);
         self.names_code |= other.names_code;
+        self.inspects |= other.inspects;
     }
 
     pub fn uses_globals(&self) -> bool {
@@ -218,6 +221,16 @@ impl Script {
         at_it.fold(Facts::default(), |all, (_, clauses)| all.merge(self.facts(clauses)))
     }
 
+    /// The distinct requests by which the clauses at an event, and those of `ERROR`, walk the stack.
+    pub fn walks_at(&self, trigger: Trigger) -> Vec<vm::Request> {
+        let at_it = self.standing.values().filter(|(probe, _)| probe.triggers().any(|its| its == trigger));
+        let clauses = at_it.map(|(_, clauses)| clauses).chain([&self.error_clauses]).flat_map(|ids| self.known(ids));
+        let mut requests = Vec::from_iter(clauses.flat_map(|(clause, _)| clause.code.walks()));
+        requests.sort_by_key(|request| request.to_words());
+        requests.dedup();
+        requests
+    }
+
     /// The arguments that any of these clauses prints as floating-point numbers, with one bit for each.
     pub fn floats(&self, clauses: &[u32]) -> u16 {
         self.known(clauses).fold(0, |all, (clause, _)| all | clause.floats)
@@ -299,7 +312,7 @@ impl Script {
             enables,
             reads: &|probe, argument| self.reads(probe, pid, argument),
             jstack: self.anywhere.mixed_stacks,
-            samples: self.triggers().any(|trigger| matches!(trigger, Trigger::Profile(_))),
+            samples: self.triggers().any(|trigger| matches!(trigger, Trigger::Profile(_) | Trigger::Wall(_))),
         })
     }
 
@@ -327,6 +340,7 @@ impl Script {
         hook.reads_globals |= facts.reads_globals;
         hook.writes_globals |= facts.writes_globals;
         hook.reach = hook.reach.merge(facts.reach);
+        hook.inspects |= facts.inspects;
         hook.names_code |= facts.stacks || facts.symbols;
         let code = |ids| {
             Vec::from_iter(

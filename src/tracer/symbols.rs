@@ -15,6 +15,15 @@ use crate::vm::Request;
 /// How many processes, besides the first one named, have their modules kept after they have gone.
 const MAX_REMEMBERED: usize = 256;
 
+const NO_THREAD: &str = "a stack is empty in `BEGIN`, `END` and `tick`, which fire in no thread of a target; for the stack \
+                         of every thread, use `wall-once` or `wall-N`";
+
+/// Tells the front of a stack that is new, and gives its id.
+fn announce(outbox: &mut Outbox, Interned { id, new }: Interned) -> u64 {
+    new.into_iter().for_each(|frames| outbox.event(Event::Stack { id, frames }));
+    id
+}
+
 #[derive(Default)]
 pub struct Symbols {
     interner: Interner,
@@ -66,18 +75,31 @@ impl Symbols {
         (request, from_agent): (Request, bool),
     ) -> Option<u64> {
         let tid = thread.map_or(0, |thread| thread.tid);
-        let walked = stack::Thread { tid, registers: *registers, memory: &Memory(tid) };
+        let walked = stack::Thread { tid, registers: *registers, known: u32::MAX, memory: &Memory(tid) };
         let walker = thread.and_then(|thread| tracees.space_mut(thread.space)).map(|space| &mut space.walker);
-        let Interned { id, new } = match (walker, question(request)?) {
+        let interned = match (walker, question(request)?) {
             (Some(walker), question) => walker.answer(question, &walked, from_agent, &mut self.interner),
             (None, Question::Caller | Question::Depth) => return Some(0),
-            (None, Question::Stack { .. }) => self.interner.intern(&[]),
+            (None, Question::Stack { .. }) => {
+                outbox.notice(NO_THREAD.into());
+                self.interner.intern(&[])
+            }
             (None, Question::Symbol { address, detail }) => {
                 let frame = self.symbolize(tracees, address, detail);
                 self.interner.intern(&[frame])
             }
         };
-        new.into_iter().for_each(|frames| outbox.event(Event::Stack { id, frames }));
-        Some(id)
+        Some(announce(outbox, interned))
+    }
+
+    /// Answers a request about the stack of a thread that is not waiting for the helper.
+    pub fn walk(
+        &mut self,
+        outbox: &mut Outbox,
+        walker: &mut Walker,
+        thread: &stack::Thread,
+        request: Request,
+    ) -> Option<u64> {
+        Some(announce(outbox, walker.answer(question(request)?, thread, false, &mut self.interner)))
     }
 }

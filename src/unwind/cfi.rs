@@ -23,6 +23,8 @@ pub struct Rule {
     registers: Vec<(usize, Source)>,
     /// The frame is the kernel's, beneath a signal handler.
     pub signal: bool,
+    /// How far its function reaches before the rule's address, and after it.
+    pub reach: [u64; 2],
 }
 
 enum Source {
@@ -116,7 +118,8 @@ impl Rule {
             };
             registers.push((register.0.into(), source));
         }
-        Some(Rule { frame, registers, signal: entry.is_signal_trampoline() })
+        let reach = [address.0.wrapping_sub(entry.initial_address()), entry.end_address().wrapping_sub(address.0)];
+        Some(Rule { frame, registers, signal: entry.is_signal_trampoline(), reach })
     }
 
     pub fn step(&self, cursor: &Cursor, reader: &Reader) -> Step {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::code::{Field, Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle};
+use super::fact::Fact;
 use super::host::Request;
 use super::owned::{Indexing, Reach};
 use super::state::{ALLOCA_BYTES, GLOBAL_BYTES, VARIABLE_BYTES};
@@ -38,6 +39,8 @@ pub struct Bytecode {
     pub global_bytes: u32,
     /// Whether it takes the address of a global, and so may read or change any.
     pub addresses_globals: bool,
+    /// Whether it has `self->` variables.
+    pub uses_self: bool,
     pub indexings: Vec<Indexing>,
     /// What runs in its place in a process that has goroutines or virtual threads, if that differs.
     pub for_tasks: Option<Box<Bytecode>>,
@@ -71,6 +74,11 @@ pub struct Facts {
     pub mixed_stacks: bool,
     /// It names an address, as `ufunc` does.
     pub symbols: bool,
+    /// Whether it asks for a [`Fact`], and whether one of those is about a descriptor.
+    pub inspects: bool,
+    pub descriptors: bool,
+    /// Whether it has `self->` variables.
+    pub uses_self: bool,
     pub exits: bool,
     /// Whether it asks for `raise`, `stop` or `copyout`. A target can forge a request, so none is served without this.
     pub destructive: bool,
@@ -169,8 +177,15 @@ impl Bytecode {
         (!valid).then_some(reason)
     }
 
+    /// Its requests that walk the thread's stack. They have no operand but constants.
+    pub fn walks(&self) -> impl Iterator<Item = Request> {
+        let asks = self.code.iter().filter(|instruction| instruction.op == Op::Ask);
+        asks.filter_map(|ask| Request::from_words([ask.x.into(), 0, ask.imm]))
+            .filter(|request| matches!(request, Request::Stack { .. } | Request::Caller | Request::StackDepth))
+    }
+
     pub fn facts(&self) -> Facts {
-        let mut facts = Facts::default();
+        let mut facts = Facts { uses_self: self.uses_self, ..Facts::default() };
         (facts.reads_globals, facts.writes_globals) = (self.addresses_globals, self.addresses_globals);
         for &Instruction { op, c, x, .. } in &self.code {
             let global_element = op.operands().contains(&Field::Scope) && c == 1;
@@ -191,6 +206,10 @@ impl Bytecode {
                 Op::Register => facts.registers = true,
                 Op::Emit => (facts.records, facts.acts_on_aggregations) = (true, facts.acts_on_aggregations || x != 0),
                 Op::Exit => facts.exits = true,
+                Op::Fact => {
+                    facts.inspects = true;
+                    facts.descriptors |= Fact::from_number(x.into()).is_some_and(Fact::concerns_descriptor);
+                }
                 _ => {}
             }
         }
@@ -216,6 +235,9 @@ impl Facts {
             stacks: self.stacks | other.stacks,
             mixed_stacks: self.mixed_stacks | other.mixed_stacks,
             symbols: self.symbols | other.symbols,
+            inspects: self.inspects | other.inspects,
+            descriptors: self.descriptors | other.descriptors,
+            uses_self: self.uses_self | other.uses_self,
             exits: self.exits | other.exits,
             destructive: self.destructive | other.destructive,
         }

@@ -168,6 +168,8 @@ operations! {
     Builtin(Out, Number),
     /// A `Name`, by number.
     Name(Out, Number),
+    /// A `Fact`, by number. `v` is the descriptor, if it is about one.
+    Fact(Out, Number, V),
     ProbeId(Out),
 
     /// A variable that was never set gives the empty string if `c` is 1, and otherwise null.
@@ -239,6 +241,8 @@ operations! {
     Lltostr(Out, B, V),
     Rand(Out),
     Rindex(Out, B, V, X),
+    /// Gives the text of the `sockaddr` at address `b`, whose length is `v` unless that is 0.
+    SocketAddress(Out, B, V),
     Strchr(Out, B, V),
     Strerror(Out, B),
     /// Joins the `x` strings in the registers from `b` on.

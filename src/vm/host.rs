@@ -75,6 +75,11 @@ pub trait Host {
     /// Copies as much of a name as fits, without a NUL, and gives the length copied.
     fn name(&mut self, which: Name, into: &mut [u8]) -> usize;
 
+    /// Does the same for a fact, which may be about a `descriptor`. What follows it in `into` does not matter.
+    fn fact(&mut self, _fact: super::Fact, _descriptor: u32, _into: &mut [u8]) -> usize {
+        0
+    }
+
     /// Has the tracer make room for `bytes` while this thread waits. It may move the block that `need` names. On `true`
     /// the VM looks everything up again and retries; on `false` it counts a drop or faults.
     fn make_room(&mut self, need: Need, bytes: usize) -> bool;

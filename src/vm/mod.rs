@@ -14,6 +14,7 @@ mod arrays;
 mod bytes;
 mod code;
 mod execute;
+mod fact;
 pub mod fetched;
 mod hints;
 mod host;
@@ -36,6 +37,7 @@ pub mod threaded;
 
 #[cfg(not(rdtrace_agent))]
 pub use execute::fire;
+pub use fact::Fact;
 pub use host::{Builtin, Fault, FaultKind, Host, Name, Need, Request, STRUCTURE_BYTES};
 #[cfg(any(rdtrace_agent, test))]
 pub use image::{Site, Start};
@@ -63,6 +65,7 @@ pub use {
     code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle},
     deltas::{Delta, Deltas},
     link::{Linker, Location, Operand, SiteSpec},
+    network::socket_address_text,
     owned::{Indexing, OwnId, OwnKey, Reach, Splits},
     record::{FaultRecord, Record},
     region::Region,

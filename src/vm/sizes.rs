@@ -30,7 +30,10 @@ impl Sizes {
             if op == Op::Speculation {
                 self.speculations = self.speculations.max(SPECULATIONS.min(instruction.imm as usize));
             }
-            if matches!(op, Op::ReadString | Op::ArgumentString | Op::AggregateByArgument | Op::Name | Op::Strjoin) {
+            if matches!(
+                op,
+                Op::ReadString | Op::ArgumentString | Op::AggregateByArgument | Op::Name | Op::Fact | Op::Strjoin
+            ) {
                 self.string_bytes = self.string_bytes.max(clause.strsize as usize + 512);
             }
             self.aggregates |= matches!(

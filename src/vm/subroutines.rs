@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::bytes::Bytes;
 use super::code::{Instruction, Op, TextHandle};
+use super::fact::Fact;
 use super::host::{Builtin, FaultKind, Host, Name, Request};
 use super::machine::{Abandoned, Machine};
 use super::region::Region;
@@ -43,6 +44,8 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Builtin if number == Builtin::Errno as u64 && self.is_in_module() => self.own_errno()?,
             Op::Builtin => Builtin::from_number(number).map_or(0, |which| self.host.builtin(which)),
             Op::Name => self.name(Name::from_number(number).unwrap_or(Name::Execname))?,
+            Op::Fact => self.fact(number, v as u32)?,
+            Op::SocketAddress => self.socket_address(b, v)?,
             Op::ProbeName => {
                 thread.count(Loss::CutString);
                 self.cursor.site().name(instruction.x).part(0..instruction.imm as u32 as usize).0
@@ -76,6 +79,33 @@ impl<'a, H: Host> Machine<'a, H> {
         // SAFETY: this is scratch memory of the firing thread, and the host is given nothing else of it.
         let len = unsafe { self.spare(strsize + 1)?.lend(|into| self.host.name(which, into)) };
         Ok(self.keep_string(len, len.min(strsize)))
+    }
+
+    #[inline(never)]
+    fn fact(&mut self, number: u64, descriptor: u32) -> Result<u64, Abandoned> {
+        let Some(fact) = Fact::from_number(number) else { return self.fail(FaultKind::IllegalOperation, number) };
+        let strsize = self.strsize;
+        // SAFETY: this is scratch memory of the firing thread, and the host is given nothing else of it.
+        let len = unsafe { self.spare(strsize + 1)?.lend(|into| self.host.fact(fact, descriptor, into)) };
+        Ok(self.keep_string(len, len.min(strsize)))
+    }
+
+    #[inline(never)]
+    fn socket_address(&mut self, address: u64, length: u64) -> Result<u64, Abandoned> {
+        let family = if address == 0 { 0 } else { self.load(address, 2)? };
+        let mut size = if address == 0 { 0 } else { network::address_size(family, length) };
+        if family == network::UNIX && length == 0 {
+            // The name may end just before a page that cannot be read. An abstract one begins with a NUL.
+            let mut end = 3;
+            while end < size && self.load(address.wrapping_add(end), 1)? != 0 {
+                end += 1;
+            }
+            size = end;
+        }
+        let bytes = self.address_bytes(address, size)?;
+        let mut writer = self.writer()?;
+        network::socket_address(bytes, &mut writer);
+        Ok(self.finish(&writer))
     }
 
     /// SplitMix64, cut to 31 bits so that the result is never negative.

@@ -111,6 +111,13 @@ pub fn allows_membarrier(thread: &Stopped) -> bool {
     thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &[])))
 }
 
+/// Whether the agent can ask the kernel for its thread's name.
+pub fn allows_own_name(thread: &Stopped) -> bool {
+    static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();
+    const CALLS: [(i64, [u64; 6]); 1] = [(libc::SYS_prctl, [super::calls::PR_GET_NAME, 0, 0, 0, 0, 0])];
+    thread_allows(thread, &CALLS, || *OWN_FILTERS_ALLOW.get_or_init(|| fork::survives(&CALLS, &[])))
+}
+
 /// Whether a thread can be made to read the timeout of one of its sockets.
 pub fn allows_getsockopt(thread: &Stopped) -> bool {
     static OWN_FILTERS_ALLOW: OnceLock<bool> = OnceLock::new();

@@ -88,7 +88,7 @@ impl Checker<'_> {
     pub(super) fn index(&mut self, base: &ast::Expr, keys: &[ast::Expr], span: Span) -> Checked<Value> {
         match &*base.kind {
             Syntax::Name(scope, name) if self.binding(*scope, name).is_none() => {
-                match self.env.symbol(*scope, name).cloned() {
+                match self.array_symbol(*scope, name) {
                     Some(Symbol::Variable { variable, ty, keys: types }) if !types.is_empty() => {
                         let keys = self.values(keys)?;
                         let keys = self.fit_keys(&spelt(*scope, name), keys, &types, span)?;

@@ -21,7 +21,10 @@ impl Checker<'_> {
         let mut values = self.arguments(function, arguments, span)?;
         let name = function.name;
         Ok(match act {
-            Act::Trace => Action::Trace(self.traced(values.remove(0))?, self.source_text(&arguments[0])),
+            Act::Trace => {
+                let value = self.shown(values.remove(0));
+                Action::Trace(self.traced(value)?, self.source_text(&arguments[0]))
+            }
             Act::Printf(sink) => self.printf(name, sink, values, arguments)?,
             Act::Printa => self.printa(values, span)?,
             Act::Print => self.print(values.remove(0))?,

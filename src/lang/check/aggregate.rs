@@ -40,7 +40,7 @@ impl Checker<'_> {
         if known.is_none() {
             self.lost.insert(format!("@{name}"));
         }
-        let keys = self.values(written_keys)?;
+        let keys = Vec::from_iter(self.values(written_keys)?.into_iter().map(|key| self.shown(key)));
         let (function, kind, arguments) = match &*call.kind {
             Syntax::Call(callee, arguments)
                 if let function = self.callee(callee)?

@@ -136,7 +136,8 @@ impl Checker<'_> {
             Some(_) => needs_keys(),
             None if scope != Scope::Global => Err(self.undefined(scope, name, span)),
             None if ["args", "uregs"].contains(&&**name) => needs_keys(),
-            None => self.built_in(name, span),
+            None if &**name == library::facts::DESCRIPTORS.0 && !self.tentative => needs_keys(),
+            None => self.fact_variable(name, span).unwrap_or_else(|| self.built_in(name, span)),
         }
     }
 
@@ -201,6 +202,7 @@ impl Checker<'_> {
 
     fn stringof(&mut self, operand: &ast::Expr) -> Checked<Value> {
         let value = self.value(operand)?;
+        let value = self.shown(value);
         if !self.is_address(&value) {
             let message = format!("`stringof` cannot be applied to `{}`", self.type_name(&value));
             return refuse("D_STRINGOF_TYPE", value.span, message, "it takes an address, a pointer or an array");

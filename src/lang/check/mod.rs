@@ -15,6 +15,7 @@ mod description;
 mod enumeration;
 mod expand;
 mod expression;
+mod facts;
 mod fetched;
 mod fold;
 mod import;

@@ -126,6 +126,8 @@ impl Checker<'_> {
                 letter if is_float(letter) => self.fetched_as(value, Held::Float)?,
                 _ => self.numeric(value)?,
             };
+            let is_text = name != "printa" && matches!(conversion.letter, b's' | b'S');
+            let value = if is_text { self.shown(value) } else { value };
             if let Err(wanted) = self.prints(conversion, &value) {
                 let mut remedy = format!("the {supply} is `{}`", self.type_name(&value));
                 if conversion.letter == b's' && self.types().integer(value.ty).is_some() {

@@ -161,7 +161,8 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 pub fn find(name: &str) -> Option<&'static Function> {
-    FUNCTIONS.binary_search_by_key(&name, |function| function.name).ok().map(|index| &FUNCTIONS[index])
+    let table = if name.starts_with("__") { super::facts::FUNCTIONS } else { FUNCTIONS };
+    table.binary_search_by_key(&name, |function| function.name).ok().map(|index| &table[index])
 }
 
 impl Function {

@@ -3,14 +3,14 @@
 const USER_STACKS: &str = "use `ustack()`, `ustackdepth` or `ucaller` for the program's own stack";
 const USER_SYMBOLS: &str = "use `usym()`, `ufunc()` or `umod()` on an address in the program";
 const LOCKS: &str = "trace the program's own locks, as with `pid$target:libc:pthread_mutex_lock:entry`";
-const PATHS: &str = "read paths where the program passes them, as with `copyinstr(arg1)` in `syscall::openat:entry`";
+const PATHS: &str = "use `fds[fd].fi_pathname` for the path of a descriptor";
 
 const NAMES: [(&[&str], &str); 9] = [
     (&["stack", "stackdepth", "caller"], USER_STACKS),
     (&["sym", "func", "mod"], USER_SYMBOLS),
     (&["curthread"], "use `tid`, `pid`, `execname` or `curpsinfo`"),
     (&["ipl", "chip", "lgrp", "pset"], "use `cpu` for where the thread is running"),
-    (&["fds", "cwd", "root", "d_path", "getf", "ddi_pathname"], PATHS),
+    (&["d_path", "getf", "ddi_pathname"], PATHS),
     (&["getmajor", "getminor"], "take a device number apart with shifts and masks"),
     (&["msgsize", "msgdsize", "pcap"], "read buffers with `copyin()` in the `syscall` probes that send and receive"),
     (&["panic", "breakpoint", "chill"], "use `stop()` or `raise()`, with -w, to halt the traced process"),
@@ -28,12 +28,11 @@ const NAMES: [(&[&str], &str); 9] = [
     ),
 ];
 
-pub const TYPES: [&str; 12] = [
+pub const TYPES: [&str; 11] = [
     "bufinfo_t",
     "cred_t",
     "devinfo_t",
     "file_t",
-    "fileinfo_t",
     "klwp_t",
     "kmutex_t",
     "krwlock_t",

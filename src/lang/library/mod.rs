@@ -1,6 +1,7 @@
 //! Everything that a script may use without declaring it, as tables.
 
 pub mod constants;
+pub mod facts;
 pub mod functions;
 pub mod kernel;
 
@@ -173,7 +174,8 @@ pub fn typedefs() -> impl Iterator<Item = (&'static str, Type)> {
 /// The preludes: declarations written in D, each with the words that call for it. A prelude is read only when a script
 /// has
 /// one of its words, so other scripts pay nothing at start-up.
-pub const PRELUDES: [(&[&str], &str); 3] = [
+pub const PRELUDES: [(&[&str], &str); 4] = [
+    (&["fileinfo"], include_str!("files.d")),
     (&["psinfo", "curcpu", "cpuinfo", "zonename"], include_str!("process.d")),
     (&["in_addr", "in6_addr", "timespec", "timeval", "caddr_t"], include_str!("system.d")),
     crate::arch::calls::types::PRELUDE,

@@ -20,6 +20,7 @@ typedef struct psinfo {
 	uintptr_t pr_addr, pr_argv, pr_envp;
 	size_t pr_size, pr_rssize;
 	dev_t pr_ttydev;
+	string pr_cmdline;
 } psinfo_t;
 
 translator psinfo_t < struct current_thread *none > {
@@ -39,6 +40,7 @@ translator psinfo_t < struct current_thread *none > {
 	pr_envp = __pr_argv + 8 * (__pr_argc + 1);
 	pr_fname = execname;
 	pr_psargs = execargs;
+	pr_cmdline = __pr_cmdline();
 	pr_dmodel = 2;
 	pr_taskid = 0;
 	pr_projid = 0;
@@ -52,11 +54,21 @@ typedef struct lwpsinfo {
 	uintptr_t pr_addr, pr_wchan;
 	char pr_stype, pr_state, pr_sname, pr_nice;
 	short pr_syscall;
+	string pr_name, pr_status, pr_lock, pr_holdername;
+	id_t pr_holder;
+	int pr_deadlocked;
 } lwpsinfo_t;
 
 translator lwpsinfo_t < struct current_thread *none > {
 	pr_lwpid = tid;
 	pr_onpro = cpu;
+	pr_name = __pr_name();
+	pr_sname = strtoll(__pr_sname());
+	pr_status = __pr_status();
+	pr_lock = __pr_lock();
+	pr_holder = strtoll(__pr_holder());
+	pr_holdername = __pr_holdername();
+	pr_deadlocked = strtoll(__pr_deadlocked());
 };
 
 typedef struct cpuinfo {

@@ -61,6 +61,8 @@ pub enum Subroutine {
     Copyoutstr,
     /// `(s) -> s`
     Dirname,
+    /// `([i descriptor]) -> s`
+    Fact(crate::vm::Fact),
     /// `(s, s, [i]) -> i`
     Index,
     /// `(p) -> s`
@@ -81,6 +83,8 @@ pub enum Subroutine {
     Rand,
     /// `(s, s, [i]) -> i`
     Rindex,
+    /// `(p, n length or 0) -> s`
+    SocketAddress,
     /// `() -> i`
     Speculation,
     /// `(s, i) -> s` or null

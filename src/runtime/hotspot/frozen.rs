@@ -7,6 +7,7 @@
 use std::iter::successors;
 use std::rc::Rc;
 
+use super::heap::References;
 use super::methods::Methods;
 use super::nmethod::unpack;
 use super::tables::{Field, Tables};
@@ -22,8 +23,7 @@ const MAX_FRAMES: usize = 1 << 16;
 /// How to get from a `JavaThread` to the chunks of the virtual thread that it carries.
 pub struct Chunks {
     handle: Field,
-    /// The base and the shift of compressed references.
-    compression: Option<(u64, u32)>,
+    references: References,
     continuation: u64,
     tail: u64,
     parent: u64,
@@ -38,14 +38,9 @@ impl Chunks {
         let class = |name| boot_class(name, tables, methods, reader);
         let field = |class, name| field_offset(class, name, tables, methods, reader);
         let chunk = class("jdk/internal/vm/StackChunk")?;
-        let part = |name| {
-            let names = [format!("CompressedOops::{name}"), format!("CompressedOops::_narrow_oop.{name}")];
-            names.iter().find_map(|name| tables.value(name, reader))
-        };
-        let compression = (part("_base")?, (part("_shift")? % 64) as u32);
         Some(Chunks {
             handle: tables.field("OopHandle::_obj")?.within(tables.offset("JavaThread::_vthread")?),
-            compression: tables.flag("UseCompressedOops", reader)?.then_some(compression),
+            references: References::new(tables, reader),
             continuation: field(class("java/lang/VirtualThread")?, "cont")?,
             tail: field(class("jdk/internal/vm/Continuation")?, "tail")?,
             parent: field(chunk, "parent")?,
@@ -55,20 +50,18 @@ impl Chunks {
         })
     }
 
-    fn reference(&self, object: u64, field: u64, reader: &Reader) -> Option<u64> {
-        let Some((base, shift)) = self.compression else { return reader.pointer(object, field) };
-        let narrow = reader.unsigned(object.wrapping_add(field), 4).filter(|&narrow| narrow != 0)?;
-        Some(base.wrapping_add(narrow << shift))
-    }
-
     /// Where the frames begin and end in each chunk, innermost first.
     pub fn stacks(&self, thread: u64, reader: &Reader) -> Option<Vec<(u64, u64)>> {
-        let virtual_thread = reader.word(self.handle.of(thread, reader)?)?;
-        let tail = self.reference(self.reference(virtual_thread, self.continuation, reader)?, self.tail, reader);
+        let virtual_thread = self.references.of_handle(self.handle.of(thread, reader)?, reader)?;
+        let tail = self.references.of_field(
+            self.references.of_field(virtual_thread, self.continuation, reader)?,
+            self.tail,
+            reader,
+        );
         let place = |chunk: u64, field| {
             Some(chunk.wrapping_add(self.words).wrapping_add(reader.unsigned(chunk.wrapping_add(field), 4)? * 8))
         };
-        (successors(tail, |&chunk| self.reference(chunk, self.parent, reader)).take(MAX_CHUNKS))
+        (successors(tail, |&chunk| self.references.of_field(chunk, self.parent, reader)).take(MAX_CHUNKS))
             .map(|chunk| place(chunk, self.sp).zip(place(chunk, self.bottom)))
             .collect()
     }

@@ -6,9 +6,11 @@
 mod code_cache;
 mod flags;
 mod frozen;
+mod heap;
 mod interpreter;
 mod methods;
 mod nmethod;
+mod roster;
 mod tables;
 mod tasks;
 mod threads;
@@ -42,6 +44,7 @@ pub const RUNTIME: Runtime = Runtime {
     advice: flags::advice,
     is_own: |frame| super::own_frames::is_in(frame, &[MODULE, "libjvm.so", "libjli.so"]),
     generated_code: Some(Jvm::load),
+    threads: Some(roster::JavaThreads::load),
     tasks: Some(tasks::VirtualThreads::load),
     ..Runtime::PLAIN
 };

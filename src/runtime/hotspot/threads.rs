@@ -53,6 +53,14 @@ impl Threads {
         })
     }
 
+    /// Every `JavaThread`, the oldest first.
+    pub fn all(&self, reader: &Reader) -> Vec<u64> {
+        let items =
+            |list| reader.bytes(self.items.of(list, reader)?, 8 * self.length.of(list, reader)?.min(MAX_THREADS));
+        let bytes = self.list.get(reader).and_then(items).unwrap_or_default();
+        bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
+    }
+
     /// The thread whose stack holds `sp`.
     pub fn owner(&mut self, sp: u64, reader: &Reader) -> Option<u64> {
         let list = self.list.get(reader)?;

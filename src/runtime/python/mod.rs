@@ -3,8 +3,10 @@
 //! Each call of the interpreter's C function leaves a mark in its own C frame. The marks tell which thread state is
 //! this thread's, and exactly where among the native frames each run of Python frames belongs, without symbols.
 
+mod dicts;
 mod objects;
 mod offsets;
+mod roster;
 
 use std::iter::successors;
 use std::ops::Range;
@@ -28,6 +30,7 @@ const MAX_FRAMES: usize = 1 << 20;
 pub const RUNTIME: Runtime = Runtime {
     advice: |modules, reader, script| Some(notice(modules, reader, script).map(Advice::Notice).into_iter().collect()),
     is_own: |frame| super::own_frames::is_in(frame, &[LIBRARY, "python"]),
+    threads: Some(roster::PythonThreads::load),
     interpreter: Some(Python::load),
     ..Runtime::PLAIN
 };

@@ -48,7 +48,7 @@ pub fn is_constructor_shim(frame: &Frame) -> bool {
     matches!(frame, Frame::Python { file, line: 0, .. } if &**file == "__init__")
 }
 
-fn string(object: u64, offsets: &Offsets, reader: &Reader) -> Option<Arc<str>> {
+pub fn string(object: u64, offsets: &Offsets, reader: &Reader) -> Option<Arc<str>> {
     let state = reader.unsigned(object.wrapping_add(STRING_STATE), 1)?;
     let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 0x20 != 0, state & 0x40 != 0);
     let data = match (is_compact, is_ascii) {

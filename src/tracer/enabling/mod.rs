@@ -105,7 +105,9 @@ impl Enabler<'_> {
     /// Must be called before a new thread runs, since it may be the first to carry a task.
     pub fn expect_tasks(&mut self, id: SpaceId) {
         // A runtime is loaded before it makes its threads, whether or not the dynamic linker is hooked.
-        if self.script.follows_tasks() && self.tracees.space(id).is_some_and(|space| space.threads.len() == 2) {
+        if (self.script.follows_tasks() || self.script.for_targets().inspects)
+            && self.tracees.space(id).is_some_and(|space| space.threads.len() == 2)
+        {
             self.rescan(id);
         }
         if self.find_tasks(id) {
@@ -118,7 +120,8 @@ impl Enabler<'_> {
         let Some(space) = self.tracees.space(id) else { return };
         let jumps = self.config.engine != Engine::Breakpoint;
         let needs_sites = !self.script.descriptions().is_empty() || jumps && !self.script.is_empty();
-        let needs_modules = needs_sites || self.script.anywhere().mixed_stacks || self.script.follows_tasks();
+        let facts = self.script.anywhere();
+        let needs_modules = needs_sites || facts.mixed_stacks || facts.inspects || self.script.follows_tasks();
         if !needs_modules && space.modules().next().is_none() {
             return;
         }

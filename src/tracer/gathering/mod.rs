@@ -47,6 +47,8 @@ impl Source {
 pub struct Gathering {
     /// The slot of `BEGIN`, `END` and `tick`.
     own: SlotRef,
+    /// The slot in which probes fire for threads that are asleep.
+    guest: SlotRef,
     records: records::Records,
     aggregations: aggregations::Aggregations,
     losses: HashMap<Loss, u64>,
@@ -54,11 +56,22 @@ pub struct Gathering {
 
 impl Gathering {
     pub fn new(own: SlotRef) -> Gathering {
-        Gathering { own, records: Default::default(), aggregations: Default::default(), losses: HashMap::new() }
+        Gathering {
+            own,
+            guest: SlotRef::private(),
+            records: Default::default(),
+            aggregations: Default::default(),
+            losses: HashMap::new(),
+        }
     }
 
     pub fn own(&self) -> Source {
         Source { slot: self.own.clone(), thread: None }
+    }
+
+    /// Its records must be taken before it serves another thread.
+    pub fn guest(&self) -> Source {
+        Source { slot: self.guest.clone(), thread: None }
     }
 
     pub fn lose(&mut self, what: Loss, count: u64) {
@@ -89,7 +102,7 @@ pub struct Gatherer<'a> {
 
 impl Gatherer<'_> {
     fn sources(&self) -> Vec<Source> {
-        self.tracees.threads().filter_map(Source::of).chain([self.gathering.own()]).collect()
+        self.tracees.threads().filter_map(Source::of).chain([self.gathering.own(), self.gathering.guest()]).collect()
     }
 
     /// Sends what has grown large.

@@ -103,7 +103,7 @@ impl Gathering {
 
 impl Gatherer<'_> {
     /// Empties a slot's ring, and gives the time of the last record.
-    pub(super) fn take_records(&mut self, Source { slot, thread }: &Source) -> Option<u64> {
+    pub fn take_records(&mut self, Source { slot, thread }: &Source) -> Option<u64> {
         if !slot.state.has_records() {
             return None;
         }

@@ -73,6 +73,7 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
         tids.iter().for_each(|&tid| syscalls::note_call_under_way(owners, tid));
     }
     log::debug!("process {pid} has been changed");
+    super::wall::once::fire(owners, id);
     owners.tracees.end_halt(id);
     tids.iter().for_each(|&tid| unpark(owners, tid));
     owners.enabler().advise(id);

@@ -109,7 +109,23 @@ impl Helper {
         self.owners.services().fire_own(Trigger::Begin);
         if self.owners.tracees.phase() == Phase::Starting {
             self.owners.tracees.set_phase(Phase::Running);
+            self.fire_once();
             self.timers.restart(self.owners.script.triggers());
+        }
+    }
+
+    /// Fires `wall-once` in each process that runs its own program, if it is enabled.
+    fn fire_once(&mut self) {
+        let is_enabled = self.owners.script.has(Trigger::WallOnce);
+        for id in self.owners.tracees.space_ids().into_iter().filter(|_| is_enabled) {
+            let Owners { tracees, awaiting_once, .. } = &mut self.owners;
+            if tracees.space(id).is_some_and(|space| tracees.is_started(space.pid)) {
+                *awaiting_once = Some(id);
+                tracees.halt(id, Purpose::Change);
+                self.work_until(|owners| !owners.tracees.is_worth_awaiting(id));
+                // None of its threads may have stopped.
+                super::wall::once::fire(&mut self.owners, id);
+            }
         }
     }
 
@@ -149,7 +165,7 @@ impl Helper {
         self.relink(u32::MAX)
     }
 
-    /// Puts a changed script into effect. The `BEGIN` clauses from `first_new` on have yet to run.
+    /// Puts a changed script into effect. The `BEGIN` and `wall-once` clauses from `first_new` on have yet to run.
     fn relink(&mut self, first_new: u32) -> Result<()> {
         let (owners, invalid) = (&mut self.owners, |error: crate::vm::VerifyError| Error(error.to_string()));
         owners.services().recall_shares();
@@ -160,7 +176,12 @@ impl Helper {
         }
         owners.script.relink(0, |_| true).map_err(invalid)?;
         self.timers.restart(owners.script.triggers().filter(|_| self.began));
-        self.reconcile_all()
+        self.reconcile_all()?;
+        if self.began {
+            self.owners.script.relink(first_new, |trigger| trigger == Trigger::WallOnce).map_err(invalid)?;
+            self.fire_once();
+        }
+        Ok(())
     }
 
     /// Brings every space into line with the script, and waits for that.

@@ -64,7 +64,12 @@ pub fn before_call(owners: &mut Owners, id: ThreadId, general: &General, is_foll
         will_stop(&mut owners.tracees, id.tid).then_some(())?;
     }
     let (memory, first) = (Memory(id.tid), general[usize::from(ARGUMENTS[0])]);
-    match rule_change(general.first_chunk()?, |address| memory.word(address)) {
+    let change = rule_change(general.first_chunk()?, |address| memory.word(address));
+    if let Some(space) = owners.tracees.space(id.space).filter(|_| change == Some(RuleChange::Filter)) {
+        space.inspector.allow_asking_kernel(false);
+        owners.tracees.await_firings(id.space);
+    }
+    match change {
         Some(RuleChange::Filter) if seccomp::is_installing_obstacle(general, memory) => {
             give_up_jumps(owners, id.space, seccomp::OBJECTION);
         }

@@ -18,6 +18,7 @@ mod steps;
 mod stops;
 mod syscalls;
 mod timers;
+mod wall;
 mod weights;
 
 use std::io;

@@ -7,11 +7,13 @@ use nix::sys::eventfd::EventFd;
 
 use super::departures::Departures;
 use super::sampler::Sampler;
+use super::wall::Walls;
 use crate::tracer::Config;
 use crate::tracer::commands::Commands;
 use crate::tracer::enabling::{Enabler, Enabling};
 use crate::tracer::gathering::{Gatherer, Gathering};
 use crate::tracer::globals::Globals;
+use crate::tracer::ids::SpaceId;
 use crate::tracer::outbox::Outbox;
 use crate::tracer::requests::Services;
 use crate::tracer::script::Script;
@@ -31,6 +33,9 @@ pub struct Owners {
     pub globals: Globals,
     pub symbols: Symbols,
     pub sampler: Sampler,
+    pub walls: Walls,
+    /// The space that is being halted for `wall-once`.
+    pub awaiting_once: Option<SpaceId>,
     pub departures: Departures,
 }
 
@@ -50,6 +55,8 @@ impl Owners {
             globals: Globals::default(),
             symbols: Symbols::default(),
             sampler: Sampler::default(),
+            walls: Walls::default(),
+            awaiting_once: None,
             departures: Departures::default(),
         })
     }

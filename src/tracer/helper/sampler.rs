@@ -15,7 +15,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::weights::{Credit, Scale};
 use crate::arch::cpu_timer::{self, DEFAULT, IGNORE, MARK, SIGNAL};
@@ -258,11 +258,13 @@ impl Sampler {
     }
 
     /// Looks, a few at a time, for threads that have blocked the signal by a system call of their own.
-    pub fn check_masks(&mut self, tracees: &mut Tracees) {
+    /// Those that are `idle` have had no reason to be sampled.
+    pub fn check_masks(&mut self, tracees: &mut Tracees, idle: impl FnOnce() -> HashSet<i32>) {
         if self.unchecked.is_empty() {
+            let idle = idle();
             let silent =
                 self.accounts.iter_mut().filter_map(|(&tid, it)| (!std::mem::take(&mut it.is_heard)).then_some(tid));
-            self.unchecked.extend(silent);
+            self.unchecked.extend(silent.filter(|tid| !idle.contains(tid)));
         }
         for tid in self.unchecked.split_off(self.unchecked.len().saturating_sub(CHECKED_AT_ONCE)) {
             let holds_it_up = |status: Fields| status.mask("SigPnd") & status.mask("SigBlk") & signal_bit(SIGNAL) != 0;

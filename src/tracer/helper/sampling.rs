@@ -7,6 +7,7 @@ use super::sampler::{Origin, is_sample};
 use crate::arch::abi::{General, PC};
 use crate::arch::agent::AGENT;
 use crate::arch::cpu_timer::SIGNAL;
+use crate::arch::registers::Registers;
 use crate::os::memory::Memory;
 use crate::os::ptrace;
 use crate::probe::Trigger;
@@ -17,10 +18,10 @@ use crate::tracer::tracees::{Purpose, Stop};
 
 /// The registers as the program's own code has them, and where it had been. There are none while a hook saves or
 /// restores them.
-fn program_registers(space: &Space, stop: &Stop) -> Option<(General, Origin)> {
-    let mut general = stop.registers.general();
+pub fn program_registers(space: &Space, tid: i32, registers: &Registers) -> Option<(General, Origin)> {
+    let mut general = registers.general();
     if space.is_ours(general[PC]) {
-        match AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid)) {
+        match AGENT.interrupted_hook(space.span.as_ref()?.base, registers, Memory(tid)) {
             Some((saved, hook)) => {
                 (general, general[PC]) = (saved, space.hooks.get(&hook)?.0);
                 return Some((general, Origin::OwnCode));
@@ -28,9 +29,9 @@ fn program_registers(space: &Space, stop: &Stop) -> Option<(General, Origin)> {
             None => general[PC] = space.original(general[PC])?,
         }
     }
-    let origin = match stop.registers.syscall() {
+    let origin = match registers.syscall() {
         Some(_) => Origin::SystemCall,
-        None if stop.registers.is_resuming() => Origin::Unfinished,
+        None if registers.is_resuming() => Origin::Unfinished,
         None => Origin::OwnCode,
     };
     Some((general, origin))
@@ -46,11 +47,12 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
     }
     let info = (signal == SIGNAL).then(|| stop.thread.signal().ok()).flatten().filter(is_sample);
     let (Some(info), Some(tracee)) = (info, owners.tracees.get(stop.tid)) else { return false };
-    let (id, place) = (tracee.thread.id, program_registers(tracee.space, stop));
+    let (id, place) = (tracee.thread.id, program_registers(tracee.space, stop.tid, &stop.registers));
     let origin = place.map_or(Origin::OwnCode, |(_, origin)| origin);
     let due = owners.sampler.take(&mut owners.tracees, id, &info, origin);
     let Some((general, _)) = place else { return true };
-    for (period, times) in due {
+    for (period, times) in due.into_iter().filter(|&(_, times)| times > 0) {
+        super::wall::pay(owners, id, period, &general);
         let trigger = Trigger::Profile(Duration::from_nanos(period));
         (0..times)
             .for_each(|_| owners.services().fire_event(stop.tid, trigger, &general, Context::given(&[general[PC]])));
@@ -74,7 +76,7 @@ pub fn equip(owners: &mut Owners, tid: i32) {
         && let Some(pid) =
             tracees.thread(tid).map(|thread| thread.id.pid).filter(|_| sampler.is_on() && ptrace::is_alive(tid))
     {
-        let text = format!("`profile` probes cannot sample {}: {why}", procfs::describe(pid));
+        let text = format!("`profile` and `wall` probes cannot sample {}: {why}", procfs::describe(pid));
         // One sandboxed child does not end the profile of a whole family.
         if tracees.is_named(pid) { outbox.fail(text) } else { outbox.notice_once(format!("sample {pid}"), || text) }
     }

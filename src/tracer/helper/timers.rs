@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::owners::Owners;
-use super::sampling;
+use super::{sampling, wall};
 use crate::arch::abi::PAGE;
 use crate::os::{MILLISECOND, now};
 use crate::probe::Trigger;
+use crate::tracer::inspection;
 use crate::tracer::tracees::{Phase, Purpose};
 
 const CHORES: u64 = 100 * MILLISECOND;
@@ -27,8 +28,10 @@ struct Timer {
 #[derive(Default)]
 pub struct Timers {
     probes: Vec<Timer>,
-    /// The periods of the `profile` probes, the shortest first. The kernel times those.
+    /// The periods of CPU time for the `profile` and `wall` probes, the shortest first. The kernel times those.
     sampled: Vec<u64>,
+    /// The periods of the `wall` probes.
+    walls: Vec<u64>,
     next_chores: u64,
     chores: u64,
     last_records: u64,
@@ -41,11 +44,16 @@ impl Timers {
     pub fn restart(&mut self, triggers: impl Iterator<Item = Trigger>) {
         let (start, mut before) = (now(), std::mem::take(&mut self.probes));
         self.sampled.clear();
+        self.walls.clear();
         for trigger in triggers {
-            let (Trigger::Tick(period) | Trigger::Profile(period)) = trigger else { continue };
+            let (Trigger::Tick(period) | Trigger::Profile(period) | Trigger::Wall(period)) = trigger else { continue };
             let period = u64::try_from(period.as_nanos()).unwrap_or(u64::MAX);
             if let Trigger::Profile(_) = trigger {
                 self.sampled.push(period);
+                continue;
+            } else if let Trigger::Wall(_) = trigger {
+                self.walls.push(period);
+                self.sampled.push(wall::interval(period));
                 continue;
             }
             let running =
@@ -55,6 +63,7 @@ impl Timers {
         // Of two that are due at once, the faster fires first.
         self.probes.sort_by_key(|timer| timer.period);
         self.sampled.sort_unstable();
+        self.sampled.dedup();
     }
 
     /// Does what is due, and gives the time at which something next is. `calls_wait` says whether a thread waits for
@@ -62,6 +71,8 @@ impl Timers {
     pub fn run(&mut self, owners: &mut Owners, calls_wait: bool) -> u64 {
         let time = now();
         sampling::follow(owners, &self.sampled);
+        owners.walls.restart(&self.walls);
+        let next_round = wall::run(owners, time);
         self.fire_probes(owners, time);
         if time >= self.next_chores {
             self.next_chores = time + CHORES;
@@ -72,7 +83,7 @@ impl Timers {
         }
         owners.gatherer().send_surplus();
 
-        let mut next = self.next_chores;
+        let mut next = self.next_chores.min(next_round);
         let free = owners.tracees.threads().filter(|thread| !thread.hold.is_wanted());
         for (tid, deadline) in Vec::from_iter(free.filter_map(|it| Some((it.id.tid, it.deadline()?)))) {
             if deadline <= time { owners.tracees.request_trap(tid) } else { next = next.min(deadline) }
@@ -117,7 +128,8 @@ impl Timers {
         }
         let turn = self.unobserved.split_off(self.unobserved.len().saturating_sub(OBSERVED_PER_CHORE));
         turn.into_iter().for_each(|tid| owners.tracees.observe(tid));
-        owners.sampler.check_masks(&mut owners.tracees);
+        owners.sampler.check_masks(&mut owners.tracees, || owners.walls.idle_threads());
+        owners.tracees.spaces_mut().for_each(|(_, space)| inspection::review(space));
         if owners.tracees.phase() == Phase::Running {
             owners.enabler().search_new();
         }

@@ -1,6 +1,8 @@
 //! Mapping the agent, its tables and its slots into a process, and taking them away again.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -46,7 +48,8 @@ pub struct Span {
     pub globals: Rc<GlobalStore>,
     /// What the slots that are ready have been prepared for.
     pub sizes: Sizes,
-    stack_cache: Option<(Range<u64>, Rc<Pages>)>,
+    /// The cache of stacks and the table of facts, each by the offset of its address among the constants.
+    shared: BTreeMap<usize, (Range<u64>, Rc<Pages>)>,
     pub(super) tables: Tables,
 }
 
@@ -86,6 +89,7 @@ impl Span {
             ]),
         )?;
 
+        text.write(base + (CONSTANTS + offset_of!(Constants, facts)) as u64, &[0; 8])?;
         let region = Arc::new(region);
         let span = Span {
             base,
@@ -96,7 +100,7 @@ impl Span {
             region,
             watch: None,
             sizes: Sizes::default(),
-            stack_cache: None,
+            shared: BTreeMap::new(),
             tables: Tables::default(),
         };
         span.header().divert.store(if leftovers.is_unfenced { 0 } else { FENCED }, SeqCst);
@@ -166,21 +170,36 @@ impl Span {
     }
 
     pub fn has_stack_cache(&self) -> bool {
-        self.stack_cache.is_some()
+        self.shared.contains_key(&offset_of!(Constants, stack_cache))
     }
 
     /// Maps an empty cache of stacks, and lets the agent use it. No thread may be in a firing.
     pub fn add_stack_cache(&mut self, injector: &mut Injector, text: &CodeMemory) -> io::Result<Rc<Pages>> {
-        let (address, pages) = map_shared(injector, None, size_of::<Cache>() as u64, 0..size_of::<Cache>())?;
-        let (_, pages) = self.stack_cache.insert((address..address + pages.len() as u64, Rc::new(pages)));
-        self.pool.set_aside(pages.len());
-        let constant = CONSTANTS + std::mem::offset_of!(Constants, stack_cache);
-        text.write(self.base + constant as u64, &address.to_ne_bytes()).map(|()| pages.clone())
+        self.add_shared(injector, text, offset_of!(Constants, stack_cache), size_of::<Cache>())
+    }
+
+    /// Does the same for an empty table of facts.
+    pub fn add_facts(&mut self, injector: &mut Injector, text: &CodeMemory) -> io::Result<Rc<Pages>> {
+        self.add_shared(injector, text, offset_of!(Constants, facts), size_of::<crate::agent::facts::Table>())
+    }
+
+    fn add_shared(
+        &mut self,
+        injector: &mut Injector,
+        text: &CodeMemory,
+        constant: usize,
+        bytes: usize,
+    ) -> io::Result<Rc<Pages>> {
+        let (address, pages) = map_shared(injector, None, bytes as u64, 0..bytes)?;
+        let pages = Rc::new(pages);
+        self.shared.insert(constant, (address..address + bytes as u64, pages.clone()));
+        self.pool.set_aside(self.shared.values().map(|(_, pages)| pages.len()).sum());
+        text.write(self.base + (CONSTANTS + constant) as u64, &address.to_ne_bytes()).map(|()| pages)
     }
 
     /// The shared memory that lies outside the span.
     fn further_mappings(&self) -> Vec<Range<u64>> {
-        self.pool.mappings().into_iter().chain(self.stack_cache.as_ref().map(|(range, _)| range.clone())).collect()
+        self.pool.mappings().into_iter().chain(self.shared.values().map(|(range, _)| range.clone())).collect()
     }
 
     /// Tells the agent how to read the clock. Unless the processor's counter is the clock, the vDSO may make a system
@@ -188,7 +207,7 @@ impl Span {
     pub fn write_clock(&self, text: &CodeMemory, is_hooked: bool) -> io::Result<()> {
         let is_usable = !self.vdso.is_empty() && (!is_hooked || agent::counter_is_clock());
         let clock = CLOCK_OFFSET.filter(|_| is_usable).map_or(0, |offset| self.vdso.start + offset);
-        text.write(self.base + (CONSTANTS + std::mem::offset_of!(Constants, clock)) as u64, &clock.to_ne_bytes())
+        text.write(self.base + (CONSTANTS + offset_of!(Constants, clock)) as u64, &clock.to_ne_bytes())
     }
 
     pub fn write_journal(&mut self, text: &CodeMemory, map: Mapper) -> io::Result<()> {
@@ -198,7 +217,7 @@ impl Span {
     /// Gives back the memory of the shared part, which works even where no call can be injected.
     pub fn clear(&self) {
         self.pool.clear();
-        self.stack_cache.iter().for_each(|(_, pages)| _ = pages.clear(0..pages.len()));
+        self.shared.values().for_each(|(_, pages)| _ = pages.clear(0..pages.len()));
     }
 
     /// Unmaps all but the span, the trampolines and the journal. No thread may have a slot any more.

@@ -173,11 +173,14 @@ impl Space {
         let has_probes = can_hook && syscalls::has_probes(script) && self.syscalls.obstacle().is_none();
         // Tracing alone can cut a wait short or get in a sanitizer's way, whatever the script asks for.
         let guards = can_hook && !script.is_empty();
-        let needs = Needs { probes: has_probes && !self.awaits_libc(), guards, waits: guards && self.is_threaded };
+        let descriptors = guards && script.for_targets().descriptors && !self.awaits_libc();
+        let needs =
+            Needs { probes: has_probes && !self.awaits_libc(), guards, waits: guards && self.is_threaded, descriptors };
         if needs.probes && !self.modules.iter().any(|loaded| loaded.module.is_vdso()) {
             self.modules.extend(Module::vdso_of(self.any_thread()).map(Loaded::new));
         }
         if self.syscalls.prepare(needs, script, &mut self.probes)? {
+            self.inspector.forget_descriptors();
             self.modules.iter_mut().for_each(|loaded| loaded.generation = 0);
         }
         Ok(())

@@ -29,6 +29,7 @@ pub use self::plans::Plans;
 pub use self::slots::SlotSetup;
 use self::syscalls::Syscalls;
 pub use self::syscalls::has_probes as has_syscall_probes;
+use super::inspection::Inspector;
 use super::jump::{Inherited, Span};
 use super::script::{Hook, LinkedProbes, SyscallHook};
 use super::thread::Thread;
@@ -100,6 +101,7 @@ pub struct Space {
     is_open: bool,
     globals: Access,
     pub walker: Walker,
+    pub inspector: Inspector,
     /// The bell's count when the slots were last looked through.
     pub heard: u32,
     pub syscalls: Syscalls,
@@ -136,6 +138,7 @@ impl Space {
             is_open: false,
             globals: Access::None,
             walker: Walker::new(pid, files.clone()),
+            inspector: Inspector::default(),
             heard: 0,
             syscalls: Syscalls::default(),
             tasks: Default::default(),

@@ -165,6 +165,16 @@ impl Space {
                 cache.inspect_err(|error| log::debug!("no cache of stacks: {error}")).ok().map(|pages| pages as _),
             );
         }
+        if is_halted {
+            self.inspector.forget_descriptors();
+        }
+        if is_halted && !self.inspector.has_table() && self.hooks.values().any(|(_, hook)| hook.inspects) {
+            // Without a table, the agent asks the helper for every fact.
+            let table = borrow(threads, &self.text, |injector| span.add_facts(injector, &self.text));
+            self.inspector.use_table(table.inspect_err(|error| log::debug!("no table of facts: {error}")).ok());
+            let allows = |it: &&mut Thread| it.hold.parked().is_some_and(|it| seccomp::allows_own_name(&it.thread));
+            self.inspector.allow_asking_kernel(threads.iter().all(allows));
+        }
         span.own(setup.doorbell)
     }
 
@@ -175,6 +185,7 @@ impl Space {
 
     /// Forgets a thread. Its slot goes back to the pool when the thread is dropped.
     pub fn remove_thread(&mut self, thread: &Thread) {
+        self.inspector.forget_thread(thread.id);
         self.threads.retain(|&other| other != thread.id.tid);
         self.span.iter().for_each(|span| span.pool.finish_errand(thread.id.tid, None));
     }
@@ -184,6 +195,7 @@ impl Space {
         let Some(mut span) = self.span.take() else { return };
         span.disown();
         self.walker.use_cache(None);
+        self.inspector.use_table(None);
         for thread in threads.iter_mut() {
             if thread.registers().is_some_and(|registers| span.has_slot_at(registers.slot_base())) {
                 set_slot_base(thread, 0);

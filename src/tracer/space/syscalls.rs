@@ -1,11 +1,12 @@
 //! What is wanted of the system calls of one address space, and which `syscall` instructions must be hooked for it.
 //!
 //! The instruction itself never moves, because C libraries, unwinders and the kernel's restarts all know its address.
-//! Hooks stand just before and just after it. They serve three ends:
+//! Hooks stand just before and just after it. They serve four ends:
 //!
 //! - The `syscall` provider's probes. Where the hook after a call cannot be made, the helper follows that call to its
 //!   return. If a hook before one cannot, the space's threads stop at every call, so that no firing is missed.
 //! - Guards, which show the helper a call that would change the rules before it is made.
+//! - Descriptors, which the agent can remember only while it sees each call that changes one.
 //! - Waits. Under ptrace a signal that is ignored can cut a thread's wait short even though another thread takes it.
 //!   The hook after the wait tells the helper, which has it run again.
 
@@ -14,8 +15,8 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 
 use crate::address::{Address, Point, When};
-use crate::agent::calls::{GUARD, NOTE, NOTE_RETURN, ROW_SHIFT, ROWS};
-use crate::arch::calls::GUARDED;
+use crate::agent::calls::{CHANGES_DESCRIPTOR, GUARD, NOTE, NOTE_RETURN, ROW_SHIFT, ROWS};
+use crate::arch::calls::{DESCRIPTOR_CALLS, GUARDED};
 use crate::arch::code::SyscallSite;
 use crate::arch::patch::FILTER_SIZE;
 use crate::arch::waits::Wait;
@@ -36,6 +37,7 @@ pub struct Needs {
     pub probes: bool,
     pub guards: bool,
     pub waits: bool,
+    pub descriptors: bool,
 }
 
 #[derive(Default)]
@@ -79,7 +81,7 @@ impl Syscalls {
 
     /// What a space comes to want under a script that has probes in modules, but none on system calls.
     pub fn without_probes(is_threaded: bool) -> Syscalls {
-        Syscalls { needs: Needs { probes: false, guards: true, waits: is_threaded }, ..Syscalls::default() }
+        Syscalls { needs: Needs { guards: true, waits: is_threaded, ..Needs::default() }, ..Syscalls::default() }
     }
 
     pub fn needs(&self) -> Needs {
@@ -93,6 +95,11 @@ impl Syscalls {
     /// Whether the script's probes fire at sites, rather than at stops.
     pub fn are_sites(&self) -> bool {
         self.needs.probes && self.obstacle.is_none()
+    }
+
+    /// Whether every call that changes a descriptor is hooked.
+    pub fn sees_descriptors_change(&self) -> bool {
+        self.needs.descriptors && self.obstacle.is_none()
     }
 
     /// Has the next [`Self::prepare`] link the probes again.
@@ -133,7 +140,9 @@ impl Syscalls {
     /// Whether `module` is to be searched for `syscall` instructions.
     pub fn concern(&self, module: &Module) -> bool {
         let code: u64 = module.executable.iter().map(|range| range.end - range.start).sum();
-        self.are_sites() || self.needs.guards && !module.is_vdso() && (module.is_main || code <= LARGE_LIBRARY)
+        self.are_sites()
+            || self.needs.descriptors && !module.is_vdso()
+            || self.needs.guards && !module.is_vdso() && (module.is_main || code <= LARGE_LIBRARY)
     }
 
     /// The hooks that `site` needs, each with whether a probe depends on it. Go makes its calls again by itself, so
@@ -146,12 +155,13 @@ impl Syscalls {
         let [enters, returns] = [0, 1].map(|side| may(&|number| self.hooks(number)[side].is_some()));
         let guards = self.needs.guards && may(&|number| GUARDED.contains(&number));
         let waits = self.needs.waits && !in_go && may(&|number| Wait::of_call(number.into()).is_some());
+        let changes = self.needs.descriptors && may(&|number| DESCRIPTOR_CALLS.contains(&number));
         let number = site.numbers.as_deref().and_then(|numbers| <[u32; 1]>::try_from(numbers).ok()).map(|[only]| only);
         let hook = |syscall| Hook { syscall: Some(syscall), ..Hook::default() };
-        let before = (enters || returns || guards || waits && number.is_none())
-            .then(|| (site.before(), hook(SyscallHook::Before { lacks_return: false }), enters || returns));
-        let when = if returns { When::Returned } else { When::Interrupted };
-        let after = (!site.loses_stack && (returns || waits))
+        let before = (enters || returns || guards || changes || waits && number.is_none())
+            .then(|| (site.before(), hook(SyscallHook::Before { lacks_return: false }), enters || returns || changes));
+        let when = if returns || changes { When::Returned } else { When::Interrupted };
+        let after = (!site.loses_stack && (returns || waits || changes))
             .then(|| (site.after(when), hook(SyscallHook::After { number, watches_eintr: waits }), false));
         before.into_iter().chain(after)
     }
@@ -170,6 +180,7 @@ impl Syscalls {
                 (self.needs.guards && GUARDED.contains(&number), GUARD),
                 (self.needs.waits && Wait::of_call(number.into()).is_some(), NOTE),
                 (exit.is_some(), NOTE_RETURN),
+                (self.needs.descriptors && DESCRIPTOR_CALLS.contains(&number), CHANGES_DESCRIPTOR),
             ];
             let before =
                 flags.iter().filter(|(is_set, _)| *is_set).fold(cell(entry, When::Calling)?, |row, it| row | it.1);

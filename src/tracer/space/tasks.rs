@@ -26,15 +26,9 @@ impl Space {
         if self.probes.for_tasks {
             return Ok(false);
         }
-        let known = &self.tasks.modules;
-        if self.modules().count() != known.len()
-            || !self.modules().zip(known.iter()).all(|(one, other)| one.same(other))
-        {
-            self.tasks.modules = self.modules().cloned().collect();
-        }
-        let memory = self.memory();
-        let (Tasks { runtimes, modules }, reader) = (&mut self.tasks, Reader::new(&memory));
-        runtimes.refresh(modules, &reader);
+        let (modules, memory) = (self.shared_modules(), self.memory());
+        let (runtimes, reader) = (&mut self.tasks.runtimes, Reader::new(&memory));
+        runtimes.refresh(&modules, &reader);
         for runtime in runtimes.found() {
             self.probes.for_tasks |= runtime.are_in_use(&reader)?;
         }
@@ -43,6 +37,17 @@ impl Space {
             self.syscalls.unlink();
         }
         Ok(self.probes.for_tasks)
+    }
+
+    /// The modules as a list that is replaced only when they change.
+    pub fn shared_modules(&mut self) -> Rc<[Module]> {
+        let known = &self.tasks.modules;
+        if self.modules().count() != known.len()
+            || !self.modules().zip(known.iter()).all(|(one, other)| one.same(other))
+        {
+            self.tasks.modules = self.modules().cloned().collect();
+        }
+        self.tasks.modules.clone()
     }
 
     /// The path to the task of one of its threads, and whether it is certain.

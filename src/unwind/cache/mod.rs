@@ -18,4 +18,6 @@ mod walk;
 pub use list::{FrameList, Marks};
 pub use rule::{Base, Position, Rule, Source};
 pub use table::{Cache, Detail, Fingerprint, Key, Place, Trail, flags};
+#[cfg(any(rdtrace_agent, test))]
+pub use walk::guard_holds;
 pub use walk::{MAX_DEPTH, MAX_SWITCHES, Miss, Question, Words};

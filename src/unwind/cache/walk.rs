@@ -211,7 +211,7 @@ impl<'a, W: Words> Walk<'a, W> {
     fn holds(&mut self, place: &Place) -> bool {
         let guard = place.guard.load(Relaxed);
         if guard != 0 && guard != self.passed {
-            if !check(self.cache, guard, &self.memory) {
+            if !guard_holds(self.cache.words.get(guard as usize..).unwrap_or_default(), &self.memory) {
                 return false;
             }
             self.passed = guard;
@@ -232,10 +232,12 @@ impl<'a, W: Words> Walk<'a, W> {
     }
 }
 
+/// Whether the guard at the start of `words` holds.
+///
 /// The checks are in the order in which the helper read the memory, so a pointer is checked before it is followed.
 #[inline(never)]
-fn check(cache: &Cache, guard: u32, memory: &impl Words) -> bool {
-    let (mut rest, mut page) = (cache.words.get(guard as usize..).unwrap_or_default(), u64::MAX);
+pub fn guard_holds(words: &[core::sync::atomic::AtomicU64], memory: &impl Words) -> bool {
+    let (mut rest, mut page) = (words, u64::MAX);
     while let Some(([head, mask, value], after)) = rest.split_first_chunk() {
         let head = head.load(Relaxed);
         if head == 0 {

@@ -68,3 +68,50 @@ pub fn rule_change(registers: &Saved, load: impl FnOnce(u64) -> Option<u64>) -> 
 pub fn has_just_returned(registers: &Saved, pc: u64) -> bool {
     registers[RETURN_ADDRESS] == pc
 }
+
+pub const PR_GET_NAME: u64 = 16;
+
+const CLOSE: u32 = 3;
+const IOCTL: u32 = 16;
+const DUP2: u32 = 33;
+const CONNECT: u32 = 42;
+const BIND: u32 = 49;
+const FCNTL: u32 = 72;
+const UNSHARE: u32 = 272;
+const DUP3: u32 = 292;
+const CLOSE_RANGE: u32 = 436;
+/// The calls that can change what is known of a descriptor that is open.
+pub const DESCRIPTOR_CALLS: [u32; 9] = [CLOSE, IOCTL, DUP2, CONNECT, BIND, FCNTL, UNSHARE, DUP3, CLOSE_RANGE];
+
+/// What a call may do to the descriptors of its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DescriptorChange {
+    One(u32),
+    Any,
+    /// From now on, its threads may not have the same ones.
+    Unshare,
+}
+
+/// The change that the call with these registers may make.
+#[inline(always)]
+pub fn descriptor_change(registers: &Saved) -> Option<DescriptorChange> {
+    const F_SETFD: u32 = 2;
+    const F_SETFL: u32 = 4;
+    const FIONBIO: u32 = 0x5421;
+    const FIONCLEX: u32 = 0x5450;
+    const FIOASYNC: u32 = 0x5452;
+    const CLONE_FILES: u32 = 0x400;
+    const CLOSE_RANGE_UNSHARE: u32 = 2;
+    let argument = |index: usize| registers[ARGUMENTS[index] as usize] as u32;
+    let (first, second) = (argument(0), argument(1));
+    Some(match (registers[NUMBER] as u32, second) {
+        (CLOSE | CONNECT | BIND, _) | (FCNTL, F_SETFD | F_SETFL) | (IOCTL, FIONBIO | FIONCLEX..=FIOASYNC) => {
+            DescriptorChange::One(first)
+        }
+        (DUP2 | DUP3, _) => DescriptorChange::One(second),
+        (CLOSE_RANGE, _) if argument(2) & CLOSE_RANGE_UNSHARE == 0 => DescriptorChange::Any,
+        (CLOSE_RANGE, _) => DescriptorChange::Unshare,
+        (UNSHARE, _) if first & CLONE_FILES != 0 => DescriptorChange::Unshare,
+        _ => return None,
+    })
+}

@@ -4,9 +4,11 @@
 //! caller's in the word below that.
 
 mod emulate;
+mod height;
 
 pub use emulate::{Exits, Way, follows_call};
 pub(super) use emulate::{decode, number};
+pub use height::frame_height;
 
 use super::abi::FP;
 use crate::unwind::{Cursor, Reader};

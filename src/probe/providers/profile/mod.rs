@@ -1,4 +1,4 @@
-//! The `profile` provider: `tick-N` and `profile-N`, which fire by the clock.
+//! The `profile` provider: `tick-N`, `profile-N` and `wall-N`, which fire by the clock, and `wall-once`.
 
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ const STANDING_TIMERS: [&str; 13] = [
     "tick-5000",
 ];
 
+const ONCE: &str = "wall-once";
+
 /// `arg0` is where the kernel was, which is not known. `arg1` is where the program was.
 const SAMPLE_ARGUMENTS: [Location; 2] = [Location::Constant(0), Location::Given(0)];
 
@@ -44,6 +46,9 @@ impl Provider for Profile {
         let Some(matcher) = Matcher::new(description, "profile") else { return Vec::new() };
         let spelt = Some(description.name.as_str()).filter(|name| !STANDING_TIMERS.contains(name));
         let probe = |name| {
+            if name == ONCE {
+                return matcher.probe("", name, Trigger::WallOnce, &SAMPLE_ARGUMENTS);
+            }
             let (trigger, period) = timer(name).filter(|&(_, period)| period >= SHORTEST_PERIOD)?;
             matcher.probe("", name, trigger(period), &SAMPLE_ARGUMENTS)
         };
@@ -55,25 +60,29 @@ impl Provider for Profile {
             Some(_) => {
                 format!("a timer's period must be at least {SHORTEST_PERIOD:?}, which is a rate of 5000 a second")
             }
-            None => "a timer is `tick-N` or `profile-N`, where N is a rate a second or a period such as `10ms`".into(),
+            None => {
+                "a timer is `tick-N`, `profile-N` or `wall-N`, where N is a rate a second or a period such as `10ms`"
+                    .into()
+            }
         })
     }
 }
 
 /// Whether `name` can only be meant as a timer's. A program may well have a probe called `tick-done`.
 fn is_timer_name(name: &str) -> bool {
-    let rate = name.strip_prefix("tick-").or(name.strip_prefix("profile-"));
-    rate.is_some_and(|rate| rate.starts_with(|c: char| c.is_ascii_digit()))
+    let rate = ["tick-", "profile-", "wall-"].iter().find_map(|kind| name.strip_prefix(kind));
+    name == ONCE || rate.is_some_and(|rate| rate.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 type Timer = fn(Duration) -> Trigger;
 
-/// Reads `tick-N` or `profile-N`, where N is a rate in hertz or has a unit.
+/// Reads `tick-N`, `profile-N` or `wall-N`, where N is a rate in hertz or has a unit.
 fn timer(name: &str) -> Option<(Timer, Duration)> {
     const SECOND: u64 = 1_000_000_000;
     let (trigger, rate): (Timer, _) = match name.split_once('-')? {
         ("tick", rate) => (Trigger::Tick, rate),
         ("profile", rate) => (Trigger::Profile, rate),
+        ("wall", rate) => (Trigger::Wall, rate),
         _ => return None,
     };
     let unit = rate.trim_start_matches(|c: char| c.is_ascii_digit());
