@@ -7,7 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod go;
-mod hotspot;
+#[allow(dead_code, unused_imports)]
+pub mod hotspot;
 mod own_frames;
 mod php;
 mod postgresql;

@@ -7,9 +7,9 @@
 use std::iter::successors;
 use std::rc::Rc;
 
+use super::fields::field_offset;
 use super::heap::References;
 use super::methods::Methods;
-use super::nmethod::unpack;
 use super::tables::{Field, Tables};
 use super::{INTERPRETER, Jvm, stub};
 use crate::arch::unwind::{LINKAGE, return_address_below};
@@ -75,29 +75,6 @@ pub fn boot_class(name: &str, tables: &Tables, methods: &Methods, reader: &Reade
     let first = reader.pointer(loader, tables.offset("ClassLoaderData::_klasses")?);
     let mut classes = successors(first, |&class| reader.pointer(class, next)).take(MAX_CLASSES);
     classes.find(|&class| methods.class_name(class, reader).as_deref() == Some(name))
-}
-
-/// The offset of a field in the instances of `class`, from its compressed list of fields.
-pub fn field_offset(class: u64, name: &str, tables: &Tables, methods: &Methods, reader: &Reader) -> Option<u64> {
-    let array = tables.field("InstanceKlass::_fieldinfo_stream")?.of(class, reader)?;
-    let length = tables.field("Array<int>::_length")?.of(array, reader)?;
-    let mut bytes = reader.bytes(array.wrapping_add(tables.offset("Array<u1>::_data")?), length)?.into_iter();
-    let mut next = || unpack(&mut bytes, 1);
-    let mut optional = 0;
-    for flag in ["initialized", "generic", "contended"] {
-        optional |= 1 << (tables.constant(&format!("FieldInfo::FieldFlags::_ff_{flag}"))? & 31);
-    }
-    let (declared, _injected) = (next()?, next()?);
-    for _ in 0..declared {
-        let (name_index, _signature, offset, _access, flags) = (next()?, next()?, next()?, next()?, next()?);
-        if methods.class_constant(class, name_index, reader).as_deref() == Some(name) {
-            return Some(offset);
-        }
-        for _ in 0..(flags & optional).count_ones() {
-            next()?;
-        }
-    }
-    None
 }
 
 impl Jvm {

@@ -6,7 +6,7 @@ use std::iter::successors;
 
 use hashbrown::HashMap;
 
-use super::frozen::field_offset;
+use super::fields::field_offset;
 use super::methods::Methods;
 use super::tables::Tables;
 use crate::unwind::Reader;
@@ -125,18 +125,8 @@ impl Heap {
         self.references.are_coloured
     }
 
-    /// Before JDK 21, a class lists its fields as groups of six short words.
-    fn listed_offset(&self, class: u64, name: &str, reader: &Reader) -> Option<u64> {
-        let Heap { tables, methods, .. } = self;
-        let first = tables.field("InstanceKlass::_fields")?.of(class, reader)?.wrapping_add(4);
-        let count = tables.field("InstanceKlass::_java_fields_count")?.of(class, reader)?;
-        let part = |index: u64, name: &str, size| {
-            let short = index * tables.constant("FieldInfo::field_slots")? as u64 + tables.constant(name)? as u64;
-            reader.unsigned(first.wrapping_add(2 * short), size)
-        };
-        let name_of = |index| methods.class_constant(class, part(index, "FieldInfo::name_index_offset", 2)?, reader);
-        let index = (0..count).find(|&index| name_of(index).as_deref() == Some(name))?;
-        part(index, "FieldInfo::low_packed_offset", 4)?.checked_shr(tables.constant("FIELDINFO_TAG_SIZE")? as u32)
+    pub fn class_name(&self, class: u64, reader: &Reader) -> Option<std::sync::Arc<str>> {
+        self.methods.class_name(class, reader)
     }
 
     /// Where `object` has a field that a class of the JDK declares, if it is an instance of that class.
@@ -147,8 +137,7 @@ impl Heap {
             return classes.any(|class| class == declaring).then_some(offset);
         }
         let class = classes.find(|&class| self.methods.class_name(class, reader).as_deref() == Some(field.0))?;
-        let offset = field_offset(class, field.1, &self.tables, &self.methods, reader)
-            .or_else(|| self.listed_offset(class, field.1, reader))?;
+        let offset = field_offset(class, field.1, &self.tables, &self.methods, reader)?;
         self.fields.insert(field, (class, offset));
         Some(offset)
     }

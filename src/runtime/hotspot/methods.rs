@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
+use super::modified_utf8::decode;
 use super::tables::{Field, Tables};
 use crate::events::Frame;
 use crate::unwind::{Evidence, Reader};
@@ -99,7 +100,7 @@ impl Methods {
         self.constant(self.class_pool.of(class, reader)?, index, reader)
     }
 
-    fn constant(&self, pool: u64, index: u64, reader: &Reader) -> Option<Arc<str>> {
+    pub fn constant(&self, pool: u64, index: u64, reader: &Reader) -> Option<Arc<str>> {
         self.pool_length.of(pool, reader).filter(|&length| index < length)?;
         self.symbol(reader.pointer(pool.wrapping_add(self.pool_header), index.wrapping_mul(8))?, reader)
     }
@@ -107,34 +108,5 @@ impl Methods {
     fn symbol(&self, symbol: u64, reader: &Reader) -> Option<Arc<str>> {
         let bytes = reader.bytes(symbol.wrapping_add(self.symbol_body), self.symbol_length.of(symbol, reader)?)?;
         decode(&bytes).filter(|name| !name.is_empty()).map(Arc::from)
-    }
-}
-
-/// Java's modified UTF-8, which encodes each half of a surrogate pair by itself.
-fn decode(mut bytes: &[u8]) -> Option<String> {
-    let mut units = Vec::with_capacity(bytes.len());
-    while let Some(&first) = bytes.split_off_first() {
-        let (bits, more) = match first {
-            0x01..0x80 => (first, 0),
-            0xc0..0xe0 => (first & 0x1f, 1),
-            0xe0..0xf0 => (first & 0x0f, 2),
-            _ => return None,
-        };
-        units.push(
-            bytes.split_off(..more)?.iter().fold(bits.into(), |unit: u16, byte| unit << 6 | u16::from(byte & 0x3f)),
-        );
-    }
-    Some(String::from_utf16_lossy(&units))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn surrogate_pairs_are_joined_and_garbage_is_refused() {
-        assert_eq!(decode(b"caf\xc3\xa9\xed\xa0\xb5\xed\xb1\xa5").unwrap(), "café𝑥");
-        assert_eq!(decode(b"a\0b"), None);
-        assert_eq!(decode(b"a\xe2\x82"), None);
     }
 }

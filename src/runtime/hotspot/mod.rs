@@ -3,14 +3,19 @@
 //! Offsets come from the tables that the JVM exports, never from a list of releases. A thread may stand at any
 //! instruction, so each caller that is worked out is checked to be a place that a call returns to.
 
+mod classes;
 mod code_cache;
+mod declaration;
+mod fields;
 mod flags;
 mod frozen;
 mod heap;
 mod interpreter;
 mod methods;
+pub mod modified_utf8;
 mod nmethod;
 mod roster;
+pub mod stand_ins;
 mod tables;
 mod tasks;
 mod threads;
@@ -25,7 +30,9 @@ use crate::elf::Module;
 use crate::events::Frame;
 use crate::unwind::cache::Source;
 use crate::unwind::{Cursor, Detail, Evidence, Reader};
+pub use classes::{Class, Classes};
 use code_cache::{Blob, CodeCache};
+pub use declaration::{Method, Obstacle, type_name};
 use frozen::Chunks;
 use interpreter::TemplateInterpreter;
 use methods::Methods;
@@ -42,7 +49,10 @@ const DISPATCHERS: [&str; 5] = ["adapters", "vtable", "resolve_", "wrong_method"
 pub const RUNTIME: Runtime = Runtime {
     environment: flags::environment,
     advice: flags::advice,
-    is_own: |frame| super::own_frames::is_in(frame, &[MODULE, "libjvm.so", "libjli.so"]),
+    is_own: |frame| match frame {
+        Frame::Java { class, .. } => &**class == "java/lang/RdtraceProbes",
+        _ => super::own_frames::is_in(frame, &[MODULE, "libjvm.so", "libjli.so", "librdtrace-java"]),
+    },
     generated_code: Some(Jvm::load),
     threads: Some(roster::JavaThreads::load),
     tasks: Some(tasks::VirtualThreads::load),

@@ -33,13 +33,18 @@ pub struct JavaThreads {
 
 impl JavaThreads {
     pub fn load(modules: &[Module], reader: &Reader) -> Result<(Module, Box<dyn threads::Threads>), Unloadable> {
+        let threads = JavaThreads::new(modules, reader)?;
+        Ok((threads.heap.tables.library.clone(), Box::new(threads)))
+    }
+
+    pub fn new(modules: &[Module], reader: &Reader) -> Result<JavaThreads, Unloadable> {
         let tables = Tables::load(modules, reader)?;
-        let (library, threads) = (tables.library.clone(), Threads::new(&tables).ok_or(Unloadable::Unknown)?);
+        let threads = Threads::new(&tables).ok_or(Unloadable::Unknown)?;
         // Classes get their compressed addresses after the heap is made, and before the first thread is listed.
         threads.all(reader).first().ok_or(Unloadable::Starting)?;
         let heap = Heap::new(tables, reader).ok_or(Unloadable::Unknown)?;
         let (listed, by_id, last_owner) = Default::default();
-        Ok((library, Box::new(JavaThreads { heap, threads, listed, by_id, last_owner })))
+        Ok(JavaThreads { heap, threads, listed, by_id, last_owner })
     }
 
     fn member(&self, structure: u64, name: &str) -> Option<u64> {
@@ -85,15 +90,28 @@ impl JavaThreads {
         self.heap.string(name, reader)
     }
 
-    fn state_of(&mut self, thread: u64, reader: &Reader) -> Option<&'static str> {
-        let object = self.object(thread, reader)?;
-        let status = match self.heap.tables.offset("JavaThread::_vthread") {
-            None => self.heap.number(object, (THREAD, "threadStatus"), 4, reader),
+    /// A field that virtual threads lack, and that JDKs with those keep in an object of its own.
+    fn platform_field(&mut self, object: Object, name: &'static str, size: usize, reader: &Reader) -> Option<u64> {
+        match self.heap.tables.offset("JavaThread::_vthread") {
+            None => self.heap.number(object, (THREAD, name), size, reader),
             Some(_) => {
                 let holder = self.heap.reference(object, (THREAD, "holder"), reader)?;
-                self.heap.number(holder, ("java/lang/Thread$FieldHolder", "threadStatus"), 4, reader)
+                self.heap.number(holder, ("java/lang/Thread$FieldHolder", name), size, reader)
             }
-        }?;
+        }
+    }
+
+    /// The name of a `JavaThread`, with its id in Java, its id in the kernel, and whether it is a daemon.
+    pub fn identity(&mut self, thread: u64, reader: &Reader) -> Option<(String, [u64; 3])> {
+        let object = self.object(thread, reader)?;
+        let (id, is_daemon) =
+            (self.heap.number(object, (THREAD, "tid"), 8, reader)?, self.platform_field(object, "daemon", 1, reader)?);
+        Some((self.name_of(thread, reader)?, [id, self.id_of(thread, reader)? as u64, is_daemon]))
+    }
+
+    fn state_of(&mut self, thread: u64, reader: &Reader) -> Option<&'static str> {
+        let object = self.object(thread, reader)?;
+        let status = self.platform_field(object, "threadStatus", 4, reader)?;
         STATES.iter().find(|(bit, _)| status & bit != 0).map(|(_, name)| *name)
     }
 

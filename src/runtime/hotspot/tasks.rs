@@ -1,6 +1,7 @@
 //! Which virtual thread a thread of the JVM is carrying.
 
-use super::frozen::{boot_class, field_offset};
+use super::fields::field_offset;
+use super::frozen::boot_class;
 use super::methods::Methods;
 use super::tables::Tables;
 use super::threads::Threads;
