@@ -49,6 +49,7 @@ pub fn all() -> &'static [Tool] {
         "native/execs",
         "native/function-times",
         "native/io",
+        "native/leaks",
         "native/malloc-sizes",
         "native/malloc-stacks",
         "native/mutex-waits",

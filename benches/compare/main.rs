@@ -10,6 +10,7 @@ mod measure;
 mod pauses;
 mod servers;
 mod stacks;
+mod threads;
 mod whole_runs;
 
 fn main() {
@@ -18,6 +19,8 @@ fn main() {
     firings::print(&wanted);
     println!();
     stacks::print(&wanted);
+    println!();
+    threads::print(&wanted);
     println!();
     servers::print(&wanted);
     println!();

@@ -11,7 +11,7 @@ wall-199
     @holding[threadname] = avg(this->status == "holding the GIL" ? 100 : 0);
     @waiting[threadname] = avg(this->status == "waiting for the GIL" ? 100 : 0);
     if (this->status == "holding the GIL")
-        @where[threadname, jstack(8)] = count();
+        @where[threadname, jstack(24)] = count();
 }
 
 END

@@ -235,6 +235,8 @@ pub(crate) struct Style {
     pub aggsortkeypos: usize,
     pub aggsortpos: usize,
     pub aggsortrev: bool,
+    /// Leave out the rows whose values are all zero.
+    pub aggskipzero: bool,
     pub aggzoom: bool,
     pub flowindent: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

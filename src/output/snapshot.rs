@@ -94,6 +94,10 @@ impl<'a> Snapshot<'a> {
             }
         }
         let mut table = Table { snapshot: self, columns, entries };
+        if self.style.aggskipzero {
+            let rows = table.rows().filter(|row| row.measures().any(|measure| measure.total() != 0));
+            table.entries = rows.flat_map(|row| row.entries).copied().collect();
+        }
         table.sort();
         table
     }

@@ -15,6 +15,7 @@ pub(super) const LIVE: &[(&str, Kind)] = &[
     ("agghist", Flag(|it, on| it.style.agghist = on)),
     ("aggpack", Flag(|it, on| it.style.aggpack = on)),
     ("aggrate", Rate),
+    ("aggskipzero", Flag(|it, on| it.style.aggskipzero = on)),
     ("aggsortkey", Flag(|it, on| it.style.aggsortkey = on)),
     ("aggsortkeypos", Number(0, ANY, |it, at| it.style.aggsortkeypos = at as usize)),
     ("aggsortpos", Number(0, ANY, |it, at| it.style.aggsortpos = at as usize)),
