@@ -110,10 +110,14 @@ fn a_thread_that_cannot_be_stopped_is_dumped_too() {
 fn a_deadlock_in_java_agrees_with_jstack() {
     let (oldest, newest) = (jdks().remove(0), jdks().pop().unwrap());
     let mut cases = Vec::from_iter(jdks().into_iter().map(|jdk| (jdk, "-XX:+UseG1GC")));
-    cases.extend([(newest.clone(), "-XX:+UseZGC"), (oldest, "-XX:-UseCompressedOops")]);
+    cases.extend([
+        (newest.clone(), "-XX:+UseZGC"),
+        (oldest.clone(), "-XX:+UseZGC"),
+        (oldest, "-XX:-UseCompressedOops"),
+    ]);
     cases.extend((newest.version >= 25).then_some((newest, "-XX:+UseCompactObjectHeaders")));
     for (jdk, flag) in cases {
-        let target = ready(jdk.command("threads/Stuck.java", &[flag]));
+        let target = ready(jdk.command("threads/Stuck.java", &[flag, "-Xmx16m"]));
         let out = on(&target, &["--tool", "java/thread-dump"]).run();
         let threads = threads_in(out.success());
         let jstack = command(jdk.tool("jstack")).args(["-J-Dfile.encoding=UTF-8", "-J-Dstdout.encoding=UTF-8"]);
@@ -121,7 +125,8 @@ fn a_deadlock_in_java_agrees_with_jstack() {
         let (all, cycles) = jstack.success().split_once("Found one Java-level deadlock").unwrap();
         let mut compared = 0;
         for entry in all.split("\n\n").filter(|entry| entry.contains("at Stuck.")) {
-            let ours = &threads[entry.split('"').nth(1).unwrap()];
+            let ours =
+                threads.get(entry.split('"').nth(1).unwrap()).unwrap_or_else(|| panic!("{flag} {entry} {out:?}"));
             let after = |text: &str| entry.split_once(text).map(|(_, rest)| rest.split([' ', '\n']).next().unwrap());
             assert_eq!(ours.state.split(',').next(), after("Thread.State: "), "{flag}: {entry}");
             let lock =

@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 use super::fields::field_offset;
 use super::methods::Methods;
 use super::tables::Tables;
+use super::zgc::Zgc;
 use crate::unwind::Reader;
 
 const MAX_SUPERCLASSES: usize = 64;
@@ -37,25 +38,20 @@ impl Compression {
 /// How one object refers to another.
 pub struct References {
     compression: Option<Compression>,
-    /// Generational ZGC keeps an address above some bits of its own.
-    are_coloured: bool,
+    /// Present under ZGC, with what has been understood of its structures.
+    zgc: Option<Option<Zgc>>,
 }
 
 impl References {
     pub fn new(tables: &Tables, reader: &Reader) -> References {
-        let is_generational = tables.offset("ZGlobalsForVMStructs::_ZPointerLoadShift").is_some()
-            && tables.flag("UseZGC", reader) == Some(true)
-            && tables.flag("ZGenerational", reader) != Some(false);
         let compression = Compression::read(("UseCompressedOops", "CompressedOops", "_narrow_oop"), tables, reader);
-        References { compression, are_coloured: is_generational }
+        References { compression, zgc: (tables.flag("UseZGC", reader) == Some(true)).then(|| Zgc::new(tables, reader)) }
     }
 
     /// The object that a handle refers to. A handle is never compressed.
     pub fn of_handle(&self, handle: u64, reader: &Reader) -> Option<u64> {
         let word = reader.pointer(handle, 0)?;
-        // One of four bits is set, and the address begins just above it.
-        let shift = if self.are_coloured { 13 + (word >> 12 | 8).trailing_zeros() } else { 0 };
-        Some(word >> shift).filter(|&object| object != 0)
+        self.zgc.as_ref().map_or(Some(word), |zgc| zgc.as_ref()?.follow(word, reader))
     }
 
     /// The object that a field refers to.
@@ -91,12 +87,11 @@ impl Heap {
     pub fn new(tables: Tables, reader: &Reader) -> Option<Heap> {
         let is_on = |flag| tables.flag(flag, reader) == Some(true);
         let names = ("UseCompressedClassPointers", "CompressedKlassPointers", "_narrow_klass");
-        let class_shift = tables.constant("markWord::klass_shift").map(|shift| shift as u32 % 64);
         Some(Heap {
             methods: Methods::new(&tables, reader)?,
             references: References::new(&tables, reader),
             classes: Compression::read(names, &tables, reader),
-            class_shift: class_shift.filter(|_| is_on("UseCompactObjectHeaders")),
+            class_shift: is_on("UseCompactObjectHeaders").then_some(42),
             forwards: is_on("UseShenandoahGC"),
             fields: HashMap::new(),
             tables,
@@ -121,8 +116,9 @@ impl Heap {
         self.object(self.references.of_handle(reader.pointer(address, 0)?, reader)?, reader)
     }
 
-    pub fn has_coloured_references(&self) -> bool {
-        self.references.are_coloured
+    /// Whether the word at `address`, among a thread's own, is the address of `object`.
+    pub fn is_root(&self, address: u64, object: Object, reader: &Reader) -> bool {
+        reader.word(address).and_then(|word| self.object(word, reader)).is_some_and(|it| it.address == object.address)
     }
 
     pub fn class_name(&self, class: u64, reader: &Reader) -> Option<std::sync::Arc<str>> {

@@ -19,6 +19,7 @@ pub mod stand_ins;
 mod tables;
 mod tasks;
 mod threads;
+mod zgc;
 
 use std::cell::OnceCell;
 use std::rc::Rc;

@@ -74,14 +74,10 @@ impl JavaThreads {
         self.heap.number(object, (THREAD, "eetop"), 8, reader).filter(|&thread| thread != 0)
     }
 
-    /// The `Thread` of a `JavaThread`. ZGC mends a handle only when it is used, and `_vthread` is the one that the
-    /// thread itself uses.
+    /// The `Thread` of a `JavaThread`.
     fn object(&mut self, thread: u64, reader: &Reader) -> Option<Object> {
-        let handles = ["JavaThread::_vthread", "JavaThread::_threadObj"];
-        handles[usize::from(!self.heap.has_coloured_references())..].iter().find_map(|handle| {
-            let object = self.heap.held_at(self.member(thread, handle)?, reader)?;
-            (self.native_of(object, reader)? == thread).then_some(object)
-        })
+        let object = self.heap.held_at(self.member(thread, "JavaThread::_threadObj")?, reader)?;
+        (self.native_of(object, reader)? == thread).then_some(object)
     }
 
     fn name_of(&mut self, thread: u64, reader: &Reader) -> Option<String> {
@@ -119,7 +115,7 @@ impl JavaThreads {
         let stack = self.member(thread, "JavaThread::_lock_stack")?;
         let top = thread.wrapping_add(reader.unsigned(self.member(stack, "LockStack::_top")?, 4)?);
         let mut entries = (self.member(stack, "LockStack::_base[0]")?..top).step_by(8).take(MAX_LOCK_STACK as usize);
-        Some(entries.any(|entry| reader.word(entry) == Some(object.address)))
+        Some(entries.any(|entry| self.heap.is_root(entry, object, reader)))
     }
 
     /// From JDK 24 on, an owner is the id of a Java thread. Before, it is a `JavaThread` or an address on its stack.
