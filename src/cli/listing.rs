@@ -12,7 +12,7 @@ pub(super) fn write(out: &mut Output, probes: &[Listed], verbose: bool) -> io::R
     for Listed { probe: ProbeInfo { id, provider, module, function, name }, signature } in probes {
         let mut text = format!("{id:>5} {provider:>10} {module:>17} {function:>33} {name}\n");
         if verbose {
-            text += &details(signature);
+            text += &details(&signature.detailed());
         }
         out.write_all(printable(text).as_bytes())?;
     }
@@ -28,5 +28,6 @@ fn details(signature: &Signature) -> String {
         let length = signature.length_of(from).map(|at| format!(", as long as arg{at} says")).unwrap_or_default();
         text += &format!("\t\targs[{index}]: {c_type}{name}{length}\n");
     }
-    text + if signature.args.is_empty() { "\t\tNone\n\n" } else { "\n" }
+    text.extend(signature.locals().iter().map(|local| format!("\t\t{local}\n")));
+    text + if signature.args.is_empty() && signature.locals().is_empty() { "\t\tNone\n\n" } else { "\n" }
 }

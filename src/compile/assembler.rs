@@ -118,6 +118,14 @@ impl Assembler {
         self.result(mark, Op::String, 0, Operand::constant(text.0), 0)
     }
 
+    /// Leaves a hole, whose value is cut to the width of `int`.
+    pub fn hole(&mut self, mark: u8, hole: vm::Hole, int: Int) -> Result<Operand> {
+        let holes = &mut self.clause.holes;
+        let index = holes.iter().position(|known| *known == hole).unwrap_or(holes.len());
+        holes.extend((index == holes.len()).then_some(hole));
+        self.result(mark, Op::Hole, 0, Operand::width(int), index as u32)
+    }
+
     pub fn note_indexing(&mut self, indexing: vm::Indexing) {
         self.clause.indexings.push(indexing);
     }

@@ -1,7 +1,7 @@
 //! Expressions: as values, as conditions, and for their effects alone.
 
 use crate::lang::tree::{BinaryOp, CompareOp, Expr, ExprKind, Int, LogicalOp, Place, Repr, UnaryOp};
-use crate::vm::{Op, TextHandle};
+use crate::vm::{Hole, Op, TextHandle};
 
 use super::assembler::{Label, Operand};
 use super::{Generator, Result};
@@ -63,6 +63,7 @@ impl Generator<'_> {
                 let argument = self.code.result(mark, Op::Argument, 0, Operand::ZERO, (*number).into())?;
                 self.code.wrap(mark, argument, int)
             }
+            ExprKind::Hole(hole) => self.code.hole(mark, Hole::clone(hole), Int::U64),
             ExprKind::Register(number) => self.code.result(mark, Op::Register, 0, Operand::ZERO, (*number).into()),
             ExprKind::Builtin(builtin) => self.builtin(*builtin),
             ExprKind::Load(place) => self.load(place, expr.repr, true),

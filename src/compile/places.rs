@@ -141,6 +141,15 @@ impl Generator<'_> {
 
     /// With `as_text`, a global or `this->` string that was never set is empty and not null, as in DTrace.
     pub(super) fn load(&mut self, place: &Place, repr: Repr, as_text: bool) -> Result<Operand> {
+        // A variable of the program's may be in registers, or be kept only in part.
+        if let (Place::Memory(address), Repr::Int(_) | Repr::Float) = (place, repr)
+            && let Some((vm::Hole::Variable { selector, digest, part: vm::Part::Bytes }, offset)) = address.as_hole()
+            && let Ok(offset) = offset.try_into()
+        {
+            let part = vm::Part::Word { offset, size: int_of(repr).bytes };
+            let hole = vm::Hole::Variable { selector: selector.clone(), digest: *digest, part };
+            return self.code.hole(self.code.top, hole, int_of(repr));
+        }
         let (mark, located) = (self.code.top, self.locate(place, true)?);
         self.load_located(mark, located, repr, as_text)
     }

@@ -39,6 +39,10 @@ impl Contents {
         }
     }
 
+    pub fn file(&self) -> Option<&File> {
+        if let Self::File { file, .. } = self { Some(file) } else { None }
+    }
+
     /// Whether the file has `size` bytes at `offset`.
     pub fn has(&self, offset: u64, size: u64) -> bool {
         offset.checked_add(size).is_some_and(|end| end <= self.length())

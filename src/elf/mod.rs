@@ -5,6 +5,7 @@
 
 mod contents;
 mod debug_file;
+pub mod dwarf;
 mod dynamic;
 mod error;
 mod files;
@@ -20,9 +21,10 @@ mod upx;
 pub mod vdso;
 
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use hashbrown::HashMap;
 use object::LittleEndian as LE;
@@ -39,7 +41,7 @@ pub use files::{Files, open_regular};
 pub use folding::JOIN;
 pub use module::{Module, Modules};
 pub use program::{find_program, program_behind_linker};
-pub use sdt::{SdtNote, SourceFunction};
+pub use sdt::{SdtNote, SourceFunction, without_clone_suffix};
 pub use symbols::{Symbol, SymbolKind, demangle};
 pub use upx::is_packed;
 
@@ -63,6 +65,7 @@ pub struct Elf {
     /// Positions in the whole table of symbols, by the pattern that chose them.
     selections: Mutex<HashMap<String, Vec<usize>>>,
     debug_file: OnceLock<Option<Box<Elf>>>,
+    dwarf: OnceLock<dwarf::Result<Option<Arc<dwarf::Dwarf>>>>,
     pointers: OnceLock<Vec<(FileAddress, FileAddress)>>,
 }
 
@@ -157,6 +160,7 @@ impl Elf {
             symbols: symbols::Tables::default(),
             selections: Mutex::default(),
             debug_file: OnceLock::new(),
+            dwarf: OnceLock::new(),
             pointers: OnceLock::new(),
         })
     }
@@ -237,6 +241,16 @@ impl Elf {
     pub fn build_id(&self) -> Option<&[u8]> {
         let is_id = |note: &Note<'_, Header>| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID;
         self.notes(".note.gnu.build-id").find(is_id).map(|note| note.desc())
+    }
+
+    /// A number that tells this build from others, and is the same in every process.
+    pub fn identity(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        match self.build_id().or_else(|| Some(self.section(".note.go.buildid")?.data)) {
+            Some(id) => id.hash(&mut hasher),
+            None => (self.contents.length(), object::bytes_of_slice(self.program_headers())).hash(&mut hasher),
+        }
+        hasher.finish()
     }
 
     /// Whether the Go toolchain built any of this file, whose code then runs on small, movable stacks.

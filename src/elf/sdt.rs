@@ -46,7 +46,7 @@ impl SourceFunction {
 }
 
 /// The name of the function of which this is a clone or a part, such as `f` for `f.part.0`.
-pub(super) fn without_clone_suffix(name: &str) -> &str {
+pub fn without_clone_suffix(name: &str) -> &str {
     let is_clone = |(at, _): &(usize, &str)| CLONES.iter().any(|kind| name[at + 1..].split('.').next() == Some(kind));
     &name[..name.match_indices('.').find(is_clone).map_or(name.len(), |(at, _)| at)]
 }

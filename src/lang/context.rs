@@ -2,7 +2,9 @@
 
 use super::fetch::{Held, Step};
 use super::probe_type::ProbeType;
+use super::program::{Scoped, Sought, Typed, Untyped};
 use super::tree::Description;
+use crate::vm::Selector;
 
 /// The session, as the checker sees it.
 pub trait Context {
@@ -19,6 +21,16 @@ pub trait Context {
     /// What lies at the end of a path from `args`, or why nothing does. `None` unless `description` is meant for a
     /// runtime that fetches values on request.
     fn held(&mut self, _: &Description, _: &[Step]) -> Option<Result<Held, String>> {
+        None
+    }
+
+    /// The type of one of the program's variables at the probes of `description`, if DWARF may describe those.
+    fn variable(&mut self, _: &Description, _: &Selector) -> Option<Result<Typed, Untyped>> {
+        None
+    }
+
+    /// What ``module`name`` means, if there is a process to look in.
+    fn scoped(&mut self, _module: &str, _name: &str, _: Sought) -> Option<Result<Scoped, String>> {
         None
     }
 

@@ -19,11 +19,13 @@ pub struct Diagnostic {
     pub message: String,
     /// The remedy, shown at the span.
     pub help: Option<String>,
+    /// The members that there are, if one was asked for that there is not.
+    pub choices: Vec<String>,
 }
 
 impl Diagnostic {
     pub fn new(tag: Tag, span: Span, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { tag, span, message: message.into(), help: None }
+        Diagnostic { tag, span, message: message.into(), help: None, choices: Vec::new() }
     }
 
     pub fn help(self, help: impl Into<Option<String>>) -> Diagnostic {
@@ -104,6 +106,22 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = 
     let scored = near.map(|name| (strsim::osa_distance(wrong, name.as_ref()), name.as_ref().to_owned()));
     let (_, best) = scored.filter(|(distance, _)| (1..=allowed).contains(distance)).min()?;
     Some(format!("did you mean `{best}`?"))
+}
+
+/// The same for several of `candidates`: those that are near `wrong`, hold it or are a large part of it.
+pub(super) fn suggest_several(wrong: &str, candidates: &[&str]) -> Option<String> {
+    const MOST: usize = 5;
+    let distance = |name: &str| {
+        let edits = (wrong.len() <= 64).then(|| strsim::osa_distance(wrong, name))?;
+        let overlaps = wrong.len() > 2 && name.contains(wrong)
+            || name.rsplit("::").next() == Some(wrong)
+            || 2 * name.len() > wrong.len() && wrong.contains(name);
+        (overlaps || edits <= wrong.len().div_ceil(3)).then_some(edits)
+    };
+    let mut near = Vec::from_iter(candidates.iter().filter_map(|name| Some((distance(name)?, name))));
+    near.sort_unstable();
+    let near = Vec::from_iter(near.iter().take(MOST).map(|(_, name)| format!("`{name}`")));
+    (!near.is_empty()).then(|| format!("did you mean {}?", near.join(" or ")))
 }
 
 /// The errors of one source.

@@ -8,6 +8,7 @@ use super::lex::TypeNames;
 use super::library::{self, constants, functions, kernel};
 use super::namespaces::{KnownAggregation, Namespace};
 use super::probe_type::RecordType;
+use super::program::ProgramTypes;
 use super::tree::{Aggregation, AggregationId, Int, Scope, Variable};
 use super::types::{Type, Types};
 
@@ -22,6 +23,7 @@ pub struct Environment {
     /// Structures, unions and enumerations by their full names, such as `struct point`.
     pub(super) tags: HashMap<Name, NamedType>,
     pub(super) imported: Vec<Imported>,
+    pub(super) program: ProgramTypes,
     pub(super) symbols: HashMap<(Namespace, Scope, Name), Symbol>,
     pub(super) namespaces: Vec<Name>,
     /// The namespace of the item that is being checked.
@@ -79,6 +81,7 @@ impl Default for Environment {
             typedefs: library::typedefs().map(|(name, ty)| (name.into(), NamedType { ty, predefined: true })).collect(),
             tags: HashMap::new(),
             imported: Vec::new(),
+            program: ProgramTypes::default(),
             symbols: HashMap::new(),
             externals: HashSet::new(),
             variable_count: 0,

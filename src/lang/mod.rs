@@ -21,6 +21,7 @@ mod namespaces;
 mod parse;
 mod pragma;
 mod probe_type;
+mod program;
 mod source;
 mod standalone;
 #[cfg(test)]
@@ -37,7 +38,8 @@ pub use environment::Environment;
 pub use fetch::{Fetch, Held, Reading, Step};
 pub use lex::quoting::quoted_if_needed;
 pub use limits::MAX_SCRIPT_BYTES;
-pub use probe_type::{ProbeType, TypeForm};
+pub use probe_type::{ProbeType, RecordMember, RecordType, TypeForm};
+pub use program::{Contents, Deferred, Layout, Length, RecordSource, Scoped, Sought, Typed, Untyped};
 pub use source::{Source, Span};
 pub use type_reader::TypeReader;
 

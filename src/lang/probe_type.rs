@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::ast::Name;
+use super::program::Deferred;
 use super::tree::Int;
 use super::types::{Def, Type, Types};
 
@@ -37,6 +38,12 @@ pub enum TypeForm {
     Record(usize),
     /// A typedef name or a tag, such as `struct order`, that the script or D's library must define.
     Named(Name),
+    /// A structure or union of the traced program.
+    Deferred(Deferred),
+    /// An enumeration of the traced program, which is shown by name.
+    Symbolic(Name, Arc<[(String, i64)]>, Int),
+    /// A reference of C++ or Rust.
+    Reference(Box<TypeForm>),
 }
 
 /// A structure or a union. The two differ only in the offsets of their members.

@@ -145,6 +145,11 @@ impl Types {
         self.derive(target, None, Def::Pointer(target), 8, 8)
     }
 
+    /// A pointer type that is not the one which `pointer_to` gives.
+    pub fn distinct_pointer_to(&mut self, target: Type) -> Type {
+        self.add(Entry { def: Def::Pointer(target), size: 8, align: 8, depth: self.depth(target) + 1 })
+    }
+
     /// The caller has checked that the size is within the limit.
     pub fn array_of(&mut self, element: Type, length: u32) -> Type {
         self.derive(

@@ -9,6 +9,7 @@ mod errno;
 mod hooks;
 mod providers;
 mod site;
+pub mod source;
 mod survey;
 mod trigger;
 mod wording;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::catalogue::Signature;
 use super::description::Glob;
+use super::source::Scope;
 use super::{Description, Name, Trigger};
 use crate::address::{Address, FileAddress, Point};
 use crate::arch::abi::{FIRST_VECTOR, THREAD_POINTER};
@@ -64,6 +65,8 @@ pub struct Site {
     pub operands: Arc<[Operand]>,
     /// If a runtime fetches values for the site: the one that each of `operands` holds.
     pub fetches: Option<Arc<[Fetch]>>,
+    /// The program's variables here, if DWARF may describe them.
+    pub scope: Option<Arc<Scope>>,
     /// 16-bit counters that must be raised for the site to be reached. Other sites may share them.
     pub semaphores: Vec<Address>,
     pub caveats: Vec<Caveat>,
@@ -137,7 +140,7 @@ impl Probe {
 
 impl Site {
     pub fn new(place: Place, operands: Arc<[Operand]>) -> Site {
-        Site { place, operands, fetches: None, semaphores: Vec::new(), caveats: Vec::new(), passage: None }
+        Site { place, operands, fetches: None, scope: None, semaphores: Vec::new(), caveats: Vec::new(), passage: None }
     }
 
     /// The caveats that matter to a script that `reads` some of the arguments.

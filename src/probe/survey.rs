@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use super::catalogue::Signature;
 use super::providers::held;
+use super::source::Scope;
+use super::wording::quoted;
 use super::{Description, Name, Probe, Process, explain, find, standing};
-use crate::elf::{Error, Files, Modules};
+use crate::elf::{Error, Files, Module, Modules};
 use crate::lang::{Held, Step};
 use crate::vm::Operand;
 
@@ -25,6 +27,8 @@ pub struct Listed {
     pub signature: Option<Cow<'static, Signature>>,
     /// Those of its first site.
     pub operands: Arc<[Operand]>,
+    /// Those of all its sites.
+    pub scopes: Vec<Arc<Scope>>,
 }
 
 impl Survey {
@@ -37,6 +41,18 @@ impl Survey {
     pub fn module_names(&self) -> impl Iterator<Item = &str> {
         let modules = self.processes.iter().flat_map(|(_, modules)| &modules.loaded);
         modules.flat_map(|module| [&*module.name].into_iter().chain(module.is_main.then_some("a.out")))
+    }
+
+    /// The first module that has this name. A script writes `_` for what cannot be a part of a name.
+    pub fn module(&self, name: &str) -> Result<&Module, String> {
+        let all = || self.processes.iter().flat_map(|(_, modules)| &modules.loaded);
+        let written = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
+        all().find(|module| module.names().any(|it| written(it) == name)).ok_or_else(|| {
+            format!(
+                "there is no module `{name}`; the process has {}",
+                quoted(all().map(|module| written(&module.name)))
+            )
+        })
     }
 
     /// Adds a process named by `-p`.
@@ -66,12 +82,18 @@ impl Survey {
 
     /// The probes that `description` matches: the built-in ones, then those of each process.
     pub fn list(&self, description: &Description) -> Result<Vec<Listed>, Error> {
-        let event = |probe: Probe| Listed { name: probe.name, signature: probe.signature, operands: Arc::default() };
+        let event = |probe: Probe| Listed {
+            name: probe.name,
+            signature: probe.signature,
+            operands: Arc::default(),
+            scopes: Vec::new(),
+        };
         let mut listed: Vec<_> = standing(description).into_iter().map(event).collect();
         for (process, modules) in &self.processes {
             for module in &modules.loaded {
                 listed.extend(find(description, *process, module)?.into_iter().map(|probe| Listed {
                     operands: probe.sites[0].operands.clone(),
+                    scopes: probe.sites.iter().filter_map(|site| site.scope.clone()).collect(),
                     name: probe.name,
                     signature: probe.signature,
                 }));

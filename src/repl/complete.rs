@@ -15,6 +15,9 @@ use crate::signature;
 /// How many lines a list of choices may take.
 const MOST_LINES: usize = 20;
 
+/// How many probes the names of arguments are taken from.
+const MOST_READ: usize = 1000;
+
 /// Where the word starts, and what may stand for it.
 type Completions = (usize, Vec<Pair>);
 
@@ -42,6 +45,22 @@ fn offer(before: &str, start: usize, candidates: impl IntoIterator<Item = String
 /// Where the last run of characters that `belong` starts.
 fn word_start(before: &str, belongs: impl Fn(char) -> bool) -> usize {
     before.trim_end_matches(belongs).len()
+}
+
+/// The expression that `before` ends in, if a member is to follow it: `args->c->argv[0]->`.
+fn path_before(before: &str) -> Option<&str> {
+    let mut rest = before.strip_suffix("->").or_else(|| before.strip_suffix('.'))?;
+    let mut depth = 0;
+    while let Some(last) = rest.chars().next_back() {
+        depth += i32::from(")]".contains(last)) - i32::from("([".contains(last));
+        let is_part = depth > 0 || last.is_alphanumeric() || "_.`([".contains(last) && depth == 0;
+        match rest.strip_suffix("->") {
+            Some(shorter) => rest = shorter,
+            None if is_part => rest = &rest[..rest.len() - last.len_utf8()],
+            None => break,
+        }
+    }
+    Some(&before[rest.len()..]).filter(|path| !["args->", "self->", "this->"].contains(path))
 }
 
 fn description_start(before: &str) -> usize {
@@ -130,14 +149,24 @@ impl Repl {
 
         let is_word = |it: char| it.is_alphanumeric() || "_@$".contains(it);
         let mut start = word_start(before, is_word);
+        if let Some(path) = path_before(&before[..start]).filter(|path| has_more || path.contains('`')) {
+            let members = self.session.members(if head.contains(':') { head } else { "BEGIN" }, path);
+            if !members.is_empty() {
+                return offer(before, start, members);
+            }
+        }
         if let Some(owner) = before[..start].strip_suffix("->") {
             start = word_start(owner, is_word);
         }
         names.extend(["self->", "this->", "$target"].map(String::from));
         if has_more && before[start..].starts_with("args") {
             let probes = self.matching(head).unwrap_or_default();
-            let arguments = probes.iter().flat_map(|listed| signature::arguments(&listed.signature));
-            let named: Vec<_> = arguments.filter_map(|argument| Some(format!("args->{}", argument.name?))).collect();
+            let signatures = Vec::from_iter(probes.iter().take(MOST_READ).map(|listed| listed.signature.detailed()));
+            let arguments = signatures.iter().flat_map(|signature| signature::arguments(signature));
+            let mut named: Vec<_> =
+                arguments.filter_map(|argument| Some(format!("args->{}", argument.name?))).collect();
+            let locals = signatures.iter().flat_map(|signature| signature.locals());
+            named.extend(locals.filter_map(|local| Some(local.split_once(':')?.0.into())));
             names.retain(|name| name != "args" || named.is_empty());
             names.extend(named);
         }

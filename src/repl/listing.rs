@@ -12,10 +12,15 @@ use crate::signature::{Shown, arguments, notes};
 const MOST_DESCRIBED: usize = 12;
 
 fn describe(Listed { signature, .. }: &Listed) -> String {
+    let signature = signature.detailed();
+    // A function's arguments in the source need not be numbered as its registers are.
+    let is_numbered = matches!(signature, std::borrow::Cow::Borrowed(_));
     let argument = |Shown { index, from, name, c_type }| {
-        format!("arg{from}  {}: {c_type}", name.map_or(format!("args[{index}]"), |name| format!("args->{name}")))
+        let raw = if is_numbered { format!("arg{from}  ") } else { String::new() };
+        format!("{raw}{}: {c_type}", name.map_or(format!("args[{index}]"), |name| format!("args->{name}")))
     };
-    notes(signature).chain(arguments(signature).map(argument)).map(|line| format!("    {line}\n")).collect()
+    let lines = notes(&signature).chain(arguments(&signature).map(argument)).chain(signature.locals().iter().cloned());
+    lines.map(|line| format!("    {line}\n")).collect()
 }
 
 impl Repl {

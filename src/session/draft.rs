@@ -91,6 +91,23 @@ impl Context for Surroundings<'_> {
         self.targets.held(&to_probe(description), path)
     }
 
+    fn variable(
+        &mut self,
+        description: &Description,
+        selector: &crate::vm::Selector,
+    ) -> Option<std::result::Result<lang::Typed, lang::Untyped>> {
+        self.targets.variable(&to_probe(description), selector)
+    }
+
+    fn scoped(
+        &mut self,
+        module: &str,
+        name: &str,
+        sought: lang::Sought,
+    ) -> Option<std::result::Result<lang::Scoped, String>> {
+        self.targets.scoped(module, name, sought)
+    }
+
     fn has_provider(&mut self, name: &str) -> bool {
         self.options.zdefs && !self.is_library || self.targets.has_provider(name, self.signatures)
     }

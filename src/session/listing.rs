@@ -10,7 +10,7 @@ use super::{Clause, Error, Result, Script, Session};
 use crate::events::ProbeInfo;
 use crate::lang::tree::Int;
 use crate::lang::{ProbeType, TypeForm};
-use crate::probe::catalogue::{Argument, Signature};
+use crate::probe::catalogue::{self, Argument, Signature};
 use crate::probe::{self, Description, Name};
 use crate::vm::Operand;
 
@@ -90,7 +90,8 @@ impl Targets {
 /// The signature of a probe. One from a provider file is preferred to one from the binary or the catalogue.
 pub(super) fn signature(probe: &probe::Listed, declared: &[Signature]) -> Cow<'static, Signature> {
     let is_it = |it: &&Signature| it.describes(&probe.name);
-    let sizes = || Cow::Owned(Signature::of_types(probe.operands.iter().map(sized)));
+    let source = || catalogue::Source(probe.scopes.first().cloned());
+    let sizes = || Cow::Owned(Signature { source: source(), ..Signature::of_types(probe.operands.iter().map(sized)) });
     let own = || probe.signature.clone().or_else(|| probe::late_signature(&probe.name).map(Cow::Borrowed));
     declared.iter().find(is_it).cloned().map(Cow::Owned).or_else(own).unwrap_or_else(sizes)
 }

@@ -15,6 +15,7 @@ mod running;
 mod saving;
 mod script;
 mod targets;
+mod variables;
 
 use std::ffi::{OsStr, OsString};
 

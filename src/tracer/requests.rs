@@ -17,8 +17,9 @@ use crate::agent::layout::{
 use crate::arch::abi::General;
 use crate::os::memory::Memory;
 use crate::os::{now, ptrace};
+use crate::probe::source::address_of;
 use crate::procfs::{self, Stat};
-use crate::vm::{Builtin, Fact, Fault, FaultKind, Request};
+use crate::vm::{Builtin, Fact, Fault, FaultKind, Formula, Global, Request};
 
 const REFUSED: Fault = Fault { kind: FaultKind::IllegalOperation, value: 0 };
 
@@ -107,6 +108,14 @@ impl Services<'_> {
                 outbox.set_exit(status, in_end);
                 tracees.set_phase(Phase::Ending);
                 Ok(in_end.into())
+            }
+            Request::Global { file, place } => {
+                let tid = source.tid().or_else(|| tracees.thread_of_target());
+                let modules = tid.and_then(|tid| tracees.files().borrow_mut().modules(tid).ok()).unwrap_or_default();
+                match address_of(&Global { file, place, is_thread_local: false }, modules.loaded.iter()) {
+                    Some(Formula::Constant(address)) => Ok(address),
+                    _ => Err(Fault { kind: FaultKind::NotLoaded, value: 0 }),
+                }
             }
             Request::Raise(signal) if facts.destructive => send(signal),
             Request::Stop if facts.destructive => send(libc::SIGSTOP),

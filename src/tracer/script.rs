@@ -10,6 +10,7 @@ use super::TracedClause;
 use crate::events::ProbeInfo;
 use crate::lang::Fetch;
 use crate::probe::catalogue::Signature;
+use crate::probe::source::fill;
 use crate::probe::{self, Description, Name, Place, Probe, Site, Trigger};
 use crate::runtime;
 use crate::vm::{self, Facts, Linker, Reach, SiteSpec, Splits};
@@ -75,6 +76,8 @@ pub struct LinkedProbes {
     pub linker: Rc<Linker>,
     /// Whether clauses are linked in their form for a process that has tasks.
     pub for_tasks: bool,
+    /// Where the process has the program's globals that clauses read. The helper is asked for any other.
+    pub globals: HashMap<vm::Global, vm::Formula>,
     ids: HashMap<Name, u32>,
     /// The probes that no record has named yet. A server's workers have many that never fire.
     unannounced: HashMap<u32, Name>,
@@ -252,6 +255,16 @@ impl Script {
         self.clauses.values().map(|(clause, _)| clause.code.strsize).max().unwrap_or(0)
     }
 
+    pub fn code<'a>(&'a self, clauses: &'a [u32]) -> impl Iterator<Item = &'a vm::Bytecode> {
+        self.known(clauses).map(|(clause, _)| &clause.code)
+    }
+
+    /// The program's globals that any clause reads.
+    pub fn program_globals(&self) -> impl Iterator<Item = &vm::Global> {
+        let holes = self.clauses.values().flat_map(|(clause, _)| &clause.code.holes);
+        holes.filter_map(|hole| if let vm::Hole::Global(global) = hole { Some(global) } else { None })
+    }
+
     /// What any clause that runs for a target does.
     pub fn for_targets(&self) -> Facts {
         self.for_targets
@@ -354,13 +367,17 @@ impl Script {
             renumbered = each.map(|((it, _), code)| renumber(code, &it.fetches, passed, &mut operands)).collect();
             own = renumbered.iter().collect();
         }
+        let errors = code(&self.error_clauses);
+        let filled = Vec::from_iter(own.iter().map(|code| fill(code, site.scope.as_deref(), &linked.globals)));
+        let filled_errors = Vec::from_iter(errors.iter().map(|code| fill(code, None, &linked.globals)));
+        let [own, errors] = [&filled, &filled_errors].map(|all| Vec::from_iter(all.iter().map(AsRef::as_ref)));
         let spec = SiteSpec {
             probe: id,
             names: [&name.provider, &name.module, &name.function, &name.name].map(String::as_str),
             operands: &operands,
             lengths: &probe.lengths(&self.declared),
             clauses: &own,
-            error_clauses: &code(&self.error_clauses),
+            error_clauses: &errors,
             exact_time: self.for_targets.reads_numbers,
         };
         hook.sites.push(Rc::make_mut(&mut linked.linker).add_site(&spec)?);

@@ -122,6 +122,11 @@ impl Rule {
         Some(Rule { frame, registers, signal: entry.is_signal_trampoline(), reach })
     }
 
+    /// The register and the offset whose sum is the stack pointer before the call, if it is as plain as that.
+    pub fn frame_address(&self) -> Option<(u8, i64)> {
+        if let Source::Register(number @ ..PC, offset) = self.frame { Some((number as u8, offset)) } else { None }
+    }
+
     pub fn step(&self, cursor: &Cursor, reader: &Reader) -> Step {
         if !self.registers.iter().any(|(number, source)| *number == PC && !matches!(source, Source::Undefined)) {
             return Step::End;

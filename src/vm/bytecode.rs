@@ -6,18 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use super::code::{Field, Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle};
 use super::fact::Fact;
+use super::holes::Hole;
 use super::host::Request;
 use super::owned::{Indexing, Reach};
 use super::state::{ALLOCA_BYTES, GLOBAL_BYTES, VARIABLE_BYTES};
 use super::table::Header;
-use crate::arch::abi::REGISTERS;
+use crate::arch::abi::{GENERAL_REGISTERS, REGISTERS, RegisterSet};
 
 /// How many arguments a probe can have.
 pub const ARGUMENTS: u32 = 12;
 
 type Numbering = [u8; ARGUMENTS as usize];
 /// What tells a clause from all others that a linker is given.
-pub(super) type Key = (u32, bool, Option<Numbering>);
+pub(super) type Key = (u32, bool, Option<Numbering>, u64);
 
 /// The predicate and the body of one clause.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +49,9 @@ pub struct Bytecode {
     pub is_for_tasks: bool,
     /// In the copy for a site that passes fetched values, the number there of each of the clause's own arguments.
     pub numbering: Option<Numbering>,
+    pub holes: Vec<Hole>,
+    /// In a copy whose holes have been filled, a digest of its code.
+    pub filling: u64,
 }
 
 /// What a tracer may need to know before it runs a clause.
@@ -66,6 +70,8 @@ pub struct Facts {
     pub reads_numbers: bool,
     /// Whether it reads `uregs[]`.
     pub registers: bool,
+    /// The general registers that the fillings of its holes read.
+    pub general: RegisterSet,
     pub records: bool,
     /// Whether its record has a `printa`, `clear`, `trunc`, `normalize` or `denormalize`.
     pub acts_on_aggregations: bool,
@@ -95,7 +101,7 @@ pub struct VerifyError {
 
 impl Bytecode {
     pub(super) fn key(&self) -> Key {
-        (self.id, self.is_for_tasks, self.numbering)
+        (self.id, self.is_for_tasks, self.numbering, self.filling)
     }
 
     /// Its copy for a site that passes fetched values. `number` says where the site has each argument that it reads.
@@ -190,7 +196,7 @@ impl Bytecode {
         for &Instruction { op, c, x, .. } in &self.code {
             let global_element = op.operands().contains(&Field::Scope) && c == 1;
             facts.reads_strings |= matches!(op, Op::ReadString | Op::ArgumentString | Op::AggregateByArgument);
-            facts.reads_numbers |= matches!(op, Op::Argument | Op::Register | Op::Load | Op::Strtoll);
+            facts.reads_numbers |= matches!(op, Op::Argument | Op::Hole | Op::Register | Op::Load | Op::Strtoll);
             if op.operands().contains(&Field::Argument) && x < ARGUMENTS {
                 facts.arguments |= 1 << x;
             }
@@ -203,6 +209,7 @@ impl Bytecode {
                 Op::AddGlobal | Op::AddElement | Op::OpenElement | Op::Speculation | Op::EndSpeculation => {
                     (facts.reads_globals, facts.writes_globals) = (true, true);
                 }
+                Op::ArgumentRegister => facts.general |= 1 << (x % u32::from(GENERAL_REGISTERS)),
                 Op::Register => facts.registers = true,
                 Op::Emit => (facts.records, facts.acts_on_aggregations) = (true, facts.acts_on_aggregations || x != 0),
                 Op::Exit => facts.exits = true,
@@ -230,6 +237,7 @@ impl Facts {
             reads_strings: self.reads_strings | other.reads_strings,
             reads_numbers: self.reads_numbers | other.reads_numbers,
             registers: self.registers | other.registers,
+            general: self.general | other.general,
             records: self.records | other.records,
             acts_on_aggregations: self.acts_on_aggregations | other.acts_on_aggregations,
             stacks: self.stacks | other.stacks,
@@ -250,7 +258,7 @@ impl Facts {
             Some(Request::Raise(_) | Request::Stop | Request::CopyOut { .. }) => self.destructive = true,
             Some(Request::Exit(_)) => self.exits = true,
             Some(Request::Address(_) | Request::Function(_) | Request::Module(_)) => self.symbols = true,
-            Some(Request::ProgenyOf(_)) | None => {}
+            Some(Request::ProgenyOf(_) | Request::Global { .. }) | None => {}
         }
     }
 }

@@ -29,7 +29,7 @@ pub struct Instruction {
 /// Declares each operation with its operands, which the verifier checks and the disassembler prints.
 macro_rules! operations {
     ($($(#[$doc:meta])* $name:ident($($operand:ident),*),)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[cfg_attr(not(rdtrace_agent), derive(serde::Serialize, serde::Deserialize))]
         #[repr(u8)]
         pub enum Op { $($(#[$doc])* $name,)* }
@@ -164,6 +164,8 @@ operations! {
 
     /// A register of the firing thread, by DWARF number.
     Register(Out, Number),
+    /// Stands for one of the clause's holes, by number. It is a fault unless the linker has put other code in its place.
+    Hole(Out, Number, Width),
     /// A `Builtin`, by number.
     Builtin(Out, Number),
     /// A `Name`, by number.

@@ -179,6 +179,10 @@ numbered! {
         NullOnTheWay = 33,
         NoSuchMember = 34,
         NotANumber = 35,
+        /// The site does not have one of the program's variables.
+        NotKept = 40,
+        /// The process does not have the file of a global.
+        NotLoaded = 41,
     }
 }
 
@@ -213,6 +217,11 @@ pub enum Request {
     /// Made after the clause's record is in the ring. Gives 0 if the firing's other clauses are to be skipped, and 1
     /// if they are to run, as `END`'s do.
     Exit(i32),
+    /// Gives the address of a global, by the identity of its file and its address there.
+    Global {
+        file: u64,
+        place: u64,
+    },
     Raise(i32),
     Stop,
     /// Writes `ThreadState::bytes(data)` to the target.
@@ -236,6 +245,7 @@ impl Request {
             Request::StackDepth => [5, 0, 0],
             Request::ProgenyOf(pid) => [6, pid as u64, 0],
             Request::Exit(status) => [7, status as u64, 0],
+            Request::Global { file, place } => [20, file, place],
             Request::Raise(signal) => [8, signal as u64, 0],
             Request::Stop => [9, 0, 0],
             Request::CopyOut { address, data } => [10, address, data],
@@ -252,6 +262,7 @@ impl Request {
             5 => Request::StackDepth,
             6 => Request::ProgenyOf(first as i32),
             7 => Request::Exit(first as i32),
+            20 => Request::Global { file: first, place: second },
             8 => Request::Raise(first as i32),
             9 => Request::Stop,
             10 => Request::CopyOut { address: first, data: second },

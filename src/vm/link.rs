@@ -126,7 +126,8 @@ struct List {
     /// A bit for each argument that they read.
     arguments: u16,
     reads_strings: bool,
-    /// All general registers if these clauses or the `ERROR` clauses may read any register, and otherwise none.
+    /// All general registers if these clauses or the `ERROR` clauses may read any register, and otherwise those
+    /// that their holes were filled from.
     registers: RegisterSet,
     keeps_time_private: bool,
 }
@@ -344,7 +345,7 @@ impl Linker {
             arguments: facts.arguments,
             reads_strings: facts.reads_strings,
             keeps_time_private: !(with_errors.records || with_errors.reads_globals || with_errors.writes_globals),
-            registers: if with_errors.registers || with_errors.stacks { ALL_GENERAL } else { 0 },
+            registers: if with_errors.registers || with_errors.stacks { ALL_GENERAL } else { with_errors.general },
         };
         self.lists.insert(key, list);
         Ok(list)

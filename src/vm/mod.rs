@@ -50,6 +50,10 @@ mod deltas;
 #[cfg(not(rdtrace_agent))]
 mod disassemble;
 #[cfg(not(rdtrace_agent))]
+mod formula;
+#[cfg(not(rdtrace_agent))]
+mod holes;
+#[cfg(not(rdtrace_agent))]
 mod link;
 #[cfg(not(rdtrace_agent))]
 mod owned;
@@ -64,6 +68,8 @@ pub use {
     bytecode::{ARGUMENTS, Bytecode, Facts, VerifyError},
     code::{Instruction, MAX_KEYS, MAX_STRSIZE, Op, TextHandle},
     deltas::{Delta, Deltas},
+    formula::{Formula, Piece, Storage},
+    holes::{Global, Hole, Part, Selector},
     link::{Linker, Location, Operand, SiteSpec},
     network::socket_address_text,
     owned::{Indexing, OwnId, OwnKey, Reach, Splits},

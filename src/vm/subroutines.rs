@@ -26,6 +26,7 @@ impl<'a, H: Host> Machine<'a, H> {
             Op::Copy => return self.copy(a.get(), b, v),
             Op::Clear => return self.own(b, v).map(|memory| memory.clear()),
             Op::StoreGlobalString => return self.store_string(self.globals.memory(), instruction),
+            Op::Hole => return self.fail(FaultKind::NotKept, 0),
             Op::CheckIndex if b < v => return Ok(()),
             Op::CheckIndex => return self.fail(FaultKind::BadIndex, b),
             Op::LoadGlobalString => self.load_global_string(instruction)?,

@@ -1,10 +1,11 @@
 //! Getting at the parts of things: `*`, `&`, `[]`, `.`, `->` and `offsetof`.
 
 use super::fold::{self, ADDRESS};
+use super::program_values::in_place;
 use super::value::{Form, Value};
 use super::{Checked, Checker, counted, fail, refuse};
 use crate::lang::ast::{self, ExprKind as Syntax, Ident};
-use crate::lang::diagnostic::{Diagnostic, Tag, suggest};
+use crate::lang::diagnostic::{Diagnostic, Tag, suggest, suggest_several};
 use crate::lang::environment::{Symbol, spelt};
 use crate::lang::library::kernel;
 use crate::lang::source::Span;
@@ -22,7 +23,7 @@ fn is_in_variable(expr: &Expr) -> bool {
 }
 
 impl Checker<'_> {
-    fn object(&self, address: Expr, ty: Type, span: Span) -> Value {
+    pub(super) fn object(&self, address: Expr, ty: Type, span: Span) -> Value {
         Value::new(fold::load(fold::memory(address), self.types().repr(ty)), ty, span).with(Form::Object)
     }
 
@@ -49,6 +50,10 @@ impl Checker<'_> {
             ["struct task_struct", "struct file", "struct sk_buff", "struct inode", "struct proc"].contains(&&*name);
         let error = |why: &str| Diagnostic::new(tag, span, format!("`{name}` {why}"));
         match is_kernel {
+            _ if self.is_program_record(ty) => error(
+                "is declared in the program's DWARF, but has no one definition there",
+            )
+            .remedy("cast it to the type of the module that defines it, or build with -fstandalone-debug if by clang"),
             true => {
                 error("is a type of the kernel's, and rdtrace sees only user programs").remedy(kernel::INSTEAD_OF_TYPES)
             }
@@ -69,11 +74,12 @@ impl Checker<'_> {
     }
 
     pub(super) fn address_of(&mut self, operand: &ast::Expr) -> Checked<Value> {
-        let Value { expr, ty, span, form } = self.lazy(operand)?;
+        let untyped = self.untyped_global(operand, Type::VOID);
+        let Value { expr, ty, span, form } = untyped.map_or_else(|| self.lazy(operand), Ok)?;
         match (form, expr.kind) {
             (Form::Bits { .. }, _) => fail("D_ADDROF_BITFIELD", span, "a bit-field has no address"),
             (Form::Object, ExprKind::Load(Place::Memory(address))) => {
-                Ok(Value::new(fold::writable(*address), self.env.types.pointer_to(ty), span))
+                Ok(Value::new(fold::writable(in_place(*address)), self.env.types.pointer_to(ty), span))
             }
             (Form::Object | Form::ReadOnly | Form::Fetched(..) | Form::Aggregation(_), _) => refuse(
                 "D_ADDROF_VAR",
@@ -110,6 +116,9 @@ impl Checker<'_> {
             _ => {}
         }
         let array = self.value(base)?;
+        if let Some(element) = self.element(&array, keys, span) {
+            return element;
+        }
         let ([index], true) =
             (keys, self.types().element(array.ty).is_some() || !matches!(*base.kind, Syntax::Name(..)))
         else {
@@ -185,8 +194,13 @@ impl Checker<'_> {
         {
             return self.named_argument(name);
         }
-        let base = self.lazy(base)?;
+        let base = match self.lazy(base) {
+            Err(error) if operator == "." => return self.packaged_global(base, name).ok_or(error),
+            base => base?,
+        };
         let record = match (operator, self.types().element(base.ty)) {
+            // C++, Rust and Go do not all tell `.` from `->`, and neither does a debugger.
+            (_, target) if self.is_program_record(target.unwrap_or(base.ty)) => target.unwrap_or(base.ty),
             (".", _) => base.ty,
             (_, Some(target)) if base.ty != Type::STRING => target,
             _ => {
@@ -208,6 +222,9 @@ impl Checker<'_> {
         if self.types().is_incomplete(record) {
             return Err(self.incomplete("D_OP_INCOMPLETE", record, base.span));
         }
+        if let Some(length) = (&*name.name == "length").then(|| self.length(&base, record)).flatten() {
+            return length;
+        }
         let member = self.find_member(record, name, "D_TYPE_MEMBER")?;
         if let Form::Translated(translator) = &base.form {
             return self.translate_member(translator, base.expr, &member, name.span);
@@ -228,8 +245,19 @@ impl Checker<'_> {
         let members = self.types().members(record);
         members.iter().find(|member| member.name == name.name).cloned().ok_or_else(|| {
             let names: Vec<&str> = members.iter().map(|member| &*member.name).collect();
-            Diagnostic::new(tag, name.span, format!("`{}` has no member `{}`", self.types().name(record), name.name))
-                .remedy(suggest(&name.name, &names).unwrap_or_else(|| format!("it has {}", names.join(", "))))
+            let names = [names, Vec::from_iter(self.contents(record).map(|_| "length"))].concat();
+            let near = if self.is_program_record(record) {
+                suggest_several(&name.name, &names)
+            } else {
+                suggest(&name.name, &names)
+            };
+            let error = Diagnostic::new(
+                tag,
+                name.span,
+                format!("`{}` has no member `{}`", self.types().name(record), name.name),
+            )
+            .remedy(near.unwrap_or_else(|| format!("it has {}", names.join(", "))));
+            Diagnostic { choices: names.into_iter().map(String::from).collect(), ..error }
         })
     }
 

@@ -21,6 +21,11 @@ impl Checker<'_> {
         let mut values = self.arguments(function, arguments, span)?;
         let name = function.name;
         Ok(match act {
+            Act::Trace | Act::Print
+                if let Some(action) = self.program_trace(&values[0], &arguments[0], matches!(act, Act::Print)) =>
+            {
+                action
+            }
             Act::Trace => {
                 let value = self.shown(values.remove(0));
                 Action::Trace(self.traced(value)?, self.source_text(&arguments[0]))

@@ -41,6 +41,7 @@ impl Checker<'_> {
             self.lost.insert(format!("@{name}"));
         }
         let keys = Vec::from_iter(self.values(written_keys)?.into_iter().map(|key| self.shown(key)));
+        let keys = Vec::from_iter(keys.into_iter().map(|key| self.by_name(key)));
         let (function, kind, arguments) = match &*call.kind {
             Syntax::Call(callee, arguments)
                 if let function = self.callee(callee)?

@@ -68,7 +68,12 @@ impl Checker<'_> {
         Ok(Value::new(fold::load(place, repr), ty, target.span).with(Form::Object))
     }
 
-    fn place(&self, target: Value, operator: &str) -> Checked<Place> {
+    fn place(&self, mut target: Value, operator: &str) -> Checked<Place> {
+        if let ExprKind::Load(Place::Memory(address)) = &mut target.expr.kind
+            && super::program_values::root(address).is_some()
+        {
+            target.form = Form::ReadOnly;
+        }
         match (target.form, target.expr.kind) {
             (Form::Object | Form::Bits { .. }, ExprKind::Load(Place::Memory(address))) => {
                 Ok(fold::memory(fold::writable(*address)))

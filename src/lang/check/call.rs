@@ -56,6 +56,8 @@ impl Checker<'_> {
         for (value, parameter) in values.iter_mut().zip(function.parameters) {
             if matches!(parameter, Parameter::Integer(_)) || matches!(function.does, Does::Aggregate(_)) {
                 *value = self.numeric(value.clone())?;
+            } else if *parameter == Parameter::Text {
+                *value = self.by_name(value.clone());
             }
         }
         let (name, most) = (function.name, function.parameters.len());

@@ -29,7 +29,7 @@ impl Checker<'_> {
         match value.form.clone() {
             Form::Bits { shift, width } => Ok(self.extract(value, shift, width)),
             Form::Translated(translator) => self.translate_whole(value, &translator),
-            _ => Ok(value),
+            _ => self.as_d_has_it(value),
         }
     }
 
@@ -38,6 +38,9 @@ impl Checker<'_> {
         let raised = fold::with_constant(BinaryOp::ShiftLeft, holder.expr, (64 - shift - width).into());
         let count = fold::constant((64 - width).into(), Int::I32);
         let lowered = fold::binary(BinaryOp::ShiftRight, raised, count, Int { bytes: 8, ..declared });
+        if self.is_symbolic(holder.ty) {
+            return Value::new(fold::convert(lowered, self.types().repr(holder.ty)), holder.ty, holder.span);
+        }
         let promoted = if width < 32 { Int::I32 } else { declared };
         Value::new(fold::to_int(lowered, promoted), Type::of(promoted), holder.span)
     }
@@ -55,6 +58,7 @@ impl Checker<'_> {
             );
         }
         let value = self.deeper(|it| it.node(expr))?;
+        let value = self.with_program_type(value)?;
         if let ExprKind::Load(Place::Variable(variable) | Place::Element(variable, _)) = &value.expr.kind {
             self.note_use(variable);
         }
@@ -64,6 +68,7 @@ impl Checker<'_> {
     fn node(&mut self, expr: &ast::Expr) -> Checked<Value> {
         let span = expr.span;
         match &*expr.kind {
+            Syntax::Index(..) | Syntax::Member(..) if let Some(value) = self.program_argument(expr) => value,
             Syntax::Index(..) | Syntax::Member(..) if let Some(value) = self.fetched(expr) => value,
             Syntax::Integer(value, int) => Ok(Value::integer(*value, *int, span)),
             Syntax::String(bytes) => Ok(self.string(bytes, span)),
@@ -137,6 +142,7 @@ impl Checker<'_> {
             None if scope != Scope::Global => Err(self.undefined(scope, name, span)),
             None if ["args", "uregs"].contains(&&**name) => needs_keys(),
             None if &**name == library::facts::DESCRIPTORS.0 && !self.tentative => needs_keys(),
+            None if name.contains('`') => self.scoped_value(name, span).unwrap_or_else(|| self.built_in(name, span)),
             None => self.fact_variable(name, span).unwrap_or_else(|| self.built_in(name, span)),
         }
     }
@@ -203,6 +209,7 @@ impl Checker<'_> {
     fn stringof(&mut self, operand: &ast::Expr) -> Checked<Value> {
         let value = self.value(operand)?;
         let value = self.shown(value);
+        let value = self.as_text(value)?;
         if !self.is_address(&value) {
             let message = format!("`stringof` cannot be applied to `{}`", self.type_name(&value));
             return refuse("D_STRINGOF_TYPE", value.span, message, "it takes an address, a pointer or an array");
@@ -216,7 +223,12 @@ impl Checker<'_> {
     }
 
     fn cast(&mut self, target: &ast::Parameter, operand: &ast::Expr, span: Span) -> Checked<Value> {
-        let (to, value) = (self.plain_type(target)?, self.value(operand)?);
+        let to = self.plain_type(target)?;
+        if let Some(global) = self.untyped_global(operand, to) {
+            return self.must_have_size(to, span).and_then(|()| self.settle(global));
+        }
+        let value = self.value(operand)?;
+        let value = if to == Type::STRING { self.as_text(value)? } else { value };
         let value = self.cast_operand(value, to)?;
         let holds_address = self.types().repr(to) == ADDRESS || to == Type::LONG || to == Type::STRING;
         let allowed = match value.form {

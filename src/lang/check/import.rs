@@ -33,6 +33,13 @@ impl Checker<'_> {
         Ok(imported)
     }
 
+    /// Makes a new type of a record whose members refer to no table.
+    pub(super) fn import_record(&mut self, record: &RecordType, depth: u32, span: Span) -> Checked<Type> {
+        let ty = self.env.types.declare(Def::Record(record.name.clone(), None));
+        let mut import = Import { records: &[], types: Vec::new(), waiting: Vec::new(), span };
+        self.deeper(|it| it.import_members(&mut import, ty, record, depth)).map(|()| ty)
+    }
+
     fn import_form(&mut self, import: &mut Import, form: &TypeForm, depth: u32) -> Checked<Type> {
         if depth > MAX_TYPE_NESTING {
             return damaged(import.span);
@@ -45,14 +52,25 @@ impl Checker<'_> {
             TypeForm::Float(_) => Type::LONG_DOUBLE,
             TypeForm::String => Type::STRING,
             TypeForm::Enum(name, values, int) => self.env.types.enumeration(name, values, *int),
-            TypeForm::Pointer(target) => {
+            TypeForm::Symbolic(name, values, int) => {
+                let ty = self.env.types.enumeration(name, values, *int);
+                self.env.program.enumerations.insert(ty);
+                ty
+            }
+            TypeForm::Deferred(record) => self.read_record(record, depth + 1, import.span)?,
+            TypeForm::Pointer(target) | TypeForm::Reference(target) => {
                 let target = match &**target {
                     TypeForm::Record(position) => self.declared_record(import, *position)?,
+                    TypeForm::Deferred(record) => self.stand_in(record),
                     // Only a script that follows the pointer needs to know what it points to.
                     TypeForm::Named(name) => self.named_type(name).unwrap_or(Type::VOID),
                     target => self.import_form(import, target, depth + 1)?,
                 };
-                self.env.types.pointer_to(target)
+                if matches!(form, TypeForm::Reference(_)) {
+                    self.reference_to(target)
+                } else {
+                    self.env.types.pointer_to(target)
+                }
             }
             TypeForm::Array(element, length) => {
                 let element = self.import_form(import, element, depth + 1)?;

@@ -79,6 +79,10 @@ impl Checker<'_> {
             (left, right) => (left?, right?),
         };
         let (left, right) = self.operands(operator, (left, right), tests_null)?;
+        // An enumeration of the program's can be compared with a name.
+        let has_name = left.ty == Type::STRING || right.ty == Type::STRING;
+        let (left, right) =
+            if has_name && operator != "," { (self.by_name(left), self.by_name(right)) } else { (left, right) };
         match operator {
             "," => self.sequence(left, right),
             "&&" => self.logical(LogicalOp::And, operator, left, right),

@@ -128,6 +128,7 @@ impl Checker<'_> {
             };
             let is_text = name != "printa" && matches!(conversion.letter, b's' | b'S');
             let value = if is_text { self.shown(value) } else { value };
+            let value = if b"sS".contains(&conversion.letter) { self.by_name(value) } else { value };
             if let Err(wanted) = self.prints(conversion, &value) {
                 let mut remedy = format!("the {supply} is `{}`", self.type_name(&value));
                 if conversion.letter == b's' && self.types().integer(value.ty).is_some() {

@@ -5,6 +5,7 @@ use crate::lang::ast::{self, Declarator, Derivation, Ident, Name, Parameters, Sp
 use crate::lang::lex::{QUALIFIERS, STORAGE_CLASSES};
 use crate::lang::library::kernel;
 use crate::lang::limits::{MAX_TYPE_BYTES, MAX_TYPE_NESTING};
+use crate::lang::program::Sought;
 use crate::lang::source::Span;
 use crate::lang::tree::Int;
 use crate::lang::types::{Def, Type};
@@ -46,6 +47,9 @@ impl Checker<'_> {
                 Specifier::Word("float") => Type::FLOAT,
                 Specifier::Word("double") => Type::DOUBLE,
                 Specifier::Word(_) => Type::INT,
+                Specifier::Named(name) if let Some(ty) = self.scoped_type(name, Sought::Typedef) => ty?,
+                Specifier::Record(_, Some(tag), None) if let Some(ty) = self.scoped_type(tag, Sought::Record) => ty?,
+                Specifier::Enum(Some(tag), None) if let Some(ty) = self.scoped_type(tag, Sought::Enumeration) => ty?,
                 Specifier::Named(name) => self.typedef(name)?,
                 Specifier::Record(keyword, tag, members) => {
                     let attributes = self.type_attributes(specifiers)?;

@@ -79,6 +79,9 @@ impl Lexer<'_> {
         if let Some(keyword) = keyword(word) {
             return Token::Symbol(keyword);
         }
+        if word.contains('`') && self.stands_as_type(item) {
+            return Token::TypeName(word.into());
+        }
         if !types.is_type(word) || self.shadowed.contains(word) {
             return Token::Name(word.into());
         }
@@ -87,6 +90,24 @@ impl Lexer<'_> {
             return Token::Name(word.into());
         }
         Token::TypeName(word.into())
+    }
+
+    /// Whether the word just read can only be a type where it stands. The lexer cannot ask what ``module`name`` is.
+    fn stands_as_type(&self, item: &Item) -> bool {
+        let stars = (0..).take_while(|&ahead| self.peek(ahead) == Some("*")).count();
+        let is_operand = |ahead| {
+            matches!(
+                self.lexemes.get(ahead),
+                Some((Lexeme::Word | Lexeme::Number | Lexeme::Macro | Lexeme::Symbol("("), _))
+            )
+        };
+        let before = item.tokens.iter().rev().nth(1).map(|(token, _)| token);
+        match item.last() {
+            Some("typedef" | "const" | "volatile" | "self" | "this" | "inline") => true,
+            Some("(") if before == Some(&Token::Symbol("offsetof")) => true,
+            Some("(") => self.peek(stars) == Some(")") && (stars > 0 || is_operand(1)),
+            _ => false,
+        }
     }
 
     /// `$$x` is a string. `$x` is an integer or a name if it looks like one, and otherwise a string too.

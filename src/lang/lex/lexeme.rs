@@ -74,7 +74,14 @@ fn lexer<'a>() -> impl Parser<'a, &'a [u8], Vec<(Lexeme, Span)>> {
         Ok(Lexeme::Symbol(symbol))
     });
 
+    // A module's name may have dots in it, and a name within the module may have the `::` of a namespace.
+    let module = byte(|b| b.is_ascii_alphabetic() || b == b'_')
+        .then(word_rest)
+        .then(just(b'.').then(word_rest.at_least(1)).repeated().at_most(5));
+    let scoped = module.then(just(b'`')).then(word_rest.at_least(1).separated_by(just(b"::")).at_least(1));
+
     let lexeme = choice((
+        scoped.then(just(b'`').not()).to(Lexeme::Word),
         byte(|b| b.is_ascii_alphabetic() || b == b'_' || b == b'`')
             .then(byte(|b| is_word_byte(b) || b == b'`').repeated())
             .to(Lexeme::Word),

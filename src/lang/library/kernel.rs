@@ -48,7 +48,7 @@ pub const INSTEAD_OF_TYPES: &str =
 /// What to use in place of a variable or function of the kernel. Gives `None` for any other name.
 pub fn instead_of(name: &str) -> Option<&'static str> {
     if name.contains('`') {
-        return Some("read the program's own data with `copyin()`, at an address that a probe passes");
+        return Some("a program's own global is written a.out`name, and needs -p PID or -c COMMAND");
     }
     NAMES.iter().find(|(names, _)| names.contains(&name)).map(|(_, instead)| *instead)
 }

@@ -3,11 +3,25 @@
 use std::sync::Arc;
 
 use super::{Builtin, Int, Repr, Subroutine};
+use crate::vm::Hole;
 
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
     pub repr: Repr,
+}
+
+impl Expr {
+    /// The hole and the constant of which it is the sum.
+    pub fn as_hole(&self) -> Option<(&Hole, u64)> {
+        match &self.kind {
+            ExprKind::Hole(hole) => Some((hole, 0)),
+            ExprKind::Binary(BinaryOp::Add, base, addend) if let ExprKind::Constant(addend) = addend.kind => {
+                base.as_hole().map(|(hole, offset)| (hole, offset.wrapping_add(addend)))
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -18,6 +32,8 @@ pub enum ExprKind {
     String(Arc<[u8]>),
     /// `argN`, where N is below 12. `args[N]` becomes this inside a `Convert` or a `copyinstr`.
     Argument(u8),
+    /// The address of one of the program's variables. An integer that is loaded from there needs no address.
+    Hole(Box<Hole>),
     /// `uregs[]`, by DWARF number: 0 to 16.
     Register(u8),
     Builtin(Builtin),

@@ -3,11 +3,13 @@
 //! The knowledge is data, in the text format of [`parse`]. Each built-in provider is a `.probes` file here, read on
 //! first use; `-h` and `-G` put the same text into a binary's [`SECTION`].
 
-use std::sync::OnceLock;
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::Name;
+use super::source::Scope;
 use crate::lang::tree::{Parameter, ProbeDefinition};
 use crate::lang::{self, ProbeType, TypeForm, TypeReader};
 
@@ -65,9 +67,36 @@ pub struct Signature {
     /// `args[]`, as the checker takes it. The public fields say the same in words.
     #[serde(skip)]
     pub(crate) typed: Vec<lang::Argument>,
+    /// The variables that are no arguments, each as its name in a script and its type.
+    #[serde(skip)]
+    pub(crate) locals: Vec<String>,
+    #[serde(skip)]
+    pub(crate) source: Source,
 }
 
+/// Where more can be read of a probe. It takes no part in comparisons.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Source(pub Option<Arc<Scope>>);
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Source) -> bool {
+        true
+    }
+}
+
+impl Eq for Source {}
+
 impl Signature {
+    /// The same with what DWARF says of the probe, which takes time to read. `about` is then the function's prototype.
+    pub fn detailed(&self) -> Cow<'_, Signature> {
+        self.source.0.as_ref().and_then(|scope| scope.signature()).map_or(Cow::Borrowed(self), Cow::Owned)
+    }
+
+    /// The variables at a line that are no arguments, each as its name in a script, a colon and its type.
+    pub fn locals(&self) -> &[String] {
+        &self.locals
+    }
+
     /// What a provider file says of a probe. The first paragraph of the comment before it tells when it fires.
     pub(crate) fn declared(provider: &str, probe: &ProbeDefinition) -> Self {
         let argument = |parameter: &Parameter| Argument {
@@ -179,7 +208,6 @@ impl Signature {
             passed.iter().chain(translated.iter().map(|(_, to)| to)).map(|it| reader.read(&it.c_type)).collect();
         let signature = Self {
             function: function.into(),
-            typed: Vec::new(),
             provider: provider.into(),
             name: name.into(),
             args: passed,
@@ -187,6 +215,7 @@ impl Signature {
             about: about.into(),
             flag: attribute("needs"),
             companion: attribute("with"),
+            ..Self::default()
         };
         Some(signature.with_types(types, reader))
     }

@@ -48,6 +48,11 @@ trait Provider {
         None
     }
 
+    /// Whether DWARF may describe the variables at its sites.
+    fn has_variables(&self) -> bool {
+        false
+    }
+
     /// Whether a module can hold probes of this provider.
     fn searches_modules(&self) -> bool {
         false
@@ -100,6 +105,11 @@ impl Description {
     /// Whether a file that is loaded later could hold a probe that this matches.
     pub fn could_match_a_module(&self) -> bool {
         meant_for(self).searches_modules()
+    }
+
+    /// Whether DWARF may describe the variables at the probes that this is meant for.
+    pub fn has_variables(&self) -> bool {
+        meant_for(self).has_variables()
     }
 
     /// Whether this names a probe without a wildcard, so that its user counts on every site of it.

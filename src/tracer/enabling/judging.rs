@@ -34,7 +34,9 @@ fn needs_target(description: &Description) -> bool {
 /// Why the clause must not run on the probes that `description` matches, if it must not.
 fn objection(clause: &TracedClause, description: &Description, searched: &[(Process, Modules)]) -> Option<String> {
     let must_fire = clause.tool.is_some() && !clause.is_optional && !description.provider.starts_with("pid");
-    if clause.floats == 0 && !must_fire {
+    let reads_variables =
+        description.has_variables() && (!clause.code.holes.is_empty() || clause.code.facts().arguments != 0);
+    if clause.floats == 0 && !must_fire && !reads_variables {
         return None;
     }
     let find = |(process, modules): &(Process, Modules)| -> Vec<Probe> {
@@ -46,6 +48,10 @@ fn objection(clause: &TracedClause, description: &Description, searched: &[(Proc
     };
     let (standing, found) = (probe::standing(description), Vec::from_iter(searched.iter().map(find)));
     if let Err(why) = standing.iter().chain(found.iter().flatten()).try_for_each(|it| it.check_floats(clause.floats)) {
+        return Some(why);
+    }
+    let mut shortfalls = probe::source::shortfalls(found.iter().flatten(), &clause.code).into_iter();
+    if let Some((_, why)) = shortfalls.find(|(is_everywhere, _)| *is_everywhere) {
         return Some(why);
     }
     let tool = clause.tool.as_ref().filter(|_| must_fire && standing.is_empty())?;

@@ -8,9 +8,13 @@ use super::{Loaded, Plans, Space, Wanted};
 use crate::address::Point;
 use crate::elf::{Error, Files, Module};
 use crate::os::memory::Memory;
-use crate::probe::{self, Caveat, Description, Name, Probe, Process};
+use crate::probe::{self, Caveat, Description, Name, Probe, Process, Site, source};
 use crate::tracer::script::{Hook, LinkedProbes, Script};
 use crate::vm::VerifyError;
+
+fn has_returns(script: &Script, process: Process) -> bool {
+    script.descriptions().iter().any(|(it, _)| it.could_match("pid", process.pid, "return"))
+}
 
 impl Loaded {
     pub(super) fn new(module: Module) -> Loaded {
@@ -40,45 +44,58 @@ impl Loaded {
         caveats: &mut Vec<Caveat>,
     ) -> Wanted {
         let mut fail = |text: String| caveats.push(Caveat { argument: None, fatal: true, text: text.into() });
-        let (mut found, mut named) = (Vec::new(), BTreeSet::new());
+        let (mut found, mut named, mut shortfalls) = (Vec::new(), BTreeSet::new(), Vec::new());
         for (description, clauses) in script.descriptions() {
             match self.find(description, process) {
                 Ok(probes) => {
                     let sites = probes.iter().filter(|_| description.is_exact()).flat_map(|probe| &probe.sites);
                     named.extend(sites.filter_map(|site| site.place.point_in(&self.module)));
-                    found.push((probes, clauses));
+                    let lacks = script.code(clauses).flat_map(|code| source::shortfalls(probes.iter(), code));
+                    shortfalls.extend(lacks.map(|(_, text)| Caveat {
+                        argument: None,
+                        fatal: false,
+                        text: text.into(),
+                    }));
+                    // A wildcard keeps entries and returns in pairs, for the scripts that follow the flow of calls.
+                    found.push((probes, clauses, description.is_exact() || !has_returns(script, process)));
                 }
                 Err(error) => fail(error.to_string()),
             }
         }
-        let mut enabled = BTreeMap::<(&Name, Option<Point>), (&Probe, Vec<u32>)>::new();
-        for (probes, clauses) in &found {
+        // Two descriptions may give a probe different sites, and a probe may have several at one point.
+        let mut enabled = BTreeMap::<(&Name, Point, usize), (&Probe, &Site, Vec<u32>)>::new();
+        for (probes, clauses, has_inlined) in &found {
             for probe in probes.iter() {
-                let first = probe.sites.first().and_then(|site| site.place.point_in(&self.module));
-                enabled.entry((&probe.name, first)).or_insert((probe, Vec::new())).1.extend(*clauses);
+                let mut counts = BTreeMap::new();
+                for site in
+                    probe.sites.iter().filter(|it| *has_inlined || it.scope.as_ref().is_none_or(|it| !it.is_inlined()))
+                {
+                    let Some(point) = site.place.point_in(&self.module) else { continue };
+                    let nth = *counts.entry(point).and_modify(|count| *count += 1).or_insert(0);
+                    enabled.entry((&probe.name, point, nth)).or_insert((probe, site, Vec::new())).2.extend(*clauses);
+                }
             }
         }
 
         let (mut wanted, mut hooks) = (Wanted { named, ..Wanted::default() }, BTreeMap::<Point, Hook>::new());
-        let mut shortfalls = Vec::new();
-        for (probe, mut clauses) in enabled.into_values() {
+        let mut last_name: Option<Rc<Name>> = None;
+        for ((_, point, _), (probe, site, mut clauses)) in enabled {
             clauses.sort_unstable();
             clauses.dedup();
             if let Err(why) = probe.check_floats(script.floats(&clauses)) {
                 fail(why);
                 continue;
             }
-            let (name, read) = (Rc::new(probe.name.clone()), script.facts(&clauses).arguments);
-            for site in &probe.sites {
-                let Some(point) = site.place.point_in(&self.module) else { continue };
-                shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
-                let link = |hook: &mut Hook| script.link(linked, (probe, site), &clauses, hook);
-                if let Err(error) = wanted.steps.link((site, point), hooks.entry(point).or_default(), link) {
-                    fail(error.to_string());
-                }
-                wanted.names.insert(point, name.clone());
-                wanted.semaphores.extend(&site.semaphores);
+            let name =
+                last_name.take().filter(|last| **last == probe.name).unwrap_or_else(|| Rc::new(probe.name.clone()));
+            let (name, read) = (last_name.insert(name), script.facts(&clauses).arguments);
+            shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
+            let link = |hook: &mut Hook| script.link(linked, (probe, site), &clauses, hook);
+            if let Err(error) = wanted.steps.link((site, point), hooks.entry(point).or_default(), link) {
+                fail(error.to_string());
             }
+            wanted.names.insert(point, name.clone());
+            wanted.semaphores.extend(&site.semaphores);
         }
         caveats.append(&mut shortfalls);
         let has_descriptions = !script.descriptions().is_empty();
@@ -186,14 +203,26 @@ impl Space {
         Ok(())
     }
 
+    /// Finds the program's globals that `script` reads. If any has come or gone, every clause is linked anew.
+    fn place_globals(&mut self, script: &Script) {
+        let modules = self.modules.iter().map(|loaded| &loaded.module);
+        let globals =
+            script.program_globals().filter_map(|it| Some((*it, source::address_of(it, modules.clone())?))).collect();
+        if self.probes.globals != globals {
+            self.probes.globals = globals;
+            self.syscalls.unlink();
+            self.modules.iter_mut().for_each(|loaded| loaded.generation = 0);
+        }
+    }
+
     /// Works out what `script` wants of the modules. Without `plans`, no jumps are wanted.
     pub fn prepare(&mut self, script: &Script, process: Process, mut plans: Option<&mut Plans>) -> Vec<Caveat> {
         let mut caveats = Vec::new();
+        self.place_globals(script);
         if let Err(error) = self.prepare_syscalls(script, plans.is_some()) {
             caveats.push(Caveat { argument: None, fatal: true, text: error.to_string().into() });
         }
-        let has_returns = script.descriptions().iter().any(|(it, _)| it.could_match("pid", process.pid, "return"));
-        if !has_returns {
+        if !has_returns(script, process) {
             self.destinations.clear();
             self.modules.iter_mut().for_each(|loaded| loaded.arrivals.clear());
         }

@@ -17,6 +17,8 @@ pub struct Call {
     pub point: Point,
     /// Whether the stack then lacks the return address that the function will find there.
     pub pushes_return: bool,
+    /// The instruction after it.
+    pub next: FileAddress,
 }
 
 impl Code<'_> {
@@ -40,7 +42,11 @@ impl Code<'_> {
             let Some(function) = self.function_at(at) else { continue };
             match function.holding(at) {
                 Some(call) if direct_target(call) == Some(target) => {
-                    let call = Call { point: passing(call), pushes_return: call.is_call_near() };
+                    let call = Call {
+                        point: passing(call),
+                        pushes_return: call.is_call_near(),
+                        next: FileAddress(call.next_ip()),
+                    };
                     callers.entry(target).and_modify(|calls| calls.push(call));
                 }
                 Some(other) if mention(other) != Some(target) => {}

@@ -21,14 +21,17 @@ impl Convention {
     /// That of C.
     pub const NATIVE: Convention = Self::SystemV;
 
-    /// `arg0` to `arg9` at the entry.
-    pub fn arguments(self) -> impl Iterator<Item = Operand> {
-        let registers: &[u8] = match self {
+    pub(super) fn integer_registers(self) -> &'static [u8] {
+        match self {
             Self::SystemV => &[5, 4, 1, 2, 8, 9],
             Self::Go => &[0, 3, 2, 5, 4, 8, 9, 10, 11],
             Self::GoAssembly => &[],
-        };
-        let registers = registers.iter().map(|&number| Location::Register { number, shift: 0 });
+        }
+    }
+
+    /// `arg0` to `arg9` at the entry.
+    pub fn arguments(self) -> impl Iterator<Item = Operand> {
+        let registers = self.integer_registers().iter().map(|&number| Location::Register { number, shift: 0 });
         let stack =
             (1..).map(|slot| Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: slot * 8 });
         registers.chain(stack).take(ARGUMENTS).map(Operand::word)

@@ -13,7 +13,7 @@ use crate::agent::tails::Target;
 const LONGEST_STUB: usize = 8;
 
 /// The DWARF number of a general register.
-fn number(register: Register) -> Option<u8> {
+pub(super) fn number(register: Register) -> Option<u8> {
     [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15]
         .get(register.number())
         .copied()

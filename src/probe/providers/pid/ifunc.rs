@@ -8,6 +8,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use super::described::told;
 use crate::address::{FileAddress, Point};
 use crate::arch::code::{Code, direct_target, is_within, passing};
 use crate::elf::{JOIN, Symbol, SymbolKind, demangle};
@@ -129,10 +130,6 @@ fn names<'a>(resolvers: impl IntoIterator<Item = &'a Resolver<'a>>) -> Vec<Strin
     let mut names: Vec<String> = resolvers.into_iter().map(|resolver| demangle(resolver.name).into()).collect();
     names.sort_unstable();
     names
-}
-
-fn told(text: String) -> Caveat {
-    Caveat { argument: None, fatal: false, text: text.into() }
 }
 
 /// Whether `field` is a joint name, of which `symbol` is a part.

@@ -1,9 +1,14 @@
-//! The `pid` provider: the entry, the return and each instruction of any function that has a symbol.
+//! The `pid` provider: the entry, the return and each instruction of any function that has a symbol, and
+//! with DWARF the entry of each inlined call and the start of each line.
 //!
 //! Code that has several names that match is one probe, under the best of them, so a wildcard counts each call once.
 
+mod described;
 mod hint;
 mod ifunc;
+mod inlined;
+mod lines;
+mod placing;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,12 +17,14 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use self::described::Inlined;
 use self::ifunc::{Ifuncs, Subject};
 use super::{Provider, Searched};
 use crate::address::{Address, FileAddress, Point};
 use crate::arch::code::{self, Code, Convention};
-use crate::elf::{Error, Module, Symbol, SymbolKind, demangle};
+use crate::elf::{Error, JOIN, Module, Symbol, SymbolKind, demangle, without_clone_suffix};
 use crate::probe::description::Glob;
+use crate::probe::source::{Call, Occasion, Program, Scope};
 use crate::probe::{Caveat, Description, Name, Passage, Place, Probe, Process, Site};
 use crate::vm::{Location, Operand};
 
@@ -56,6 +63,10 @@ impl Provider for Pid {
         [function, name].iter().all(|field| matches!(Glob::new(field), Glob::Literal(_)))
     }
 
+    fn has_variables(&self) -> bool {
+        true
+    }
+
     fn searches_modules(&self) -> bool {
         true
     }
@@ -68,6 +79,13 @@ impl Provider for Pid {
         match &*description.function {
             _ if !is_wanted(description, process) => Ok(Vec::new()),
             NO_FUNCTION => Ok(at_address(&description.name, process, module).into_iter().collect()),
+            field if lines::parse(field).is_some() => {
+                let mut probes = Probes::new(module, process);
+                if Glob::new(&description.name).matches(lines::NAME) {
+                    probes.add_lines(field);
+                }
+                Ok(probes.list)
+            }
             _ => find(description, process, module),
         }
     }
@@ -105,21 +123,62 @@ fn is_function(symbol: &Symbol<'_>, in_go: bool) -> bool {
     }
 }
 
+/// The function of the source that a symbol is a whole copy of: `f` for `f.constprop.0`, but not for `f.part.0`.
+fn original(name: &str) -> Option<&str> {
+    let original = without_clone_suffix(name);
+    let suffix = &name[original.len()..];
+    (!suffix.is_empty() && !suffix.contains(".part") && !suffix.contains(".cold")).then_some(original)
+}
+
+/// `stands_in` says that its probes have the name of the function that it may be a copy of.
+fn call(code: &Code<'_>, symbol: &Symbol<'_>, range: Range<FileAddress>, stands_in: bool) -> Call {
+    let has = |kind| symbol.name[without_clone_suffix(symbol.name).len()..].contains(kind);
+    let is_clone = has(".constprop") || has(".isra") || has(".part");
+    Call {
+        convention: if code.elf.is_go() { code.convention_in_go(symbol.name, range.start) } else { Convention::NATIVE },
+        code: range,
+        is_global: symbol.global,
+        is_clone,
+        keeps_result: !has(".isra") && !has(".part"),
+        stands_in: stands_in && is_clone,
+        is_folded: false,
+    }
+}
+
 fn find(description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
     let in_go = module.elf.is_go();
     let pattern = FunctionPattern::new(&description.function);
-    let is_named = |at: &Symbol<'_>| pattern.matches(at.name) || ifunc::is_part_of(at, &description.function);
+    let is_copy = |at: &Symbol<'_>| original(at.name).is_some_and(|original| pattern.matches(original));
+    let is_named =
+        |at: &Symbol<'_>| pattern.matches(at.name) || is_copy(at) || ifunc::is_part_of(at, &description.function);
     let symbols = module.elf.select(&description.function, |at| is_function(at, in_go) && is_named(at));
-    if symbols.is_empty() {
+    let (name, mut probes) = (Glob::new(&description.name), Probes::new(module, process));
+    let program = probes.program.clone();
+    let is_literal = matches!(pattern.glob, Glob::Literal(_));
+    let find_inlined =
+        |named: &[_]| match name.matches("entry") || name.matches("return") && is_literal && !named.is_empty() {
+            true => Inlined::find(description, &program, named),
+            false => Inlined::default(),
+        };
+    let only_inlined = symbols.is_empty().then(|| find_inlined(&[]));
+    if only_inlined.as_ref().is_some_and(Inlined::is_empty) {
         return Ok(Vec::new());
     }
     let code = Code::new(&module.elf);
-    let (name, ifuncs) = (Glob::new(&description.name), Ifuncs::new(&code));
-    let mut probes = Probes { module, process, list: Vec::new(), positions: HashMap::new(), operands: HashMap::new() };
+    let (ifuncs, mut named) = (Ifuncs::new(&code), Vec::new());
+    // A wildcard that matches a copy's own name leaves it that, unless DWARF can tell what has become of its arguments.
+    let has_dwarf = || !matches!(pattern.glob, Glob::Any) && module.elf.dwarf().is_ok_and(|dwarf| dwarf.is_some());
     for (range, symbol) in functions(&code, symbols.into_iter()) {
-        let subject = ifuncs.subject(&symbol, &range);
+        let mut subject = ifuncs.subject(&symbol, &range);
+        let stands_in = is_copy(&symbol) && (!pattern.matches(symbol.name) || has_dwarf());
+        let is_folded = symbol.kind != SymbolKind::Indirect && subject.name.contains(JOIN);
+        let call = Call { is_folded, ..call(&code, &symbol, range.clone(), stands_in) };
+        if stands_in && !is_folded {
+            subject.name = demangle(without_clone_suffix(symbol.name)).into();
+        }
+        named.extend(is_literal.then(|| (symbol, subject.name.clone())));
         let Subject { name: function, caveat, siblings } = &subject;
-        let convention = if in_go { code.convention_in_go(symbol.name, range.start) } else { Convention::NATIVE };
+        let convention = call.convention;
         let arguments = probes.arguments(convention);
         let site = |point, operands, passage| Site {
             caveats: Vec::from_iter(caveat.clone()),
@@ -131,7 +190,9 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
         if name.matches("entry") {
             let is_shared = handovers.iter().any(|jump| jump.to == range.start);
             let passage = is_shared.then(|| (Passage::SharedEntry, range.clone()));
-            probes.add(function, "entry", site(code.entry(&range, convention), arguments.clone(), passage));
+            let scope = Some(Scope::new(&program, Occasion::Entry(call.clone())));
+            let entry = site(code.entry(&range, convention), arguments.clone(), passage);
+            probes.add(function, "entry", Site { scope, ..entry });
             for jump in own_handovers() {
                 probes.add(
                     function,
@@ -140,8 +201,12 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
                 );
             }
         }
-        for (offset, point) in offsets(&code, &range, &description.name, &name) {
-            probes.add(function, &format!("{offset:x}"), Site::new(Place::Code(point), arguments.clone()));
+        // An offset is one in the function itself.
+        let offsets =
+            if stands_in && is_literal { Vec::new() } else { offsets(&code, &range, &description.name, &name) };
+        let own_name = if stands_in && !offsets.is_empty() { demangle(symbol.name) } else { function.into() };
+        for (offset, point) in offsets {
+            probes.add(&own_name, &format!("{offset:x}"), Site::new(Place::Code(point), arguments.clone()));
         }
         if name.matches("return") && !(in_go && GO_ENDLESS.contains(&symbol.name.trim_end_matches(".abi0"))) {
             let lodgers = ifuncs.lodgers(&subject, &range);
@@ -158,6 +223,12 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
                     site.passage = None;
                     site.caveats.push(TAIL_CALL);
                 }
+                let occasion = Occasion::Return {
+                    call: call.clone(),
+                    offset: exit.point.address - range.start,
+                    is_early: site.passage.is_none(),
+                };
+                site.scope = Some(Scope::new(&program, occasion));
                 probes.add(function, "return", site);
             }
             for jump in lodgers.iter().filter(|jump| range.contains(&jump.to)) {
@@ -168,6 +239,7 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
             return Err(Error::TooManyProbes { description: description.to_string(), limit: MOST_PROBES });
         }
     }
+    probes.add_inlined(&code, &name, only_inlined.unwrap_or_else(|| find_inlined(&named)));
     Ok(probes.list)
 }
 
@@ -210,13 +282,19 @@ fn offsets(code: &Code<'_>, range: &Range<FileAddress>, field: &str, glob: &Glob
 /// The probes found so far. Overloads, and the implementations of an IFUNC, are sites of one probe.
 struct Probes<'a> {
     module: &'a Module,
+    program: Arc<Program>,
     process: Process,
     list: Vec<Probe>,
     positions: HashMap<(String, String), usize>,
     operands: HashMap<Convention, Arc<[Operand]>>,
 }
 
-impl Probes<'_> {
+impl<'a> Probes<'a> {
+    fn new(module: &'a Module, process: Process) -> Self {
+        let (list, positions, operands) = Default::default();
+        Probes { module, program: Program::new(module), process, list, positions, operands }
+    }
+
     fn arguments(&mut self, convention: Convention) -> Arc<[Operand]> {
         self.operands.entry(convention).or_insert_with(|| convention.arguments().collect()).clone()
     }

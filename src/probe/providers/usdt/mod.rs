@@ -106,7 +106,7 @@ fn places<'a>(elf: &Elf, note: &'a SdtNote, calls: &[Call]) -> Vec<Spot<'a>> {
         return vec![Spot { function, point: Point::reached(note.site), is_call: false }];
     }
     let place = |call: &Call| {
-        let Call { point, pushes_return } = *call;
+        let Call { point, pushes_return, .. } = *call;
         Spot { function: Cow::Owned(SourceFunction::at(elf, point.address)), point, is_call: pushes_return }
     };
     calls.iter().map(place).collect()

@@ -1,0 +1,172 @@
+//! The ways that control can take through a function, for placing probes on code that the compiler has moved about.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
+
+use super::prologue::number_of;
+use super::{Code, Function, direct_target, ends_flow};
+use crate::address::FileAddress;
+use crate::arch::abi::{FP, SP};
+
+const CONVERSIONS: [Mnemonic; 4] = [Mnemonic::Cvtsi2sd, Mnemonic::Cvtsi2ss, Mnemonic::Cvtss2sd, Mnemonic::Cvtsd2ss];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Read,
+    /// It is still there when the function returns.
+    Returned,
+    Lost,
+}
+
+fn address(instruction: &Instruction) -> FileAddress {
+    FileAddress(instruction.ip())
+}
+
+impl Code<'_> {
+    /// Whether an instruction that can be run begins at `address`.
+    pub fn is_instruction(&self, address: FileAddress) -> bool {
+        self.function_at(address)
+            .is_some_and(|it| it.index_of(address).is_some_and(|at| self.real_instructions(&it)[at]))
+    }
+
+    /// The first instruction from `from` on that is more than padding.
+    pub fn past_padding(&self, from: FileAddress) -> FileAddress {
+        let Some((index, function)) = self.function_at(from).and_then(|it| Some((it.index_of(from)?, it))) else {
+            return from;
+        };
+        function.instructions[index..].iter().find(|at| at.mnemonic() != Mnemonic::Nop).map_or(from, address)
+    }
+
+    /// The branches of its function that lead to `target`.
+    pub fn branches_to(&self, target: FileAddress) -> Vec<FileAddress> {
+        let leads_there = |at: &&Instruction| direct_target(at) == Some(target) && !at.is_call_near();
+        self.function_at(target)
+            .map_or(Vec::new(), |it| it.instructions.iter().filter(leads_there).map(address).collect())
+    }
+
+    fn successors(&self, function: &Function, at: &Instruction) -> Vec<FileAddress> {
+        let cases = if at.flow_control() == FlowControl::IndirectBranch { self.table_targets(function) } else { &[] };
+        let next = (!ends_flow(at)).then(|| FileAddress(at.next_ip()));
+        cases.iter().copied().chain(next).chain(direct_target(at).filter(|_| !at.is_call_near())).collect()
+    }
+
+    /// Those of `marked` that can be reached from `starts` without passing another.
+    fn first_met(
+        &self,
+        function: &Function,
+        mut starts: Vec<FileAddress>,
+        marked: &BTreeSet<FileAddress>,
+    ) -> BTreeSet<FileAddress> {
+        let (mut seen, mut met) = (vec![false; function.instructions.len()], BTreeSet::new());
+        while let Some(next) = starts.pop() {
+            let Some(index) = function.index_of(next).filter(|&index| !seen[index]) else { continue };
+            seen[index] = true;
+            if marked.contains(&next) {
+                met.insert(next);
+            } else {
+                starts.extend(self.successors(function, &function.instructions[index]));
+            }
+        }
+        met
+    }
+
+    /// Whether control can pass from the instruction at `from` to that at `to`.
+    pub fn leads(&self, from: FileAddress, to: FileAddress) -> bool {
+        let Some((index, function)) = self.function_at(from).and_then(|it| Some((it.index_of(from)?, it))) else {
+            return false;
+        };
+        let starts = self.successors(&function, &function.instructions[index]);
+        !self.first_met(&function, starts, &[to].into()).is_empty()
+    }
+
+    /// Those of `marked` at which control first arrives among them, such that none leads on to another.
+    pub fn ways_in(&self, marked: &BTreeSet<FileAddress>) -> Vec<FileAddress> {
+        let Some(function) = marked.first().and_then(|&first| self.function_at(first)) else { return Vec::new() };
+        let met = self.first_met(&function, vec![function.range.start], marked);
+        let mut ways: Vec<FileAddress> = Vec::new();
+        for way in met {
+            if !ways.iter().any(|&other| self.leads(other, way)) {
+                ways.retain(|&other| !self.leads(way, other));
+                ways.push(way);
+            }
+        }
+        // Only an exception, or a jump from the function's other part, comes there.
+        ways.extend(marked.first().filter(|_| ways.is_empty()));
+        ways
+    }
+
+    /// If `instructions` are several copies of the same code, as in an unrolled loop, gives one address in each copy. Each
+    /// comes with its place in the source.
+    ///
+    /// Copies are told by their calls and stores, which a compiler can neither share nor split, and which then all occur
+    /// the same number of times.
+    pub fn copies<T: Ord>(&self, instructions: impl Iterator<Item = (FileAddress, T)>) -> Option<Vec<FileAddress>> {
+        let (mut alike, mut factory) = (BTreeMap::<_, Vec<FileAddress>>::new(), InstructionInfoFactory::new());
+        for (address, source) in instructions {
+            let function = self.function_at(address)?;
+            let at = function.instructions[function.index_of(address)?];
+            let stores = |access| matches!(access, OpAccess::Write | OpAccess::ReadWrite);
+            let has_effect = factory.info(&at).used_memory().iter().any(|used| stores(used.access()));
+            alike.entry((has_effect, source, at.code())).or_default().push(address);
+        }
+        let has_effects = alike.keys().any(|(has_effect, ..)| *has_effect);
+        let mut counts = alike.iter().filter(|(key, _)| key.0 == has_effects).map(|(_, addresses)| addresses.len());
+        let count = counts.next().filter(|&count| count > 1 && counts.all(|other| other == count))?;
+        let repeated = Vec::from_iter(alike.iter().filter(|(_, addresses)| addresses.len() == count));
+        let first = repeated.iter().map(|(_, addresses)| *addresses).min()?;
+        // One assignment of a structure repeats its instructions too, but at one place and with nothing between them.
+        let is_own = |address: &FileAddress| alike.values().any(|addresses| addresses.contains(address));
+        let are_apart = !self.instructions_in(&(first[0]..first[1])).iter().all(is_own);
+        (are_apart || repeated.iter().any(|(key, _)| key.1 != repeated[0].0.1)).then(|| first.clone())
+    }
+
+    /// What becomes of the value that a register has at `from`, on the path that makes most of it.
+    pub fn fate(&self, from: FileAddress, register: u8) -> Fate {
+        let Some(function) = self.function_at(from) else { return Fate::Lost };
+        let (mut seen, mut pending) = (vec![false; function.instructions.len()], vec![from]);
+        let (mut fate, mut factory) = (Fate::Lost, InstructionInfoFactory::new());
+        while let Some(next) = pending.pop() {
+            let Some(index) = function.index_of(next).filter(|&index| !seen[index]) else { continue };
+            let at = &function.instructions[index];
+            let used =
+                factory.info(at).used_registers().iter().filter(|used| number_of(used.register()) == Some(register));
+            let accesses = Vec::from_iter(used.map(|used| used.access()));
+            seen[index] = true;
+            // A push may only be there to align the stack, and a conversion keeps a part of its target that nobody wants.
+            let is_replaced = CONVERSIONS.contains(&at.mnemonic()) && number_of(at.op1_register()) != Some(register);
+            match at.flow_control() {
+                _ if accesses.iter().any(|it| *it != OpAccess::Write)
+                    && at.mnemonic() != Mnemonic::Push
+                    && !is_replaced =>
+                {
+                    return Fate::Read;
+                }
+                FlowControl::Return => fate = Fate::Returned,
+                FlowControl::Call | FlowControl::IndirectCall => {}
+                _ if accesses.is_empty() || at.mnemonic() == Mnemonic::Push => {
+                    pending.extend(self.successors(&function, at))
+                }
+                _ => {}
+            }
+        }
+        fate
+    }
+
+    /// Each instruction in `range` that has an operand above the stack pointer or the frame pointer, with the number of
+    /// that register and the displacement.
+    pub fn based_operands(&self, range: &std::ops::Range<FileAddress>) -> Vec<(FileAddress, u8, i64)> {
+        let operand = |at: &Instruction| {
+            let base = number_of(at.memory_base()).filter(|&base| [SP, FP].contains(&base.into()))?;
+            Some((address(at), base, i64::from(at.memory_displacement32() as i32))).filter(|it| it.2 > 0)
+        };
+        self.decode(range.clone()).instructions.iter().filter_map(operand).collect()
+    }
+
+    /// The addresses of the instructions in `range`.
+    pub fn instructions_in(&self, range: &std::ops::Range<FileAddress>) -> Vec<FileAddress> {
+        let Some(function) = self.function_at(range.start) else { return Vec::new() };
+        let from = &function.instructions[function.instructions.partition_point(|at| at.ip() < range.start.0)..];
+        from.iter().map(address).take_while(|address| range.contains(address)).collect()
+    }
+}

@@ -1,0 +1,438 @@
+//! The variables that a script can read at one site.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use gimli::constants::*;
+
+use super::Program;
+use super::entry::{Entering, places};
+use super::location::Body;
+use super::passed::passed;
+use super::types::{self, Forms};
+use crate::address::FileAddress;
+use crate::arch::code::{Code, Convention, Passed};
+use crate::elf::dwarf::{self, Entry, Language, Moment};
+use crate::lang::tree::Int;
+use crate::lang::{TypeForm, suggest};
+use crate::probe::catalogue::{Argument, Signature};
+use crate::probe::wording::quoted;
+use crate::vm::{Formula, Location, Part, Piece, Selector, Storage};
+
+/// Why a site has no variables. Each message has the cause, a semicolon and the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Lack {
+    /// There is no DWARF for it.
+    #[error("{0}")]
+    Undescribed(String),
+    #[error("{0}")]
+    Unreadable(String),
+}
+
+/// A function that has code of its own.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub code: Range<FileAddress>,
+    pub convention: Convention,
+    /// Code in other files can call it.
+    pub is_global: bool,
+    /// The compiler has made it from the function of the source, with other parameters.
+    pub is_clone: bool,
+    /// It is no clone, or one that has the result of that function.
+    pub keeps_result: bool,
+    /// It is a clone, and goes by the name of that function.
+    pub stands_in: bool,
+    /// Other functions have the same code.
+    pub is_folded: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Occasion {
+    Entry(Call),
+    /// `offset` is `arg0`. The probe `is_early` if it fires at a jump, before there is a result.
+    Return {
+        call: Call,
+        offset: u64,
+        is_early: bool,
+    },
+    /// The start of an inlined call. Its variables have no places unless it is `sure` which call that is.
+    Inlined {
+        function: Entry,
+        call: Entry,
+        at: Moment,
+        is_sure: bool,
+    },
+    /// A line of `owner`, which is `function` or a call that is inlined there.
+    Line {
+        function: Entry,
+        owner: Entry,
+        at: Moment,
+        line: u64,
+    },
+}
+
+pub struct Scope {
+    program: Arc<Program>,
+    occasion: Occasion,
+    variables: OnceLock<Result<Variables, Lack>>,
+}
+
+impl std::fmt::Debug for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.occasion.fmt(f)
+    }
+}
+
+/// A parameter or a result, as its function declares it.
+pub struct Parameter {
+    declared: Entry,
+    /// The entry that says where it is in this copy of the function.
+    pub concrete: Option<Entry>,
+    pub passed: Passed,
+}
+
+pub struct Variable {
+    /// The first is the one that is listed.
+    pub names: Vec<String>,
+    pub position: Option<u32>,
+    /// What has its type. There is none for the offset of a return.
+    declared: Option<Entry>,
+    size: u32,
+    storage: Option<Storage>,
+    form: OnceLock<Result<(TypeForm, u64), String>>,
+}
+
+#[derive(Default)]
+struct Variables {
+    all: Vec<Variable>,
+    /// Where the calling convention would have the first of them.
+    by_convention: Vec<Option<Storage>>,
+    /// The function's entry.
+    owner: Option<Entry>,
+}
+
+/// The parameters of a function or of an inlined call in the order of the source, and its results.
+fn parameters(function: &Entry) -> dwarf::Result<[Vec<Parameter>; 2]> {
+    let listed = |function: &Entry| {
+        let mut all = Vec::new();
+        for child in function.children()? {
+            all.extend(if child.tag() == DW_TAG_GNU_formal_parameter_pack { child.children()? } else { vec![child] });
+        }
+        all.retain(|child| child.tag() == DW_TAG_formal_parameter);
+        dwarf::Result::Ok(all)
+    };
+    // An optimised copy may have fewer, in any order. In Go it is the origin that has fewer.
+    let is_whole = function.unit.language == Language::Go && function.tag() == DW_TAG_subprogram;
+    let own = listed(function)?.into_iter().map(|it| Ok((it.origin()?.id(), it))).collect::<dwarf::Result<Vec<_>>>()?;
+    let [mut parameters, mut results] = [Vec::new(), Vec::new()];
+    for declared in listed(&if is_whole { function.clone() } else { function.origin()? })? {
+        let origin = declared.origin()?.id();
+        let concrete = own.iter().find(|(id, _)| *id == origin).map(|(_, entry)| entry.clone());
+        // gcc declares these for all the forms of a constructor, and only some have them.
+        if concrete.is_some() || !matches!(declared.name()?.as_deref(), Some("__in_chrg" | "__vtt_parm")) {
+            let list = if declared.inherited_flag(DW_AT_variable_parameter)? { &mut results } else { &mut parameters };
+            list.push(Parameter { passed: passed(declared.ty()?)?, declared, concrete });
+        }
+    }
+    if types::plain(function.ty()?)?.is_some() {
+        results.push(Parameter { passed: passed(function.ty()?)?, declared: function.clone(), concrete: None });
+    }
+    Ok([parameters, results])
+}
+
+/// Makes zeroes of the bytes that belong to no member, which a compiler need not keep.
+fn padded(storage: Storage, ty: &Passed) -> Storage {
+    let Storage::Pieces(mut pieces) = storage else { return storage };
+    if !ty.is_large && !ty.is_pinned && !pieces.is_empty() {
+        let is_used = |at: &u32| ty.leaves.iter().any(|leaf| (leaf.offset..leaf.offset + leaf.size).contains(at));
+        // The integer that is read for a bit-field may reach past the end.
+        let unused = (0..ty.size + 8).filter(|at| !is_used(at));
+        pieces.extend(unused.map(|offset| Piece { offset, size: 1, value: Formula::Constant(0) }));
+    }
+    Storage::Pieces(pieces)
+}
+
+impl Variable {
+    fn new(declared: &Entry, ty: &Passed, position: Option<u32>, storage: Option<Storage>) -> dwarf::Result<Variable> {
+        let name = declared.name()?.filter(|_| declared.tag() != DW_TAG_subprogram);
+        // Go calls a variable `&x` when it has moved `x` to the heap.
+        let names = Vec::from_iter(name.filter(|name| !name.starts_with('~')).map(|name| name.replace('&', "")));
+        let storage = storage.map(|storage| padded(storage, ty));
+        Ok(Variable {
+            names,
+            position,
+            declared: Some(declared.clone()),
+            size: ty.size,
+            storage,
+            form: OnceLock::new(),
+        })
+    }
+
+    fn is(&self, selector: &Selector) -> bool {
+        match selector {
+            Selector::Position(position) => self.position == Some(*position),
+            Selector::Name(name) => self.names.contains(name),
+        }
+    }
+
+    /// Its type as the source spells it.
+    fn spelling(&self) -> String {
+        let spell = |declared: &Entry| declared.ty().and_then(|ty| types::spelling(ty, 0)).unwrap_or("?".into());
+        self.declared.as_ref().map_or("int64_t".into(), spell)
+    }
+
+    /// Whether the compiler has kept any of it.
+    fn is_kept(&self) -> bool {
+        self.storage.as_ref().is_some_and(|storage| *storage != Storage::Pieces(Vec::new()))
+    }
+}
+
+fn numbered(parameters: &[Parameter], places: Vec<Option<Storage>>, first: u32) -> dwarf::Result<Vec<Variable>> {
+    let variable =
+        |((it, place), position): ((&Parameter, _), _)| Variable::new(&it.declared, &it.passed, Some(position), place);
+    parameters.iter().zip(places).zip(first..).map(variable).collect()
+}
+
+impl Scope {
+    pub fn new(program: &Arc<Program>, occasion: Occasion) -> Arc<Scope> {
+        Arc::new(Scope { program: program.clone(), occasion, variables: OnceLock::new() })
+    }
+
+    fn read(&self) -> Result<&Variables, Lack> {
+        let read = || {
+            let function = match &self.occasion {
+                Occasion::Entry(call) | Occasion::Return { call, .. } => self.described(call)?,
+                Occasion::Inlined { function, .. } | Occasion::Line { function, .. } => function.clone(),
+            };
+            self.gather(&function).map_err(|error| self.program.trouble(&error))
+        };
+        self.variables.get_or_init(read).as_ref().map_err(Lack::clone)
+    }
+
+    /// The entry of a function that has code of its own.
+    fn described(&self, call: &Call) -> Result<Entry, Lack> {
+        let found = self.program.dwarf()?.function_at(call.code.start).map_err(|error| self.program.trouble(&error))?;
+        let module = &self.program.module.name;
+        let why = match found {
+            _ if call.is_folded => {
+                "it shares its code with other functions, whose types may differ; read `arg0` and its kind".into()
+            }
+            Some(function) if function.unit.language == Language::Assembly => {
+                "it is written in assembly, so DWARF has no types for it; read `arg0` and its kind".into()
+            }
+            Some(function) if function.unit.has_types() => return Ok(function),
+            Some(_) => format!("the DWARF of {module} has only lines for it; build it with -g, and not with -g1"),
+            None => format!("the DWARF of {module} leaves it out; build its source file with -g"),
+        };
+        Err(Lack::Undescribed(why))
+    }
+
+    fn gather(&self, function: &Entry) -> dwarf::Result<Variables> {
+        let (program, code) = (&*self.program, &Code::new(&self.program.module.elf));
+        let (owner, convention) = match &self.occasion {
+            Occasion::Entry(call) | Occasion::Return { call, .. } => (function, call.convention),
+            Occasion::Inlined { call: owner, .. } | Occasion::Line { owner, .. } => {
+                (owner, if function.unit.language == Language::Go { Convention::Go } else { Convention::NATIVE })
+            }
+        };
+        let [parameters, results] = parameters(owner)?;
+        let in_body = |at| {
+            let body = Body { program, code, function, at };
+            let place =
+                |it: &Parameter| it.concrete.as_ref().map_or(Ok(None), |entry| body.storage(entry, it.passed.size));
+            parameters.iter().map(place).collect::<dwarf::Result<_>>()
+        };
+        let all = match &self.occasion {
+            Occasion::Entry(call) => {
+                numbered(&parameters, Entering { program, code, function, call }.arguments(&parameters, &results)?, 0)?
+            }
+            Occasion::Return { call, offset, is_early } => {
+                let places = Entering { program, code, function, call }.results(&parameters, &results)?;
+                returned(numbered(&results, if *is_early { vec![None; results.len()] } else { places }, 1)?, *offset)
+            }
+            Occasion::Inlined { is_sure: false, .. } => numbered(&parameters, vec![None; parameters.len()], 0)?,
+            Occasion::Inlined { at, .. } => numbered(&parameters, in_body(*at)?, 0)?,
+            Occasion::Line { at, line, .. } => {
+                let mut all = locals(&Body { program, code, function, at: *at }, owner, *line, 0)?;
+                all.extend(numbered(&parameters, in_body(*at)?, 0)?);
+                all
+            }
+        };
+        let [by_convention, _] = places(convention, &parameters, &results);
+        Ok(Variables { all, by_convention, owner: Some(owner.clone()) })
+    }
+
+    /// Those of inner blocks come first.
+    pub fn variables(&self) -> Result<&[Variable], Lack> {
+        Ok(&self.read()?.all)
+    }
+
+    /// The function's prototype.
+    fn prototype(&self) -> Option<String> {
+        let owner = self.read().ok()?.owner.as_ref()?;
+        let declared = |it: &Parameter| {
+            let variable = Variable::new(&it.declared, &it.passed, None, None).ok()?;
+            let (ty, name) = (variable.spelling(), variable.names.first().cloned().unwrap_or_default());
+            Some(if ty.ends_with(['*', '&']) || name.is_empty() { ty + &name } else { format!("{ty} {name}") })
+        };
+        let list = |all: Vec<Parameter>| Some(all.iter().map(declared).collect::<Option<Vec<_>>>()?.join(", "));
+        let [parameters, results] = parameters(owner).ok()?.map(list);
+        let (name, results) = (owner.function_name().ok()?, results?);
+        let is_variadic = !owner.origin().ok()?.children_of(DW_TAG_unspecified_parameters).ok()?.is_empty();
+        let parameters = parameters? + if is_variadic { ", ..." } else { "" };
+        Some(match owner.unit.language {
+            Language::Go if !results.is_empty() => format!("{name}({parameters}) ({results})"),
+            _ if results.ends_with('*') => format!("{results}{name}({parameters})"),
+            _ => format!("{} {name}({parameters})", if results.is_empty() { "void" } else { &results }),
+        })
+    }
+
+    /// The variable that `selector` means. The inner error says what there is instead.
+    pub fn variable(&self, selector: &Selector) -> Result<Result<&Variable, String>, Lack> {
+        let all = self.variables()?;
+        let names = Vec::from_iter(all.iter().filter_map(|variable| variable.names.first()));
+        let instead = || match (selector, &self.occasion) {
+            (Selector::Name(name), _) if let Some(near) = suggest(name, &names) => near,
+            (_, Occasion::Return { .. }) if all.len() == 1 => "the function returns nothing".into(),
+            (_, Occasion::Return { .. }) => {
+                "it has `args->result`, so keep an argument in a `self->` variable at `entry`".into()
+            }
+            _ if names.is_empty() => "it has none".into(),
+            _ => format!("it has {}", quoted(&names)),
+        };
+        Ok(all.iter().find(|variable| variable.is(selector)).ok_or_else(instead))
+    }
+
+    /// A variable's type, and the digest of that.
+    pub fn form<'a>(&self, variable: &'a Variable) -> Result<&'a (TypeForm, u64), String> {
+        let read = || {
+            let forms = Forms { file: self.program.module.elf.identity() };
+            let form = variable.declared.as_ref().map_or(Ok(TypeForm::Int(Int::I64)), |it| forms.of(it.ty()?, 0));
+            let form = form.map_err(|error| self.program.trouble(&error).to_string())?;
+            types::digest(&form).map(|digest| (form, digest))
+        };
+        variable.form.get_or_init(read).as_ref().map_err(String::clone)
+    }
+
+    /// How a part of a variable is had here, or why it cannot be.
+    pub fn formula(&self, selector: &Selector, digest: u64, part: Part) -> Result<Formula, String> {
+        let variable = self.variable(selector).map_err(|lack| lack.to_string())?;
+        let variable = variable.map_err(|instead| format!("there is no such variable there; {instead}"))?;
+        if self.form(variable)?.1 != digest {
+            return Err(
+                "it has another type there than the script was checked with; trace that program by itself".into()
+            );
+        }
+        let lost = || match self.occasion {
+            Occasion::Return { .. } => {
+                "the compiler may have dropped it, or returns it where rdtrace cannot read it; read it at a `line` probe"
+            }
+            _ => "the compiler did not keep it there; build with -Og or -O0, or read it where it is in use",
+        };
+        Ok(match (variable.storage.as_ref().ok_or_else(lost)?, part) {
+            (storage, Part::Word { offset, size }) => storage.read(offset, size).ok_or_else(lost)?,
+            (storage, Part::Bytes) => storage.bytes(variable.size).ok_or_else(lost)?,
+            (Storage::Memory(address), Part::Address) => address.clone(),
+            (_, Part::Address) => {
+                return Err("it is not in memory there, and so has no address; read it without `&`".into());
+            }
+        })
+    }
+
+    /// Whether no `return` follows it, though it is an `entry`.
+    pub fn is_inlined(&self) -> bool {
+        matches!(self.occasion, Occasion::Inlined { .. })
+    }
+
+    /// The prototype and the variables, as `-lv` shows them.
+    pub fn signature(&self) -> Option<Signature> {
+        let argument = |variable: &Variable| {
+            let (name, declared) = (variable.names.first().cloned().unwrap_or_default(), variable.spelling());
+            Argument { name, c_type: String::new(), declared }
+        };
+        let (numbered, others): (Vec<_>, Vec<_>) = self.variables().ok()?.iter().partition(|it| it.position.is_some());
+        let local = |variable: &Variable| {
+            let Argument { name, declared, .. } = argument(variable);
+            format!("args->{name}: {declared}{}", if variable.is_kept() { "" } else { ", which is not kept here" })
+        };
+        let (args, about) = (numbered.into_iter().map(argument).collect(), self.prototype()?);
+        Some(Signature { args, about, locals: others.into_iter().map(local).collect(), ..Signature::default() })
+    }
+
+    /// Whether the registers do not hold `arg0` and its kind here, so that [`Scope::argument`] must give them.
+    pub fn moves_arguments(&self) -> bool {
+        matches!(self.occasion, Occasion::Inlined { .. } | Occasion::Entry(Call { stands_in: true, .. }))
+    }
+
+    /// Why [`Scope::argument`] may give nothing.
+    pub fn lost_argument(&self) -> String {
+        let kind = if self.is_inlined() { "the call is inlined" } else { "the call goes to a clone of the function" };
+        let why = self.read().err().map_or("the compiler did not keep the argument".into(), |lack| lack.to_string());
+        let why = why.split_once("; ").map_or(&*why, |(cause, _)| cause);
+        format!("{kind}, and {why}; the offset `0` in place of `entry` fires only in the function itself")
+    }
+
+    /// What `argN` would be if the function were called as it is declared.
+    pub fn argument(&self, number: u8) -> Option<Formula> {
+        let Variables { all, by_convention, owner } = self.read().ok()?;
+        let convention =
+            if owner.as_ref()?.unit.language == Language::Go { Convention::Go } else { Convention::NATIVE };
+        let wanted = convention.arguments().nth(number.into())?.location;
+        all.iter().zip(by_convention).find_map(|(variable, place)| {
+            let (offset, size) = match (place.as_ref()?, wanted) {
+                (Storage::Memory(address), Location::Register { number, .. })
+                    if *address == Formula::Register(number) =>
+                {
+                    return if let Some(Storage::Memory(address)) = &variable.storage {
+                        Some(address.clone())
+                    } else {
+                        None
+                    };
+                }
+                (Storage::Pieces(pieces), Location::Register { number, .. }) => pieces
+                    .iter()
+                    .find(|piece| piece.value == Formula::Register(number))
+                    .map(|it| (it.offset, it.size))?,
+                (Storage::Memory(address), Location::Memory { base, displacement, .. }) => {
+                    let (_, start) = address.as_offset().filter(|&(register, _)| Some(register) == base)?;
+                    let offset = u32::try_from(displacement as i64 - start).ok().filter(|&it| it < variable.size)?;
+                    (offset, 1 << (variable.size - offset).min(8).ilog2())
+                }
+                _ => return None,
+            };
+            let is_signed = matches!(self.form(variable), Ok((TypeForm::Int(Int { signed: true, .. }), _)));
+            Some(variable.storage.as_ref()?.read(offset, size)?.extended(size, is_signed))
+        })
+    }
+}
+
+/// As `arg0` and `arg1` are, `args[0]` is the offset of the return and `args[1]` the result.
+fn returned(mut results: Vec<Variable>, offset: u64) -> Vec<Variable> {
+    for (result, number) in results.iter_mut().zip(0..) {
+        result.names.push(if number == 0 { "result".into() } else { format!("result{number}") });
+    }
+    let (storage, form) = (Some(Storage::whole(Formula::Constant(offset), 8)), OnceLock::new());
+    results.insert(0, Variable { names: Vec::new(), position: Some(0), declared: None, size: 8, storage, form });
+    results
+}
+
+/// The variables of a function or a block that have been declared by `line`, those of inner blocks first.
+fn locals(body: &Body<'_>, block: &Entry, line: u64, depth: u32) -> dwarf::Result<Vec<Variable>> {
+    let mut all = Vec::new();
+    for inner in block.children_of(DW_TAG_lexical_block)? {
+        if inner.ranges()?.iter().any(|range| range.contains(&body.at.address) || range.start == body.at.address) {
+            all.extend(locals(body, &inner, line, types::deeper(depth)?)?);
+        }
+    }
+    let mut own = block.children_of(DW_TAG_variable)?;
+    let copied = own.iter().map(|it| Ok(it.origin()?.id())).collect::<dwarf::Result<Vec<_>>>()?;
+    own.extend(block.origin()?.children_of(DW_TAG_variable)?.into_iter().filter(|it| !copied.contains(&it.id())));
+    // A variable that its line declares has no value yet. Rust lets a later one take the name of an earlier one.
+    for variable in own.iter().rev() {
+        if variable.inherited_number(DW_AT_decl_line)?.is_some_and(|declared| declared < line) {
+            let ty = passed(variable.ty()?)?;
+            all.push(Variable::new(variable, &ty, None, body.storage(variable, ty.size)?)?);
+        }
+    }
+    Ok(all)
+}
