@@ -104,9 +104,17 @@ pub fn on_end(owners: &mut Owners, tid: i32, status: i32) {
     let tracees = &mut owners.tracees;
     if let Some(process) = tracees.remove_process(tid) {
         let space = tracees.thread(process.parent).and_then(|parent| tracees.space(parent.id.space));
-        let waiters =
-            Vec::from_iter(space.into_iter().flat_map(|space| &space.threads).copied().take(OBSERVED_THREADS));
-        waiters.into_iter().for_each(|tid| tracees.observe(tid));
+        // The SIGCHLD can wake one thread and be taken by another. Where nothing else would show the helper that
+        // thread's EINTR, a trap does.
+        let is_unseen = |it: &Space| it.threads.len() > 1 && !it.stops_at_syscalls && !it.syscalls.needs().waits;
+        let must_trap = space.is_some_and(is_unseen);
+        let most = if must_trap { usize::MAX } else { OBSERVED_THREADS };
+        for tid in Vec::from_iter(space.into_iter().flat_map(|space| &space.threads).copied().take(most)) {
+            tracees.observe(tid);
+            if must_trap {
+                tracees.request_trap(tid);
+            }
+        }
         owners.departures.remember(process, &owners.script);
     }
     ptrace::reap(tid);

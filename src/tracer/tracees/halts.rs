@@ -110,9 +110,23 @@ impl Tracees {
         halts.retain(|&(id, purpose)| {
             self.chase(id);
             self.threads_of(id).all(|thread| thread.is_parked() || thread.hold.has_missed())
-                && (purpose == Purpose::Release || self.threads_of(id).any(Thread::is_parked))
+                && match purpose {
+                    Purpose::Release => !self.must_outstay_parent(id),
+                    Purpose::Change => self.threads_of(id).any(Thread::is_parked),
+                }
         });
         halts
+    }
+
+    /// Whether the parent of a space's process has several threads, and is yet to be let go. A child that ended while
+    /// only some of them were traced would have its SIGCHLD queued, and that could cut another's wait short.
+    fn must_outstay_parent(&self, id: SpaceId) -> bool {
+        let parent = self.space(id).and_then(|space| self.thread(self.process(space.pid)?.parent));
+        parent.map(|parent| parent.id.space).is_some_and(|theirs| {
+            theirs != id
+                && self.halts.get(&theirs).is_some_and(|halt| halt.purpose == Purpose::Release)
+                && self.space(theirs).is_some_and(|space| space.threads.len() > 1)
+        })
     }
 
     /// Whether a space is being halted, and is not merely asleep in the kernel for any length of time, as on a dead

@@ -9,6 +9,8 @@ use super::{Code, Function, direct_target, ends_flow, is_within};
 use crate::address::FileAddress;
 
 const LONGEST_TABLE: u64 = 1 << 16;
+/// Entries that lead into the middle of more functions than this have run on into the tables of others.
+const MOST_PARTS: usize = 8;
 
 impl Function {
     /// Whether any instruction jumps to an address that is computed.
@@ -64,17 +66,18 @@ impl Code<'_> {
         let mut targets = Vec::new();
         for &table in &mentioned {
             let pointers = (0..LONGEST_TABLE).map_while(|index| self.elf.pointer_at(table + index * 8));
-            targets.extend(pointers.take_while(|&target| self.is_case(function, target)));
+            targets.extend(self.cases(function, pointers));
             // Offsets count from the table itself, or from a label, as in `&&label - &&base`.
             for &base in labels.iter().chain([&table]) {
                 let offset = |index| self.elf.bytes(table + index * 4, 4).try_into().ok().map(i32::from_le_bytes);
                 let entries = (0..LONGEST_TABLE).map_while(offset).map(|offset| base + offset as u64);
                 let mut zeroes = 0;
-                targets.extend(entries.take_while(|&target| {
+                let entries = entries.take_while(|&target| {
                     // Zeroed data would pass for a table that never ends.
                     zeroes = if target == base { zeroes + 1 } else { 0 };
-                    zeroes <= 256 && self.is_case(function, target)
-                }));
+                    zeroes <= 256
+                });
+                targets.extend(self.cases(function, entries));
             }
         }
         targets.sort_unstable();
@@ -82,14 +85,25 @@ impl Code<'_> {
         targets
     }
 
-    /// Whether a table of `function` could hold `target`: an instruction of its own or of a cold part, or the address
-    /// after its end, which stands for a case that cannot occur.
-    fn is_case(&self, function: &Function, target: FileAddress) -> bool {
-        if function.range.contains(&target) {
-            return function.index_of(target).is_some();
-        }
-        let elsewhere = || self.function_at(target).is_some_and(|other| other.index_of(target).is_some());
-        target == function.range.end || self.elf.is_code(target) && elsewhere()
+    /// The first `entries`, for as long as a table of `function` could hold them: an instruction of its own or of a
+    /// cold part, or the address after its end, which stands for a case that cannot occur.
+    fn cases(&self, function: &Function, entries: impl Iterator<Item = FileAddress>) -> Vec<FileAddress> {
+        let mut parts = Vec::new();
+        let is_case = |&target: &FileAddress| {
+            if function.range.contains(&target) {
+                return function.index_of(target).is_some();
+            } else if target == function.range.end {
+                return true;
+            }
+            let Some(other) = self.elf.is_code(target).then(|| self.function_at(target)).flatten() else {
+                return false;
+            };
+            if target != other.range.start && !parts.contains(&other.range.start) {
+                parts.push(other.range.start);
+            }
+            parts.len() <= MOST_PARTS && other.index_of(target).is_some()
+        };
+        entries.take_while(is_case).collect()
     }
 }
 
