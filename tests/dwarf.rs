@@ -221,3 +221,31 @@ fn glibc_is_read_through_its_debug_package() {
         pid$target:libc:setenv:return { printf("%d %d", args->result, libc`_IO_2_1_stderr_.file._fileno); }"#;
     prints(script, &[&shop(BUILDS[1]), "once"], "SHOP open 1 0 2");
 }
+
+#[test]
+fn stacks_have_inlined_frames_and_lines_as_addr2line_gives_them() {
+    let script = r#"pid$target:a.out:"shop.h:36":line { @[ustack(2)] = count(); }"#;
+    for (shop, engine) in BUILDS.map(shop).iter().flat_map(|shop| ENGINES.map(|engine| (shop, engine))) {
+        let out = run(script, shop).engine(engine).arg("-xstacklines").run();
+        let symbols = command("nm").arg(shop).run();
+        let mut frames = out.success().lines().map(str::trim).filter(|line| line.contains('`')).peekable();
+        assert!(out.stdout.contains("shop`tax [inlined] at /"), "{out:?}");
+        while frames.peek().is_some() {
+            for returns in [0, 1] {
+                let mut shown = Vec::from_iter(std::iter::from_fn(|| frames.next_if(|it| it.contains("[inlined]"))));
+                shown.extend(frames.next());
+                let own = shown.last().unwrap().strip_prefix("shop`").unwrap().split(' ').next().unwrap();
+                let (function, offset) = own.split_once("+0x").unwrap_or((own, "0"));
+                let start = symbols.stdout.lines().find(|line| line.ends_with(&format!(" {function}"))).unwrap();
+                let address = [&start[..16], offset].map(|it| u64::from_str_radix(it, 16).unwrap());
+                let address = format!("{:#x}", address[0] + address[1] - returns);
+                let theirs = command("llvm-addr2line").args(["-ie", shop, &address]).run();
+                let theirs = theirs.success().lines().map(|line| line.split(' ').next().unwrap());
+                assert_eq!(
+                    Vec::from_iter(shown.iter().map(|it| it.split_once(" at ").unwrap().1)),
+                    Vec::from_iter(theirs)
+                );
+            }
+        }
+    }
+}

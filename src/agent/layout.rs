@@ -255,8 +255,8 @@ pub const ERRAND_UNLOCK_AND_MAP: u64 = 257;
 #[inline(always)]
 pub fn question(request: Request) -> Option<Question> {
     Some(match request {
-        Request::Stack { mixed, hides: false, frames } => Question::stack(mixed, frames),
-        Request::Stack { hides: true, frames, .. } => Question::without_runtime(frames),
+        Request::Stack { mixed, hides: false, lines, frames } => Question::stack(mixed, frames).with_lines(lines),
+        Request::Stack { hides: true, lines, frames, .. } => Question::without_runtime(frames).with_lines(lines),
         Request::Caller => Question::Caller,
         Request::StackDepth => Question::Depth,
         Request::Address(address) => Question::Symbol { address, detail: Detail::Address },

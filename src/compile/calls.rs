@@ -41,7 +41,12 @@ impl Generator<'_> {
     }
 
     pub(super) fn stack(&mut self, mixed: bool, frames: Option<u32>) -> Result<Operand> {
-        self.ask_for(Request::Stack { mixed, hides: mixed && self.options.hideruntime, frames: frames.unwrap_or(0) })
+        self.ask_for(Request::Stack {
+            mixed,
+            hides: mixed && self.options.hideruntime,
+            lines: self.options.stacklines,
+            frames: frames.unwrap_or(0),
+        })
     }
 
     pub(super) fn symbol(&mut self, address: &Expr, repr: Repr) -> Result<Operand> {

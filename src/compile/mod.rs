@@ -37,11 +37,19 @@ pub struct Options {
     pub histogram_sums: bool,
     /// Whether `jstack` leaves out the runtimes' own frames.
     pub hideruntime: bool,
+    /// Whether the frames of stacks have their files and lines.
+    pub stacklines: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { scratchsize: vm::ALLOCA_BYTES as u32, nspec: 1, histogram_sums: false, hideruntime: false }
+        Options {
+            scratchsize: vm::ALLOCA_BYTES as u32,
+            nspec: 1,
+            histogram_sums: false,
+            hideruntime: false,
+            stacklines: false,
+        }
     }
 }
 

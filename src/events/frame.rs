@@ -17,6 +17,19 @@ pub enum Frame {
         /// Bytes from the function's start.
         offset: u64,
     },
+    /// A native frame with its place in the source, as `-x stacklines` gives it.
+    Source {
+        /// The file's name, without its folder.
+        module: Arc<str>,
+        /// Demangled.
+        function: Arc<str>,
+        /// Bytes from the function's start. A call that the compiler has inlined has none.
+        offset: Option<u64>,
+        /// The path of its source.
+        file: Arc<str>,
+        /// The line that it is running, or 0 if the compiler gives the instruction none.
+        line: u32,
+    },
     /// An address in a module that no symbol covers, as the module's file numbers it.
     Unnamed {
         /// The file's name, without its folder.
@@ -52,7 +65,7 @@ impl Frame {
     /// The frame without its position inside the function: what `ufunc` gives, and what a flame graph merges on.
     pub fn function(&self) -> Frame {
         match self {
-            Frame::Native { module, function, .. } => {
+            Frame::Native { module, function, .. } | Frame::Source { module, function, .. } => {
                 Frame::Native { module: module.clone(), function: function.clone(), offset: 0 }
             }
             other => other.clone(),
@@ -65,6 +78,13 @@ impl fmt::Display for Frame {
         match self {
             Frame::Native { module, function, offset: 0 } => write!(f, "{module}`{function}"),
             Frame::Native { module, function, offset } => write!(f, "{module}`{function}+{offset:#x}"),
+            Frame::Source { module, function, offset: None, file, line } => {
+                write!(f, "{module}`{function} [inlined] at {file}:{line}")
+            }
+            Frame::Source { module, function, offset: Some(offset), file, line } => {
+                let native = Frame::Native { module: module.clone(), function: function.clone(), offset: *offset };
+                write!(f, "{native} at {file}:{line}")
+            }
             Frame::Unnamed { module, address } => write!(f, "{module}`{address:#x}"),
             Frame::Module(module) => f.write_str(module),
             Frame::Address(address) => write!(f, "{address:#x}"),

@@ -132,7 +132,7 @@ pub(super) fn frame(text: &str) -> Frame {
         let (function, file) = place.split_once(" (")?;
         Some(Frame::Python { function: function.into(), file: file.into(), line: line.parse().ok()? })
     };
-    let native = || {
+    let native = |text: &str| {
         let (module, rest) = text.split_once('`')?;
         let with_offset = rest.rsplit_once('+').and_then(|(function, offset)| Some((function, hex(offset)?)));
         let (module, (function, offset)) = (module.into(), with_offset.unwrap_or((rest, 0)));
@@ -141,9 +141,17 @@ pub(super) fn frame(text: &str) -> Frame {
             None => Frame::Native { module, function: function.into(), offset },
         })
     };
+    let source = || {
+        let (place, line) = text.rsplit_once(':')?;
+        let (name, file) = place.split_once(" at ")?;
+        let inlined = name.strip_suffix(" [inlined]");
+        let Frame::Native { module, function, offset } = native(inlined.unwrap_or(name))? else { return None };
+        let offset = Some(offset).filter(|_| inlined.is_none());
+        Some(Frame::Source { module, function, offset, file: file.into(), line: line.parse().ok()? })
+    };
     let java =
         || text.rsplit_once('.').map(|(class, method)| Frame::Java { class: class.into(), method: method.into() });
-    let candidates = [Some(Frame::Unwalkable), hex(text).map(Frame::Address), python(), native(), java()];
+    let candidates = [Some(Frame::Unwalkable), hex(text).map(Frame::Address), python(), source(), native(text), java()];
     candidates
         .into_iter()
         .flatten()
@@ -163,6 +171,8 @@ mod tests {
             Frame::Unnamed { module: "ls".into(), address: 0x4000 },
             Frame::Address(0x7f00),
             Frame::Java { class: "Shop$$Lambda.0x1".into(), method: "<init>".into() },
+            Frame::Source { module: "a".into(), function: "f".into(), offset: None, file: "/b c".into(), line: 1 },
+            Frame::Source { module: "a".into(), function: "f".into(), offset: Some(9), file: "b".into(), line: 0 },
             Frame::Python { function: "<module>".into(), file: "/a (b)/c`d.py".into(), line: 7 },
             Frame::Unwalkable,
         ] {

@@ -216,6 +216,7 @@ impl Session {
             nspec: draft.options.nspec.unwrap_or(defaults.nspec),
             histogram_sums: draft.options.sums_histograms(),
             hideruntime: draft.options.hideruntime,
+            stacklines: draft.options.stacklines,
         };
         for mut clause in program.clauses {
             for description in &mut clause.descriptions {

@@ -9,6 +9,7 @@ mod cache_writer;
 mod code_map;
 mod interner;
 mod learner;
+mod lines;
 mod perf_map;
 mod stepper;
 mod walker;

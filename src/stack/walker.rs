@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::code_map::CodeMap;
 use super::learner::{Anchor, Learner, Lesson, Sources};
+use super::lines::Lines;
 use super::stepper::{Code, Stepper};
 use super::{Interned, Interner, SharedCache, Thread};
 use crate::elf::{Files, Module};
@@ -20,6 +21,7 @@ pub struct Walker {
     interpreters: Detected<dyn Interpreter>,
     /// This is present while the process has a cache.
     learner: Option<Learner>,
+    lines: Lines,
 }
 
 /// The modules that a process had when it went.
@@ -52,7 +54,7 @@ struct Physical {
 impl Walker {
     pub fn new(pid: i32, files: Rc<RefCell<Files>>) -> Walker {
         let interpreters = Detected::new(|runtime| runtime.interpreter);
-        Walker { stepper: Stepper::new(CodeMap::new(pid, files)), interpreters, learner: None }
+        Walker { stepper: Stepper::new(CodeMap::new(pid, files)), interpreters, learner: None, lines: Lines::default() }
     }
 
     /// Gives the process a new, empty cache, or takes its cache away.
@@ -96,10 +98,10 @@ impl Walker {
         let answer = match question {
             Question::Caller => Interned { id: stack.get(1).map_or(0, |frame| frame.pc), new: None },
             Question::Depth => Interned { id: stack.len() as u64, new: None },
-            Question::Stack { shown: Some(shown), .. } => {
-                let mut frames = without_own_frames(&frames);
-                frames.truncate(shown as usize);
-                interner.intern(&frames)
+            Question::Stack { shown, lines, .. } if shown.is_some() || lines => {
+                let mut frames = if shown.is_some() { without_own_frames(&frames) } else { frames.clone() };
+                frames.truncate(shown.unwrap_or(u32::MAX) as usize);
+                interner.intern(&if lines { self.with_lines(frames, &stack, &reader) } else { frames })
             }
             _ => interner.intern(&frames),
         };
@@ -120,6 +122,22 @@ impl Walker {
             log::debug!("thread {} asked the helper for {question:x?}; learning it gave {outcome:x?}", thread.tid);
         }
         answer
+    }
+
+    /// Puts those of the source in place of the native ones among `frames`, which come from `stack` and are in its order.
+    fn with_lines(&mut self, frames: Vec<Frame>, mut stack: &[Physical], reader: &Reader) -> Vec<Frame> {
+        let mut located = Vec::with_capacity(frames.len());
+        for frame in frames {
+            let is_it = |it: &Physical| self.stepper.name(it.pc, &it.code, reader) == frame;
+            let index = matches!(frame, Frame::Native { .. }).then(|| stack.iter().position(is_it)).flatten();
+            match index.and_then(|index| stack.split_off(..=index)?.last()) {
+                Some(&Physical { code: Code::Native(inside), .. }) => {
+                    located.extend(self.lines.expand(&frame, inside, &self.stepper.map.shared));
+                }
+                _ => located.push(frame),
+            }
+        }
+        located
     }
 
     /// Whether a walk has found an interpreter in the process.

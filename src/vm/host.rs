@@ -202,6 +202,8 @@ pub enum Request {
         mixed: bool,
         /// Whether the runtimes' own frames are left out.
         hides: bool,
+        /// Whether frames have their files and lines.
+        lines: bool,
         frames: u32,
     },
     /// Gives the id of a one-frame stack. Addresses that print alike must get one id, since ids serve as keys.
@@ -235,8 +237,8 @@ impl Request {
     /// The form in which a request crosses shared memory.
     pub fn to_words(self) -> [u64; 3] {
         match self {
-            Request::Stack { mixed, hides, frames } => {
-                [0, 0, (frames as u64) << 2 | (hides as u64) << 1 | mixed as u64]
+            Request::Stack { mixed, hides, lines, frames } => {
+                [0, 0, (frames as u64) << 3 | (lines as u64) << 2 | (hides as u64) << 1 | mixed as u64]
             }
             Request::Address(address) => [1, address, 0],
             Request::Function(address) => [2, address, 0],
@@ -254,7 +256,12 @@ impl Request {
 
     pub fn from_words([kind, first, second]: [u64; 3]) -> Option<Request> {
         Some(match kind {
-            0 => Request::Stack { mixed: second & 1 != 0, hides: second & 2 != 0, frames: (second >> 2) as u32 },
+            0 => Request::Stack {
+                mixed: second & 1 != 0,
+                hides: second & 2 != 0,
+                lines: second & 4 != 0,
+                frames: (second >> 3) as u32,
+            },
             1 => Request::Address(first),
             2 => Request::Function(first),
             3 => Request::Module(first),

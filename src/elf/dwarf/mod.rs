@@ -8,6 +8,7 @@ mod bytes;
 mod entry;
 mod files;
 mod lines;
+mod places;
 mod search;
 mod unit;
 
@@ -21,6 +22,7 @@ pub use self::bytes::Bytes;
 pub use self::entry::Entry;
 use self::files::SplitFiles;
 pub use self::lines::{Moment, Row};
+pub use self::places::{Places, SourcePlace};
 pub use self::search::{Found, Word};
 pub use self::unit::{Compiler, Language, Unit};
 use super::Elf;
@@ -182,7 +184,7 @@ impl Dwarf {
     }
 
     /// The sections of the split unit with this id and file name.
-    pub fn split_sections(&self, id: gimli::DwoId, folder: Option<&Bytes>, name: Option<&Bytes>) -> Result<Sections> {
+    fn split_sections(&self, id: gimli::DwoId, folder: Option<&Bytes>, name: Option<&Bytes>) -> Result<Sections> {
         let text = |bytes: Option<&Bytes>| bytes.map_or(Ok(String::new()), |it| it.to_string_lossy().map(String::from));
         self.split.open(&self.sections, id, &text(folder)?, &text(name)?)
     }

@@ -133,12 +133,15 @@ impl Unit {
         self.abbreviations().any(|abbreviation| abbreviation.attributes().iter().any(|it| it.name() == name))
     }
 
-    /// The section that has its lists of locations.
-    pub fn location_lists(&self) -> Bytes {
+    /// The list of views at this offset in the section that has its lists of locations.
+    pub fn views(&self, offset: usize) -> Result<Bytes> {
         let lists = &self.sections.locations;
         let mut sections = Vec::new();
         lists.borrow(|section| sections.push(section.clone()));
-        sections.swap_remove(usize::from(self.raw.header.version() >= 5))
+        let mut section = sections.swap_remove(usize::from(self.raw.header.version() >= 5));
+        // In a split unit, gcc counts from the end of the section's header.
+        section.skip(offset.saturating_add(if self.is_split() { self.raw.loclists_base.0 } else { 0 }))?;
+        Ok(section)
     }
 
     /// The nodes, in order.

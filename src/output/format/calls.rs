@@ -60,7 +60,7 @@ impl<'a> Names<'a> {
         let origin = match frame {
             Frame::Java { .. } => Origin::Java,
             Frame::Python { .. } => Origin::Python,
-            Frame::Native { function, .. } if function.contains("::") => Origin::Cxx,
+            Frame::Native { function, .. } | Frame::Source { function, .. } if function.contains("::") => Origin::Cxx,
             Frame::Unwalkable => Origin::Key,
             _ => Origin::Native,
         };

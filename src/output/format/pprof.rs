@@ -128,7 +128,9 @@ impl<'a> Tables<'a> {
         }
         let (name, filename, line) = match frame {
             Frame::Native { module, function, .. } => (self.name(function), self.name(module), 0),
-            Frame::Python { function, file, line } => (self.name(function), self.name(file), *line),
+            Frame::Python { function, file, line } | Frame::Source { function, file, line, .. } => {
+                (self.name(function), self.name(file), *line)
+            }
             _ => (self.name(&frame.to_string()), 0, 0),
         };
         let Profile { function, location, .. } = &mut self.profile;

@@ -27,9 +27,7 @@ pub enum Location {
 /// gcc's list of the views at which each entry of a list of locations begins and ends.
 fn views(holder: &Entry) -> Result<Option<Bytes>> {
     let Some(AttributeValue::SecOffset(offset)) = holder.own(DW_AT_GNU_locviews) else { return Ok(None) };
-    let mut section = holder.unit.location_lists();
-    section.skip(offset)?;
-    Ok(Some(section))
+    holder.unit.views(offset).map(Some)
 }
 
 pub fn location(holder: &Entry, name: DwAt, code: &Code<'_>, at: Moment) -> Result<Location> {

@@ -45,6 +45,7 @@ pub struct Options {
     pub(super) engine: Engine,
     errtags: bool,
     pub(super) hideruntime: bool,
+    pub(super) stacklines: bool,
     pub(super) jstackframes: Option<u32>,
     pub(super) libdirs: Vec<PathBuf>,
     pub(super) nspec: Option<u32>,

@@ -108,6 +108,7 @@ pub(super) const FIXED: &[(&str, Kind)] = &[
     ("setenv", Text(|it, setting| it.setenv.push(setting.into()))),
     ("specsize", Number(0, ANY, |it, size| it.buffers.specsize = Some(size))),
     ("stackframes", IGNORED_NUMBER),
+    ("stacklines", Flag(|it, on| it.stacklines = on)),
     ("statusrate", Rate),
     (
         "stdc",

@@ -29,7 +29,7 @@ pub trait Words {
 pub enum Question {
     /// The id of the innermost `limit` frames. A `mixed` stack has inlined and interpreted functions too.
     /// With `shown`, a runtime's own frames are then left out, and so many of the others kept.
-    Stack { mixed: bool, limit: u32, shown: Option<u32> },
+    Stack { mixed: bool, limit: u32, shown: Option<u32>, lines: bool },
     /// Where the running function returns to, or 0 if that cannot be found.
     Caller,
     /// How many frames the stack has.
@@ -42,14 +42,23 @@ impl Question {
     /// The question for a script that asks for so many `frames`, or for the default with 0.
     #[inline(always)]
     pub fn stack(mixed: bool, frames: u32) -> Question {
-        Question::Stack { mixed, limit: Self::limit(frames), shown: None }
+        Question::Stack { mixed, limit: Self::limit(frames), shown: None, lines: false }
     }
 
     /// The same, for a mixed stack without the runtimes' own frames.
     #[inline(always)]
     pub fn without_runtime(frames: u32) -> Question {
         let shown = Self::limit(frames);
-        Question::Stack { mixed: true, limit: 2 * shown + HIDDEN_FRAMES, shown: Some(shown) }
+        Question::Stack { mixed: true, limit: 2 * shown + HIDDEN_FRAMES, shown: Some(shown), lines: false }
+    }
+
+    /// The same, with the file and the line of each frame if `wanted`.
+    #[inline(always)]
+    pub fn with_lines(mut self, wanted: bool) -> Question {
+        if let Question::Stack { lines, .. } = &mut self {
+            *lines = wanted;
+        }
+        self
     }
 
     #[inline(always)]
@@ -119,6 +128,9 @@ impl<'a, W: Words> Walk<'a, W> {
         if let Question::Stack { shown: Some(shown), .. } = question {
             // The same frames have another id then, so the trail ends in a number that no names have.
             print.push(!shown, 0, self.trail);
+        }
+        if let Question::Stack { lines: true, .. } = question {
+            print.push(u32::MAX, 0, self.trail);
         }
         print.frames = print.frames.min(limit);
         match question {

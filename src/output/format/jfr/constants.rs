@@ -53,6 +53,7 @@ impl Constants {
             Frame::Java { class, method, .. } => (&**class, &**method, None, "Java"),
             Frame::Python { function, file, line } => (&**file, &**function, Some(*line), "Python"),
             Frame::Native { module, function, .. } => (&**module, &**function, None, "Native"),
+            Frame::Source { module, function, line, .. } => (&**module, &**function, Some(*line), "Native"),
             Frame::Unnamed { module, address } => {
                 other = format!("{address:#x}");
                 (&**module, &*other, None, "Native")
