@@ -133,6 +133,23 @@ fn a_program_may_limit_its_address_space_while_traced() {
 }
 
 #[test]
+fn a_program_is_let_go_before_a_call_that_the_tracers_memory_would_spoil() {
+    for (lines, cause) in [(&["quota 3072", "lock"][..], "ulimit -l"), (&["limit 4096"], "limiting its address space")]
+    {
+        let mut target = command(c("safety/memory.c", &[])).arg("1").unprivileged().spawn();
+        target.wait_for("ready");
+        // The cache of stacks takes 8 MB.
+        let tracer = attach(rdtrace(["-qn", "memory*:::key { @[ustack(1)] = count(); }"]), target.pid());
+        for line in ["fire 1 7"].iter().chain(lines) {
+            target.send(line);
+            target.wait_for("ready");
+        }
+        assert_eq!(weight(&stacks(tracer.finish().says(cause).success()), |_| true), 7);
+        target.finish().success();
+    }
+}
+
+#[test]
 fn a_library_that_comes_and_goes_leaves_nothing_behind() {
     let library = c("safety/memory.c", &["-DLIBRARY", "-shared", "-fPIC"]);
     let module = library.rsplit('/').next().unwrap();

@@ -108,9 +108,10 @@ impl fmt::Display for Message {
                         "dynamic variable drop",
                         "set variables to 0 when done with them, or raise -x dynvarsize (a thread's self-> arrays hold 16 MiB at most)",
                     ),
-                    Loss::Firings => {
-                        ("missed firing", "a thread had no room to run clauses in, or the program took the gs register")
-                    }
+                    Loss::Firings => (
+                        "missed firing",
+                        "a tail call led into generated code, a thread had no room to run clauses in, or the program took the gs register",
+                    ),
                     Loss::Aggregations => {
                         ("aggregation drop", "there was no room for a new key; raise -x aggsize, or use fewer keys")
                     }

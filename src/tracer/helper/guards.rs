@@ -10,7 +10,7 @@ use crate::arch::calls::{ARGUMENTS, CLONE_UNTRACED, RuleChange, rule_change};
 use crate::arch::registers::{Registers, SLOT_REGISTER_OBJECTION};
 use crate::arch::{seccomp, shadow_stack};
 use crate::os::memory::Memory;
-use crate::procfs;
+use crate::procfs::{self, Fields};
 use crate::tracer::ids::{SpaceId, ThreadId};
 use crate::tracer::tracees::{Purpose, Tracees};
 
@@ -39,6 +39,26 @@ fn let_go(Owners { tracees, commands, enabling, outbox, .. }: &mut Owners, id: S
         tracees.unname(pid);
     }
     tracees.halt(id, Purpose::Release);
+}
+
+/// The address space that the thread's process would have if it were let go, and how much more it has now.
+fn address_space(tracees: &Tracees, id: ThreadId, status: &Fields) -> Option<(u64, u64)> {
+    let added = tracees.space(id.space)?.span.as_ref()?.further_bytes();
+    Some(((status.get::<u64>("VmSize")? * 1024).saturating_sub(added), added))
+}
+
+/// Whether `mlockall` would fail, and only because of what tracing has mapped. The kernel counts every mapping.
+fn would_spoil_lock(tracees: &Tracees, id: ThreadId) -> Option<bool> {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let status = Fields::status(id.tid).ok().filter(|status| status.mask("CapEff") & CAP_IPC_LOCK == 0)?;
+    let (own, added) = address_space(tracees, id, &status)?;
+    Some((own..own + added).contains(&procfs::limit(id.tid, "Max locked memory").ok()??))
+}
+
+/// Whether tracing has mapped more than a quarter of the room that `limit` would leave the program.
+fn would_crowd(tracees: &Tracees, id: ThreadId, limit: u64) -> Option<bool> {
+    let (own, added) = address_space(tracees, id, &Fields::status(id.tid).ok()?)?;
+    Some(added > limit.saturating_sub(own) / 4)
 }
 
 fn give_up_jumps(owners: &mut Owners, id: SpaceId, why: &'static str) {
@@ -91,7 +111,21 @@ pub fn before_call(owners: &mut Owners, id: ThreadId, general: &General, is_foll
                 (space == id.space).then_some(())?;
             }
         }
-        Some(RuleChange::Filter) | None => {}
+        Some(RuleChange::LockMemory) if would_spoil_lock(&owners.tracees, id) == Some(true) => {
+            let_go(
+                owners,
+                id.space,
+                "it is locking its memory, and with rdtrace's that is more than `ulimit -l` allows",
+            );
+        }
+        Some(RuleChange::LimitAddresses(limit)) if would_crowd(&owners.tracees, id, limit) == Some(true) => {
+            let_go(
+                owners,
+                id.space,
+                "it is limiting its address space, and rdtrace's memory would take too much of that",
+            );
+        }
+        Some(RuleChange::Filter | RuleChange::LockMemory | RuleChange::LimitAddresses(_)) | None => {}
     }
     may_go_on(&owners.tracees, id).then_some(first)
 }

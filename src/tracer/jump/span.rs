@@ -202,6 +202,11 @@ impl Span {
         self.pool.mappings().into_iter().chain(self.shared.values().map(|(range, _)| range.clone())).collect()
     }
 
+    /// The address space that releasing the process would give back.
+    pub fn further_bytes(&self) -> u64 {
+        self.further_mappings().iter().map(|range| range.end - range.start).sum()
+    }
+
     /// Tells the agent how to read the clock. Unless the processor's counter is the clock, the vDSO may make a system
     /// call for it, so the agent must then keep out of a vDSO that `is_hooked`.
     pub fn write_clock(&self, text: &CodeMemory, is_hooked: bool) -> io::Result<()> {

@@ -18,12 +18,15 @@ const RETURN_ADDRESS: usize = 2;
 
 pub const CLONE: u32 = 56;
 pub const PTRACE: u32 = 101;
+pub const MLOCKALL: u32 = 151;
 pub const PRCTL: u32 = 157;
 pub const ARCH_PRCTL: u32 = 158;
+pub const SETRLIMIT: u32 = 160;
+pub const PRLIMIT64: u32 = 302;
 pub const SECCOMP: u32 = 317;
 pub const CLONE3: u32 = 435;
 /// The calls with which a program can change what the jump engine relies on.
-pub const GUARDED: [u32; 6] = [CLONE, PTRACE, PRCTL, ARCH_PRCTL, SECCOMP, CLONE3];
+pub const GUARDED: [u32; 9] = [CLONE, PTRACE, MLOCKALL, PRCTL, ARCH_PRCTL, SETRLIMIT, PRLIMIT64, SECCOMP, CLONE3];
 
 pub const CLONE_UNTRACED: u64 = 0x0080_0000;
 
@@ -39,14 +42,20 @@ pub enum RuleChange {
     UntracedChild(Option<u64>),
     /// Trace the thread with this id, or with 0 be traced by its parent.
     Trace(i32),
+    /// Lock all the memory that it has mapped.
+    LockMemory,
+    /// Limit its address space to this many bytes.
+    LimitAddresses(u64),
 }
 
 /// The change that the call with these registers would make. `load` reads a word of the program's memory.
 #[inline(always)]
-pub fn rule_change(registers: &Saved, load: impl FnOnce(u64) -> Option<u64>) -> Option<RuleChange> {
+pub fn rule_change(registers: &Saved, mut load: impl FnMut(u64) -> Option<u64>) -> Option<RuleChange> {
     const PR_SET_SECCOMP: u32 = 22;
     const ARCH_SET_GS: u32 = 0x1001;
     const ARCH_SHSTK_ENABLE: u32 = 0x5001;
+    const MCL_CURRENT: u64 = 1;
+    const RLIMIT_AS: u32 = 9;
     const PTRACE_TRACEME: u32 = 0;
     const PTRACE_ATTACH: u32 = 16;
     const PTRACE_SEIZE: u32 = 0x4206;
@@ -59,6 +68,11 @@ pub fn rule_change(registers: &Saved, load: impl FnOnce(u64) -> Option<u64>) -> 
         (CLONE3, _) if load(first)? & CLONE_UNTRACED != 0 => RuleChange::UntracedChild(Some(first)),
         (PTRACE, PTRACE_TRACEME) => RuleChange::Trace(0),
         (PTRACE, PTRACE_ATTACH | PTRACE_SEIZE) => RuleChange::Trace(second as i32),
+        (MLOCKALL, _) if first & MCL_CURRENT != 0 => RuleChange::LockMemory,
+        (SETRLIMIT, RLIMIT_AS) => RuleChange::LimitAddresses(load(second)?),
+        (PRLIMIT64, 0) if second as u32 == RLIMIT_AS && registers[ARGUMENTS[2] as usize] != 0 => {
+            RuleChange::LimitAddresses(load(registers[ARGUMENTS[2] as usize])?)
+        }
         _ => return None,
     })
 }
