@@ -42,6 +42,13 @@ impl Description {
         glob.matches(&provider) || pids.any(|pid| glob.matches(&format!("{provider}{pid}")))
     }
 
+    /// Whether the provider field spells `provider` out, with at most a pid or a `*` after it.
+    #[allow(dead_code)]
+    pub(super) fn names_provider(&self, provider: &str) -> bool {
+        let rest = self.provider.strip_prefix(provider);
+        rest.is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'*'))
+    }
+
     /// Whether this could match the declared probe once some process has loaded it.
     pub fn matches_signature(&self, signature: &Signature) -> bool {
         let digits = self.provider.trim_start_matches(|character: char| !character.is_ascii_digit());

@@ -27,7 +27,7 @@ pub struct Process {
 #[derive(Clone, Debug)]
 pub struct Probe {
     pub name: Name,
-    /// Never empty.
+    /// Never empty, except in a probe that a driver has yet to switch on.
     pub sites: Vec<Site>,
     /// The names and types of its arguments, if they are known.
     pub signature: Option<Cow<'static, Signature>>,

@@ -8,7 +8,7 @@ use super::catalogue::Signature;
 use super::providers::held;
 use super::source::Scope;
 use super::wording::quoted;
-use super::{Description, Name, Probe, Process, explain, find, standing};
+use super::{Description, Name, Probe, Process, explain, find, in_process, standing};
 use crate::elf::{Error, Files, Module, Modules};
 use crate::lang::{Held, Step};
 use crate::vm::Operand;
@@ -90,6 +90,7 @@ impl Survey {
         };
         let mut listed: Vec<_> = standing(description).into_iter().map(event).collect();
         for (process, modules) in &self.processes {
+            listed.extend(in_process(description, *process, &modules.loaded).into_iter().map(event));
             for module in &modules.loaded {
                 listed.extend(find(description, *process, module)?.into_iter().map(|probe| Listed {
                     operands: probe.sites[0].operands.clone(),

@@ -31,6 +31,8 @@ pub struct Hook {
     pub inspects: bool,
     /// The dynamic linker passes here when its list of libraries changes.
     pub loader: bool,
+    /// A thread waits here for a driver's answer.
+    pub asks: bool,
     /// Set beside a `syscall` instruction. Such a hook has no sites of its own, but finds them by the call's number.
     pub syscall: Option<SyscallHook>,
     /// The key of its step, if it helps to carry a `return` through tail calls.
@@ -63,6 +65,11 @@ impl Hook {
         self.reach = self.reach.merge(other.reach);
         self.names_code |= other.names_code;
         self.inspects |= other.inspects;
+    }
+
+    /// Whether a thread that passes here waits for the helper, which may change the process before it goes on.
+    pub fn holds_thread(&self) -> bool {
+        self.loader || self.asks
     }
 
     pub fn uses_globals(&self) -> bool {
@@ -240,7 +247,6 @@ impl Script {
     }
 
     /// What a runtime must fetch for these clauses, in order and without repeats.
-    #[allow(dead_code)]
     pub fn fetches(&self, clauses: &[u32]) -> Vec<Fetch> {
         let of_clause = |(clause, facts): &(TracedClause, Facts)| {
             let read = (0..vm::ARGUMENTS as u8).filter(|number| facts.arguments >> number & 1 != 0);
@@ -250,7 +256,6 @@ impl Script {
     }
 
     /// The most characters that a string of any clause can have.
-    #[allow(dead_code)]
     pub fn strsize(&self) -> u32 {
         self.clauses.values().map(|(clause, _)| clause.code.strsize).max().unwrap_or(0)
     }

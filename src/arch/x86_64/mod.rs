@@ -8,6 +8,7 @@ mod bpf;
 pub mod calls;
 pub mod code;
 pub mod cpu_timer;
+pub mod detour_frame;
 pub mod elf;
 pub mod hotspot;
 #[allow(unsafe_code)]

@@ -1,7 +1,9 @@
 //! Finding where the signal handlers that a thread is running will return to.
 //!
-//! The kernel keeps no list of them, so the stack is searched for the shape of its `rt_sigframe`.
+//! The kernel keeps no list of them, so the stack is searched for the shape of its `rt_sigframe`. A detour's frame
+//! is found by its mark, and counts as one too.
 
+use super::detour_frame::MARK;
 use super::registers::USER_CODE_SEGMENT;
 use crate::os::memory::Memory;
 
@@ -31,7 +33,13 @@ pub fn saved_pcs(sp: u64, memory: Memory) -> Vec<SavedPc> {
     for index in 0..MOST_STACKS {
         let Some(&base) = stacks.get(index) else { break };
         let searched = base..base.saturating_add(DEPTH as u64);
-        for (offset, frame) in memory.words(base, DEPTH / 8).windows(FLOAT_STATE + 1).enumerate() {
+        let words = memory.words(base, DEPTH / 8);
+        for (at, pair) in (base..).step_by(8).zip(words.windows(2)) {
+            if pair[1] == MARK.wrapping_add(at + 8) && at >= sp {
+                found.push(SavedPc { at, pc: pair[0] });
+            }
+        }
+        for (offset, frame) in words.windows(FLOAT_STATE + 1).enumerate() {
             let start = base + 8 * offset as u64;
             let is_frame = frame[SEGMENTS] & 0xffff_ffff_ffff == USER_CODE_SEGMENT
                 && frame[FLAGS] < 8

@@ -12,7 +12,7 @@ mod usdt;
 
 use super::catalogue::Signature;
 use super::description::Glob;
-use super::{Description, Name, Probe, Process, wording};
+use super::{Description, Driver, Name, Probe, Process, wording};
 use crate::elf::{Error, Module, Modules};
 use crate::lang::{Held, Step};
 pub(crate) use usdt::STUB;
@@ -66,6 +66,27 @@ trait Provider {
     /// The matching probes of one module, whose name the description has matched.
     fn in_module(&self, _: &Description, _: Process, _: &Module) -> Result<Vec<Probe>, Error> {
         Ok(Vec::new())
+    }
+
+    /// Whether it is to have a [`Driver`] in a process with these modules, for this description's sake. A driver
+    /// changes its process, so a description that only sweeps the provider up never leads to one.
+    fn drives(&self, _: &Description, _: Process, _: &[Module]) -> bool {
+        false
+    }
+
+    fn driver(&self) -> Option<Box<dyn Driver>> {
+        None
+    }
+
+    /// The matching probes that its driver could give a process now. They need have no sites, and the process is only
+    /// read. A command that has not started has the modules that its files show, and none of their memory.
+    fn in_process(&self, _: &Description, _: Process, _: &[Module]) -> Vec<Probe> {
+        Vec::new()
+    }
+
+    /// Whether a description that its driver could give no probe now may get one later.
+    fn foresees(&self, _: &Description, _: Process, _: &[Module]) -> bool {
+        false
     }
 
     /// If its sites pass what a runtime fetches on request: what lies at the end of a path from `args` in the probes
@@ -143,7 +164,7 @@ pub fn late_signature(name: &Name) -> Option<&'static Signature> {
 /// The probes of `module` that `description` matches.
 pub fn find(description: &Description, process: Process, module: &Module) -> Result<Vec<Probe>, Error> {
     let mut probes = Vec::new();
-    if description.matches_module(module) {
+    if description.matches_module(module) && !module.is_own_library() {
         for provider in PROVIDERS {
             probes.append(&mut provider.in_module(description, process, module)?);
         }
@@ -153,6 +174,27 @@ pub fn find(description: &Description, process: Process, module: &Module) -> Res
     }
     probes.retain(|probe| !probe.sites.is_empty());
     Ok(probes)
+}
+
+/// The places in the table of the providers that want a driver in a process for the sake of `description`.
+pub fn driving(description: &Description, process: Process, modules: &[Module]) -> impl Iterator<Item = usize> {
+    (0..PROVIDERS.len()).filter(move |&place| PROVIDERS[place].drives(description, process, modules))
+}
+
+/// A new driver for the provider at this place in the table.
+pub fn driver(place: usize) -> Option<Box<dyn Driver>> {
+    PROVIDERS[place].driver()
+}
+
+/// The probes that `description` matches among those that drivers could give a process.
+pub fn in_process(description: &Description, process: Process, modules: &[Module]) -> Vec<Probe> {
+    let each = driving(description, process, modules);
+    each.flat_map(|place| PROVIDERS[place].in_process(description, process, modules)).collect()
+}
+
+/// Whether a driver may later have probes for `description` in a process that has none now.
+pub fn foresees(description: &Description, process: Process, modules: &[Module]) -> bool {
+    driving(description, process, modules).any(|place| PROVIDERS[place].foresees(description, process, modules))
 }
 
 /// Asks [`Provider::held`] of the provider that `description` is meant for.

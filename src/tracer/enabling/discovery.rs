@@ -53,6 +53,7 @@ fn matches<'a>(mut descriptions: impl Iterator<Item = &'a Description>, process:
             .loaded
             .iter()
             .any(|module| probe::find(description, process, module).is_ok_and(|probes| !probes.is_empty()))
+            || !probe::in_process(description, process, &modules.loaded).is_empty()
     })
 }
 

@@ -13,7 +13,7 @@ use crate::{procfs, runtime};
 #[derive(Default)]
 struct Verdict {
     probes: usize,
-    /// Nothing matches yet, but a library that a command loads later may.
+    /// Nothing matches yet, but code that is loaded later may.
     pending: bool,
     /// Why nothing matches.
     hint: Option<String>,
@@ -114,8 +114,11 @@ impl Enabler<'_> {
         let (mut probes, mut pending) = (probe::standing(description).len(), false);
         if description.could_match_a_module() {
             let (found, settled) = self.count(description, searched).map_err(|error| Error(error.to_string()))?;
-            probes += found;
-            pending = probes == 0 && !settled && self.commands.held().next().is_some();
+            let traced = || searched.iter().filter(|(process, _)| self.tracees.process(process.pid).is_some());
+            let driven = traced().map(|(it, modules)| probe::in_process(description, *it, &modules.loaded).len());
+            probes += found + driven.sum::<usize>();
+            let is_foreseen = || traced().any(|(it, modules)| probe::foresees(description, *it, &modules.loaded));
+            pending = probes == 0 && (!settled && self.commands.held().next().is_some() || is_foreseen());
         }
         let searched: Vec<_> = searched.iter().map(|(process, modules)| (*process, modules)).collect();
         Ok(Verdict { probes, pending, hint: (probes == 0).then(|| probe::explain(description, &searched)) })
@@ -167,7 +170,13 @@ impl Enabler<'_> {
         }
         let pending = verdicts.into_iter().filter(|(_, verdict)| verdict.pending);
         let pending = pending.map(|(description, verdict)| (description.clone(), verdict.hint.unwrap_or_default()));
-        self.enabling.pending.extend(pending);
+        for (description, why) in pending {
+            self.enabling.awaits_commands = self.commands.held().next().is_some();
+            if !self.enabling.awaits_commands {
+                self.outbox.notice(format!("`{description}` matches no probe yet, and is waited for: {why}"));
+            }
+            self.enabling.pending.push((description, why));
+        }
         Ok((matches, true))
     }
 }

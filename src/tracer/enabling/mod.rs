@@ -21,6 +21,8 @@ use crate::{elf, procfs};
 pub struct Enabling {
     /// The descriptions that have yet to match in a command, each with why it has not so far.
     pending: Vec<(Description, String)>,
+    /// Whether they are awaited in commands, and not in running processes.
+    awaits_commands: bool,
     plans: Plans,
     discovery: Discovery,
 }
@@ -49,7 +51,8 @@ impl Enabling {
     /// The error for a description that no command has matched, if there is one.
     pub fn unmatched(&self) -> Option<String> {
         let (description, why) = self.pending.first()?;
-        Some(format!("`{description}` matched no probe in the command: {why}"))
+        let place = if self.awaits_commands { "in the command" } else { "while it was traced" };
+        Some(format!("`{description}` matched no probe {place}: {why}"))
     }
 }
 
@@ -115,6 +118,26 @@ impl Enabler<'_> {
         }
     }
 
+    /// Passes on what the drivers of a space have to tell. Returns whether the space must be changed for them.
+    pub fn poll_drivers(&mut self, id: SpaceId) -> bool {
+        let polled = self.tracees.with_drivers(id, |drivers, scene| (scene.process.pid, drivers.poll(scene)));
+        let Some((pid, progress)) = polled else { return false };
+        let root = self.tracees.process(pid).map_or(pid, |process| process.root);
+        for text in progress.notices {
+            self.outbox.notice_once(format!("{root} {text}"), || format!("{}: {text}", procfs::describe(pid)));
+        }
+        progress.failure.into_iter().for_each(|why| self.outbox.fail(format!("{}: {why}", procfs::describe(pid))));
+        progress.has_changed || progress.wants_halt
+    }
+
+    /// Tells the drivers of a space what the script wants of them.
+    pub fn instruct_drivers(&mut self, id: SpaceId) {
+        self.tracees.with_drivers(id, |drivers, scene| drivers.follow(self.script, scene));
+        if self.tracees.space(id).is_some_and(|space| space.drivers.due().is_some()) && self.poll_drivers(id) {
+            self.rescan(id);
+        }
+    }
+
     /// Works out what the script wants of a space as it is now.
     pub fn prepare(&mut self, id: SpaceId) {
         let Some(space) = self.tracees.space(id) else { return };
@@ -127,12 +150,13 @@ impl Enabler<'_> {
         }
         let process = self.tracees.matched_as(space.pid);
         self.rescan(id);
+        self.instruct_drivers(id);
         self.find_tasks(id);
         let Some(space) = self.tracees.space_mut(id) else { return };
         let plans = jumps.then_some(&mut self.enabling.plans);
         let caveats = space.prepare(self.script, process, plans);
         let pending = &mut self.enabling.pending;
-        pending.retain(|(description, _)| space.count(description, process).is_ok_and(|count| count == 0));
+        pending.retain(|(it, _)| !space.has_driven(it) && space.count(it, process).is_ok_and(|count| count == 0));
         for caveat in caveats {
             if caveat.fatal { self.outbox.fail(caveat.text.into()) } else { self.outbox.notice(caveat.text.into()) }
         }
@@ -164,7 +188,7 @@ impl Enabler<'_> {
         let wants_stops = self.tracees.space(id).is_some_and(|space| self.wants_syscall_stops(space));
         let Some(space) = self.tracees.space_mut(id) else { return };
         space.stops_at_syscalls &= wants_stops;
-        if space.is_behind() || space.stops_at_syscalls != wants_stops {
+        if space.is_behind() || space.drivers.wants_halt() || space.stops_at_syscalls != wants_stops {
             self.tracees.halt(id, Purpose::Change);
         } else {
             self.advise(id);

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use super::guards;
 use super::owners::Owners;
 use super::steps::AtHook;
+use super::{drivers, guards};
 use crate::agent::layout::CALL_FIRE;
-use crate::arch::abi::General;
+use crate::arch::abi::{General, PC};
 use crate::os::now;
 use crate::tracer::firing::Context;
 use crate::tracer::gathering::Source;
@@ -108,9 +108,12 @@ fn fire(owners: &mut Owners, id: ThreadId, hook: &Hook, general: &General, conte
     if hook.loader {
         owners.enabler().reconcile(id.space);
     }
+    if hook.asks {
+        drivers::answer(owners, id, general[PC]);
+    }
     let mut at_hook = AtHook { owners, id, hook, general, context };
     at_hook.look_ahead();
-    if hook.loader || hook.step.is_some() {
+    if hook.holds_thread() || hook.step.is_some() {
         guards::may_go_on(&at_hook.owners.tracees, id).then_some(())?;
     }
     at_hook.run();

@@ -1,7 +1,7 @@
 //! What is done to an address space once all its threads are parked: changing its probes, or letting it go.
 
 use super::owners::Owners;
-use super::{family, proc_probes, sampling, syscalls};
+use super::{drivers, family, proc_probes, sampling, syscalls};
 use crate::arch::registers;
 use crate::os::ptrace;
 use crate::procfs;
@@ -72,6 +72,7 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     if owners.tracees.space(id).is_some_and(|space| space.syscalls.are_sites()) {
         tids.iter().for_each(|&tid| syscalls::note_call_under_way(owners, tid));
     }
+    drivers::after_change(&mut owners.tracees, id, tids);
     log::debug!("process {pid} has been changed");
     super::wall::once::fire(owners, id);
     owners.tracees.end_halt(id);

@@ -1,7 +1,7 @@
 //! Carrying out what the front asks. Some commands wait for a halt, and serve the targets meanwhile.
 
-use super::Helper;
 use super::owners::Owners;
+use super::{Helper, drivers};
 use crate::events::Event;
 use crate::os::{MILLISECOND, now};
 use crate::probe::Trigger;
@@ -139,11 +139,9 @@ impl Helper {
         let descends = |of| ancestors(of).take(MOST_ANCESTORS).any(|ancestor| ancestor == pid);
         let leaves = |of| descends(of) || tracees.process(of).is_some_and(|process| process.root == pid);
         let spaces = Vec::from_iter(tracees.spaces().map(|(id, space)| (id, space.pid)).filter(|&(_, of)| leaves(of)));
-        for &(id, of) in &spaces {
-            enabling.shun(of);
-            tracees.halt(id, Purpose::Release);
-        }
+        spaces.iter().for_each(|&(_, of)| enabling.shun(of));
         tracees.unname(pid);
+        self.release(&Vec::from_iter(spaces.iter().map(|&(id, _)| id)));
         self.work_until(|owners| spaces.iter().all(|&(id, _)| owners.tracees.space(id).is_none()));
         Ok(())
     }
@@ -191,6 +189,7 @@ impl Helper {
             self.owners.enabler().reconcile(space);
             self.work_until(|owners| !owners.tracees.is_worth_awaiting(space));
         }
+        self.await_drivers(&self.owners.tracees.space_ids(), drivers::ENABLING_PATIENCE);
         self.owners.outbox.take_failure()
     }
 }

@@ -6,6 +6,7 @@
 mod calls;
 mod changes;
 mod departures;
+mod drivers;
 mod exec;
 mod family;
 mod front;
@@ -36,6 +37,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use self::calls::Calls;
 use self::owners::Owners;
 use self::timers::Timers;
+use super::ids::SpaceId;
 use super::outbox::Outbox;
 use super::tracees::{Phase, Purpose};
 use super::{Config, Error, channel};
@@ -124,6 +126,7 @@ impl Helper {
         loop {
             let owners = &mut self.owners;
             let worked = stops::serve(owners) | self.calls.serve(owners, self.crowded_until) | changes::advance(owners);
+            let worked = worked | drivers::serve(owners);
             let time = now();
             if worked {
                 quiet_since = Some(time);
@@ -154,6 +157,7 @@ impl Helper {
         let mut sources = Vec::from(readable);
         sources.extend((!front.is_empty()).then(|| PollFd::new(outbox.as_fd(), front)));
         let until = if tracees.is_any_halting() { until.min(now() + MILLISECOND) } else { until };
+        let until = until.min(drivers::due(tracees));
         let _ = ppoll(&mut sources, Some(Duration::from_nanos(until.saturating_sub(now())).into()), None);
         let [signalled, rung] = [0, 1].map(|index| sources[index].any() == Some(true));
         if rung {
@@ -173,6 +177,19 @@ impl Helper {
         }
     }
 
+    /// Serves the targets until the drivers of these spaces have done what was asked of them, or time is up.
+    fn await_drivers(&mut self, spaces: &[SpaceId], patience: u64) {
+        let deadline = now() + patience;
+        self.work_until(|owners| !drivers::are_busy(&owners.tracees, spaces) || now() > deadline);
+    }
+
+    /// Starts to let these spaces go, once their runtimes have been restored.
+    fn release(&mut self, spaces: &[SpaceId]) {
+        drivers::retire(&mut self.owners, spaces);
+        self.await_drivers(spaces, drivers::RELEASE_PATIENCE);
+        spaces.iter().for_each(|&id| self.owners.tracees.halt(id, Purpose::Release));
+    }
+
     /// Ends tracing, and with it the commands.
     fn stop(&mut self) {
         self.owners.tracees.set_phase(Phase::Ending);
@@ -190,9 +207,8 @@ impl Helper {
         if !self.owners.outbox.is_closed() {
             self.stop();
         }
-        let tracees = &mut self.owners.tracees;
-        tracees.set_phase(Phase::Ending);
-        tracees.space_ids().into_iter().for_each(|space| tracees.halt(space, Purpose::Release));
+        self.owners.tracees.set_phase(Phase::Ending);
+        self.release(&self.owners.tracees.space_ids());
         self.work_until(|owners| owners.tracees.spaces().next().is_none());
         let deadline = now() + STRAGGLERS;
         self.work_until(|owners| !owners.tracees.has_stragglers() || now() > deadline);

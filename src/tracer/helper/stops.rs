@@ -2,7 +2,7 @@
 
 use super::owners::Owners;
 use super::steps::{self, AtHook};
-use super::{changes, exec, family, proc_probes, sampling, syscalls};
+use super::{changes, drivers, exec, family, proc_probes, sampling, syscalls};
 use crate::arch::agent::Zone;
 use crate::arch::inject::Parked;
 use crate::os::ptrace::{self, Cause, Report, signal_bit};
@@ -167,6 +167,10 @@ fn on_breakpoint(owners: &mut Owners, mut stop: Stop, address: u64, looped: bool
     if hooks.iter().any(|hook| hook.loader) {
         thread.acknowledge();
         owners.enabler().reconcile(id.space);
+    }
+    if hooks.iter().any(|hook| hook.asks) {
+        thread.acknowledge();
+        drivers::answer(owners, id, address);
     }
     owners.tracees.resume_in_turn(thread);
 }

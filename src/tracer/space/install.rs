@@ -41,7 +41,7 @@ pub enum Outcome {
 
 /// A site that did not get a jump, though one was wanted.
 pub struct Shortfall {
-    /// `None` for the dynamic linker's hook.
+    /// `None` for a hook of the helper's own, such as the dynamic linker's.
     pub probe: Option<Rc<Name>>,
     pub reason: String,
     pub fallback: Fallback,
@@ -323,7 +323,7 @@ impl Space {
             };
             let traits = [
                 (self.has_go, WHOLE_FRAME),
-                (hook.loader, LOADER),
+                (hook.holds_thread(), LOADER),
                 (hook.step.is_some(), STEP),
                 (hook.step == Some(Step::key(*pc, true)), ENTRY_STEP),
                 (hook.watches_eintr(), WATCHES_EINTR),
@@ -436,7 +436,7 @@ impl Space {
                 .and_then(|(it, span)| AGENT.interrupted_hook(span.base, &it, Memory(thread.id.tid)));
             hook.and_then(|(_, index)| self.hooks.get(&index)).is_some_and(|(pc, hook)| {
                 let mut boundaries = replaced.iter().flat_map(|trampoline| &trampoline.boundaries);
-                hook.loader && boundaries.all(|boundary| boundary.original.0 != *pc)
+                hook.holds_thread() && boundaries.all(|boundary| boundary.original.0 != *pc)
             })
         };
         // From just after a hook, the way back through the new trampoline would fire it twice.

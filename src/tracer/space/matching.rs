@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::syscalls::{self, Needs, Syscalls};
-use super::{Loaded, Plans, Space, Wanted};
+use super::{Drivers, Loaded, Plans, Space, Wanted};
 use crate::address::Point;
 use crate::elf::{Error, Files, Module};
 use crate::os::memory::Memory;
@@ -18,8 +18,20 @@ fn has_returns(script: &Script, process: Process) -> bool {
 
 impl Loaded {
     pub(super) fn new(module: Module) -> Loaded {
-        let (found, wanted, patches, raised, arrivals) = Default::default();
-        Loaded { module, found, generation: 0, wanted, current: true, patches, raised, arrivals }
+        let (found, driven, questions, wanted, patches, raised, arrivals) = Default::default();
+        Loaded { module, found, driven, questions, generation: 0, wanted, current: true, patches, raised, arrivals }
+    }
+
+    /// Takes the probes and the questions that drivers have in it now.
+    fn consult(&mut self, drivers: &Drivers, script: &Script, process: Process) {
+        let had_any = !self.driven.is_empty() || !self.questions.is_empty();
+        let each = script.descriptions().iter().map(|(it, _)| (it, drivers.find(it, process, &self.module)));
+        let each = each.filter(|(_, probes)| !probes.is_empty());
+        self.driven = each.map(|(description, probes)| (description.clone(), probes.into())).collect();
+        self.questions = drivers.questions(&self.module);
+        if had_any || !self.driven.is_empty() || !self.questions.is_empty() {
+            self.generation = 0;
+        }
     }
 
     pub(super) fn hooks_loader(&self) -> bool {
@@ -46,20 +58,14 @@ impl Loaded {
         let mut fail = |text: String| caveats.push(Caveat { argument: None, fatal: true, text: text.into() });
         let (mut found, mut named, mut shortfalls) = (Vec::new(), BTreeSet::new(), Vec::new());
         for (description, clauses) in script.descriptions() {
-            match self.find(description, process) {
-                Ok(probes) => {
-                    let sites = probes.iter().filter(|_| description.is_exact()).flat_map(|probe| &probe.sites);
-                    named.extend(sites.filter_map(|site| site.place.point_in(&self.module)));
-                    let lacks = script.code(clauses).flat_map(|code| source::shortfalls(probes.iter(), code));
-                    shortfalls.extend(lacks.map(|(_, text)| Caveat {
-                        argument: None,
-                        fatal: false,
-                        text: text.into(),
-                    }));
-                    // A wildcard keeps entries and returns in pairs, for the scripts that follow the flow of calls.
-                    found.push((probes, clauses, description.is_exact() || !has_returns(script, process)));
-                }
-                Err(error) => fail(error.to_string()),
+            let in_file = self.find(description, process).inspect_err(|error| fail(error.to_string()));
+            for probes in in_file.into_iter().chain(self.driven.get(description).cloned()) {
+                let sites = probes.iter().filter(|_| description.is_exact()).flat_map(|probe| &probe.sites);
+                named.extend(sites.filter_map(|site| site.place.point_in(&self.module)));
+                let lacks = script.code(clauses).flat_map(|code| source::shortfalls(probes.iter(), code));
+                shortfalls.extend(lacks.map(|(_, text)| Caveat { argument: None, fatal: false, text: text.into() }));
+                // A wildcard keeps entries and returns in pairs, for the scripts that follow the flow of calls.
+                found.push((probes, clauses, description.is_exact() || !has_returns(script, process)));
             }
         }
         // Two descriptions may give a probe different sites, and a probe may have several at one point.
@@ -103,7 +109,10 @@ impl Loaded {
             hooks.entry(point).or_default().loader = true;
             wanted.optional.extend((!has_descriptions).then_some((point, true)));
         }
-        if let Some(plans) = plans.filter(|_| syscalls.concern(&self.module)) {
+        for &point in &self.questions {
+            hooks.entry(point).or_default().asks = true;
+        }
+        if let Some(plans) = plans.filter(|_| syscalls.concern(&self.module) && !self.module.is_own_library()) {
             let (sites, in_go) = (plans.syscall_sites(&self.module.elf), self.module.elf.is_go());
             let mapped = sites.iter().filter(|site| self.module.maps_code(site.address));
             for (point, hook, serves_probes) in mapped.flat_map(|site| syscalls.wanted_at(site, in_go)) {
@@ -123,7 +132,7 @@ impl Space {
         let Some(&tid) = self.threads.first().filter(|_| !is_copy) else { return Ok(Vec::new()) };
         let mut modules = files.borrow_mut().modules(tid)?;
         let vdso = self.modules.iter().map(|loaded| &loaded.module).find(|module| module.is_vdso());
-        modules.loaded.extend(vdso.cloned());
+        modules.loaded.extend(vdso.cloned().into_iter().chain(self.drivers.libraries()));
         if let Some(error) = modules.unreadable.first() {
             self.syscalls.obstruct(format!("one of its files was not searched for system calls: {error}"));
         }
@@ -160,6 +169,11 @@ impl Space {
     /// How many probes `description` matches here.
     pub fn count(&mut self, description: &Description, process: Process) -> Result<usize, Error> {
         self.modules.iter_mut().map(|loaded| Ok(loaded.find(description, process)?.len())).sum()
+    }
+
+    /// Whether a driver has a probe here that `description` matches.
+    pub fn has_driven(&self, description: &Description) -> bool {
+        self.modules.iter().any(|loaded| loaded.driven.contains_key(description))
     }
 
     /// The provider, without its pid, and the name of each enabled probe.
@@ -225,6 +239,10 @@ impl Space {
         if !has_returns(script, process) {
             self.destinations.clear();
             self.modules.iter_mut().for_each(|loaded| loaded.arrivals.clear());
+        }
+        let has_news = self.drivers.take_news();
+        for loaded in self.modules.iter_mut().filter(|it| has_news || it.generation != script.generation()) {
+            loaded.consult(&self.drivers, script, process);
         }
         let is_stale =
             |it: &Loaded| it.generation != script.generation() || !it.wanted.steps.has_followed(&it.arrivals);

@@ -4,8 +4,10 @@
 
 mod access;
 mod breakpoints;
+mod drivers;
 mod install;
 mod matching;
+mod parked;
 mod plans;
 mod positions;
 mod semaphores;
@@ -24,7 +26,9 @@ use hashbrown::HashMap;
 
 pub use self::access::Access;
 pub use self::breakpoints::Breakpoint;
+pub use self::drivers::{Drivers, Scene};
 pub use self::install::{Fallback, Outcome, Shortfall};
+pub use self::parked::ParkedSpace;
 pub use self::plans::Plans;
 pub use self::slots::SlotSetup;
 use self::syscalls::Syscalls;
@@ -62,6 +66,9 @@ struct Wanted {
 struct Loaded {
     module: Module,
     found: HashMap<Description, Rc<[Probe]>>,
+    /// The probes that drivers have in it, and the points of their questions.
+    driven: HashMap<Description, Rc<[Probe]>>,
+    questions: Vec<Point>,
     /// That of the script when `wanted` was worked out.
     generation: u64,
     wanted: Rc<Wanted>,
@@ -106,6 +113,7 @@ pub struct Space {
     pub heard: u32,
     pub syscalls: Syscalls,
     tasks: tasks::Tasks,
+    pub drivers: Drivers,
     /// The helper's own tables of steps.
     pub steps: Rc<[u64]>,
     /// Each address that a tail call has gone to through a pointer, with that of the code followed for it, or 0.
@@ -142,6 +150,7 @@ impl Space {
             heard: 0,
             syscalls: Syscalls::default(),
             tasks: Default::default(),
+            drivers: Drivers::default(),
             steps: Rc::default(),
             destinations: BTreeMap::new(),
             is_threaded: false,
@@ -162,6 +171,7 @@ impl Space {
             breakpoints: self.breakpoints.clone(),
             stops_at_syscalls: self.stops_at_syscalls,
             syscalls: self.syscalls.forked(),
+            drivers: self.drivers.forked(),
             ..Space::new(pid, pid, files)?
         })
     }

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
@@ -14,7 +15,7 @@ use crate::arch::agent::jump_target;
 use crate::arch::inject::{Injector, MEMFD_PATH, inject};
 use crate::arch::registers::{self, SYSCALL};
 use crate::arch::seccomp;
-use crate::elf::Module;
+use crate::elf::{Module, is_own_library};
 use crate::os::memory::CodeMemory;
 use crate::os::ptrace::Confinement;
 use crate::procfs::{self, Mapping};
@@ -69,7 +70,8 @@ impl Space {
         // The vDSO is among the modules only if this run has hooks for it too.
         let vdso = LazyCell::new(|| Module::vdso_of(self.any_thread()));
         let modules = || self.modules().chain(vdso.iter());
-        for undo in undo.filter(|undo| modules().any(|module| module.bias == undo.bias && module.path == undo.path)) {
+        let is_loaded = |bias, path: &Path| modules().any(|module| module.bias == bias && module.path == path);
+        for undo in undo.filter(|undo| is_loaded(undo.bias, &undo.path) || is_own_library(&undo.path)) {
             for change in undo.changes.iter().rev().filter(|change| self.text.holds(change.address, &change.patched)) {
                 // A thread on a jump in padding must take it first. One in a system call would step back from it.
                 let follows_syscall = self.text.holds(change.address.wrapping_sub(SYSCALL.len() as u64), &SYSCALL);

@@ -30,7 +30,7 @@ pub use self::stop::Stop;
 use super::Error;
 use super::ids::{SpaceId, ThreadId};
 use super::slot::{Identity, SlotRef};
-use super::space::{Access, Space};
+use super::space::{Access, Drivers, Scene, Space};
 use super::thread::Thread;
 use crate::elf::Files;
 use crate::os::ptrace::{Contents, Stopped};
@@ -177,6 +177,18 @@ impl Tracees {
 
     pub fn space_mut(&mut self, id: SpaceId) -> Option<&mut Space> {
         self.spaces.get_mut(&id)
+    }
+
+    /// What the drivers of a space are shown of it.
+    pub fn scene(&self, id: SpaceId) -> Option<Scene> {
+        let space = self.space(id)?;
+        let (process, modules) = (self.matched_as(space.pid), space.modules().cloned().collect());
+        Some(Scene { process, tid: *space.threads.first()?, modules, doorbell: self.doorbell.clone() })
+    }
+
+    pub fn with_drivers<T>(&mut self, id: SpaceId, action: impl FnOnce(&mut Drivers, &Scene) -> T) -> Option<T> {
+        let scene = self.scene(id)?;
+        Some(action(&mut self.space_mut(id)?.drivers, &scene))
     }
 
     pub fn span(&self, id: SpaceId) -> Option<&super::jump::Span> {

@@ -31,10 +31,15 @@ impl Convention {
 
     /// `arg0` to `arg9` at the entry.
     pub fn arguments(self) -> impl Iterator<Item = Operand> {
+        self.all_arguments().take(ARGUMENTS)
+    }
+
+    /// The same, without end.
+    pub fn all_arguments(self) -> impl Iterator<Item = Operand> {
         let registers = self.integer_registers().iter().map(|&number| Location::Register { number, shift: 0 });
         let stack =
             (1..).map(|slot| Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: slot * 8 });
-        registers.chain(stack).take(ARGUMENTS).map(Operand::word)
+        registers.chain(stack).map(Operand::word)
     }
 
     /// The integer result at a `ret`.
