@@ -94,6 +94,8 @@ pub struct Untyped {
 /// The program's types among those of a script.
 #[derive(Clone, Debug, Default)]
 pub(super) struct ProgramTypes {
+    /// Whether any script has used one.
+    pub are_used: bool,
     /// The incomplete type that stands for each source, by its id, and the reverse.
     pub stand_ins: HashMap<u64, Type>,
     pub sources: HashMap<Type, Deferred>,

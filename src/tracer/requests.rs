@@ -110,9 +110,16 @@ impl Services<'_> {
                 Ok(in_end.into())
             }
             Request::Global { file, place } => {
-                let tid = source.tid().or_else(|| tracees.thread_of_target());
-                let modules = tid.and_then(|tid| tracees.files().borrow_mut().modules(tid).ok()).unwrap_or_default();
-                match address_of(&Global { file, place, is_thread_local: false }, modules.loaded.iter()) {
+                let (global, tid) = (
+                    Global { file, place, is_thread_local: false },
+                    source.tid().or_else(|| tracees.thread_of_target()),
+                );
+                let space = tid.and_then(|tid| tracees.spaces().find(|(_, space)| space.threads.contains(&tid)));
+                // A library may have gone since the space was last scanned, but the executable cannot have.
+                let in_executable =
+                    space.and_then(|(_, space)| address_of(&global, space.modules().find(|it| it.is_main).into_iter()));
+                let in_any = || address_of(&global, tracees.files().borrow_mut().modules(tid?).ok()?.loaded.iter());
+                match in_executable.or_else(in_any) {
                     Some(Formula::Constant(address)) => Ok(address),
                     _ => Err(Fault { kind: FaultKind::NotLoaded, value: 0 }),
                 }

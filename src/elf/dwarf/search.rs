@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use gimli::{AttributeValue, DwTag, Section, constants::*};
+use gimli::{AttributeValue, DwTag, Section, UnitOffset, constants::*};
 use hashbrown::HashMap;
 use memchr::memmem::Finder;
 
@@ -47,6 +47,8 @@ pub(super) struct Memory {
     units: Mutex<HashMap<Vec<Word>, Result<Vec<Position>>>>,
     /// The units that have inlined calls, by the key of the search.
     callers: Mutex<HashMap<String, BTreeSet<Position>>>,
+    /// The entries that other searches have found, by their keys.
+    entries: Mutex<HashMap<String, Vec<(Position, usize)>>>,
     refers_across_units: OnceLock<bool>,
 }
 
@@ -262,6 +264,18 @@ impl Dwarf {
             Err(error) => found.trouble = Some(error),
         }
         found
+    }
+
+    /// What `search` finds. It is not run again for the same `key`.
+    pub fn remembered(self: &Arc<Self>, key: &str, search: impl FnOnce() -> Found) -> Result<Found> {
+        let Some(known) = lock(&self.searches.entries).get(key).cloned() else {
+            let found = search();
+            let ids = found.trouble.is_none().then(|| (key.into(), found.entries.iter().map(Entry::id).collect()));
+            lock(&self.searches.entries).extend(ids);
+            return Ok(found);
+        };
+        let entries = known.into_iter().map(|(unit, offset)| Entry::read(self, &self.unit(unit)?, UnitOffset(offset)));
+        Ok(Found { entries: entries.collect::<Result<_>>()?, trouble: None })
     }
 
     /// The inlined calls of the functions that are `wanted`. The unit that declares each names one of `words`. The

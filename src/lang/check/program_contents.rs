@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::fold::{self, ADDRESS, Prologue};
-use super::program_values::is_from_program;
 use super::value::Value;
 use super::{Checked, Checker, fail};
 use crate::lang::ast;
@@ -105,7 +104,7 @@ impl Checker<'_> {
     pub(super) fn as_d_has_it(&mut self, value: Value) -> Checked<Value> {
         match self.contents(value.ty).filter(|contents| contents.is_text).cloned() {
             Some(contents) => self.text(value, &contents),
-            None if value.ty == Type::LONG_DOUBLE && is_from_program(&value.expr) => Ok(self.narrowed(value)),
+            None if value.ty == Type::LONG_DOUBLE && self.env.program.are_used => Ok(self.narrowed(value)),
             None => Ok(value),
         }
     }
@@ -187,29 +186,22 @@ impl Checker<'_> {
         Value::new(prologue.before(name), Type::STRING, value.span)
     }
 
-    /// How `trace` shows an enumeration or a floating-point number of the program. `print` shows these alike, and its
-    /// strings and integers too.
+    /// How `trace` shows an enumeration or a floating-point number, once a script has the program's types. `print` then
+    /// shows these alike, and strings and integers too.
     pub(super) fn program_trace(&mut self, value: &Value, written: &ast::Expr, is_print: bool) -> Option<Action> {
-        let (text, is_theirs) = (self.source_text(written), is_from_program(&value.expr));
-        let is_plain =
-            self.types().integer(value.ty).is_some() && is_theirs || value.ty == Type::STRING && is_copied(value);
+        let text = self.env.program.are_used.then(|| self.source_text(written))?;
+        let is_plain = self.types().integer(value.ty).is_some() || value.ty == Type::STRING;
         Some(match value.ty {
             ty if self.is_symbolic(ty) => Action::Trace(self.by_name(value.clone()).expr, text),
-            Type::DOUBLE if is_theirs => Action::Trace(Expr { repr: Repr::Float, ..value.expr.clone() }, text),
-            Type::FLOAT if is_theirs => {
+            Type::DOUBLE => {
+                Action::Trace(Expr { kind: ExprKind::Convert(value.expr.clone().into()), repr: Repr::Float }, text)
+            }
+            Type::FLOAT => {
                 let format = Arc::new(Format::parse(b" %f").ok()?);
                 Action::Printf { sink: Sink::Output, format, values: vec![value.expr.clone()], texts: vec![text] }
             }
             _ if is_print && is_plain => Action::Trace(self.exact(value.clone()), text),
             _ => return None,
         })
-    }
-}
-
-/// Whether a string is the text of one of the program's.
-fn is_copied(value: &Value) -> bool {
-    match &value.expr.kind {
-        ExprKind::Call(Subroutine::Copyinstr, arguments) => arguments.first().is_some_and(is_from_program),
-        _ => is_from_program(&value.expr),
     }
 }

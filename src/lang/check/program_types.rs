@@ -18,6 +18,7 @@ pub fn explained(tag: Tag, span: Span, why: &str) -> Diagnostic {
 
 impl Checker<'_> {
     pub(super) fn program_type(&mut self, form: TypeForm, span: Span) -> Checked<Type> {
+        self.env.program.are_used = true;
         let ty = self.import(&form.into(), span)?;
         self.defined(ty, span)
     }
@@ -80,7 +81,7 @@ impl Checker<'_> {
     /// Readies a value that may have one of the program's types. A reference to a structure serves as a pointer, and any
     /// other stands for what it refers to.
     pub(super) fn with_program_type(&mut self, mut value: Value) -> Checked<Value> {
-        if self.env.program.sources.is_empty() && self.env.program.references.is_empty() {
+        if !self.env.program.are_used {
             return Ok(value);
         }
         value.ty = self.defined(value.ty, value.span)?;

@@ -28,18 +28,6 @@ pub fn root(address: &mut Expr) -> Option<&mut Hole> {
     }
 }
 
-/// Whether a value is one of the program's variables, or is reached from one.
-pub fn is_from_program(mut expr: &Expr) -> bool {
-    loop {
-        expr = match &expr.kind {
-            ExprKind::Hole(_) => return true,
-            ExprKind::Binary(_, inner, _) | ExprKind::Convert(inner) | ExprKind::Load(Place::Memory(inner)) => inner,
-            ExprKind::Let { value, .. } => value,
-            _ => return false,
-        };
-    }
-}
-
 /// Has the address be the program's own, where a copy's would otherwise do.
 pub fn in_place(mut address: Expr) -> Expr {
     if let Some(Hole::Variable { part, .. }) = root(&mut address) {

@@ -50,7 +50,8 @@ pub fn definition(record: &Entry) -> Result<Option<Entry>> {
     }
     let (Some(name), qualified) = (record.name()?, record.qualified_name()?) else { return Ok(None) };
     let defines = |it: &Entry| Ok(!it.flag(DW_AT_declaration) && it.qualified_name()? == qualified);
-    let found = record.dwarf.named(&name, &RECORDS, DEFINITIONS, defines);
+    let search = || record.dwarf.named(&name, &RECORDS, DEFINITIONS, defines);
+    let found = record.dwarf.remembered(qualified.as_deref().unwrap_or_default(), search)?;
     let mut sizes = found.entries.iter().map(|entry| entry.number(DW_AT_byte_size));
     let agree = sizes.next().is_some_and(|first| sizes.all(|size| size == first));
     found.trouble.filter(|_| !agree).map_or(Ok(found.entries.into_iter().next().filter(|_| agree)), Err)
