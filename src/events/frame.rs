@@ -47,6 +47,8 @@ pub enum Frame {
         class: Arc<str>,
         /// Without its signature.
         method: Arc<str>,
+        /// The name of its source file and the line that it is running, as `-x stacklines` gives them.
+        place: Option<(Arc<str>, u32)>,
     },
     /// A Python function.
     Python {
@@ -68,8 +70,15 @@ impl Frame {
             Frame::Native { module, function, .. } | Frame::Source { module, function, .. } => {
                 Frame::Native { module: module.clone(), function: function.clone(), offset: 0 }
             }
-            other => other.clone(),
+            other => other.clone().without_java_line(),
         }
+    }
+
+    pub(crate) fn without_java_line(mut self) -> Frame {
+        if let Frame::Java { place, .. } = &mut self {
+            *place = None;
+        }
+        self
     }
 }
 
@@ -88,7 +97,8 @@ impl fmt::Display for Frame {
             Frame::Unnamed { module, address } => write!(f, "{module}`{address:#x}"),
             Frame::Module(module) => f.write_str(module),
             Frame::Address(address) => write!(f, "{address:#x}"),
-            Frame::Java { class, method } => write!(f, "{class}.{method}"),
+            Frame::Java { class, method, place: None } => write!(f, "{class}.{method}"),
+            Frame::Java { class, method, place: Some((file, line)) } => write!(f, "{class}.{method}({file}:{line})"),
             Frame::Python { function, file, line } => write!(f, "{function} ({file}:{line})"),
             Frame::Unwalkable => f.write_str("[unwalkable]"),
         }

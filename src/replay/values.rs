@@ -149,8 +149,15 @@ pub(super) fn frame(text: &str) -> Frame {
         let offset = Some(offset).filter(|_| inlined.is_none());
         Some(Frame::Source { module, function, offset, file: file.into(), line: line.parse().ok()? })
     };
-    let java =
-        || text.rsplit_once('.').map(|(class, method)| Frame::Java { class: class.into(), method: method.into() });
+    let java = || {
+        let located = || {
+            let (name, place) = text.strip_suffix(')')?.rsplit_once('(')?;
+            let (file, line) = place.rsplit_once(':')?;
+            Some((name, Some((file.into(), line.parse().ok()?))))
+        };
+        let (name, place) = located().unwrap_or((text, None));
+        name.rsplit_once('.').map(|(class, method)| Frame::Java { class: class.into(), method: method.into(), place })
+    };
     let candidates = [Some(Frame::Unwalkable), hex(text).map(Frame::Address), python(), source(), native(text), java()];
     candidates
         .into_iter()
@@ -170,7 +177,8 @@ mod tests {
             Frame::Native { module: "a.out".into(), function: "main.(*T).run".into(), offset: 0x1f },
             Frame::Unnamed { module: "ls".into(), address: 0x4000 },
             Frame::Address(0x7f00),
-            Frame::Java { class: "Shop$$Lambda.0x1".into(), method: "<init>".into() },
+            Frame::Java { class: "Shop$$Lambda.0x1".into(), method: "<init>".into(), place: None },
+            Frame::Java { class: "a/Shop".into(), method: "run".into(), place: Some(("Shop.java".into(), 7)) },
             Frame::Source { module: "a".into(), function: "f".into(), offset: None, file: "/b c".into(), line: 1 },
             Frame::Source { module: "a".into(), function: "f".into(), offset: Some(9), file: "b".into(), line: 0 },
             Frame::Python { function: "<module>".into(), file: "/a (b)/c`d.py".into(), line: 7 },

@@ -37,7 +37,7 @@ mod tests {
     #[test]
     fn the_c_library_stays_only_where_the_programs_own_code_has_called_it() {
         let frame = |name: &str| match name {
-            "java" => Frame::Java { class: "Main".into(), method: "run".into() },
+            "java" => Frame::Java { class: "Main".into(), method: "run".into(), place: None },
             module => Frame::Unnamed { module: module.into(), address: 0 },
         };
         let stack = |names: &str| Vec::from_iter(names.split(' ').map(frame));

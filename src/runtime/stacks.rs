@@ -20,6 +20,9 @@ pub trait GeneratedCode {
     /// Forgets what was true only during the last walk.
     fn begin_walk(&mut self);
 
+    /// Has it give frames their lines from now on.
+    fn show_lines(&mut self);
+
     /// Whether `address` is in the generated code.
     fn contains(&self, address: u64) -> bool;
 

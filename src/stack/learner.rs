@@ -66,9 +66,13 @@ impl Learner {
     pub fn note_modules(&mut self, modules: &Rc<[Module]>) {
         let old = std::mem::replace(&mut self.modules, modules.clone());
         if !Rc::ptr_eq(&old, modules) && !old.iter().all(|old| modules.iter().any(|module| module.same(old))) {
-            self.writer.clear();
-            self.ruleless.clear();
+            self.forget();
         }
+    }
+
+    pub fn forget(&mut self) {
+        self.writer.clear();
+        self.ruleless.clear();
     }
 
     /// Adds what the target needs to give the lesson's answer. Fails with what it would still miss.

@@ -18,6 +18,8 @@ pub struct Stepper {
     generators: Detected<dyn GeneratedCode>,
     /// The results of [`frame_height`], by the address and the reach of its function.
     heights: HashMap<(u64, [u64; 2]), Option<u64>>,
+    /// Whether a stack has ever been asked for with its lines.
+    pub shows_lines: bool,
 }
 
 /// What a frame is running.
@@ -31,7 +33,12 @@ pub enum Code {
 
 impl Stepper {
     pub fn new(map: CodeMap) -> Stepper {
-        Stepper { map, generators: Detected::new(|runtime| runtime.generated_code), heights: HashMap::new() }
+        Stepper {
+            map,
+            generators: Detected::new(|runtime| runtime.generated_code),
+            heights: HashMap::new(),
+            shows_lines: false,
+        }
     }
 
     /// Notes that the process may have changed since the last question.
@@ -158,7 +165,11 @@ impl Stepper {
 
     /// The runtime that generated the code at `address`, among those that have already been found.
     pub fn known_generator_at(&mut self, address: u64) -> Option<&mut (dyn GeneratedCode + 'static)> {
-        self.generators.found().find(|code| code.contains(address))
+        let code = self.generators.found().find(|code| code.contains(address))?;
+        if self.shows_lines {
+            code.show_lines();
+        }
+        Some(code)
     }
 
     /// The runtime that generated the code at `address`. Runtimes are looked for only when no module holds it.

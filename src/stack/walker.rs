@@ -79,6 +79,12 @@ impl Walker {
     ) -> Interned {
         let (reader, mut anchors) = (thread.reader(), Vec::new());
         self.stepper.begin_walk(Some(thread.tid));
+        if matches!(question, Question::Stack { lines: true, .. })
+            && !std::mem::replace(&mut self.stepper.shows_lines, true)
+        {
+            // What has been learnt does not tell one line of a generated function from another.
+            self.learner.iter_mut().for_each(Learner::forget);
+        }
         let known = |number: usize| Some(thread.registers[number]).filter(|_| thread.known >> number & 1 != 0);
         let start = Cursor { registers: std::array::from_fn(known), interrupted: true };
         let stack = match question {
@@ -98,10 +104,14 @@ impl Walker {
         let answer = match question {
             Question::Caller => Interned { id: stack.get(1).map_or(0, |frame| frame.pc), new: None },
             Question::Depth => Interned { id: stack.len() as u64, new: None },
-            Question::Stack { shown, lines, .. } if shown.is_some() || lines => {
+            Question::Stack { shown, lines, .. } if shown.is_some() || self.stepper.shows_lines => {
                 let mut frames = if shown.is_some() { without_own_frames(&frames) } else { frames.clone() };
                 frames.truncate(shown.unwrap_or(u32::MAX) as usize);
-                interner.intern(&if lines { self.with_lines(frames, &stack, &reader) } else { frames })
+                interner.intern(&if lines {
+                    self.with_lines(frames, &stack, &reader)
+                } else {
+                    frames.into_iter().map(Frame::without_java_line).collect()
+                })
             }
             _ => interner.intern(&frames),
         };

@@ -59,7 +59,7 @@ fn results_are_delivered_with_no_helper() {
     let delta = bytes(&[Header::new(0, Kind::Count, 1, 0).0, 9, 5]);
     let events = [
         Event::Probe(ProbeInfo { id: 7, provider, module, function, name }),
-        Event::Stack { id: 9, frames: vec![Frame::Java { class: "Shop".into(), method: "sell".into() }] },
+        Event::Stack { id: 9, frames: vec![Frame::Java { class: "Shop".into(), method: "sell".into(), place: None }] },
         Event::Records([sender, record].concat()),
         Event::Deltas(delta.clone()),
         Event::Deltas(delta),

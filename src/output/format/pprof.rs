@@ -131,6 +131,9 @@ impl<'a> Tables<'a> {
             Frame::Python { function, file, line } | Frame::Source { function, file, line, .. } => {
                 (self.name(function), self.name(file), *line)
             }
+            Frame::Java { place: Some((file, line)), .. } => {
+                (self.name(&frame.function().to_string()), self.name(file), *line)
+            }
             _ => (self.name(&frame.to_string()), 0, 0),
         };
         let Profile { function, location, .. } = &mut self.profile;

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::fields::field_offset;
 use super::heap::References;
+use super::lines::Position;
 use super::methods::Methods;
 use super::tables::{Field, Tables};
 use super::{INTERPRETER, Jvm, stub};
@@ -89,7 +90,14 @@ impl Jvm {
                 let blob = self.code.blob_at(pc, reader)?;
                 if blob.name == INTERPRETER {
                     let frame = self.interpreter.slots.frozen(sp, reader)?;
-                    frames.push((pc, Rc::from([self.methods.frame(frame.method, reader)?])));
+                    frames.push((
+                        pc,
+                        Rc::from([self.methods.frame_at(
+                            frame.method,
+                            Some(Position::Address(frame.instruction)),
+                            reader,
+                        )?]),
+                    ));
                     sp = if frame.locals_end >= end { end } else { frame.end };
                     unextended_sp = frame.sender_sp;
                 } else {
@@ -110,6 +118,6 @@ impl Jvm {
             }
         }
         let first = frames.last()?.1.last()?;
-        (first.to_string() == "jdk/internal/vm/Continuation.enter").then_some(frames)
+        (first.function().to_string() == "jdk/internal/vm/Continuation.enter").then_some(frames)
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
+use super::lines::{LineTables, Position};
 use super::modified_utf8::decode;
 use super::tables::{Field, Tables};
 use crate::events::Frame;
@@ -32,6 +33,8 @@ pub struct Methods {
     /// When `names` was emptied, and the count of collections then.
     since: (Instant, Option<u64>),
     checked: bool,
+    lines: Option<LineTables>,
+    pub shows_lines: bool,
 }
 
 impl Methods {
@@ -52,6 +55,8 @@ impl Methods {
             names: HashMap::new(),
             since: (Instant::now(), None),
             checked: false,
+            lines: LineTables::new(tables, reader),
+            shows_lines: false,
         })
     }
 
@@ -74,6 +79,27 @@ impl Methods {
         self.names.get(&method).cloned()
     }
 
+    /// The file and the line of a position in `method`, if lines are shown.
+    fn place(&self, method: u64, position: Option<Position>, reader: &Reader) -> Option<(Arc<str>, u32)> {
+        self.lines.as_ref().filter(|_| self.shows_lines)?.place(method, position?, self, reader)
+    }
+
+    pub fn holds(&self, method: u64, position: Option<Position>, reader: &Reader) -> bool {
+        self.lines
+            .as_ref()
+            .zip(position)
+            .is_some_and(|(lines, position)| lines.offset(method, position, reader).is_some())
+    }
+
+    /// The frame for `method`, with that place.
+    pub fn frame_at(&mut self, method: u64, position: Option<Position>, reader: &Reader) -> Option<Frame> {
+        let mut frame = self.frame(method, reader)?;
+        if let Frame::Java { place, .. } = &mut frame {
+            *place = self.place(method, position, reader);
+        }
+        Some(frame)
+    }
+
     /// Reads the name of `method` afresh, and gives the memory that it came from.
     pub fn evidence(&mut self, method: u64, reader: &Reader) -> Option<Evidence> {
         let (frame, evidence) = reader.witness(|| self.read(method, reader))?;
@@ -88,7 +114,7 @@ impl Methods {
         // A class and its pool point to each other, though a redefined method keeps an older pool.
         self.holder.of(self.class_pool.of(holder, reader)?, reader).filter(|&class| class == holder)?;
         let method = self.constant(pool, self.name_index.of(constant_part, reader)?, reader)?;
-        Some(Frame::Java { class: self.class_name(holder, reader)?, method })
+        Some(Frame::Java { class: self.class_name(holder, reader)?, method, place: None })
     }
 
     pub fn class_name(&self, class: u64, reader: &Reader) -> Option<Arc<str>> {

@@ -11,6 +11,7 @@ mod flags;
 mod frozen;
 mod heap;
 mod interpreter;
+mod lines;
 mod methods;
 pub mod modified_utf8;
 mod nmethod;
@@ -36,6 +37,7 @@ use code_cache::{Blob, CodeCache};
 pub use declaration::{Method, Obstacle, type_name};
 use frozen::Chunks;
 use interpreter::TemplateInterpreter;
+use lines::Position;
 use methods::Methods;
 use nmethod::Nmethod;
 use tables::{Field, Tables};
@@ -79,6 +81,10 @@ impl GeneratedCode for Jvm {
     fn begin_walk(&mut self) {
         self.methods.begin_walk();
         (self.entry, self.freezing) = (None, false);
+    }
+
+    fn show_lines(&mut self) {
+        self.methods.shows_lines = true;
     }
 
     fn contains(&self, address: u64) -> bool {
@@ -170,7 +176,15 @@ impl GeneratedCode for Jvm {
             return Some((blob.nmethod.as_ref()?.true_pc_source(cursor.pc())?, self.code.evidence(&blob, reader)));
         }
         let method = self.interpreter.step(cursor, reader).and_then(|(method, _)| method);
-        Some((self.interpreter.slots.method_source(), method.and_then(|method| self.methods.evidence(method, reader))))
+        // The address of an instruction tells its method too.
+        let slots = self.interpreter.slots;
+        let position = slots.instruction_of(cursor, reader).map(Position::Address);
+        let source = if self.methods.shows_lines && method.is_some_and(|it| self.methods.holds(it, position, reader)) {
+            slots.instruction_source()
+        } else {
+            slots.method_source()
+        };
+        Some((source, method.and_then(|method| self.methods.evidence(method, reader))))
     }
 }
 
@@ -199,7 +213,10 @@ impl Jvm {
             return Some((stub(INTERPRETER), None));
         };
         let frames = match method {
-            Some(method) => Rc::from([self.methods.frame(method, reader)?]),
+            Some(method) => {
+                let position = self.interpreter.slots.instruction_of(cursor, reader).map(Position::Address);
+                Rc::from([self.methods.frame_at(method, position, reader)?])
+            }
             None => stub(INTERPRETER),
         };
         Some((frames, Some(caller).filter(|caller| self.contains(caller.pc()) && self.is_return(caller, reader))))

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
+use super::lines::Position;
 use super::methods::Methods;
 use super::tables::{Field, Tables};
 use crate::arch::hotspot::likely_successor;
@@ -61,10 +62,12 @@ pub struct NmethodOffsets {
     descriptor_size: usize,
     descriptor_pc: Field,
     descriptor_scope: Field,
-    /// Since JDK 20, compressed numbers avoid the byte zero.
     excluded_bytes: u64,
     records_every_instruction: bool,
 }
+
+/// A scope, and whether its methods have their lines.
+type Naming = (Option<u64>, bool);
 
 pub struct Nmethod {
     /// The wrapper of a native method, which has no scopes.
@@ -86,7 +89,7 @@ pub struct Nmethod {
     excluded_bytes: u64,
     records_every_instruction: bool,
     /// The methods at each scope. They cannot be unloaded before this code is.
-    named: RefCell<HashMap<Option<u64>, Rc<[Frame]>>>,
+    named: RefCell<HashMap<Naming, Rc<[Frame]>>>,
 }
 
 impl NmethodOffsets {
@@ -115,7 +118,7 @@ impl NmethodOffsets {
             descriptor_size: tables.size("PcDesc").filter(|&size| size > 0)? as usize,
             descriptor_pc: tables.field("PcDesc::_pc_offset")?,
             descriptor_scope: tables.field("PcDesc::_scope_decode_offset")?,
-            excluded_bytes: (tables.value("Abstract_VM_Version::_vm_major_version", reader)? >= 20).into(),
+            excluded_bytes: excluded_bytes(tables, reader)?,
             records_every_instruction: tables.flag("DebugNonSafepoints", reader) == Some(true),
         })
     }
@@ -188,27 +191,36 @@ impl Nmethod {
 
     /// The methods of a scope, innermost first. Without a scope, the compiled method alone.
     pub fn frames(&self, scope: Option<u64>, methods: &mut Methods, reader: &Reader) -> Option<Rc<[Frame]>> {
-        if let Some(frames) = self.named.borrow().get(&scope) {
+        if let Some(frames) = self.named.borrow().get(&(scope, methods.shows_lines)) {
             return Some(frames.clone());
         }
-        let chain = scope.map_or(Some(vec![self.method]), |scope| self.chain(scope, reader))?;
-        let frames: Rc<[Frame]> =
-            chain.into_iter().map(|method| methods.frame(method, reader)).collect::<Option<_>>()?;
-        self.named.borrow_mut().insert(scope, frames.clone());
+        let chain = scope.map_or(Some(vec![(self.method, None)]), |scope| self.chain(scope, reader))?;
+        let frames: Rc<[Frame]> = chain
+            .into_iter()
+            .map(|(method, position)| methods.frame_at(method, position, reader))
+            .collect::<Option<_>>()?;
+        self.named.borrow_mut().insert((scope, methods.shows_lines), frames.clone());
         Some(frames)
     }
 
-    fn chain(&self, mut scope: u64, reader: &Reader) -> Option<Vec<u64>> {
+    fn chain(&self, mut scope: u64, reader: &Reader) -> Option<Vec<(u64, Option<Position>)>> {
         let mut chain = Vec::new();
         while scope != 0 && chain.len() < MAX_INLINING {
-            let bytes: [u8; 10] = reader.array(self.scopes.wrapping_add(scope))?;
+            let bytes: [u8; 15] = reader.array(self.scopes.wrapping_add(scope))?;
             let mut bytes = bytes.into_iter();
             scope = unpack(&mut bytes, self.excluded_bytes)?;
             let index = unpack(&mut bytes, self.excluded_bytes)?;
-            chain.push(reader.pointer(self.metadata, index.checked_sub(1)? * 8)?);
+            // The offset is stored plus one, and is -1 before the first instruction.
+            let position = Position::Offset(unpack(&mut bytes, self.excluded_bytes)?.saturating_sub(1));
+            chain.push((reader.pointer(self.metadata, index.checked_sub(1)? * 8)?, Some(position)));
         }
-        (chain.last() == Some(&self.method)).then_some(chain)
+        (chain.last()?.0 == self.method).then_some(chain)
     }
+}
+
+/// Since JDK 20, compressed numbers avoid the byte zero.
+pub fn excluded_bytes(tables: &Tables, reader: &Reader) -> Option<u64> {
+    Some((tables.value("Abstract_VM_Version::_vm_major_version", reader)? >= 20).into())
 }
 
 /// A number in the UNSIGNED5 coding of Pack200: up to five bytes, of which all but the last are 192 or more.

@@ -21,6 +21,8 @@ pub struct FrameSlots {
 /// An interpreted frame that a virtual thread has left in the heap.
 pub struct FrozenFrame {
     pub method: u64,
+    /// The address of the instruction that it is running.
+    pub instruction: u64,
     /// The address after the frame's return address, and the one after its first local variable.
     pub end: u64,
     pub locals_end: u64,
@@ -65,6 +67,21 @@ impl FrameSlots {
         Source::word_at(Base::FramePointer, self.method as i32)
     }
 
+    /// The class's mirror, the profile, the pool's cache and the local variables lie between the method and this slot.
+    fn instruction(self) -> i64 {
+        self.method - 5 * 8
+    }
+
+    /// Where a frame that has made a call keeps the address of its instruction.
+    pub fn instruction_source(self) -> Source {
+        Source::word_at(Base::FramePointer, self.instruction() as i32)
+    }
+
+    /// That address. A frame that has been interrupted has it in a register, if anywhere.
+    pub fn instruction_of(self, cursor: &Cursor, reader: &Reader) -> Option<u64> {
+        reader.word(cursor.fp().filter(|_| !cursor.interrupted)?.wrapping_add_signed(self.instruction()))
+    }
+
     /// The address of the running method, unless it has already returned, and its caller.
     pub fn step(self, phase: Phase, cursor: &Cursor, reader: &Reader) -> Option<(Option<u64>, Cursor)> {
         let slot = |offset| reader.word(cursor.fp()?.wrapping_add_signed(offset));
@@ -96,6 +113,7 @@ impl FrameSlots {
         let locals = self.method - 4 * 8;
         Some(FrozenFrame {
             method: reader.word(fp.wrapping_add_signed(self.method))?,
+            instruction: reader.word(fp.wrapping_add_signed(self.instruction()))?,
             end: fp.wrapping_add(LINKAGE),
             locals_end: relative(fp, fp.wrapping_add_signed(locals))?.wrapping_add(8),
             sender_sp: relative(fp, fp.wrapping_add_signed(self.sender_sp))?,

@@ -50,7 +50,7 @@ impl Constants {
     fn frame(&mut self, frame: &Frame) -> Vec<u8> {
         let other;
         let (class, method, line, kind) = match frame {
-            Frame::Java { class, method, .. } => (&**class, &**method, None, "Java"),
+            Frame::Java { class, method, place } => (&**class, &**method, place.as_ref().map(|it| it.1), "Java"),
             Frame::Python { function, file, line } => (&**file, &**function, Some(*line), "Python"),
             Frame::Native { module, function, .. } => (&**module, &**function, None, "Native"),
             Frame::Source { module, function, line, .. } => (&**module, &**function, Some(*line), "Native"),
