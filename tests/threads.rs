@@ -94,6 +94,18 @@ fn a_deadlock_in_c_is_named_with_its_mutexes_and_holders_even_when_the_process_i
 }
 
 #[test]
+fn holders_are_found_in_a_process_that_has_other_ids_in_its_container() {
+    let namespace = Namespace::new();
+    for (tool, target, name) in [
+        ("native/thread-dump", command(c("threads/stuck.c", &[])), "left"),
+        ("java/thread-dump", jdks()[0].command("threads/Stuck.java", &[]), "transfer-from-left-to-right"),
+    ] {
+        let target = ready(target.inside(&namespace));
+        wait_until("the deadlock shows", || deadlocked(on(&target, &["--tool", tool]).run().success()).contains(name));
+    }
+}
+
+#[test]
 fn a_thread_that_cannot_be_stopped_is_dumped_too() {
     let target = ready(command(c("threads/borrows.c", &["-fno-omit-frame-pointer"])));
     until_all_are("D", &target);
@@ -210,6 +222,8 @@ fn a_name_is_whole_and_current_after_each_rename() {
     for engine in ENGINES {
         let getppid = "syscall::getppid:entry";
         assert_eq!(counts_by_name(command(c("threads/renames.c", &[])), getppid, engine), named("name", 300));
+        let filtered = command(c("threads/renames.c", &[])).arg("filtered");
+        assert_eq!(counts_by_name(filtered, getppid, engine), named("name", 300));
         for python in pythons() {
             let mut counts = counts_by_name(command(python).arg(fixture("threads/renames.py")), getppid, engine);
             assert_eq!((counts.remove("MainThread"), &counts), (Some(1), &long));

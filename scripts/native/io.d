@@ -44,8 +44,9 @@ syscall::open:entry, syscall::openat:entry, syscall::openat2:entry
     self->start = timestamp;
 }
 
+/* A firing has one time, which is read here so that it leaves out the naming of the file. */
 syscall::open:return, syscall::openat:return, syscall::openat2:return
-/self->start/
+/self->start && timestamp/
 {
     if (arg0 >= 0)
         self->file = fds[arg0].fi_peer;

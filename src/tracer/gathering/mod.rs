@@ -102,7 +102,13 @@ pub struct Gatherer<'a> {
 
 impl Gatherer<'_> {
     fn sources(&self) -> Vec<Source> {
-        self.tracees.threads().filter_map(Source::of).chain([self.gathering.own(), self.gathering.guest()]).collect()
+        self.sources_where(|_| true)
+    }
+
+    /// The helper's own sources, and those of the threads whose slots are `wanted`.
+    fn sources_where(&self, wanted: impl Fn(&SlotRef) -> bool) -> Vec<Source> {
+        let threads = self.tracees.threads().filter(|thread| thread.slot.as_ref().is_some_and(&wanted));
+        threads.filter_map(Source::of).chain([self.gathering.own(), self.gathering.guest()]).collect()
     }
 
     /// Sends what has grown large.

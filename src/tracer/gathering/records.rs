@@ -151,7 +151,7 @@ impl Gatherer<'_> {
         if self.script.for_targets().records {
             self.tracees.fence();
         }
-        for source in self.sources() {
+        for source in self.sources_where(|slot| slot.firing().is_some() || slot.state.has_records()) {
             let firing = source.slot.firing();
             let last = self.take_records(&source);
             horizon = horizon.min(self.gathering.records.note_firing(&source.slot, firing, last).unwrap_or(start));

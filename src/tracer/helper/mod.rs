@@ -62,6 +62,8 @@ struct Helper {
     signals: SignalFd,
     doorbell: Arc<EventFd>,
     crowded_until: u64,
+    /// Whether the last sleep has ended with no SIGCHLD, so that no thread can have anything new to report.
+    is_undisturbed: bool,
 }
 
 /// Runs in the forked helper, and gives its exit status.
@@ -99,7 +101,7 @@ impl Helper {
         let heeded = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
         let signals = SignalFd::with_flags(&heeded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let (calls, timers) = (Calls::new(), Timers::default());
-        Ok(Helper { owners, calls, timers, began: false, signals, doorbell, crowded_until: 0 })
+        Ok(Helper { owners, calls, timers, began: false, signals, doorbell, crowded_until: 0, is_undisturbed: false })
     }
 
     fn is_over(&self) -> bool {
@@ -125,7 +127,11 @@ impl Helper {
         let mut quiet_since = None;
         loop {
             let owners = &mut self.owners;
-            let worked = stops::serve(owners) | self.calls.serve(owners, self.crowded_until) | changes::advance(owners);
+            // The kernel looks through every thread for a report, which a fast timer should not have to pay for.
+            let may_have_reports = !std::mem::take(&mut self.is_undisturbed) || owners.tracees.is_any_halting();
+            let worked = stops::serve(owners, may_have_reports)
+                | self.calls.serve(owners, self.crowded_until)
+                | changes::advance(owners);
             let worked = worked | drivers::serve(owners);
             let time = now();
             if worked {
@@ -160,6 +166,7 @@ impl Helper {
         let until = until.min(drivers::due(tracees));
         let _ = ppoll(&mut sources, Some(Duration::from_nanos(until.saturating_sub(now())).into()), None);
         let [signalled, rung] = [0, 1].map(|index| sources[index].any() == Some(true));
+        self.is_undisturbed = !signalled && !rung;
         if rung {
             let _ = self.doorbell.read();
         }

@@ -14,7 +14,7 @@ use crate::tracer::tracees::{Purpose, Stop, Tracee, faults, moved};
 const STOPS_AT_ONCE: usize = 256;
 
 /// Serves the threads that have stopped or ended. Returns whether there was any.
-pub fn serve(owners: &mut Owners) -> bool {
+pub fn serve(owners: &mut Owners, may_have_reports: bool) -> bool {
     let mut count = 0;
     // With one thread, none can be kept waiting by another.
     let most = if owners.tracees.has_one_thread() { 1 } else { STOPS_AT_ONCE };
@@ -24,7 +24,7 @@ pub fn serve(owners: &mut Owners) -> bool {
         ptrace::peek_thread(tid).into_iter().for_each(|report| on_report(owners, report));
         count += 1;
     }
-    while let Some(report) = (count < most).then(ptrace::peek).flatten() {
+    while let Some(report) = (may_have_reports && count < most).then(ptrace::peek).flatten() {
         count += 1;
         on_report(owners, report);
     }

@@ -180,9 +180,11 @@ impl Tracees {
         self.unclaimed.contains_key(&tid)
     }
 
-    /// Whether a thread is still to be detached, or a process is still to report its end.
+    /// Whether a thread is still to be detached, or a process is still to report its end. A thread that hangs in the kernel
+    /// does not count unless it must forget its slot, since the helper's own end detaches it.
     pub fn has_stragglers(&self) -> bool {
-        !self.abandoned.is_empty() || !self.processes.is_empty()
+        let hangs = |tid| procfs::Stat::of(tid).is_ok_and(|stat| stat.state == 'D');
+        self.abandoned.iter().any(|(&tid, &had_slot)| had_slot || !hangs(tid)) || !self.processes.is_empty()
     }
 
     pub fn detach_unclaimed(&mut self) {

@@ -119,7 +119,7 @@ impl Wall {
         for id in owners.tracees.space_ids() {
             let Some(mut visit) = Visit::new(owners, id, trigger(self.period)) else { continue };
             let watch = self.spaces.entry(id).or_default();
-            watch.update(&owners.tracees, id);
+            watch.update(&owners.tracees, id, time);
             let (clock, name_life) = (watch.clock, TIME_PER_NAME * watch.threads.len() as u64);
             for thread in &mut watch.threads {
                 let mut is_awake = false;

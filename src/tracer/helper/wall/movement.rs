@@ -17,6 +17,8 @@ use crate::tracer::tracees::Tracees;
 /// For how many rounds after it has run a thread is looked at in each. The kernel counts a thread's time only at a
 /// switch or a tick, so nothing else shows that it has just woken.
 const ACTIVE_ROUNDS: u64 = 4;
+/// The sum costs the kernel some time for each thread, so it is not asked for again before this long for each idle one.
+const PAUSE_PER_THREAD: u64 = 80_000;
 
 #[derive(Default)]
 pub(super) struct Watched {
@@ -65,6 +67,8 @@ pub(super) struct Watch {
     pub clock: u64,
     /// The most of that which can be the time of threads that have ended.
     ended: i64,
+    /// When the clock was last read.
+    summed: u64,
 }
 
 impl Watch {
@@ -79,8 +83,8 @@ impl Watch {
         self.threads.splice(..0, born.map(|&tid| Watched { tid, ..Watched::default() }));
     }
 
-    /// Begins a round. A thread that is idle afterwards has not run since the last.
-    pub fn update(&mut self, tracees: &Tracees, id: SpaceId) {
+    /// Begins a round. A thread that is idle afterwards is taken not to have run since the last.
+    pub fn update(&mut self, tracees: &Tracees, id: SpaceId, time: u64) {
         self.follow_members(tracees, id);
         let (mut known, mut active, mut idle) = (0, Vec::new(), Vec::with_capacity(self.threads.len()));
         for thread in &mut self.threads {
@@ -89,6 +93,10 @@ impl Watch {
             if thread.is_idle() { idle.push(thread) } else { active.push(thread) }
         }
         known += active.iter_mut().map(|thread| thread.read()).sum::<i64>();
+        if time < self.summed + PAUSE_PER_THREAD * idle.len() as u64 {
+            return;
+        }
+        self.summed = time;
         let clock = tracees.space(id).and_then(|space| clock_getcpuclockid(Pid::from_raw(space.pid)).ok());
         self.clock = clock.map_or(0, nanoseconds);
         // Threads run on while they are read, so the time that they do not account for is known only within bounds.
