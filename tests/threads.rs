@@ -86,7 +86,7 @@ fn a_deadlock_in_c_is_named_with_its_mutexes_and_holders_even_when_the_process_i
         assert_eq!(threads["queued-2"].state, threads["right"].state);
         assert_eq!(threads["joiner"].state, held("the end of a thread", "left"));
         assert!(threads["reader"].state.contains("rwlock") && threads["reader"].state.contains("\"right\""));
-        assert_eq!((&*threads["idler"].state, threads["queued-1"].group, threads.len()), (state, 2, 8));
+        assert_eq!((&*threads["idler"].state, threads["queued-1"].group, threads.len()), (state, 2, 8), "{out:?}");
         assert!(threads["left"].frames.contains(&"stuck`take".into()), "{threads:?}");
         assert_eq!(deadlocked(&out.stdout), ["left", "right"].into());
         until_all_are(if is_stopped { "T" } else { "S" }, &target);

@@ -145,6 +145,11 @@ impl Registers {
         self.syscall().is_some() && RESTARTS.contains(&self.syscall_result())
     }
 
+    /// Whether the kernel has already taken the thread back to a system call, to run it again.
+    pub fn is_rewound(&self) -> bool {
+        self.rcx == self.rip.wrapping_add(SYSCALL.len() as u64) && self.syscall().is_some()
+    }
+
     /// Whether the kernel may run the thread's system call again even after a signal handler.
     pub fn may_restart_after_handler(&self) -> bool {
         self.syscall().is_some() && RESTARTS_AFTER_HANDLER.contains(&self.syscall_result())

@@ -116,9 +116,13 @@ impl Heap {
         self.object(self.references.of_handle(reader.pointer(address, 0)?, reader)?, reader)
     }
 
-    /// Whether the word at `address`, among a thread's own, is the address of `object`.
+    /// Whether the word at `address`, among a thread's own, refers to `object`. Under ZGC such a word has no colour, and
+    /// is mended only when the thread runs.
     pub fn is_root(&self, address: u64, object: Object, reader: &Reader) -> bool {
-        reader.word(address).and_then(|word| self.object(word, reader)).is_some_and(|it| it.address == object.address)
+        reader.word(address).is_some_and(|word| match &self.references.zgc {
+            Some(Some(zgc)) => word == object.address || zgc.has_moved(word, object.address, reader),
+            _ => self.object(word, reader).is_some_and(|it| it.address == object.address),
+        })
     }
 
     pub fn class_name(&self, class: u64, reader: &Reader) -> Option<std::sync::Arc<str>> {

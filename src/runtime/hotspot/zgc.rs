@@ -84,6 +84,11 @@ impl Zgc {
         Some(address - offset + (entry << 18 >> 19))
     }
 
+    /// Whether an object has moved from `old` to `new` in the latest move of some generation.
+    pub fn has_moved(&self, old: u64, new: u64, reader: &Reader) -> bool {
+        self.maps.iter().any(|&map| self.forwarded(map, old, reader) == Some(new))
+    }
+
     /// The address of the object that a reference which is not zero stands for.
     pub fn follow(&self, reference: u64, reader: &Reader) -> Option<u64> {
         let colours = reader.word(self.colours)?;

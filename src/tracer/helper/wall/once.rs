@@ -24,11 +24,13 @@ pub fn fire(owners: &mut Owners, id: SpaceId) {
         };
         let state = if parked.group_stop {
             'T'
-        } else if registers.will_restart() {
+        } else if registers.will_restart() || registers.is_rewound() {
             'S'
         } else {
             'R'
         };
+        // A thread may not have got back into its wait since the last halt.
+        let registers = if registers.is_rewound() { registers.past_syscall() } else { registers };
         let general = program_registers(tracee.space, tid, &registers).map_or(registers.general(), |(it, _)| it);
         owners.services().fire_event(
             tid,
