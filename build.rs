@@ -24,7 +24,7 @@ const FLAGS: &[&str] = &[
     "-Clink-arg=-nostdlib",
 ];
 
-const IMAGES: &[Image] = &[AGENT];
+const IMAGES: &[Image] = &[AGENT, JAVA];
 
 const AGENT: Image = Image {
     name: "agent",
@@ -50,6 +50,13 @@ const AGENT: Image = Image {
         // Nothing is linked at run time, and a path that could panic ends in a symbol that is never defined.
         "-Clink-arg=-Wl,--no-undefined,-e,rdtrace_enter",
     ],
+};
+
+const JAVA: Image = Image {
+    name: "rdtrace_java",
+    root: "src/probe/providers/java/library/root.rs",
+    sources: &["src/probe/providers/java/library", "src/vm/fetched.rs", "src/arch/x86_64/sites.rs"],
+    flags: &[],
 };
 
 fn main() {

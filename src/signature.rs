@@ -13,7 +13,11 @@ pub struct Shown<'a> {
 
 /// When the probe fires, a sentence at a time.
 pub fn notes(signature: &Signature) -> impl Iterator<Item = String> {
-    let flag = signature.flag.iter().map(|flag| format!("Fires only in a JVM run with -XX:+{flag}."));
+    let flag = signature
+        .flag
+        .iter()
+        .filter(|_| signature.raised_flag().is_none())
+        .map(|flag| format!("Fires only in a JVM run with -XX:+{flag}."));
     Some(signature.about.clone()).filter(|about| !about.is_empty()).into_iter().chain(flag)
 }
 

@@ -56,7 +56,6 @@ fn samples(out: &str, frames: &[&str]) -> (i64, i64) {
     (out.split("\n\n").filter(holds).filter_map(count).sum(), out.split("\n\n").filter_map(count).sum())
 }
 
-const METHODS: &[&str] = &["-XX:+DTraceMethodProbes"];
 const COLLECTOR: &[&str] = &["-XX:+UseG1GC"];
 
 #[test]
@@ -71,7 +70,9 @@ fn every_script_is_listed_with_a_summary_and_documented() {
         assert!(manual.contains(&format!("`{name}`")), "{name}");
     }
     rdtrace(["--tool", "java/gc-pause"]).run().says("did you mean java/gc-pauses?");
-    rdtrace(["--tool", "java/lock-contention"]).run().says("did you mean java/blocked or java/monitor-contention?");
+    rdtrace(["--tool", "java/lock-contention"])
+        .run()
+        .says("did you mean java/blocked or java/locks or java/monitor-contention?");
 }
 
 #[test]
@@ -216,8 +217,8 @@ fn a_tool_is_loaded_at_the_prompt_and_saved_with_its_own_names() {
 fn a_tool_that_cannot_fire_says_so_and_fails() {
     let jvm = Work::java(&jdks()[0], &[], "load").start();
     let pid = jvm.pid().to_string();
-    let out = rdtrace(["--tool", "java/threads", "--tool", "java/method-counts", "-p", &pid]).run();
-    out.exits(1).says("java/method-counts cannot run").says("-XX:+DTraceMethodProbes");
+    let out = rdtrace(["--tool", "java/threads", "--tool", "java/allocated-bytes", "-p", &pid]).run();
+    out.exits(1).says("java/allocated-bytes cannot run").says("-XX:+DTraceAllocProbes").says("object-sample");
     rdtrace(["--tool", "python/gc", "-p", &pid]).run().exits(1);
     rdtrace(["--tool", "java/gc-pauses", "-c", "true"]).run().exits(1).says("matched no probe");
     jvm.finish().success();
@@ -241,7 +242,7 @@ fn java_jit() {
 
 #[test]
 fn java_monitor_contention() {
-    java(&["java/monitor-contention"], &["-XX:+DTraceMonitorProbes"], "contend", |out| {
+    java(&["java/monitor-contention"], &[], "contend", |out| {
         let (stacks, table) = out.split_once("WAITS").unwrap();
         let [waits, timed, total, longest] = numbers(table, "Work$Gate");
         assert!(waits == 3 && timed == 3 && total > longest && longest > 0, "{out}");
@@ -275,13 +276,6 @@ fn java_waits_whose_end_is_not_seen_are_counted() {
 }
 
 #[test]
-fn java_allocations() {
-    java(&["java/allocations"], &["-XX:+DTraceAllocProbes"], "allocate", |out| {
-        assert_eq!(numbers(out, "Work$Parcel"), [1000]);
-    });
-}
-
-#[test]
 fn java_allocated_bytes() {
     java(&["java/allocated-bytes"], &["-XX:+DTraceAllocProbes", "-XX:-UseTLAB", "-XX:+UseG1GC"], "allocate", |out| {
         assert_eq!(numbers(out, "Work$Parcel"), [24_000, 1000]);
@@ -290,17 +284,17 @@ fn java_allocated_bytes() {
 
 #[test]
 fn java_method_counts() {
-    java(&["java/method-counts"], METHODS, "nest", |out| {
+    java(&["java/method-counts"], &[], "nest", |out| {
         assert_eq!([numbers(out, "Work.outer"), numbers(out, "Work.inner")], [[1], [2]]);
-        assert!(out.contains("java/lang/Thread.sleep"), "{out}");
+        assert!(!out.contains("java.lang"), "{out}");
     });
 }
 
 #[test]
 fn java_method_times() {
-    java(&["java/method-times", "Work"], METHODS, "nest", |out| {
+    java(&["java/method-times", "Work"], &[], "nest", |out| {
         assert_nested_times(out, "Work.outer", "Work.inner");
-        assert!(!out.contains("java/lang"), "{out}");
+        assert!(!out.contains("java.lang"), "{out}");
     });
 }
 
@@ -316,8 +310,8 @@ fn assert_nested_times(out: &str, outer: &str, inner: &str) {
 
 #[test]
 fn java_method_flow() {
-    java(&["java/method-flow", "Work"], METHODS, "nest", |out| {
-        let flow: Vec<_> = out.lines().filter(|line| line.ends_with("er")).map(|line| &line[5..]).collect();
+    java(&["java/method-flow", "Work"], &[], "nest", |out| {
+        let flow: Vec<_> = out.lines().filter(|line| line.ends_with("er")).map(|line| &line[9..]).collect();
         let margin = flow[0].find('-').unwrap();
         let (call, back) = ("  -> Work.inner", "  <- Work.inner");
         let flow: Vec<_> = flow.iter().map(|line| &line[margin..]).collect();
@@ -351,6 +345,7 @@ fn java_cpu_profile() {
     java(&["java/cpu-profile"], &[], "spin", |out| {
         let (hot, all) = samples(out, &["Work.spin", "Work.main"]);
         assert!(hot >= 10 && 2 * hot > all, "{out}");
+        assert!(out.split_once("HOTTEST\n").unwrap().1.lines().next().unwrap().contains("Work."), "{out}");
     });
 }
 

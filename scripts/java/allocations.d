@@ -1,16 +1,21 @@
 /*
- * Objects allocated, by class.
+ * Where memory is allocated: bytes by stack and by class, estimated from a sample in each 512 KiB.
  */
 #pragma D tool java/allocations
 #pragma D option quiet
 
-hotspot:::object-alloc
+java:::object-sample
 {
-    @objects[args->class_name] = count();
+    @where[args->class, jstack(8)] = sum(args->bytes);
+    @bytes[args->class] = sum(args->bytes);
+    @objects[args->class] = sum(args->bytes / args->size);
+    @samples[args->class] = count();
 }
 
 END
 {
-    printf("%12s  %s\n", "OBJECTS", "CLASS");
-    printa("%@12d  %s\n", @objects);
+    trunc(@where, 5);
+    printa("About %@d bytes of %s at%-4k\n", @where);
+    printf("%14s %12s %8s  %s\n", "BYTES", "OBJECTS", "SAMPLES", "CLASS");
+    printa("%@14d %@12d %@8d  %s\n", @bytes, @objects, @samples);
 }

@@ -1,14 +1,13 @@
 /*
- * Calls of each Java method. An argument such as com/example keeps to classes that start with it.
+ * Calls of each method of the application, or of the classes that start with an argument such as com.example.
  */
 #pragma D tool java/method-counts
 #pragma D option quiet
-#pragma D option defaultargs
+#pragma D option defaultarg=a.out
 
-hotspot:::method-entry
-/index(args->class_name, $$1) == 0/
+java:$$1*::entry
 {
-    @calls[args->class_name, args->method_name] = count();
+    @calls[probemod, probefunc] = count();
 }
 
 END

@@ -1,22 +1,21 @@
 /*
- * Each Java call and return, indented by depth. An argument keeps to classes that start with it.
+ * Each call and return, indented by depth. It takes an argument as java/method-counts does.
  */
 #pragma D tool java/method-flow
 #pragma D option quiet
-#pragma D option defaultargs
+#pragma D option defaultarg=a.out
 
 self int depth;
 
-hotspot:::method-entry
-/index(args->class_name, $$1) == 0/
+java:$$1*::entry
 {
-    printf("%4d %*s-> %s.%s\n", args->thread_id, 2 * self->depth, "", args->class_name, args->method_name);
+    printf("%8d %*s-> %s.%s\n", tid, 2 * self->depth, "", probemod, probefunc);
     self->depth++;
 }
 
-hotspot:::method-return
-/index(args->class_name, $$1) == 0/
+java:$$1*::return
 {
     self->depth -= self->depth > 0;
-    printf("%4d %*s<- %s.%s\n", args->thread_id, 2 * self->depth, "", args->class_name, args->method_name);
+    printf("%8d %*s<- %s.%s%s%s\n", tid, 2 * self->depth, "", probemod, probefunc,
+        args->exception != NULL ? " threw " : "", args->exception);
 }

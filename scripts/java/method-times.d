@@ -1,37 +1,34 @@
 /*
- * Time in each Java method, with and without its callees. An argument keeps to classes that start with it.
+ * Time in each method, with and without its callees. It takes an argument as java/method-counts does.
  */
 #pragma D tool java/method-times
 #pragma D option quiet
-#pragma D option defaultargs
+#pragma D option defaultarg=a.out
 
-/*
- * HotSpot can miss the return of an inlined method that throws, so calls are paired by method and level of recursion,
- * not by depth. The addresses of a method's three names identify it.
- */
-self int level[int64_t, int64_t, int64_t];
+self int depth;
 self uint64_t charged;
 
-hotspot:::method-entry
-/index(args->class_name, $$1) == 0/
+/*
+ * Calls are paired by depth. A constructor has no `return` if the one that it calls first throws, so constructors count
+ * toward their callers. The pattern leaves out the names that start with `<`.
+ */
+java:$$1*:[!9-?]*:entry
 {
-    this->level = ++self->level[arg1, arg3, arg5];
-    self->charged_before[arg1, arg3, arg5, this->level] = self->charged;
-    self->start[arg1, arg3, arg5, this->level] = timestamp;
-    @calls[args->class_name, args->method_name] = count();
+    self->charged_before[++self->depth] = self->charged;
+    self->start[self->depth] = timestamp;
+    @calls[probemod, probefunc] = count();
 }
 
-hotspot:::method-return
-/this->level = self->level[arg1, arg3, arg5]/
+java:$$1*:[!9-?]*:return
+/self->depth/
 {
-    this->total = timestamp - self->start[arg1, arg3, arg5, this->level];
-    this->own = this->total - (self->charged - self->charged_before[arg1, arg3, arg5, this->level]);
+    this->total = timestamp - self->start[self->depth];
+    this->own = this->total - (self->charged - self->charged_before[self->depth]);
     self->charged += this->own;
-    @own[args->class_name, args->method_name] = sum(this->own);
-    @total[args->class_name, args->method_name] = sum(this->total);
-    self->start[arg1, arg3, arg5, this->level] = 0;
-    self->charged_before[arg1, arg3, arg5, this->level] = 0;
-    self->level[arg1, arg3, arg5]--;
+    @own[probemod, probefunc] = sum(this->own);
+    @total[probemod, probefunc] = sum(this->total);
+    self->start[self->depth] = 0;
+    self->charged_before[self->depth--] = 0;
 }
 
 END

@@ -38,7 +38,6 @@ pub struct Fetch {
 
 /// What a provider knows of the value at the end of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Held {
     Integer(Int),
     Float,

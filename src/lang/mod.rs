@@ -34,7 +34,6 @@ pub use context::{Argument, Context, LastField, ProbeArguments, Settings};
 pub use diagnostic::{Diagnostic, Diagnostics, suggest};
 pub use editing::{Braces, Highlight, highlight, is_incomplete};
 pub use environment::Environment;
-#[allow(unused_imports)]
 pub use fetch::{Fetch, Held, Reading, Step};
 pub use lex::quoting::quoted_if_needed;
 pub use limits::MAX_SCRIPT_BYTES;

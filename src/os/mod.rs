@@ -7,7 +7,6 @@ pub mod kernel;
 pub mod memory;
 pub mod ptrace;
 pub mod socket;
-#[allow(dead_code)]
 pub mod user;
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};

@@ -43,7 +43,6 @@ impl Description {
     }
 
     /// Whether the provider field spells `provider` out, with at most a pid or a `*` after it.
-    #[allow(dead_code)]
     pub(super) fn names_provider(&self, provider: &str) -> bool {
         let rest = self.provider.strip_prefix(provider);
         rest.is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'*'))

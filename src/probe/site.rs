@@ -67,11 +67,33 @@ pub struct Site {
     pub fetches: Option<Arc<[Fetch]>>,
     /// The program's variables here, if DWARF may describe them.
     pub scope: Option<Arc<Scope>>,
+    /// If it has one, each firing is handed to the helper.
+    pub derivation: Option<Derivation>,
     /// 16-bit counters that must be raised for the site to be reached. Other sites may share them.
     pub semaphores: Vec<Address>,
     pub caveats: Vec<Caveat>,
     /// How control passes from one function to another here, with the code of the function that the site is in.
     pub passage: Option<(Passage, Range<FileAddress>)>,
+}
+
+/// Works out arguments that lie nowhere, from the id of a thread that waits at a function's site and the function's first
+/// two arguments. It gives `None` if it cannot, and the firing is then counted as lost.
+#[derive(Clone)]
+pub struct Derivation(pub Arc<Derive>);
+
+type Derive = dyn Fn(i32, [u64; 2]) -> Option<Derived> + Send + Sync;
+
+impl std::fmt::Debug for Derivation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Derivation")
+    }
+}
+
+/// The arguments at [`Location::Given`], and the bytes at [`Location::Structure`].
+#[derive(Default)]
+pub struct Derived {
+    pub values: Vec<u64>,
+    pub structure: Vec<u8>,
 }
 
 /// The part that a site plays in pairing a function's `entry` with its `return`.
@@ -140,7 +162,16 @@ impl Probe {
 
 impl Site {
     pub fn new(place: Place, operands: Arc<[Operand]>) -> Site {
-        Site { place, operands, fetches: None, scope: None, semaphores: Vec::new(), caveats: Vec::new(), passage: None }
+        Site {
+            place,
+            operands,
+            fetches: None,
+            scope: None,
+            derivation: None,
+            semaphores: Vec::new(),
+            caveats: Vec::new(),
+            passage: None,
+        }
     }
 
     /// The caveats that matter to a script that `reads` some of the arguments.

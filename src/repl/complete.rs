@@ -189,13 +189,20 @@ impl Repl {
         } else if word.starts_with("pid") && typed == 3 {
             return offer(before, before.len() - partial.len(), ["entry ".into(), "return ".into()]);
         }
-        let name = if word.starts_with("pid") && typed == 2 { "entry" } else { "" };
+        let is_method = word.starts_with("java") && typed < 3 && !word.contains("::");
+        let name = if word.starts_with("pid") && typed == 2 || is_method { "entry" } else { "" };
         for (field, description) in
             [(typed, format!("{word}*{}{name}", ":".repeat(3 - typed))), (3, format!("{word}*"))]
         {
             let value = |listed: Listed| {
                 let ProbeInfo { module, function, name, .. } = listed.probe;
-                [module + ":", function + ":", name + " "][field - 1].clone()
+                // The names of lambdas and constructors cannot be typed bare.
+                let typable = |name: String| {
+                    let is_macro = |rest: &str| !rest.starts_with(char::is_uppercase);
+                    let needs_quotes = is_method && (name.contains('<') || name.split('$').skip(1).any(is_macro));
+                    if needs_quotes { format!("\"{name}\":") } else { name + ":" }
+                };
+                [typable(module), typable(function), name + " "][field - 1].clone()
             };
             let values = self.matching(&description).unwrap_or_default().into_iter().map(value);
             let found = offer(before, before.len() - partial.len(), values);
@@ -211,6 +218,8 @@ impl Repl {
         let pids: Vec<String> = self.session.targets().unwrap_or_default().iter().map(i32::to_string).collect();
         let mut fields = vec!["tick-1s ".to_owned()];
         fields.extend(self.named.first().map(|_| "pid$target:".into()));
+        let has_jvm = self.session.modules().is_ok_and(|names| names.iter().any(|name| name == "libjvm.so"));
+        fields.extend(self.named.first().filter(|_| has_jvm).map(|_| "java$target:".into()));
         fields.extend(pids.iter().map(|pid| format!("pid{pid}:")).filter(|_| word.len() > 3));
         for Listed { probe, signature } in self.session.probes().unwrap_or_default() {
             let with_pid = &probe.provider;

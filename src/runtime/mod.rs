@@ -7,7 +7,6 @@
 #![forbid(unsafe_code)]
 
 mod go;
-#[allow(dead_code, unused_imports)]
 pub mod hotspot;
 mod own_frames;
 mod php;

@@ -229,6 +229,8 @@ impl Session {
                 }
             }
             let id = (self.clauses.len() + draft.clauses.len()) as u32;
+            let hides = clause.descriptions.iter().any(|description| to_probe(description).hides_runtime());
+            let options = compile::Options { hideruntime: options.hideruntime || hides, ..options };
             let compiled = draft.compiler.clause(id, &clause, draft.declared.environment.aggregations(), &options);
             let compile::Compiled { code, layout } = compiled.map_err(|error| draft.error(vec![error]))?;
             let tree::CheckedClause { descriptions, body, floats, fetches, is_optional, tool, strsize, span, .. } =

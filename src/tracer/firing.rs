@@ -10,11 +10,12 @@ use super::requests::Services;
 use super::script::Hook;
 use super::tracees::Phase;
 use crate::arch::abi::{General, PAGE, PC};
+use crate::arch::code::Convention;
 use crate::events::Loss;
 use crate::os::memory::Memory;
 use crate::os::ptrace::Stopped;
 use crate::os::{nanoseconds, now};
-use crate::probe::Trigger;
+use crate::probe::{Derivation, Derived, Trigger};
 use crate::vm::{self, Builtin, Fact, Fault, Host, Linker, Name, Need, Private, Request, STRUCTURE_BYTES};
 
 /// Most strings are shorter, and a read costs more the more it copies.
@@ -194,7 +195,20 @@ impl Services<'_> {
             && let Some(linker) = self.gatherer.tracees.get(tid).map(|tracee| tracee.space.probes.linker.clone())
             && let Some(source) = self.source(tid)
         {
-            self.fire(&source, (&linker, hook), general, context);
+            let Some(Derivation(derive)) = &hook.derivation else {
+                return self.fire(&source, (&linker, hook), general, context);
+            };
+            match derive(tid, Convention::NATIVE.first_arguments(general)) {
+                Some(Derived { values, structure }) => {
+                    self.fire(
+                        &source,
+                        (&linker, hook),
+                        general,
+                        Context::Event { values: &values, structure: &structure },
+                    );
+                }
+                None => self.gatherer.gathering.lose(Loss::Firings, 1),
+            }
         }
     }
 

@@ -33,6 +33,8 @@ pub struct Hook {
     pub loader: bool,
     /// A thread waits here for a driver's answer.
     pub asks: bool,
+    /// What the helper must work out before it fires the sites.
+    pub derivation: Option<probe::Derivation>,
     /// Set beside a `syscall` instruction. Such a hook has no sites of its own, but finds them by the call's number.
     pub syscall: Option<SyscallHook>,
     /// The key of its step, if it helps to carry a `return` through tail calls.
@@ -105,17 +107,16 @@ pub struct RecordRule {
     pub acts_on_aggregations: bool,
 }
 
-/// The copy of a clause with these `fetches` for a site whose `operands` hold those that it has `passed`.
-fn renumber(code: &vm::Bytecode, fetches: &[Fetch], passed: &[Fetch], operands: &mut Vec<vm::Operand>) -> vm::Bytecode {
-    code.renumbered(|own| {
-        let fetch = Fetch::of_argument(fetches, own);
-        passed.iter().position(|it| *it == fetch).unwrap_or_else(|| {
-            // The runtime has yet to hear of this clause. If no number is free, the failure takes the last one's place.
-            operands.truncate(passed.len().min(vm::ARGUMENTS as usize - 1));
-            operands.push(vm::Operand::word(vm::Location::Constant(vm::fetched::FAILED_MISSING)));
-            operands.len() - 1
-        }) as u8
-    })
+/// The copy of a clause with these `fetches` for a site that has `passed` those. There is none if the site lacks one: it
+/// is then reached only by calls that began before the clause was enabled.
+fn renumber(code: &vm::Bytecode, fetches: &[Fetch], passed: &[Fetch]) -> Option<vm::Bytecode> {
+    let mut has_all = true;
+    let copy = code.renumbered(|own| {
+        let position = passed.iter().position(|it| *it == Fetch::of_argument(fetches, own));
+        has_all &= position.is_some();
+        position.unwrap_or(0) as u8
+    });
+    has_all.then_some(copy)
 }
 
 #[derive(Default)]
@@ -359,17 +360,18 @@ impl Script {
         hook.writes_globals |= facts.writes_globals;
         hook.reach = hook.reach.merge(facts.reach);
         hook.inspects |= facts.inspects;
+        hook.derivation = hook.derivation.take().or(site.derivation.clone());
         hook.names_code |= facts.stacks || facts.symbols;
         let code = |ids| {
             Vec::from_iter(
                 self.known(ids).map(|(it, _)| it.code.for_tasks.as_deref().filter(|_| for_tasks).unwrap_or(&it.code)),
             )
         };
-        let (mut own, mut operands) = (code(clauses), site.operands.to_vec());
+        let mut own = code(clauses);
         let renumbered: Vec<_>;
         if let Some(passed) = &site.fetches {
             let each = self.known(clauses).zip(&own);
-            renumbered = each.map(|((it, _), code)| renumber(code, &it.fetches, passed, &mut operands)).collect();
+            renumbered = each.filter_map(|((it, _), code)| renumber(code, &it.fetches, passed)).collect();
             own = renumbered.iter().collect();
         }
         let errors = code(&self.error_clauses);
@@ -379,7 +381,7 @@ impl Script {
         let spec = SiteSpec {
             probe: id,
             names: [&name.provider, &name.module, &name.function, &name.name].map(String::as_str),
-            operands: &operands,
+            operands: &site.operands,
             lengths: &probe.lengths(&self.declared),
             clauses: &own,
             error_clauses: &errors,

@@ -103,13 +103,22 @@ pub struct Jdk {
 
 /// One of each version from 17 on that is installed, the oldest first. There is at least one.
 pub fn jdks() -> Vec<Jdk> {
+    jdks_with(Vec::new())
+}
+
+/// The same, with those whose folders `RDTRACE_TEST_JDKS` lists. Those need not have been built with probes.
+pub fn every_jdk() -> Vec<Jdk> {
+    jdks_with(std::env::var_os("RDTRACE_TEST_JDKS").iter().flat_map(std::env::split_paths).collect())
+}
+
+fn jdks_with(others: Vec<PathBuf>) -> Vec<Jdk> {
     let jdk = |home: PathBuf| {
         let release = fs::read_to_string(home.join("release")).ok()?;
         let version = release.split_once("JAVA_VERSION=\"")?.1.split(['.', '"', '-']).next()?.parse().ok()?;
         (version >= 17 && home.join("bin/javac").exists()).then(|| Jdk { version, home: home.canonicalize().unwrap() })
     };
     let homes = fs::read_dir("/usr/lib/jvm").into_iter().flatten().flatten();
-    let mut jdks: Vec<_> = homes.filter_map(|entry| jdk(entry.path())).collect();
+    let mut jdks: Vec<_> = homes.map(|entry| entry.path()).chain(others).filter_map(jdk).collect();
     jdks.sort_by_key(|jdk| jdk.version);
     jdks.dedup_by_key(|jdk| jdk.version);
     assert!(!jdks.is_empty(), "there is no JDK: scripts/test installs one");
@@ -117,6 +126,10 @@ pub fn jdks() -> Vec<Jdk> {
 }
 
 impl Jdk {
+    pub fn has_probes(&self) -> bool {
+        command("readelf").arg("-n").arg(self.home.join("lib/server/libjvm.so")).run().success().contains("stapsdt")
+    }
+
     /// The path of one of its programs, such as `java` or `jstack`.
     pub fn tool(&self, name: &str) -> String {
         format!("{}/bin/{name}", self.home.display())
@@ -125,9 +138,9 @@ impl Jdk {
     /// The words of `java FLAGS... -cp CLASSES Main` for the fixture `Main.java`.
     pub fn argv(&self, name: &str, flags: &[&str]) -> Vec<String> {
         let source = PathBuf::from(fixture(name));
-        let classes = cached(name, contents(&source), |folder| {
+        let classes = cached((name, "-g"), contents(&source), |folder| {
             command(jdks()[0].tool("javac"))
-                .args(["-encoding", "UTF-8", "-d"])
+                .args(["-g", "-encoding", "UTF-8", "-d"])
                 .arg(folder)
                 .arg(&source)
                 .run()

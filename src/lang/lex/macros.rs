@@ -70,8 +70,8 @@ impl Macros<'_> {
             let length =
                 name.bytes().take_while(|b| if numbered { b.is_ascii_digit() } else { is_word_byte(*b) }).count();
             let (written, after) = rest.split_at(rest.len() - name.len() + length);
-            let is_in_name =
-                (expanded.contains(':') || before.contains(':')) && before.bytes().last().is_some_and(is_word_byte);
+            let so_far = format!("{expanded}{before}");
+            let is_in_name = so_far.contains(':') && !so_far.ends_with(':');
             match before.strip_suffix('\\') {
                 Some(before) => expanded += &format!("{before}{written}"),
                 // No macro starts with a capital, and the name of a nested Java class does.

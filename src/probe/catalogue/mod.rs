@@ -59,7 +59,7 @@ pub struct Signature {
     pub about: String,
     /// The boolean JVM flag without which it never fires, such as `DTraceMethodProbes`.
     pub flag: Option<String>,
-    /// Another probe of the provider whose semaphore must be raised for this one to fire.
+    /// Another probe of the provider whose semaphore must be raised for this one to fire, or its own `flag`.
     pub companion: Option<String>,
     /// The function field, for a provider whose arguments depend on it. It is empty for any other.
     #[serde(skip)]
@@ -153,6 +153,11 @@ impl Signature {
         let translated = self.translated.iter().map(|(from, to)| format!("{from} -> {}", argument(to)));
         let args: Vec<_> = self.args.iter().map(argument).chain(translated).collect();
         format!("provider {}\n{}({}) # {}", self.provider, self.name, args.join(", "), self.about)
+    }
+
+    /// Its flag, if the JVM tests that each time, so that rdtrace can raise it like a semaphore while the JVM runs.
+    pub fn raised_flag(&self) -> Option<&str> {
+        self.flag.as_deref().filter(|_| self.flag == self.companion)
     }
 
     /// The index of the argument that holds the length of string `index`: `NAME_length` or `NAME_len` for `NAME`.

@@ -3,12 +3,16 @@
 //! A new provider is a folder here, and a line in [`PROVIDERS`].
 
 mod dtrace;
+mod java;
 mod kernel;
 mod pid;
 mod proc;
 mod profile;
+mod stand_in;
 mod syscall;
 mod usdt;
+
+use std::ffi::OsString;
 
 use super::catalogue::Signature;
 use super::description::Glob;
@@ -18,8 +22,17 @@ use crate::lang::{Held, Step};
 pub(crate) use usdt::STUB;
 
 /// A description is explained by the first of these that it is meant for. Probes that share a place fire in this order.
-const PROVIDERS: &[&dyn Provider] =
-    &[&dtrace::Dtrace, &proc::Proc, &profile::Profile, &syscall::Syscall, &kernel::Kernel, &usdt::Usdt, &pid::Pid];
+const PROVIDERS: &[&dyn Provider] = &[
+    &dtrace::Dtrace,
+    &proc::Proc,
+    &profile::Profile,
+    &syscall::Syscall,
+    &kernel::Kernel,
+    &java::Java,
+    &usdt::Usdt,
+    &stand_in::StandIns,
+    &pid::Pid,
+];
 
 /// The processes in which a description has been looked for, with their modules.
 pub type Searched<'a> = [(Process, &'a Modules)];
@@ -95,6 +108,22 @@ trait Provider {
         None
     }
 
+    /// Whether `jstack()` on its probes is to leave out the runtime's frames, which lie between the program and a site.
+    fn hides_runtime(&self) -> bool {
+        false
+    }
+
+    /// A variable to set in a command that is about to start, if a description is meant for it. It is told the value
+    /// that each variable would otherwise have.
+    fn environment(&self, _: &dyn Fn(&str) -> Option<OsString>) -> Option<(&'static str, OsString)> {
+        None
+    }
+
+    /// The probe of its own that a description seems to mean, which is for another provider and matches nothing.
+    fn instead(&self, _: &Description, _: &Searched) -> Option<String> {
+        None
+    }
+
     /// Why a description that is meant for this provider matches nothing, and what would.
     fn explain(&self, description: &Description, _: &Searched) -> String {
         misplaced(description).unwrap_or_else(|| {
@@ -131,6 +160,10 @@ impl Description {
     /// Whether DWARF may describe the variables at the probes that this is meant for.
     pub fn has_variables(&self) -> bool {
         meant_for(self).has_variables()
+    }
+
+    pub fn hides_runtime(&self) -> bool {
+        meant_for(self).hides_runtime()
     }
 
     /// Whether this names a probe without a wildcard, so that its user counts on every site of it.
@@ -202,10 +235,20 @@ pub fn held(description: &Description, searched: &Searched, path: &[Step]) -> Op
     meant_for(description).held(description, searched, path)
 }
 
+/// What the providers that `descriptions` are meant for need in the environment of a command.
+pub fn environment(
+    descriptions: &[&Description],
+    inherited: &dyn Fn(&str) -> Option<OsString>,
+) -> Vec<(&'static str, OsString)> {
+    let meant = PROVIDERS.iter().filter(|provider| descriptions.iter().any(|it| provider.is_meant(it)));
+    meant.filter_map(|provider| provider.environment(inherited)).collect()
+}
+
 /// Why `description` matches nothing among the standing probes and in the processes that were `searched`.
 pub fn explain(description: &Description, searched: &Searched) -> String {
     let provider = meant_for(description);
-    let hint = provider.explain(description, searched);
+    let instead = PROVIDERS.iter().find_map(|other| other.instead(description, searched));
+    let hint = instead.unwrap_or_else(|| provider.explain(description, searched));
     match searched.iter().flat_map(|(_, modules)| &modules.unreadable).next() {
         Some(error) if provider.searches_modules() => format!("{hint}; one file was not searched: {error}"),
         _ => hint,

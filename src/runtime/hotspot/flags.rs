@@ -23,6 +23,12 @@ const INLINE_ALLOCATION: [&str; 4] = ["UseTLAB", "UseSerialGC", "UseParallelGC",
 /// C1 fires no `method-return` for an inlined method that an exception leaves.
 const EVERY_RETURN_OPTION: &str = "-XX:-Inline";
 
+/// What does the work of a flag's probes in a JVM that runs without it.
+const INSTEAD: [(&str, &str); 2] = [
+    ("DTraceMethodProbes", "`java$target:CLASS:METHOD:entry` and `return`"),
+    ("DTraceAllocProbes", "`java$target:::object-sample`"),
+];
+
 /// The flags that the script's probes need, each with those probes.
 fn needed(script: &Script) -> BTreeMap<&'static str, Vec<&'static str>> {
     let mut needed = BTreeMap::<_, Vec<_>>::new();
@@ -78,15 +84,23 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
     if reads_sizes(script) && has_false_sizes(&tables, reader) {
         return Some(vec![Advice::Refusal(format!(
             "the script reads the size of object-alloc, which JDK 17 and earlier get wrong for objects allocated inline; \
-             start this JVM with {TRUE_SIZES_OPTION} -XX:+UseG1GC, or count objects, as `--tool java/allocations` does"
+             start this JVM with {TRUE_SIZES_OPTION} -XX:+UseG1GC, or sample them, as `--tool java/allocations` does"
         ))]);
     }
     let is_off = |flag| tables.flag(flag, reader) == Some(false);
     let (mut silent, mut advice) = (Vec::new(), Vec::new());
-    for (flag, probes) in needed.into_iter().filter(|(flag, _)| is_off(flag)) {
+    let is_raised = |flag| {
+        catalogue::signatures("hotspot").iter().any(|it| it.raised_flag() == Some(flag))
+            && tables.library.elf.symbol(flag).is_some()
+    };
+    for (flag, probes) in needed.into_iter().filter(|(flag, _)| is_off(flag) && !is_raised(flag)) {
         silent.push(format!(
-            "{} will not fire: this JVM runs without -XX:+{flag}; restart it with that flag",
-            probes.join(", ")
+            "{} will not fire: this JVM runs without -XX:+{flag}; restart it with that flag{}",
+            probes.join(", "),
+            INSTEAD
+                .iter()
+                .find(|(its, _)| *its == flag)
+                .map_or(String::new(), |(_, probes)| format!(", or use {probes}")),
         ));
     }
     let is_inexact = needs_exact_inlining(script) && is_off(EXACT_INLINING);

@@ -53,7 +53,7 @@ pub const RUNTIME: Runtime = Runtime {
     environment: flags::environment,
     advice: flags::advice,
     is_own: |frame| match frame {
-        Frame::Java { class, .. } => &**class == "java/lang/RdtraceProbes",
+        Frame::Java { class, .. } => class.starts_with("java/lang/RdtraceProbes"),
         _ => super::own_frames::is_in(frame, &[MODULE, "libjvm.so", "libjli.so", "librdtrace-java"]),
     },
     generated_code: Some(Jvm::load),

@@ -74,11 +74,16 @@ impl Commands {
                 script.descriptions().iter().any(|(description, _)| description.could_match(provider, launch.pid, name))
             };
             let environment = |script: &runtime::Script| runtime::environment(script, &|name| std::env::var_os(name));
-            let mut settings = Vec::new();
+            let mut settings = Vec::<(OsString, OsString)>::new();
             for setting in script.for_runtime(launch.pid, &enables, environment) {
                 settings.push((setting.variable.into(), setting.value));
                 setting.notice.into_iter().for_each(|notice| outbox.notice(notice));
             }
+            let earlier = |name: &str| settings.iter().find(|it| it.0 == name).map(|it| it.1.clone());
+            let descriptions = Vec::from_iter(script.descriptions().iter().map(|(description, _)| description));
+            let more =
+                crate::probe::environment(&descriptions, &|name| earlier(name).or_else(|| std::env::var_os(name)));
+            settings.extend(more.into_iter().map(|(name, value)| (name.into(), value)));
             launch.start(&settings);
         }
     }

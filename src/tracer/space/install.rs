@@ -323,7 +323,7 @@ impl Space {
             };
             let traits = [
                 (self.has_go, WHOLE_FRAME),
-                (hook.holds_thread(), LOADER),
+                (hook.holds_thread() || hook.derivation.is_some(), LOADER),
                 (hook.step.is_some(), STEP),
                 (hook.step == Some(Step::key(*pc, true)), ENTRY_STEP),
                 (hook.watches_eintr(), WATCHES_EINTR),

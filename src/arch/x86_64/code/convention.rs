@@ -42,6 +42,11 @@ impl Convention {
         registers.chain(stack).map(Operand::word)
     }
 
+    /// The values of the first two, in a thread that stands at the entry.
+    pub fn first_arguments(self, general: &crate::arch::abi::General) -> [u64; 2] {
+        [0, 1].map(|index| self.integer_registers().get(index).map_or(0, |&number| general[usize::from(number)]))
+    }
+
     /// The integer result at a `ret`.
     pub fn result() -> Operand {
         Operand::word(Location::Register { number: RAX, shift: 0 })

@@ -135,6 +135,9 @@ fn site(module: &Module, note: &SdtNote, place: &Spot, probe: &Probe) -> Site {
     });
     let mut semaphores: Vec<_> =
         companions.chain([note]).filter_map(|note| Some(module.address(note.semaphore?))).collect();
+    // A flag that the program tests each time can be raised in the same way.
+    let flag = probe.signature.as_ref().and_then(|signature| signature.raised_flag());
+    semaphores.extend(flag.and_then(|flag| module.elf.symbol(flag)).map(|flag| module.address(flag.address)));
     semaphores.sort_unstable();
     semaphores.dedup();
     Site { semaphores, caveats, ..Site::new(Place::Code(place.point), operands) }
