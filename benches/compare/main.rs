@@ -5,6 +5,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod dwarf;
 mod firings;
 mod measure;
 mod pauses;
@@ -17,6 +18,8 @@ fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     firings::print(&wanted);
+    println!();
+    dwarf::print(&wanted);
     println!();
     stacks::print(&wanted);
     println!();

@@ -39,19 +39,17 @@ impl Stored {
         self.compression.is_some()
     }
 
+    pub fn is_zlib(&self) -> bool {
+        matches!(self.compression, Some((CompressionFormat::Zlib, _)))
+    }
+
     pub fn full_size(&self) -> u64 {
         self.compression.map_or(self.size, |(_, size)| size)
     }
 
     pub fn decompress(&self, data: &[u8]) -> Option<Vec<u8>> {
         let (format, uncompressed_size) = self.compression?;
-        if format != CompressionFormat::Zlib {
-            return CompressedData { format, data, uncompressed_size }.decompress().ok().map(Cow::into_owned);
-        }
-        // Distributions compress their debug files in this way, and zlib-rs takes less than half of `object`'s time.
-        let mut bytes = vec![0; uncompressed_size as usize];
-        let (written, status) = zlib_rs::decompress_slice(&mut bytes, data, Default::default());
-        (status == zlib_rs::ReturnCode::Ok && written.len() as u64 == uncompressed_size).then_some(bytes)
+        CompressedData { format, data, uncompressed_size }.decompress().ok().map(Cow::into_owned)
     }
 }
 

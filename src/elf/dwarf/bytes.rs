@@ -3,24 +3,33 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use gimli::{Error, LittleEndian, Reader, ReaderOffsetId, Result};
 
+use super::inflater::Inflater;
 use crate::elf::debug_file::Stored;
 
 const CHUNK: usize = 8 << 10;
-/// How much of a section one step of a scan sees.
+/// How much of a section one step of a scan sees, and one step of inflating gives.
 const BLOCK: usize = 128 << 10;
+
+type Chunks = Vec<OnceLock<Option<Box<[u8]>>>>;
 
 enum Section {
     Plain {
         file: Arc<File>,
         offset: u64,
         size: usize,
-        chunks: Vec<OnceLock<Option<Box<[u8]>>>>,
+        chunks: Chunks,
     },
-    /// Nothing short of the whole can be decompressed.
+    Zlib {
+        file: Arc<File>,
+        stored: Stored,
+        blocks: Chunks,
+        inflater: Mutex<Option<Inflater>>,
+    },
+    /// It is decompressed all at once.
     Packed {
         file: Arc<File>,
         stored: Stored,
@@ -34,6 +43,25 @@ fn read(file: &File, offset: u64, size: usize) -> Option<Vec<u8>> {
     file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
 }
 
+/// Inflates the blocks up to the one at `wanted`. Most scripts need one unit, so the first time those before it are not
+/// kept. If one of them is wanted later, the section is inflated again, and then all is kept.
+#[cold]
+fn inflate(file: &File, stored: &Stored, blocks: &Chunks, inflater: &mut Option<Inflater>, wanted: usize) {
+    let keeps = inflater.is_some();
+    let again = || Inflater::new(stored.offset..stored.offset + stored.size);
+    inflater.take_if(|inflater| inflater.position() > wanted * BLOCK);
+    let inflater = inflater.get_or_insert_with(again);
+    let mut block = Vec::new();
+    for index in inflater.position() / BLOCK..=wanted {
+        block.resize(BLOCK.min(stored.full_size() as usize - index * BLOCK), 0);
+        if inflater.fill(file, &mut block).is_none() {
+            return blocks[index..].iter().for_each(|rest| _ = rest.set(None));
+        } else if keeps || index == wanted {
+            _ = blocks[index].set(Some(std::mem::take(&mut block).into()));
+        }
+    }
+}
+
 impl Section {
     /// The bytes from `at` on, as far as they lie together.
     #[inline]
@@ -43,6 +71,13 @@ impl Section {
                 let start = at / CHUNK * CHUNK;
                 let load = || read(file, offset + start as u64, CHUNK.min(size - start)).map(Box::from);
                 chunks.get(at / CHUNK)?.get_or_init(load).as_ref()?.get(at - start..)
+            }
+            Section::Zlib { file, stored, blocks, inflater } => {
+                let block = blocks.get(at / BLOCK)?;
+                if block.get().is_none() {
+                    inflate(file, stored, blocks, &mut super::lock(inflater), at / BLOCK);
+                }
+                block.get()?.as_ref()?.get(at % BLOCK..)
             }
             Section::Packed { file, stored, whole } => {
                 let load = || stored.decompress(&read(file, stored.offset, stored.size as usize)?);
@@ -77,7 +112,14 @@ impl Bytes {
     /// A whole section of `file`, of which nothing is read yet.
     pub(super) fn new(file: &Arc<File>, stored: Stored) -> Bytes {
         let (file, size) = (file.clone(), stored.full_size() as usize);
-        let section = if stored.is_compressed() {
+        let section = if stored.is_zlib() {
+            Section::Zlib {
+                file,
+                stored,
+                blocks: vec![OnceLock::new(); size.div_ceil(BLOCK)],
+                inflater: Mutex::default(),
+            }
+        } else if stored.is_compressed() {
             Section::Packed { file, stored, whole: OnceLock::new() }
         } else {
             Section::Plain { file, offset: stored.offset, size, chunks: vec![OnceLock::new(); size.div_ceil(CHUNK)] }
@@ -85,19 +127,20 @@ impl Bytes {
         Bytes { section: Arc::new(section), start: 0, end: size }
     }
 
-    /// Shows `visit` all the bytes without keeping them, in blocks that each end with the first `overlap` of the next.
-    /// It is given the position of each block.
+    /// Shows `visit` all the bytes in blocks, each with its position and ending with the first `overlap` of the next.
+    /// They are kept only if they are compressed.
     pub(super) fn scan(&self, overlap: usize, mut visit: impl FnMut(usize, &[u8])) -> Result<()> {
         let mut buffer = Vec::new();
         for at in (self.start..self.end).step_by(BLOCK) {
             let size = (BLOCK + overlap).min(self.end - at);
-            let block = if let Section::Plain { file, offset, .. } = &*self.section {
-                buffer.resize(size, 0);
-                file.read_exact_at(&mut buffer, offset + at as u64).ok().map(|()| &buffer[..])
-            } else {
-                self.section.from(at).and_then(|bytes| bytes.get(..size))
-            };
-            visit(at - self.start, block.ok_or(Error::Io)?);
+            buffer.resize(size, 0);
+            match &*self.section {
+                Section::Plain { file, offset, .. } => {
+                    file.read_exact_at(&mut buffer, offset + at as u64).or(Err(Error::Io))?
+                }
+                _ => Bytes { start: at, ..self.clone() }.read_slice(&mut buffer)?,
+            }
+            visit(at - self.start, &buffer);
         }
         Ok(())
     }

@@ -7,8 +7,10 @@
 mod bytes;
 mod entry;
 mod files;
+mod inflater;
 mod lines;
 mod places;
+mod scan;
 mod search;
 mod unit;
 
@@ -23,7 +25,8 @@ pub use self::entry::Entry;
 use self::files::SplitFiles;
 pub use self::lines::{Moment, Row};
 pub use self::places::{Places, SourcePlace};
-pub use self::search::{Found, Word};
+pub use self::scan::Word;
+pub use self::search::Found;
 pub use self::unit::{Compiler, Language, Unit};
 use super::Elf;
 use crate::address::FileAddress;

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use gimli::{AttributeValue, constants::*};
 
 use super::members::Record;
-use crate::elf::dwarf::{Entry, Result, damaged};
+use crate::elf::dwarf::{Entry, Language, Result, damaged};
 use crate::lang::TypeForm;
 use crate::lang::tree::Int;
 
@@ -50,7 +50,9 @@ pub fn definition(record: &Entry) -> Result<Option<Entry>> {
     }
     let (Some(name), qualified) = (record.name()?, record.qualified_name()?) else { return Ok(None) };
     let defines = |it: &Entry| Ok(!it.flag(DW_AT_declaration) && it.qualified_name()? == qualified);
-    let search = || record.dwarf.named(&name, &RECORDS, DEFINITIONS, defines);
+    // Only C lets one name mean several types.
+    let enough = if record.unit.language == Language::Cpp { 1 } else { DEFINITIONS };
+    let search = || record.dwarf.named(&name, &RECORDS, enough, defines);
     let found = record.dwarf.remembered(qualified.as_deref().unwrap_or_default(), search)?;
     let mut sizes = found.entries.iter().map(|entry| entry.number(DW_AT_byte_size));
     let agree = sizes.next().is_some_and(|first| sizes.all(|size| size == first));
@@ -207,7 +209,7 @@ pub fn spelling(ty: Option<Entry>, depth: u32) -> Result<String> {
     let Some(ty) = ty else { return Ok("void".into()) };
     let inner = || spelling(ty.ty()?, deeper(depth)?);
     let after = |inner: String, mark: &str| if inner.ends_with('*') { inner + mark } else { format!("{inner} {mark}") };
-    let is_c = ty.unit.language == crate::elf::dwarf::Language::C;
+    let is_c = ty.unit.language == Language::C;
     Ok(match ty.tag() {
         tag if (RECORDS.contains(&tag) || tag == DW_TAG_enumeration_type) && (is_c || ty.name()?.is_none()) => {
             title(&ty, None)?

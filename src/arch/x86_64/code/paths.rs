@@ -51,45 +51,90 @@ impl Code<'_> {
         cases.iter().copied().chain(next).chain(direct_target(at).filter(|_| !at.is_call_near())).collect()
     }
 
-    /// Those of `marked` that can be reached from `starts` without passing another.
-    fn first_met(
-        &self,
-        function: &Function,
-        mut starts: Vec<FileAddress>,
-        marked: &BTreeSet<FileAddress>,
-    ) -> BTreeSet<FileAddress> {
-        let (mut seen, mut met) = (vec![false; function.instructions.len()], BTreeSet::new());
-        while let Some(next) = starts.pop() {
-            let Some(index) = function.index_of(next).filter(|&index| !seen[index]) else { continue };
-            seen[index] = true;
-            if marked.contains(&next) {
-                met.insert(next);
-            } else {
-                starts.extend(self.successors(function, &function.instructions[index]));
-            }
-        }
-        met
-    }
-
     /// Whether control can pass from the instruction at `from` to that at `to`.
     pub fn leads(&self, from: FileAddress, to: FileAddress) -> bool {
-        let Some((index, function)) = self.function_at(from).and_then(|it| Some((it.index_of(from)?, it))) else {
-            return false;
-        };
-        let starts = self.successors(&function, &function.instructions[index]);
-        !self.first_met(&function, starts, &[to].into()).is_empty()
+        let Some(function) = self.function_at(from) else { return false };
+        let (mut seen, mut pending) = (vec![false; function.instructions.len()], vec![from]);
+        while let Some(next) = pending.pop() {
+            let Some(index) = function.index_of(next).filter(|&index| !seen[index]) else { continue };
+            seen[index] = true;
+            let successors = self.successors(&function, &function.instructions[index]);
+            if successors.contains(&to) {
+                return true;
+            }
+            pending.extend(successors);
+        }
+        false
     }
 
-    /// Those of `marked` at which control first arrives among them, such that none leads on to another.
-    pub fn ways_in(&self, marked: &BTreeSet<FileAddress>) -> Vec<FileAddress> {
-        let Some(function) = marked.first().and_then(|&first| self.function_at(first)) else { return Vec::new() };
-        let met = self.first_met(&function, vec![function.range.start], marked);
-        let mut ways: Vec<FileAddress> = Vec::new();
-        for way in met {
-            if !ways.iter().any(|&other| self.leads(other, way)) {
-                ways.retain(|&other| !self.leads(way, other));
-                ways.push(way);
+    /// Whether the instruction before `address` runs on into it.
+    pub fn falls_into(&self, address: FileAddress) -> bool {
+        let Some((index, function)) = self.function_at(address).and_then(|it| Some((it.index_of(address)?, it))) else {
+            return false;
+        };
+        function.instructions[..index]
+            .iter()
+            .rfind(|at| at.mnemonic() != Mnemonic::Nop)
+            .is_some_and(|at| !ends_flow(at))
+    }
+
+    /// The instructions that can be reached, each after all that lead to it, with its successors. The branches that close
+    /// loops are left out.
+    fn forward(&self, function: &Function) -> Vec<(usize, Vec<usize>)> {
+        let successors = |index: usize| {
+            Vec::from_iter(
+                self.successors(function, &function.instructions[index])
+                    .into_iter()
+                    .filter_map(|it| function.index_of(it)),
+            )
+        };
+        let (mut is_open, mut is_seen) =
+            (vec![false; function.instructions.len()], vec![false; function.instructions.len()]);
+        let (mut order, mut path) = (Vec::new(), vec![(0, successors(0), Vec::new())]);
+        (is_open[0], is_seen[0]) = (true, true);
+        while let Some((index, pending, taken)) = path.last_mut() {
+            match pending.pop() {
+                Some(next) if is_open[next] => {}
+                Some(next) => {
+                    taken.push(next);
+                    if !std::mem::replace(&mut is_seen[next], true) {
+                        is_open[next] = true;
+                        path.push((next, successors(next), Vec::new()));
+                    }
+                }
+                None => {
+                    is_open[*index] = false;
+                    order.extend(path.pop().map(|(index, _, taken)| (index, taken)));
+                }
             }
+        }
+        order.reverse();
+        order
+    }
+
+    /// Those of `marked` that stand for one pass through them all. No pass meets two of them, and as few as can be meet none.
+    pub fn ways_in(&self, marked: &BTreeSet<FileAddress>) -> Vec<FileAddress> {
+        let function = marked.first().and_then(|&first| self.function_at(first));
+        let Some(function) = function.filter(|it| !it.instructions.is_empty()) else { return Vec::new() };
+        let (order, count) = (self.forward(&function), function.instructions.len());
+        let is_marked = |index: usize| marked.contains(&address(&function.instructions[index]));
+        // Whether every way on from an instruction comes to a marked one that some pass meets first.
+        let (mut is_fresh, mut is_deferred) = (vec![false; count], vec![false; count]);
+        is_fresh[0] = true;
+        for (index, next) in &order {
+            let stays_fresh = is_fresh[*index] && !is_marked(*index);
+            next.iter().for_each(|&next| is_fresh[next] |= stays_fresh);
+        }
+        let is_first = |index: usize| is_fresh[index] && is_marked(index);
+        for (index, next) in order.iter().rev() {
+            is_deferred[*index] = !next.is_empty() && next.iter().all(|&next| is_first(next) || is_deferred[next]);
+        }
+        let (mut ways, mut is_counted) = (Vec::new(), vec![false; count]);
+        for (index, next) in &order {
+            let is_way = is_first(*index) && !is_deferred[*index] && !is_counted[*index];
+            ways.extend(is_way.then(|| address(&function.instructions[*index])));
+            let has_counted = is_way || is_counted[*index];
+            next.iter().for_each(|&next| is_counted[next] |= has_counted);
         }
         // Only an exception, or a jump from the function's other part, comes there.
         ways.extend(marked.first().filter(|_| ways.is_empty()));

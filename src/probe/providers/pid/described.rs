@@ -15,8 +15,8 @@ use crate::probe::source::{Occasion, Program, Scope};
 use crate::probe::wording::quoted;
 use crate::probe::{Caveat, Description, Place, Site};
 
-const DOUBT: &str = "some probes are on inlined calls or lines in optimised loops. Only gcc marks where those begin, so \
-                     their counts may be off if the loop was unrolled or vectorised";
+const DOUBT: &str = "some probes are on lines or inlined calls in optimised code. Their counts can differ from the \
+                     source's where the compiler has merged or moved that code; at -O0 they cannot";
 
 pub(super) fn told(text: String) -> Caveat {
     Caveat { argument: None, fatal: false, text: text.into() }
@@ -48,6 +48,9 @@ impl Inlined {
         }
         let others = aliases.keys().map(|&name| Word::Whole(name.into())).filter(|other| *other != word);
         let (words, pattern) = (Vec::from_iter(others.chain([word.clone()])), FunctionPattern::new(field));
+        // A C++ function may have overloads that are only ever inlined.
+        let is_c = !module.elf.is_go() && functions.iter().all(|(symbol, _)| demangle(symbol.name) == symbol.name);
+        let only = Vec::from_iter(functions.iter().filter(|_| is_c).map(|(symbol, _)| symbol.address));
         let probe_of = |call: &Entry| {
             let (name, linked) = (call.function_name()?, call.linkage_name()?);
             // The wrappers of _FORTIFY_SOURCE have the names of the functions that they call.
@@ -56,7 +59,8 @@ impl Inlined {
             let probe = aliases.get(&*name).map(|&probe| probe.clone()).or(matches.then_some(name));
             dwarf::Result::Ok(probe.filter(|_| !is_wrapper))
         };
-        let Found { entries, trouble } = dwarf.inlined_calls(field, &words, |call| Ok(probe_of(call)?.is_some()));
+        let Found { entries, trouble } =
+            dwarf.inlined_calls((field, &only), &words, |call| Ok(probe_of(call)?.is_some()));
         Inlined {
             calls: entries.into_iter().filter_map(|call| Some((probe_of(&call).ok()??, call))).collect(),
             trouble,

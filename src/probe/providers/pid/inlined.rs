@@ -17,8 +17,15 @@ use crate::probe::source::Occasion;
 
 /// What a name in DWARF must have in it for a function to match `field`, if the field says enough.
 pub(super) fn word(field: &str) -> Option<Word> {
-    let plain = field.split('<').next().filter(|plain| !plain.is_empty()).unwrap_or(field);
-    let last = plain.rsplit("::").next().unwrap_or(plain);
+    let mut depth = 0;
+    let outside_brackets = |&c: &char| {
+        depth += i32::from(c == '<');
+        let is_outside = depth == 0;
+        depth -= i32::from(c == '>' && depth > 0);
+        is_outside
+    };
+    let plain: String = field.chars().filter(outside_brackets).collect();
+    let last = plain.rsplit("::").next().unwrap_or(&plain);
     let is_literal = |text: &str| !text.contains(['*', '?', '[']);
     let unescaped = last.replace("\\*", "\0");
     if is_literal(&unescaped) && !last.is_empty() && !last.starts_with("operator") {
@@ -73,7 +80,8 @@ pub(super) fn starts(code: &Code<'_>, function: &Entry, calls: &[Entry]) -> Resu
         let occasion = Occasion::Inlined { function: function.clone(), call: call.clone(), at: spot.at, is_sure };
         starts.push(Start { spot, occasion });
     };
-    let is_optimised = function.unit.compiler != Compiler::Gcc && function.is_optimised();
+    let is_gcc = function.unit.compiler == Compiler::Gcc;
+    let is_optimised = if is_gcc { function.unit.has_marks() } else { function.is_optimised() };
     for call in calls {
         let ranges = call.ranges()?;
         match marked_entry(call)? {
@@ -81,8 +89,23 @@ pub(super) fn starts(code: &Code<'_>, function: &Entry, calls: &[Entry]) -> Resu
             Some(at) => add(call, Spot::marked(code, &function.unit, at, &ranges)?, true),
             None => {
                 let own = BTreeSet::from_iter(ranges.iter().flat_map(|range| code.instructions_in(range)));
-                let stated = call.address(DW_AT_entry_pc)?.map(|address| [address].into());
-                for spot in spots_among(code, &function.unit, stated.as_ref().unwrap_or(&own), &own, is_optimised)? {
+                // Code that has been hoisted out of the call is no statement to gcc, and has no line to LLVM.
+                let mut firsts = BTreeSet::from_iter(call.address(DW_AT_entry_pc)?);
+                for range in ranges.iter().filter(|_| is_optimised && call.own(DW_AT_entry_pc).is_none()) {
+                    let rows = function
+                        .unit
+                        .rows_in(range)?
+                        .iter()
+                        .filter(|row| row.line > 0 && (row.is_statement || !is_gcc));
+                    firsts.extend(rows.map(|row| row.at.address));
+                }
+                for spot in spots_among(
+                    code,
+                    &function.unit,
+                    if firsts.is_empty() { &own } else { &firsts },
+                    &own,
+                    is_optimised,
+                )? {
                     add(call, spot, true);
                 }
             }

@@ -111,6 +111,8 @@ fn marks(code: &Code<'_>, unit: &Unit, rows: Vec<&Row>) -> Result<Vec<Spot>> {
         };
         spots.extend((!is_more).then(|| Spot::marked(code, unit, row.at, &[])).transpose()?);
     }
+    // gcc drops the marks of a branch that it has merged with another, and leaves no sign of that.
+    spots.iter_mut().for_each(|spot| spot.is_doubtful = true);
     Ok(spots)
 }
 

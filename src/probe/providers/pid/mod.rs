@@ -176,7 +176,7 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
         if stands_in && !is_folded {
             subject.name = demangle(without_clone_suffix(symbol.name)).into();
         }
-        named.extend(is_literal.then(|| (symbol, subject.name.clone())));
+        named.extend(is_literal.then(|| (Symbol { address: range.start, ..symbol }, subject.name.clone())));
         let Subject { name: function, caveat, siblings } = &subject;
         let convention = call.convention;
         let arguments = probes.arguments(convention);
