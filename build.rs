@@ -24,7 +24,7 @@ const FLAGS: &[&str] = &[
     "-Clink-arg=-nostdlib",
 ];
 
-const IMAGES: &[Image] = &[AGENT, JAVA];
+const IMAGES: &[Image] = &[AGENT, JAVA, PYTHON];
 
 const AGENT: Image = Image {
     name: "agent",
@@ -57,6 +57,18 @@ const JAVA: Image = Image {
     root: "src/probe/providers/java/library/root.rs",
     sources: &["src/probe/providers/java/library", "src/vm/fetched.rs", "src/arch/x86_64/sites.rs"],
     flags: &[],
+};
+
+const PYTHON: Image = Image {
+    name: "python",
+    root: "src/runtime/python/library/root.rs",
+    sources: &["src/runtime/python/library", "src/vm/fetched.rs", "src/arch/x86_64"],
+    flags: &[
+        // Stacks are walked through it.
+        "-Cforce-unwind-tables",
+        // The helper loads it as it does the agent, and knows a copy again by its build id.
+        "-Clink-arg=-Wl,--no-undefined,-Bsymbolic,--build-id",
+    ],
 };
 
 fn main() {

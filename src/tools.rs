@@ -68,9 +68,11 @@ pub fn all() -> &'static [Tool] {
         "python/call-times",
         "python/calls",
         "python/cpu-profile",
+        "python/exceptions",
         "python/gc",
         "python/gil",
         "python/imports",
+        "python/slow-calls",
         "python/thread-dump",
         "python/wall-profile",
     ]

@@ -294,7 +294,9 @@ fn python_works_with_a_jump_at_every_site() {
     let program = "import gc, json; gc.collect(); print(json.dumps(sorted(str(n) for n in range(3))))";
     let out = trace("jump", "python*::: { @[probename] = count(); }", &["/usr/bin/python3", "-c", program]);
     assert!(out.success().starts_with("[\"0\", \"1\", \"2\"]\n"), "{out:?}");
-    let probes = if python_has_function_probes(rdtrace(["-n", "python*:::line {}"])) { 8 } else { 5 };
+    // CPython 3.12 dropped `line` and the two on functions.
+    let has_all = command("readelf").args(["-n", "/usr/bin/python3"]).run().success().contains("function__entry");
+    let probes = if has_all { 8 } else { 5 };
     assert_eq!(counts(out.success()).len(), probes, "{out:?}");
 }
 

@@ -141,8 +141,7 @@ fn a_running_jvm_is_told_which_flag_it_lacks() {
 }
 
 #[test]
-fn a_python_function_is_counted_exactly_with_function_probes() {
-    require_python_function_probes();
+fn a_python_function_is_counted_exactly() {
     for probe in ["function-entry", "function-return"] {
         let script = format!(r#"python$target:::{probe} /args->function == "leaf"/ {{ @["leaf"] = count(); }}"#);
         let tracer = |engine| rdtrace(["-qn", &script]).engine(engine);
@@ -160,9 +159,9 @@ fn later_python(minor: u32) -> String {
 }
 
 #[test]
-fn a_python_without_function_probes_is_told_what_to_use() {
-    let out = rdtrace(["--tool", "python/calls", "-c", &later_python(13)]).run();
-    out.exits(1).says("was built without `function-entry`").says("jstack()");
+fn a_python_without_the_line_probe_is_told_what_to_use() {
+    let out = rdtrace(["-n", "python:::line", "-c", &later_python(13)]).run();
+    out.exits(1).says("was built without `line`").says("jstack()");
 }
 
 #[test]
@@ -201,14 +200,13 @@ Work.inner         2
 }
 
 #[test]
-fn a_classic_python_script_runs_unchanged_with_function_probes() {
-    require_python_function_probes();
+fn a_classic_python_script_runs_unchanged() {
     let expected = "work:outer:16\n  work:inner:12\n  work:inner:12\nouter          1\ninner          2\n";
     for engine in ENGINES {
         let tracer = || rdtrace(["-Zs", &fixture("runtimes/classic-python.d"), "entry"]).engine(engine);
         for out in [Work::python("nest").launched(tracer()), Work::python("nest").attached(tracer())] {
             assert_eq!(marked(&out), expected, "{out:?}");
-            assert!(out.stdout.contains("at python3"), "{out:?}");
+            assert!(["at python3", "at [rdtrace-python]"].iter().any(|at| out.stdout.contains(at)), "{out:?}");
         }
     }
 }

@@ -175,6 +175,24 @@ fn a_busy_jvm() {
 }
 
 #[test]
+fn a_busy_python() {
+    let scripts = [
+        "py$target:shop.*::entry { self->t = timestamp; } py$target:shop.*::return /self->t/ { @[probefunc] = max(timestamp - self->t); }",
+        "py$target:shop.*:: { @[args->arguments] = count(); } py$target::Cart.checkout:entry { @n[args->self->owner->name] = count(); }",
+        "python:::exception, python:::gc-start, py$target::price:entry, syscall:::entry { @[jstack()] = count(); }",
+        "python:::function-entry, python:::import-*, pid$target:libc:malloc:entry { @[probename] = count(); }",
+    ];
+    for python in pythons() {
+        let mut target = command(python).args(["-B", &fixture("python/busy.py")]).spawn();
+        target.wait_for("ready");
+        soak(target.pid(), &scripts, |_| {
+            target.send("");
+            assert_eq!(target.wait_for("ok"), "ok");
+        });
+    }
+}
+
+#[test]
 fn postgresql_under_load() {
     let postgres = Postgres::start();
     postgres.client("pgbench").args(["-i", "-q"]).run().success();

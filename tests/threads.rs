@@ -28,12 +28,6 @@ fn on(target: &Process, arguments: &[&str]) -> Cmd {
     rdtrace(arguments).args(["-p", &target.pid().to_string()])
 }
 
-/// Debian's Python, and those whose paths `RDTRACE_TEST_PYTHONS` lists with colons between.
-fn pythons() -> Vec<String> {
-    let more = std::env::var("RDTRACE_TEST_PYTHONS").unwrap_or_default();
-    ["/usr/bin/python3"].into_iter().chain(more.split_terminator(':')).map(String::from).collect()
-}
-
 /// One thread of a dump.
 #[derive(Debug)]
 struct Dumped {

@@ -350,20 +350,17 @@ fn java_cpu_profile() {
 }
 
 #[test]
-fn python_calls_with_function_probes() {
-    require_python_function_probes();
+fn python_calls() {
     check(&["python/calls"], |_| Work::python("calls 2000"), |out| assert_eq!(numbers(out, "leaf"), [2000]));
 }
 
 #[test]
-fn python_call_times_with_function_probes() {
-    require_python_function_probes();
+fn python_call_times() {
     check(&["python/call-times"], |_| Work::python("nest"), |out| assert_nested_times(out, "outer", "inner"));
 }
 
 #[test]
-fn python_methods_of_one_name_are_told_apart_with_function_probes() {
-    require_python_function_probes();
+fn python_methods_of_one_name_are_told_apart() {
     for (tool, column) in [("python/calls", 0), ("python/call-times", 2)] {
         let out = Work::python("namesakes").launched(rdtrace(["--tool", tool]));
         let mut calls: Vec<_> = lines(out.success(), " weigh (").iter().map(|words| words[column]).collect();

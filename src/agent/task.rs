@@ -1,4 +1,4 @@
-//! Finding the *task* that a thread is running: a goroutine, or a JVM's virtual thread.
+//! Finding the *task* that a thread is running: a goroutine, a JVM's virtual thread or an asyncio task.
 //!
 //! The helper knows the runtime, and leaves in the thread's slot a path through its memory to the task's id. The agent
 //! and the helper both follow it.
@@ -23,6 +23,9 @@ pub struct Path {
     pub offsets: [u64; 3],
     /// An id that stands for the thread itself.
     pub own: u64,
+    /// The last word holds an id only if it has `mark` under `mask`. The id is its other bits.
+    pub mask: u64,
+    pub mark: u64,
 }
 
 /// A [`Path`] in a slot.
@@ -34,14 +37,16 @@ pub struct TaskFinder {
     start: AtomicU64,
     offsets: [AtomicU64; 3],
     own: AtomicU64,
+    mask: AtomicU64,
+    mark: AtomicU64,
 }
 
 impl TaskFinder {
     /// Leaves a path, which is looked for again unless it `is_certain`.
     #[cfg(not(rdtrace_agent))]
     pub fn set(&self, path: Path, is_certain: bool) {
-        let cells = [&self.guard, &self.start, &self.own].into_iter().chain(&self.offsets);
-        let words = [path.guard, path.start, path.own].into_iter().chain(path.offsets);
+        let cells = [&self.guard, &self.start, &self.own, &self.mask, &self.mark].into_iter().chain(&self.offsets);
+        let words = [path.guard, path.start, path.own, path.mask, path.mark].into_iter().chain(path.offsets);
         cells.zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
         if is_certain {
             self.doubts.store(SETTLED, Relaxed);
@@ -65,6 +70,9 @@ impl TaskFinder {
         load(Some(self.guard.load(Relaxed)).filter(|&guard| guard != 0)?)?;
         let mut offsets = self.offsets.iter().map(|offset| offset.load(Relaxed)).take_while(|&offset| offset != 0);
         let first = load(self.start.load(Relaxed))?;
-        offsets.try_fold(first, |at, offset| load(at.wrapping_add(offset))).filter(|&id| id != self.own.load(Relaxed))
+        let last = offsets.try_fold(first, |at, offset| load(at.wrapping_add(offset)))?;
+        let mask = self.mask.load(Relaxed);
+        let is_task = last != self.own.load(Relaxed) && last & mask == self.mark.load(Relaxed);
+        is_task.then_some((last & !mask).wrapping_shr(mask.trailing_ones()))
     }
 }

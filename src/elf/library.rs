@@ -1,8 +1,6 @@
 //! Libraries of rdtrace's own, which a driver puts into anonymous memory. They are never unmapped, and a later run
 //! uses the copy that it finds.
 
-#![allow(dead_code)]
-
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;

@@ -40,7 +40,7 @@ use contents::Contents;
 pub use error::Error;
 pub use files::{Files, open_regular};
 pub use folding::JOIN;
-pub use library::{Image, is_own_library};
+pub use library::{Flat, Image, is_own_library};
 pub use module::{Module, Modules};
 pub use program::{find_program, program_behind_linker};
 pub use sdt::{SdtNote, SourceFunction, without_clone_suffix};

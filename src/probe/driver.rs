@@ -30,7 +30,6 @@ pub struct Demand {
 }
 
 /// The process that a driver serves, as it is now.
-#[allow(dead_code)]
 pub struct Target<'a> {
     pub process: Process,
     /// One of its live threads.
@@ -94,7 +93,6 @@ pub trait Driver {
 
 /// A parked thread that could make a call.
 #[derive(Clone, Copy, Debug)]
-#[allow(dead_code)]
 pub struct Standing {
     pub tid: i32,
     /// Where it is in the program's code.
@@ -106,7 +104,6 @@ pub struct Standing {
 }
 
 /// A process whose threads are parked.
-#[allow(dead_code)]
 pub trait Parked {
     /// Puts a copy of a library into it.
     fn map(&mut self, image: &Image) -> io::Result<Module>;

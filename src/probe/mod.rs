@@ -16,7 +16,6 @@ mod trigger;
 mod wording;
 
 pub use description::{Description, Name};
-#[allow(unused_imports)]
 pub use driver::{Demand, Driver, Parked, Progress, Request, Standing, Target};
 pub use errno::errno_offset;
 pub(crate) use providers::STUB;

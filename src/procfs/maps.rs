@@ -21,6 +21,7 @@ pub struct Inode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
     pub range: Range<Address>,
+    pub writable: bool,
     pub executable: bool,
     pub shared: bool,
     pub offset: u64,
@@ -61,6 +62,7 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let kept = path.strip_suffix(b" (deleted)");
     Some(Mapping {
         range: Address(hex(start)?)..Address(hex(end)?),
+        writable: permissions.get(1) == Some(&b'w'),
         executable: permissions.get(2) == Some(&b'x'),
         shared: permissions.get(3) == Some(&b's'),
         offset,

@@ -6,6 +6,7 @@
 
 pub mod maps;
 pub mod memory;
+mod pages;
 pub mod sleep;
 pub mod sockets;
 
@@ -17,6 +18,7 @@ use std::str::FromStr;
 use hashbrown::HashMap;
 
 pub use maps::{Mapping, mappings};
+pub use pages::heap_in_use;
 
 fn read_bytes(id: i32, file: &str) -> io::Result<Vec<u8>> {
     // These files claim to be empty, so `fs::read` would take them in ten small pieces.

@@ -189,7 +189,8 @@ impl Repl {
         } else if word.starts_with("pid") && typed == 3 {
             return offer(before, before.len() - partial.len(), ["entry ".into(), "return ".into()]);
         }
-        let is_method = word.starts_with("java") && typed < 3 && !word.contains("::");
+        let is_python = word.starts_with("py") && !word.starts_with("python");
+        let is_method = (word.starts_with("java") || is_python) && typed < 3 && !word.contains("::");
         let name = if word.starts_with("pid") && typed == 2 || is_method { "entry" } else { "" };
         for (field, description) in
             [(typed, format!("{word}*{}{name}", ":".repeat(3 - typed))), (3, format!("{word}*"))]
@@ -218,8 +219,10 @@ impl Repl {
         let pids: Vec<String> = self.session.targets().unwrap_or_default().iter().map(i32::to_string).collect();
         let mut fields = vec!["tick-1s ".to_owned()];
         fields.extend(self.named.first().map(|_| "pid$target:".into()));
-        let has_jvm = self.session.modules().is_ok_and(|names| names.iter().any(|name| name == "libjvm.so"));
-        fields.extend(self.named.first().filter(|_| has_jvm).map(|_| "java$target:".into()));
+        let modules = self.session.modules().ok().filter(|_| !self.named.is_empty()).unwrap_or_default();
+        let runtimes = [("libjvm.so", "java$target:"), ("libpython", "py$target:"), ("python", "py$target:")];
+        let present = runtimes.iter().filter(|(file, _)| modules.iter().any(|name| name.starts_with(file)));
+        fields.extend(present.map(|&(_, field)| field.into()));
         fields.extend(pids.iter().map(|pid| format!("pid{pid}:")).filter(|_| word.len() > 3));
         for Listed { probe, signature } in self.session.probes().unwrap_or_default() {
             let with_pid = &probe.provider;

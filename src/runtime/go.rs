@@ -80,6 +80,6 @@ impl Tasks for Option<Goroutines> {
         let &mut Goroutines { g, offsets } = self.as_mut()?;
         let start = Some(thread.pointer).filter(|&pointer| pointer != 0)?.wrapping_add(g);
         // The first thread may yet change its thread pointer, until it has a `g`.
-        Some((Path { guard: start, start, offsets, own: 0 }, reader.pointer(start, 0).is_some()))
+        Some((Path { guard: start, start, offsets, ..Path::default() }, reader.pointer(start, 0).is_some()))
     }
 }

@@ -12,7 +12,7 @@ mod own_frames;
 mod php;
 mod postgresql;
 mod pthread;
-mod python;
+pub mod python;
 mod ruby;
 mod stacks;
 mod tasks;

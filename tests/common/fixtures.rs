@@ -94,6 +94,12 @@ pub fn go(name: &str) -> String {
     build(&["go", "build"], name, &[])
 }
 
+/// Debian's Python, and those whose paths `RDTRACE_TEST_PYTHONS` lists with colons between.
+pub fn pythons() -> Vec<String> {
+    let more = std::env::var("RDTRACE_TEST_PYTHONS").unwrap_or_default();
+    ["/usr/bin/python3"].into_iter().chain(more.split_terminator(':')).map(String::from).collect()
+}
+
 /// An installed JDK.
 #[derive(Clone, Debug)]
 pub struct Jdk {

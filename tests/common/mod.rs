@@ -24,13 +24,13 @@ mod work;
 use std::collections::BTreeMap;
 
 pub use command::{Cmd, Namespace, command, command_line, rdtrace};
-pub use fixtures::{Jdk, build, c, cxx, every_jdk, fixture, go, jdks, scratch};
+pub use fixtures::{Jdk, build, c, cxx, every_jdk, fixture, go, jdks, pythons, scratch};
 pub use nix::sys::signal::Signal;
 pub use postgres::{Postgres, postgres_program};
 pub use process::{DEADLINE, Output, Process, wait_until};
 pub use stacks::{Stack, UNWALKABLE, stacks, weight};
 pub use terminal::Terminal;
-pub use work::{Work, attach, python_has_function_probes, require_python_function_probes};
+pub use work::{Work, attach};
 
 /// The values of `-x engine=` that every tracing test runs with.
 pub const ENGINES: [&str; 2] = ["jump", "breakpoint"];

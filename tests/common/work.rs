@@ -48,27 +48,6 @@ impl Work {
     }
 }
 
-fn has_function_probes() -> bool {
-    command("readelf").args(["-n", "/usr/bin/python3"]).run().success().contains("function__entry")
-}
-
-/// Whether this Python has the probes that CPython 3.12 dropped. If not, checks that `rdtrace` says what to use instead.
-#[track_caller]
-pub fn python_has_function_probes(rdtrace: Cmd) -> bool {
-    let has_them = has_function_probes();
-    if !has_them {
-        Work::python("nest").launched(rdtrace).exits(1).says("CPython 3.12 dropped it").says("python/cpu-profile");
-    }
-    has_them
-}
-
-/// Fails unless Debian's Python has those probes. A test that calls this has
-/// `with_function_probes` in its name, by which `scripts/test` leaves it out, and says so, on a system with a later Python.
-#[track_caller]
-pub fn require_python_function_probes() {
-    assert!(has_function_probes(), "this Python has no `function-entry`; run scripts/test");
-}
-
 /// Starts `rdtrace -p`, and waits until its probes are enabled.
 #[track_caller]
 pub fn attach(rdtrace: Cmd, pid: i32) -> Process {

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use iced_x86::{Decoder, DecoderOptions};
-use object::{Object, ObjectSegment, ObjectSymbol};
+use object::{Object, ObjectSymbol};
 
 use super::abi::GUARDED_LOAD;
 use super::registers::{General, PC, Registers};
+use crate::elf::Flat;
 use crate::os::memory::Memory;
 
 static FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
@@ -16,9 +17,7 @@ pub static AGENT: LazyLock<Agent> = LazyLock::new(|| Agent::load().expect("build
 
 /// The agent as `build.rs` has compiled it, with the offsets of its labels.
 pub struct Agent {
-    bytes: Vec<u8>,
-    /// Each word that holds an address, and the offset that it points at.
-    relocations: Vec<(usize, u64)>,
+    flat: Flat,
     /// Tells this build of the agent from others that a target may hold. Never zero.
     pub version: u64,
     pub enter: u64,
@@ -50,19 +49,13 @@ impl Agent {
         // The parser wants aligned bytes, which the allocator gives and `include_bytes` does not.
         let copy = FILE.to_vec();
         let file = object::File::parse(&*copy).ok()?;
-        let mut bytes = Vec::new();
-        for segment in file.segments() {
-            bytes.resize(segment.address() as usize, 0);
-            bytes.extend(segment.data().ok()?);
-        }
-        assert!(bytes.len() <= crate::agent::layout::CONSTANTS, "the agent has outgrown its part of the span");
-        let relocations = file.dynamic_relocations().into_iter().flatten();
+        let flat = Flat::of(&file)?;
+        assert!(flat.bytes.len() <= crate::agent::layout::CONSTANTS, "the agent has outgrown its part of the span");
         let label = |name: &str| Some(file.symbol_by_name(&format!("rdtrace_{name}"))?.address());
         let mut hasher = DefaultHasher::new();
-        bytes.hash(&mut hasher);
+        flat.bytes.hash(&mut hasher);
         Some(Agent {
-            bytes,
-            relocations: relocations.map(|(at, relocation)| (at as usize, relocation.addend() as u64)).collect(),
+            flat,
             version: hasher.finish() | 1,
             enter: label("enter")?,
             enlist: label("enlist")?,
@@ -78,15 +71,11 @@ impl Agent {
     }
 
     pub fn relocated(&self, base: u64) -> Vec<u8> {
-        let mut bytes = self.bytes.clone();
-        for &(at, offset) in &self.relocations {
-            bytes[at..at + 8].copy_from_slice(&(base + offset).to_ne_bytes());
-        }
-        bytes
+        self.flat.relocated(base)
     }
 
     pub fn extent(&self, base: u64) -> Range<u64> {
-        base..base + self.bytes.len() as u64
+        base..base + self.flat.bytes.len() as u64
     }
 
     /// Says where a thread at `pc` stands. `deferring` says whether the thread's slot holds deferred signals.
@@ -113,7 +102,7 @@ impl Agent {
             registers.rip = base + self.leave;
             return Some(Recovery::Stray);
         }
-        let code = self.bytes.get(offset as usize..).filter(|code| code.first() == Some(&GUARDED_LOAD))?;
+        let code = self.flat.bytes.get(offset as usize..).filter(|code| code.first() == Some(&GUARDED_LOAD))?;
         registers.rip += Decoder::new(64, code, DecoderOptions::NONE).decode().len() as u64;
         registers.rax = 0;
         Some(Recovery::Load)

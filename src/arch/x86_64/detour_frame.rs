@@ -13,7 +13,8 @@ pub struct DetourFrame {
     /// `rcx`, `rdx`, `rsi`, `rdi`, `r8` to `r11`, and the flags.
     pub others: [u64; 9],
     pub pc: u64,
-    /// [`MARK`] plus its own address, by which `pc` is found when the code there is about to move.
+    /// [`MARK`] plus its own address, by which `pc` is found when the code there is about to move. The thread adds one
+    /// more as it starts to pop the frame, so that what it leaves on the stack is not taken for a live one.
     pub mark: u64,
 }
 

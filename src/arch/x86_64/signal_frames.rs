@@ -3,7 +3,7 @@
 //! The kernel keeps no list of them, so the stack is searched for the shape of its `rt_sigframe`. A detour's frame
 //! is found by its mark, and counts as one too.
 
-use super::detour_frame::MARK;
+use super::detour_frame::{DetourFrame, MARK};
 use super::registers::USER_CODE_SEGMENT;
 use crate::os::memory::Memory;
 
@@ -35,7 +35,9 @@ pub fn saved_pcs(sp: u64, memory: Memory) -> Vec<SavedPc> {
         let searched = base..base.saturating_add(DEPTH as u64);
         let words = memory.words(base, DEPTH / 8);
         for (at, pair) in (base..).step_by(8).zip(words.windows(2)) {
-            if pair[1] == MARK.wrapping_add(at + 8) && at >= sp {
+            let (mark, is_near) =
+                (pair[1].wrapping_sub(MARK.wrapping_add(at + 8)), at < sp + size_of::<DetourFrame>() as u64);
+            if at >= sp && (mark == 0 || mark == 1 && is_near) {
                 found.push(SavedPc { at, pc: pair[0] });
             }
         }

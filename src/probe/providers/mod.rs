@@ -8,6 +8,7 @@ mod kernel;
 mod pid;
 mod proc;
 mod profile;
+mod py;
 mod stand_in;
 mod syscall;
 mod usdt;
@@ -29,6 +30,7 @@ const PROVIDERS: &[&dyn Provider] = &[
     &syscall::Syscall,
     &kernel::Kernel,
     &java::Java,
+    &py::Py,
     &usdt::Usdt,
     &stand_in::StandIns,
     &pid::Pid,

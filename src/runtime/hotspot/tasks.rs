@@ -33,7 +33,13 @@ impl VirtualThreads {
             field_offset(boot_class("java/lang/Thread", tables, methods, reader)?, "tid", tables, methods, reader)?;
         let handle = |name| reader.pointer(thread, tables.offset(name)? + tables.offset("OopHandle::_obj")?);
         let own = reader.pointer(reader.pointer(handle("JavaThread::_threadObj")?, 0)?, id)?;
-        handle("JavaThread::_vthread").map(|start| Path { guard: start, start, offsets: [id, 0, 0], own })
+        handle("JavaThread::_vthread").map(|start| Path {
+            guard: start,
+            start,
+            offsets: [id, 0, 0],
+            own,
+            ..Path::default()
+        })
     }
 }
 

@@ -1,12 +1,19 @@
-//! CPython: the Python frames of a thread.
+//! CPython: the Python frames of a thread, its functions, and the library through which those are probed.
 //!
 //! Each call of the interpreter's C function leaves a mark in its own C frame. The marks tell which thread state is
 //! this thread's, and exactly where among the native frames each run of Python frames belongs, without symbols.
 
+mod builds;
 mod dicts;
+mod functions;
 mod objects;
 mod offsets;
+#[allow(dead_code, reason = "some of it is for the library alone")]
+#[path = "library/protocol.rs"]
+pub mod protocol;
+pub mod resident;
 mod roster;
+mod tasks;
 
 use std::iter::successors;
 use std::ops::Range;
@@ -19,19 +26,22 @@ use crate::events::Frame;
 use crate::procfs::own_id;
 use crate::unwind::Reader;
 use crate::unwind::cache::FrameList;
+pub use builds::Build;
+pub use functions::{Function, Functions};
 use offsets::{Offsets, RELEASES};
 
 const LIBRARY: &str = "libpython";
-const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
+pub const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
 const MAX_INTERPRETERS: usize = 1024;
 const MAX_THREADS: usize = 1 << 16;
 const MAX_FRAMES: usize = 1 << 20;
 
 pub const RUNTIME: Runtime = Runtime {
     advice: |modules, reader, script| Some(notice(modules, reader, script).map(Advice::Notice).into_iter().collect()),
-    is_own: |frame| super::own_frames::is_in(frame, &[LIBRARY, "python"]),
+    is_own: |frame| super::own_frames::is_in(frame, &[LIBRARY, "python", "[rdtrace-python]"]),
     threads: Some(roster::PythonThreads::load),
     interpreter: Some(Python::load),
+    tasks: Some(tasks::Contexts::load),
     ..Runtime::PLAIN
 };
 
@@ -119,13 +129,18 @@ impl Python {
         Some(Python { offsets, runtime, code_type: address("PyCode_Type")?, states: HashMap::new() })
     }
 
+    /// The newest comes first, and the main one last.
+    fn interpreters(&self, reader: &Reader) -> impl Iterator<Item = u64> {
+        let first = reader.pointer(self.runtime, self.offsets.interpreters);
+        successors(first, |&at| reader.pointer(at, self.offsets.next_interpreter)).take(MAX_INTERPRETERS)
+    }
+
     fn thread_states(&self, reader: &Reader) -> impl Iterator<Item = u64> {
-        let offsets = &self.offsets;
-        let list =
-            move |head, first, next| successors(reader.pointer(head, first), move |&at| reader.pointer(at, next));
-        (list(self.runtime, offsets.interpreters, offsets.next_interpreter).take(MAX_INTERPRETERS))
-            .flat_map(move |interpreter| list(interpreter, offsets.threads, offsets.next_thread))
-            .take(MAX_THREADS)
+        let Offsets { threads, next_thread, .. } = self.offsets;
+        let of = move |interpreter| {
+            successors(reader.pointer(interpreter, threads), move |&at| reader.pointer(at, next_thread))
+        };
+        self.interpreters(reader).flat_map(of).take(MAX_THREADS)
     }
 
     /// The calls of a thread state, innermost first, with the addresses of their frames.

@@ -1,4 +1,4 @@
-//! Where each release of CPython keeps what a stack walk reads.
+//! Where each release of CPython keeps what a stack walk and the library read.
 //!
 //! From 3.13 on, `_PyRuntime` begins with `_Py_DebugOffsets`, a list of offsets for debuggers, which stays right when a
 //! bug-fix release or a build option moves a member. For older releases, the values are those that `offsetof` gives.
@@ -22,7 +22,15 @@ pub struct Offsets {
     pub next_thread: u64,
     /// `PyThreadState.native_thread_id`
     pub thread_id: u64,
+    /// `PyThreadState.context`
+    pub context: u64,
     pub list: FrameList,
+    /// `_PyInterpreterFrame.f_globals`
+    pub globals: u64,
+    /// `_PyInterpreterFrame.localsplus`
+    pub locals: u64,
+    /// `PyCodeObject.co_argcount`
+    pub argument_count: u64,
     /// `PyCodeObject.co_filename`
     pub file: u64,
     /// `PyCodeObject.co_name`
@@ -33,6 +41,8 @@ pub struct Offsets {
     pub first_line: u64,
     /// `PyCodeObject.co_code_adaptive`
     pub instructions: u64,
+    /// `PyTupleObject.ob_item`
+    pub items: u64,
     /// `sizeof(PyASCIIObject)`
     pub ascii_header: u64,
     /// `sizeof(PyCompactUnicodeObject)`
@@ -48,6 +58,7 @@ const V3_11: Offsets = Offsets {
     threads: 16,
     next_thread: 8,
     thread_id: 160,
+    context: 224,
     // Each call has a `_PyCFrame`, and the last of its frames has `is_entry` set.
     list: FrameList {
         head: 56,
@@ -58,11 +69,15 @@ const V3_11: Offsets = Offsets {
         tag: 68,
         last_tag: 1,
     },
+    globals: 8,
+    locals: 72,
+    argument_count: 56,
     file: 112,
     name: 120,
     lines: 136,
     first_line: 72,
     instructions: 184,
+    items: 24,
     ascii_header: 48,
     unicode_header: 72,
 };
@@ -70,6 +85,7 @@ const V3_11: Offsets = Offsets {
 const V3_12: Offsets = Offsets {
     threads: 72,
     thread_id: 144,
+    context: 208,
     // Each call has a dummy `_PyInterpreterFrame`, which its `owner` gives away.
     list: FrameList {
         marks: Marks::Dummies { holder: Some(0) },
@@ -79,6 +95,8 @@ const V3_12: Offsets = Offsets {
         last_tag: SHIM,
         ..V3_11.list
     },
+    globals: 24,
+    argument_count: 52,
     first_line: 68,
     instructions: 192,
     ascii_header: 40,
@@ -93,7 +111,7 @@ impl Offsets {
             11 => Some(V3_11),
             12 => Some(V3_12),
             13 => Offsets::listed(runtime, [19, 28, 34], reader),
-            14 => Offsets::listed(runtime, [22, 31, 39], reader),
+            14 => Some(Offsets { items: 32, ..Offsets::listed(runtime, [22, 31, 39], reader)? }),
             _ => None,
         }
     }
@@ -119,6 +137,7 @@ impl Offsets {
                 tag: short(frame + 5)?,
                 last_tag: SHIM,
             },
+            locals: word(frame + 4)?,
             file: word(code + 1)?,
             name: word(code + 2)?,
             lines: word(code + 4)?,

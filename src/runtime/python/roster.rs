@@ -1,12 +1,11 @@
 //! The names that the `threading` module has for threads, and who holds and who waits for the GIL.
 
-use std::iter::successors;
 use std::ops::Range;
 
 use hashbrown::HashMap;
 
 use super::dicts::{Dicts, Entry, Storage};
-use super::{LIBRARY, MAX_INTERPRETERS, Python, objects};
+use super::{LIBRARY, Python, objects};
 use crate::elf::Module;
 use crate::runtime::threads::{Holder, Lock, Subject, Threads};
 use crate::runtime::{Unloadable, exported};
@@ -58,12 +57,6 @@ impl PythonThreads {
         self.states.get(&thread.id).copied().or_else(inherited)
     }
 
-    fn main_interpreter(&self, reader: &Reader) -> Option<u64> {
-        let offsets = &self.python.offsets;
-        let first = reader.pointer(self.python.runtime, offsets.interpreters);
-        successors(first, |&at| reader.pointer(at, offsets.next_interpreter)).take(MAX_INTERPRETERS).last()
-    }
-
     /// A pointer in the main interpreter. 3.13 and 3.14 have its offset at these words of `_Py_DebugOffsets`.
     fn in_interpreter(&self, [v11, v12, v13, v14]: [u64; 4], reader: &Reader) -> Option<u64> {
         let offset = match self.dicts.minor {
@@ -71,7 +64,7 @@ impl PythonThreads {
             12 => v12,
             minor => reader.pointer(self.python.runtime, 8 * if minor == 13 { v13 } else { v14 })?,
         };
-        reader.pointer(self.main_interpreter(reader)?, offset)
+        reader.pointer(self.python.interpreters(reader).last()?, offset)
     }
 
     fn gil(&self, reader: &Reader) -> Option<u64> {

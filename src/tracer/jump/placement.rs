@@ -63,6 +63,7 @@ mod tests {
         let mapping = |&(start, end, name): &(_, _, &str)| Mapping {
             range: Address(start)..Address(end),
             path: name.into(),
+            writable: false,
             executable: false,
             shared: false,
             offset: 0,

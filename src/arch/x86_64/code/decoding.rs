@@ -13,6 +13,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 
 use super::frames::Frames;
 use crate::address::FileAddress;
+use crate::arch::abi::PAGE;
 use crate::arch::registers::SYSCALL;
 use crate::elf::Elf;
 
@@ -84,6 +85,12 @@ impl<'a> Code<'a> {
     fn described(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         let (before, after) = self.frames.around(address);
         if let Some(range) = before.clone().filter(|range| range.contains(&address)) {
+            // The sites of one of rdtrace's libraries share an entry there. Each is a function, so that enabling one
+            // leaves the jumps of the others as they are.
+            const SITE: [u8; 8] = [0x0f, 0x1f, 0x44, 0x00, 0x00, 0xc3, 0xcc, 0xcc];
+            let is_table = range.end - range.start > PAGE && self.elf.bytes(range.start, 8) == SITE;
+            let site = range.start + (address - range.start) / 8 * 8;
+            let range = if is_table { site..site + 8 } else { range };
             return self.elf.is_code(address).then_some(range);
         }
         let mut range = self.elf.code_range(address)?;

@@ -8,7 +8,11 @@ use crate::probe::{Description, catalogue, find};
 const BUILDS: [(&str, &[&str], &str); 6] = [
     ("hotspot", &["libjvm.so"], "use a JDK built where `sys/sdt.h` is installed (`--enable-jvm-feature-dtrace`)"),
     ("hs_private", &["libjvm.so"], "use a JDK built where `sys/sdt.h` is installed (`--enable-jvm-feature-dtrace`)"),
-    ("python", &["libpython", "python"], "use a CPython configured `--with-dtrace`"),
+    (
+        "python",
+        &["libpython", "python"],
+        "use a CPython configured `--with-dtrace`; on any build of 3.11 to 3.14, rdtrace supplies all but `line` and `audit`",
+    ),
     ("postgresql", &["postgres"], "use a PostgreSQL configured with `--enable-dtrace`"),
     ("php", &["libphp", "php"], "use a PHP configured with `--enable-dtrace`"),
     ("ruby", &["libruby", "ruby"], "use a Ruby configured with `--enable-dtrace`"),
