@@ -41,7 +41,7 @@ fn members_follow_as_in_c() {
             printf("%s %d %d %x ", stringof(args->order->next->items[1]->name), this->o->grid[1][2], this->o->bytes[1], this->o->whole);
             printf("%.2f %.2f %s %d ", this->o->parcel.weight, this->o->parcel.length, this->o->shelf->label, this->o->state == "PAID");
             printf("%d %d ", ((struct a.out`order *)arg0)->id, ((a.out`item *)this->o->items[0])->price);
-            printf("%d %d %d ", sizeof(struct a.out`shelf), offsetof(struct a.out`order, state), this->o->state == a.out`PAID);
+            printf("%d %d %d ", sizeof(a.out`shelf), offsetof(struct a.out`order, state), this->o->state == a.out`PAID);
             trace(args->order->parcel.weight);
         }
         pid$target::serve:return { @[args->result] = count(); }"#;
@@ -170,6 +170,24 @@ fn a_listing_has_the_prototype_and_the_prompt_completes_members() {
 }
 
 #[test]
+fn unusual_ways_of_passing() {
+    let script = r#"pid$target::wide:entry { printf("%d %d %.1f %.1f %d ", args->a.low, args->a.high, args->z.real, args->z.imag, args->after); }
+        pid$target::foreign:entry { printf("%d %d %.1f %d %d ", args->a, args->b, args->c, args->d, args->e); }
+        pid$target::registered:entry, pid$target::aligned:entry { printf("%d %d ", args->a, args->b); }
+        pid$target::whole:entry { this->p = args->p; printf("%d %c %.1f %d ", this->p.x, this->p.c, this->p.d, args->grid[1][2]); }
+        pid$target::outer:return { printf("%d %d ", args->result, a.out`whole::calls); }
+        pid$target::last:entry { printf("%d %.1f ", a.out`numbers[0], a.out`extended); }"#;
+    for [compiler, level] in BUILDS {
+        let program = build(&[compiler, level, "-g", "-w"], "dwarf/unusual.c", &[]);
+        prints(script, &[&program], "5 1 1.5 2.5 9 1 2 3.5 4 5 3 4 1 77 1 q 0.5 6 4 1 99 -12.5 1 -12.5");
+        for refused in ["unprototyped:entry { trace(args->promoted); }", "on_the_stack:return { trace(args->result); }"]
+        {
+            run(&format!("pid$target::{refused}"), &program).run().exits(1).says("cannot be read");
+        }
+    }
+}
+
+#[test]
 fn strings_and_classes_of_cpp() {
     let script = r#"pid$target::shop::describe:entry {
             printf("%s %d %s [%s] %s|%s %d ", args->item->name, args->item.price, args->item->size, args->tag, args->copy, args->view, args->count);
@@ -192,14 +210,15 @@ fn strings_and_classes_of_cpp() {
 
 #[test]
 fn strings_and_slices_of_rust() {
-    let script = r#"pid$target::values::describe:entry {
+    let script = r#"pid$target::values::take:entry { printf("%s ", args->whole); }
+        pid$target::values::describe:entry {
             printf("%s %d %d %s %s %s ", args->item->name, args->item->prices.length, args->item->prices[2], args->item->size, args->tag, args->owned);
             printf("%d %d %.2f %d ", args->counts.length, args->counts[1], args->share, a.out`values::SOLD);
         }
         pid$target::values::describe:return { trace(args->result); }"#;
     for level in ["-Copt-level=0", "-Copt-level=2"] {
         let program = build(&["rustc", "--edition=2021", "-g", level], "dwarf/values.rs", &[]);
-        prints(script, &[&program], "teapot 3 8 Large gift owned 2 -9 0.25 17 4");
+        prints(script, &[&program], "moved teapot 3 8 Large gift owned 2 -9 0.25 17 4");
     }
 }
 
@@ -209,9 +228,14 @@ fn strings_and_slices_of_go() {
             printf("%s %d %d %s %s ", args->it->name, args->it->prices.length, args->it->prices[2], args->tag, args->whole.name);
             printf("%.1f %d %.2f %d ", args->whole.weight, args->grid[1], args->share, a.out`main.sold);
         }
-        pid$target::main.describe:return { printf("%d %s", args->result, args->result1); }"#;
+        pid$target::main.describe:return { printf("%d %s", args->result, args->result1); }
+        pid$target::main.skips:entry { printf(" %s %d", args->tag, args->count); }"#;
     for compiler in [&["go", "build"][..], &["go", "build", "-gcflags=-N -l"]] {
-        prints(script, &[&build(compiler, "dwarf/values.go", &[])], "teapot 3 8 gift teapot 1.5 -9 0.25 17 4 ift");
+        prints(
+            script,
+            &[&build(compiler, "dwarf/values.go", &[])],
+            "teapot 3 8 gift teapot 1.5 -9 0.25 17 4 ift teapot 1",
+        );
     }
 }
 

@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, DebuggingInformationEntry, DwTag, RangeIter, Reader, UnitOffset, constants::*};
+use gimli::{
+    AttributeValue, DebuggingInformationEntry, DwTag, LocationListEntry, Operation, RangeIter, Reader, UnitOffset,
+    constants::*,
+};
 
 use super::{Bytes, Dwarf, Error, Language, Position, Result, Unit, damaged};
 use crate::address::FileAddress;
@@ -197,9 +200,16 @@ impl Entry {
         ranges(self.unit.parsed().die_ranges(&self.raw)?)
     }
 
-    /// Whether a function shows signs of having been optimised by LLVM or Go: its calls are described, or its variables move.
+    /// Whether a function shows signs of having been optimised by LLVM or Go: its calls are described, or its variables pass
+    /// through registers.
     pub fn is_optimised(&self) -> bool {
-        let moves = |variable: &Entry| variable.own(DW_AT_location).is_some_and(|it| it.exprloc_value().is_none());
+        let is_in_register = |entry: LocationListEntry<Bytes>| {
+            matches!(entry.data.operations(self.unit.raw.encoding()).next(), Ok(Some(Operation::Register { .. })))
+        };
+        let moves = |variable: &Entry| {
+            let list = variable.own(DW_AT_location).and_then(|it| self.unit.parsed().attr_locations(it).ok()?);
+            list.is_some_and(|list| list.map_while(|entry| entry.ok()).any(is_in_register))
+        };
         self.flag(DW_AT_call_all_calls)
             || self.flag(DW_AT_GNU_all_call_sites)
             || !matches!(self.unit.language, Language::C | Language::Cpp)

@@ -42,6 +42,14 @@ impl Checker<'_> {
         }
         let keys = Vec::from_iter(self.values(written_keys)?.into_iter().map(|key| self.shown(key)));
         let keys = Vec::from_iter(keys.into_iter().map(|key| self.by_name(key)));
+        if let Some(key) = keys.iter().find(|key| key.ty.is_float() && self.env.program.are_used) {
+            return refuse(
+                "D_KEY_TYPE",
+                key.span,
+                "a floating-point number cannot be a key",
+                "print it with `printf()`",
+            );
+        }
         let (function, kind, arguments) = match &*call.kind {
             Syntax::Call(callee, arguments)
                 if let function = self.callee(callee)?

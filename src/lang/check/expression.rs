@@ -191,7 +191,10 @@ impl Checker<'_> {
     }
 
     fn sizeof_value(&mut self, operand: &ast::Expr) -> Checked<Value> {
-        let value = self.lazy(operand)?;
+        let value = match self.lazy(operand) {
+            Err(error) => return self.type_in_place_of(operand).map_or(Err(error), |ty| self.sizeof(ty, operand.span)),
+            Ok(value) => value,
+        };
         match &value.form {
             Form::Bits { .. } => fail("D_SIZEOF_BITFIELD", value.span, "`sizeof` cannot be applied to a bit-field"),
             Form::Text(text) => Ok(Value::integer(text.len() as u64 + 1, Int::U64, value.span)),

@@ -129,6 +129,12 @@ impl Checker<'_> {
         self.scoped_value(&format!("{package}.{}", member.name), member.span)?.ok()
     }
 
+    /// The type that `operand` names, if it is ``module`name`` where either a type or a value could stand.
+    pub(super) fn type_in_place_of(&mut self, operand: &ast::Expr) -> Option<Type> {
+        let Syntax::Name(Scope::Global, name) = &*operand.kind else { return None };
+        self.scoped_type(&Ident { name: name.clone(), span: operand.span }, Sought::Typedef)?.ok()
+    }
+
     /// What `operand` is when it is read as a `ty`, if it is a global that has a symbol and no type.
     pub(super) fn untyped_global(&mut self, operand: &ast::Expr, ty: Type) -> Option<Value> {
         let Syntax::Name(Scope::Global, name) = &*operand.kind else { return None };

@@ -33,13 +33,14 @@ struct Arriving<'a> {
     prologue: &'a Prologue,
     /// The location is for the body of the function, and not for its first instruction.
     is_later: bool,
-    /// The same holds even of the registers in which arguments come.
+    /// The same holds even of the registers in which arguments come, as it does with gcc.
+    is_gcc: bool,
     is_unoptimised: bool,
 }
 
 impl Arriving<'_> {
     fn has_changed(&self, register: u8) -> bool {
-        self.is_later && (self.is_unoptimised || !self.entering.call.convention.passes_in(register))
+        self.is_later && (self.is_gcc || !self.entering.call.convention.passes_in(register))
     }
 }
 
@@ -69,6 +70,9 @@ impl Frame for Arriving<'_> {
             Some(at @ (base, offset)) if base == ALIGNED_STACK || base == SP as u8 && offset < 8 => {
                 Storage::Pieces(self.prologue.put_in_frame(at, size))
             }
+            Some(at) if self.is_unoptimised && self.prologue.is_home(at) => {
+                Storage::Pieces(self.prologue.put_in_frame(at, size))
+            }
             _ => Storage::Memory(address),
         }
     }
@@ -95,14 +99,14 @@ struct Evidence {
     is_fixed: bool,
 }
 
-/// Whether DWARF puts a number, a pointer or the address of an object somewhere else than the convention does.
-fn contradicts(evidence: &Storage, convention: &Storage, ty: &Passed) -> bool {
-    let place = |storage: &Storage| match storage.read(0, 1)? {
+/// Whether DWARF and the convention put a value in the same place, if both say where a byte of it is.
+fn agrees(evidence: &Storage, convention: &Storage, ty: &Passed) -> Option<bool> {
+    let place = |storage: &Storage, offset| match storage.read(offset, 1)? {
         Formula::Load(address, _) => Some((true, address.as_offset()?)),
         value => Some((false, value.as_offset().filter(|&(_, offset)| offset == 0)?)),
     };
-    let is_pointed_to = matches!(evidence, Storage::Memory(_));
-    (ty.leaves.len() == 1 || is_pointed_to) && place(evidence).zip(place(convention)).is_some_and(|(a, b)| a != b)
+    let offsets = ty.leaves.iter().map(|leaf| leaf.offset).chain([0]);
+    offsets.filter_map(|at| Some(place(evidence, at)? == place(convention, at)?)).reduce(|a, b| a && b)
 }
 
 impl Entering<'_> {
@@ -118,15 +122,56 @@ impl Entering<'_> {
         let Some(holder) = entry.holder(DW_AT_location)? else {
             return Ok(Evidence { storage: location::constant(entry, size)?, is_fixed: false });
         };
-        let (expression, is_fixed) =
-            match location::location(&holder, DW_AT_location, self.code, Moment { address: start, view: 0 })? {
-                Location::Fixed(expression) => (expression, true),
-                Location::Listed(expression) => (expression, false),
-                Location::Nowhere => return Ok(Evidence::default()),
-            };
-        let is_unoptimised = unit.compiler == Compiler::Gcc && !unit.has_marks();
-        let frame = Arriving { entering: self, prologue, is_later: is_fixed, is_unoptimised };
-        Ok(Evidence { storage: Some(evaluate(expression, &holder, &frame, size)?), is_fixed })
+        let at = |address| location::location(&holder, DW_AT_location, self.code, Moment { address, view: 0 });
+        let is_gcc = unit.compiler == Compiler::Gcc;
+        let is_unoptimised = if is_gcc { !unit.has_marks() } else { !self.function.is_optimised() };
+        let storage = |expression, is_later| {
+            evaluate(
+                expression,
+                &holder,
+                &Arriving { entering: self, prologue, is_later, is_gcc, is_unoptimised },
+                size,
+            )
+        };
+        match at(start)? {
+            Location::Fixed(expression) => {
+                return Ok(Evidence { storage: Some(storage(expression, true)?), is_fixed: true });
+            }
+            Location::Listed(expression) => {
+                return Ok(Evidence { storage: Some(storage(expression, false)?), is_fixed: false });
+            }
+            Location::Nowhere => {}
+        }
+        // LLVM begins to describe an object that is passed by its address once it has saved that address.
+        for &(address, register) in prologue.spills.iter().filter(|_| is_unoptimised) {
+            let pointed_to = Storage::Memory(Formula::Register(register));
+            if let Location::Listed(expression) = at(address)?
+                && storage(expression, false)? == pointed_to
+            {
+                return Ok(Evidence { storage: Some(pointed_to), is_fixed: false });
+            }
+        }
+        Ok(Evidence::default())
+    }
+
+    /// What DWARF says of each parameter, and whether that agrees with `by_convention`.
+    fn weigh(
+        &self,
+        parameters: &[Parameter],
+        by_convention: &[Option<Storage>],
+    ) -> Result<Vec<(Evidence, Option<bool>)>> {
+        let (prologue, is_go) =
+            (Prologue::of(&self.code.decode(self.call.code.clone())), self.function.unit.language == Language::Go);
+        let weigh = |(parameter, convention): (&Parameter, &Option<Storage>)| {
+            let evidence = self.evidence(parameter, &prologue, self.call.code.start)?;
+            // What optimised C first stores in a structure of its frame need not be what was passed.
+            let counts =
+                |it: &&Storage| is_go || parameter.passed.leaves.len() == 1 || matches!(it, Storage::Memory(_));
+            let both = evidence.storage.as_ref().filter(counts).zip(convention.as_ref());
+            let verdict = both.and_then(|(evidence, convention)| agrees(evidence, convention, &parameter.passed));
+            Ok((evidence, verdict))
+        };
+        parameters.iter().zip(by_convention).map(weigh).collect()
     }
 
     /// Whether the function uses any of the bytes at these distances from the stack pointer of its entry.
@@ -139,24 +184,20 @@ impl Entering<'_> {
 
     pub fn arguments(&self, parameters: &[Parameter], results: &[Parameter]) -> Result<Vec<Option<Storage>>> {
         let (range, unit) = (&self.call.code, &self.function.unit);
-        let prologue = Prologue::of(&self.code.decode(range.clone()));
-        let evidence =
-            parameters.iter().map(|it| self.evidence(it, &prologue, range.start)).collect::<Result<Vec<_>>>()?;
         let [by_convention, _] = places(self.call.convention, parameters, results);
-        let each = || parameters.iter().zip(&evidence).zip(&by_convention);
-        let is_contradicted = each().any(|((parameter, evidence), convention)| {
-            evidence
-                .storage
-                .as_ref()
-                .zip(convention.as_ref())
-                .is_some_and(|(a, b)| contradicts(a, b, &parameter.passed))
-        });
-        let is_c = matches!(unit.language, Language::C | Language::Cpp);
-        let is_believed = (is_c || unit.language == Language::Go) && self.is_as_declared()? && !is_contradicted;
+        let weighed = self.weigh(parameters, &by_convention)?;
+        let believed = match unit.language {
+            _ if !self.is_as_declared()? || weighed.iter().any(|(_, verdict)| *verdict == Some(false)) => 0,
+            Language::C | Language::Cpp => parameters.len(),
+            // Go leaves a parameter called `_` out of DWARF, so the convention is good only as far as it is borne out.
+            Language::Go => weighed.iter().rposition(|(_, verdict)| verdict.is_some()).map_or(0, |last| last + 1),
+            _ => 0,
+        };
         // Without a prototype, a `float` is passed as a `double`.
         let promotes = unit.language == Language::C && !self.function.inherited_flag(DW_AT_prototyped)?;
         let is_optimised_llvm = unit.compiler == Compiler::Llvm && self.function.is_optimised();
-        let choose = |((parameter, evidence), convention): ((&Parameter, &Evidence), &Option<Storage>)| {
+        let choose = |(index, parameter): (usize, &Parameter)| {
+            let (evidence, convention) = (&weighed[index].0, &by_convention[index]);
             // LLVM passes anything at all for what a function does not use, and changes a local function as it likes.
             let is_used = |place: &Storage| match place {
                 Storage::Memory(address) => {
@@ -175,9 +216,10 @@ impl Entering<'_> {
             let is_promoted = promotes
                 && parameter.passed.size == 4
                 && parameter.passed.leaves.iter().any(|it| it.class == Class::Float);
-            convention.clone().filter(|_| is_believed && is_kept && !is_promoted).or_else(|| evidence.storage.clone())
+            let by_convention = convention.clone().filter(|_| index < believed && is_kept);
+            by_convention.or_else(|| evidence.storage.clone()).filter(|_| !is_promoted)
         };
-        Ok(each().map(choose).collect())
+        Ok(parameters.iter().enumerate().map(choose).collect())
     }
 
     /// Whether any caller of the function at `start` reads what that leaves in a register, or may do so.
@@ -202,7 +244,8 @@ impl Entering<'_> {
     }
 
     pub fn results(&self, parameters: &[Parameter], results: &[Parameter]) -> Result<Vec<Option<Storage>>> {
-        let [_, by_convention] = places(self.call.convention, parameters, results);
+        let [arguments, by_convention] = places(self.call.convention, parameters, results);
+        let is_usual = self.weigh(parameters, &arguments)?.iter().all(|(_, verdict)| *verdict != Some(false));
         let unit = &self.function.unit;
         let (language, is_llvm) = (unit.language, unit.compiler == Compiler::Llvm);
         let is_promised =
@@ -220,7 +263,11 @@ impl Entering<'_> {
                     .all(|it| it.is_some_and(|(register, _)| self.is_read(self.call.code.start, register, 0)))
         };
         let is_sure = |ty: &Passed| match language {
-            Language::C | Language::Cpp | Language::Go => true,
+            // Every convention returns a number alike. Go's further results are in registers unless they do not fit.
+            Language::C | Language::Cpp => {
+                is_usual || self.call.is_clone || !is_promised || ty.leaves.len() == 1 && ty.size <= 8
+            }
+            Language::Go => is_usual || by_convention.iter().all(|place| matches!(place, Some(Storage::Pieces(_)))),
             // Rust promises nothing, but returns one number, or two words, as C does.
             Language::Rust => match ty.leaves[..] {
                 [only] => only.size == ty.size,
@@ -232,7 +279,7 @@ impl Entering<'_> {
         let kept = |(place, result): (Option<Storage>, &Parameter)| {
             place.filter(|place| is_sure(&result.passed) && is_returned(place))
         };
-        Ok(by_convention.into_iter().zip(results).map(kept).collect())
+        Ok(by_convention.iter().cloned().zip(results).map(kept).collect())
     }
 }
 

@@ -327,7 +327,7 @@ impl Scope {
             Occasion::Return { .. } => {
                 "the compiler may have dropped it, or returns it where rdtrace cannot read it; read it at a `line` probe"
             }
-            _ => "the compiler did not keep it there; build with -Og or -O0, or read it where it is in use",
+            _ => "the compiler did not keep it there; read it where it is in use, or build without optimisation",
         };
         Ok(match (variable.storage.as_ref().ok_or_else(lost)?, part) {
             (storage, Part::Word { offset, size }) => storage.read(offset, size).ok_or_else(lost)?,

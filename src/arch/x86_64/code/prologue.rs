@@ -3,11 +3,12 @@
 //! DWARF says where an unoptimised function keeps an argument once it has stored it in its frame. To find the argument
 //! at the entry, the code is followed up to its first branch, noting where each byte has come from.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use super::Function;
 use super::jumps::number;
+use crate::address::FileAddress;
 use crate::arch::abi::{FIRST_VECTOR, SP};
 use crate::vm::{Formula, Op, Piece};
 
@@ -40,6 +41,13 @@ pub struct Prologue {
     memory: HashMap<StackAddress, Byte>,
     /// Any later store may be the function's own work.
     first_in_memory: HashMap<StackAddress, Byte>,
+    /// What it has stored above its return address before reading anything back. Microsoft's convention keeps arguments there.
+    homes: HashMap<StackAddress, Byte>,
+    has_loaded: bool,
+    /// The registers that the rest of the function writes.
+    written_later: HashSet<u8>,
+    /// The address after each instruction that stores a whole register as it was at the entry, with that register.
+    pub spills: Vec<(FileAddress, u8)>,
     /// Where the stack pointer stands once the frame is complete.
     stack: Option<StackAddress>,
 }
@@ -47,6 +55,10 @@ pub struct Prologue {
 pub(super) fn number_of(register: Register) -> Option<u8> {
     let is_vector = register.is_vector_register() && register.number() < 16;
     if is_vector { Some(FIRST_VECTOR + register.number() as u8) } else { number(register.full_register()) }
+}
+
+fn writes(access: OpAccess) -> bool {
+    !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
 }
 
 fn moves_stack(at: &Instruction, mnemonic: Mnemonic) -> bool {
@@ -83,13 +95,17 @@ impl Prologue {
             function.instructions.split_at(function.instructions.iter().take(LONGEST).take_while(is_plain).count());
         let (mut has_size, mut is_complete) = (false, false);
         for at in run {
-            // A push after the frame has its size passes an argument.
-            is_complete |= has_size && at.mnemonic() == Mnemonic::Push;
+            // Once the frame has its size, a push passes an argument and a move begins the epilogue.
+            is_complete |= has_size && (at.mnemonic() == Mnemonic::Push || moves_stack(at, Mnemonic::Mov));
             has_size |= moves_stack(at, Mnemonic::Sub);
             state.step(at, &mut factory);
             if !is_complete {
                 state.stack = state.pointer(SP as u8);
             }
+        }
+        for at in rest {
+            let written = factory.info(at).used_registers().iter().filter(|used| writes(used.access()));
+            state.written_later.extend(written.filter_map(|used| number_of(used.register())));
         }
         // An optimised function may put off making its frame until it has branched.
         let has_none = state.stack == Some((SP as u8, 0));
@@ -139,6 +155,9 @@ impl Prologue {
         for (&byte, index) in bytes.iter().zip(0..) {
             self.memory.insert((base, offset.wrapping_add(index)), byte);
             self.first_in_memory.entry((base, offset.wrapping_add(index))).or_insert(byte);
+            self.homes.extend(
+                (!self.has_loaded && base == SP as u8 && offset >= 8).then_some(((base, offset + index), byte)),
+            );
         }
     }
 
@@ -153,6 +172,10 @@ impl Prologue {
                     (None, None) => UNKNOWN,
                 };
                 bytes[size..].fill(Byte::Unknown);
+                self.has_loaded |= at.op1_kind() == OpKind::Memory;
+                if let (None, Byte::Of(register, 7)) = (target, bytes[7]) {
+                    self.spills.push((FileAddress(at.next_ip()), register));
+                }
                 match target {
                     Some(target) => self.set(target, bytes),
                     None => self.store(self.address(at), &bytes[..size]),
@@ -173,7 +196,6 @@ impl Prologue {
             (Mnemonic::Pop | Mnemonic::Leave, ..) => {}
             (Mnemonic::Add, ..) if target == Some(sp) => {}
             _ => {
-                let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
                 let info = factory.info(at);
                 if info.used_memory().iter().any(|used| writes(used.access())) {
                     self.store(self.address(at), &UNKNOWN[..at.memory_size().size().min(16)]);
@@ -199,11 +221,17 @@ impl Prologue {
 
     /// Where the first `size` bytes that the function puts in a register are at its entry.
     pub fn put_in_register(&self, register: u8, size: u32) -> Vec<Piece> {
-        let bytes = self.first_in_register.get(&register).copied().unwrap_or_else(|| self.bytes_of(register));
+        let untouched = || if self.written_later.contains(&register) { UNKNOWN } else { self.bytes_of(register) };
+        let bytes = self.first_in_register.get(&register).copied().unwrap_or_else(untouched);
         pieces(bytes.into_iter().take(size as usize))
     }
 
-    /// The same for the bytes that it puts at an address in its frame.
+    /// Whether an unoptimised function moves an argument to this address, which is in its caller's frame.
+    pub fn is_home(&self, address: StackAddress) -> bool {
+        matches!(self.homes.get(&address), Some(Byte::Of(..)))
+    }
+
+    /// Where the first bytes that the function puts at an address in its frame are at its entry.
     pub fn put_in_frame(&self, (base, offset): StackAddress, size: u32) -> Vec<Piece> {
         let byte = |index| self.first_in_memory.get(&(base, offset.wrapping_add(index))).copied();
         pieces((0..i64::from(size).min(16 * LONGEST as i64)).map(|index| byte(index).unwrap_or(Byte::Unknown)))
