@@ -139,6 +139,21 @@ fn arguments_and_their_fields_are_read_without_running_the_application() {
 }
 
 #[test]
+fn strings_of_each_short_length_are_read_whole_with_either_kind_of_header() {
+    let both = |length| ["0123456789".repeat(8)[..length].to_owned(), "z".repeat(length) + "é"];
+    let expected = Vec::from_iter((0..70).flat_map(both).map(|text| format!("[{text}]")));
+    for jdk in every_jdk() {
+        let header = if jdk.version >= 25 { "-XX:+UseCompactObjectHeaders" } else { "-XX:-UseCompressedClassPointers" };
+        for flags in [&["-Xverify:all"][..], &[header, "-Xshare:off", "-XX:+UseZGC"]] {
+            let mut shop = Shop::start(&jdk, flags);
+            let script = r#"java$target:Shop:echo:entry { printf("[%s]\n", args[0]); }"#;
+            assert_eq!(shop.lines(script, &["short 70"]), expected, "{jdk:?} {flags:?}");
+            shop.finish();
+        }
+    }
+}
+
+#[test]
 fn a_command_is_traced_from_its_start_and_its_values_are_typed_by_their_use() {
     for jdk in every_jdk() {
         let first = r#"java$target:Shop:main:entry { printf("main %d\n", args[0]->length); }"#;
@@ -236,6 +251,13 @@ fn a_stack_starts_at_the_method() {
             Vec::from_iter(out.success().split_whitespace()),
             ["attached", "Shop.tiny", "Shop.run", "Shop.main", "100000"]
         );
+
+        // The JVM's own traces have the lines, whichever of the frames are compiled by the end.
+        let trace = shop.run("ways 2");
+        let frames = trace.split(['[', ']']).nth(1).unwrap().split(", ").take(2);
+        let script = r#"java:::exception /args->message == "way 1"/ { @[jstack(6)] = count(); }"#;
+        let out = shop.traced(rdtrace(["-x", "stacklines", "-qn", script]), &["ways 70000"]);
+        assert!(out.success().split_whitespace().skip(5).eq(frames.chain(["10000"])), "{trace} {out:?}");
         shop.finish();
     }
 }
@@ -288,6 +310,37 @@ fn exceptions_locks_monitors_and_allocations_need_no_flag() {
             assert!(
                 flag.success().lines().any(|line| line.contains("DTraceMonitorProbes") && line.contains("= false"))
             );
+        }
+        shop.finish();
+    }
+}
+
+#[test]
+fn the_tools_for_the_jvms_own_events_need_no_built_in_probes() {
+    for jdk in every_jdk() {
+        let folder = scratch();
+        let mut java = jdk.command(SHOP, &["-XX:+UseG1GC"]);
+        if jdk.has_probes() {
+            // The launcher finds its JDK by its own path, and the JVM by the path of its library.
+            let home = folder.path().join("jdk");
+            command("cp").arg("-rsL").args([&jdk.home, &home]).run();
+            for (file, copy) in
+                [("bin/java", &["cp"][..]), ("lib/server/libjvm.so", &["objcopy", "-R", ".note.stapsdt"])]
+            {
+                fs::remove_file(home.join(file)).unwrap();
+                command(copy[0]).args(&copy[1..]).args([jdk.home.join(file), home.join(file)]).run().success();
+            }
+            java = command(home.join("bin/java")).args(&jdk.argv(SHOP, &["-XX:+UseG1GC"])[1..]);
+        }
+        let mut shop = Shop::of(java);
+        shop.refuses("hotspot:::mem-pool-gc-end").says("built without probes");
+        for engine in ["auto", "breakpoint"] {
+            let tools = ["gc-pauses", "safepoints", "threads", "class-loads"].map(|name| format!("--tool=java/{name}"));
+            let out = shop.traced(rdtrace(tools).engine(engine), &["collect 3", "locks 2", "late 1"]);
+            let lines = |text| Vec::from_iter(out.success().lines().filter(|line| line.contains(text)));
+            assert_eq!([lines("System.gc()").len(), lines(" rival").len()], [3, 4], "{out:?}");
+            assert!(lines("G1CollectFull").iter().any(|line| line.split_whitespace().nth(1) == Some("3")), "{out:?}");
+            assert!(!lines("loader   Shop$Late").is_empty() && !out.stderr.contains("error"), "{out:?}");
         }
         shop.finish();
     }

@@ -21,6 +21,7 @@ inline string phase[string operation] =
     index(operation, "Z") == 0 ? substr(operation, 1) : operation;
 
 self char *cause_name[int];
+self int64_t start, heap[int];
 self string operation, step;
 
 BEGIN
@@ -59,7 +60,19 @@ pid*:libjvm.so:G1ConcurrentMark::cleanup:entry
     self->step = index(probefunc, "remark") >= 0 ? "Remark" : "Cleanup";
 }
 
+/*
+ * A JVM that was built without probes tells nothing of its pools. It does report the whole heap, in a structure that has
+ * the bytes in use after its table of functions and three addresses.
+ */
+#pragma D optional
+pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
+/self->start && ((int)arg1 != 0 || !self->heap[0])/
+{
+    self->heap[(int)arg1] = *(int64_t *)(arg2 + 32);
+}
+
 /* These two probes fire once for each memory pool. The pools of the heap come last. */
+#pragma D optional
 hotspot:::mem-pool-gc-begin
 /!is_heap[args->pool]/
 {
@@ -68,6 +81,7 @@ hotspot:::mem-pool-gc-begin
     self->after = 0;
 }
 
+#pragma D optional
 hotspot:::mem-pool-gc-begin
 /self->began && is_heap[args->pool]/
 {
@@ -75,6 +89,7 @@ hotspot:::mem-pool-gc-begin
     self->last_pool = arg2;
 }
 
+#pragma D optional
 hotspot:::mem-pool-gc-end
 /self->began && is_heap[args->pool]/
 {
@@ -82,6 +97,7 @@ hotspot:::mem-pool-gc-end
 }
 
 /* The application runs during a cycle, whose pauses have lines of their own. */
+#pragma D optional
 hotspot:::mem-pool-gc-end
 /self->began && arg2 == self->last_pool/
 {
@@ -119,12 +135,16 @@ hotspot:::vmops-end
 /self->end/
 {
     this->us = (self->end - self->start) / 1000;
+    this->cause = self->has_cause && self->heap[1] && self->step == "" ? self->cause_name[self->cause] : NULL;
     if (!self->is_shown)
         printf("%-20Y  %-31s %-29s %9s %9s %9d\n", walltimestamp,
-            self->step != "" ? self->step : phase[args->operation], "-", "-", "-", this->us);
+            self->step != "" ? self->step : phase[args->operation], this->cause ? copyinstr(this->cause) : "-",
+            self->heap[1] ? lltostr(self->heap[0] >> 20) : "-", self->heap[1] ? lltostr(self->heap[1] >> 20) : "-",
+            this->us);
     @pauses["pause (us)"] = quantize(this->us);
     self->start = 0;
     self->end = 0;
+    self->heap[0] = self->heap[1] = 0;
     self->is_shown = 0;
     self->step = "";
 }

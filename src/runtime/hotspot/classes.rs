@@ -6,7 +6,8 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use super::declaration::{Method, Obstacle};
-use super::fields::{Field, declared_fields};
+use super::fields::{Field, declared_fields, field_offset};
+use super::frozen::boot_class;
 use super::methods::Methods;
 use super::tables::Tables;
 use crate::elf::Module;
@@ -30,6 +31,14 @@ pub struct Class {
     address: u64,
     /// With slashes.
     pub name: Arc<str>,
+}
+
+/// The offsets of a string's array and of its encoding, and that of the first element in an array of bytes.
+#[derive(Clone, Copy)]
+pub struct StringLayout {
+    pub value: u16,
+    pub coder: u16,
+    pub elements: u16,
 }
 
 pub struct Classes {
@@ -64,6 +73,16 @@ impl Classes {
         let named = |address| Some(Class { address, name: self.symbols.class_name(address, reader)? });
         let classes = loaders.flat_map(of_loader).take(MAX_CLASSES).filter_map(named);
         Some(classes.filter(|class| !class.name.starts_with('[') && !class.name.contains("+0x")).collect())
+    }
+
+    pub fn string_layout(&self, reader: &Reader) -> Option<StringLayout> {
+        let Classes { tables, symbols } = self;
+        let class = |name| boot_class(name, tables, symbols, reader);
+        let string = class("java/lang/String")?;
+        let field = |name| Some(u8::try_from(field_offset(string, name, tables, symbols, reader)?).ok()?.into());
+        // The layout of an array has the size of its header in its third byte.
+        let elements = (self.read("Klass::_layout_helper", class("[B")?, reader)? >> 16 & 0xff) as u16;
+        Some(StringLayout { value: field("value")?, coder: field("coder")?, elements })
     }
 
     fn read(&self, field: &str, base: u64, reader: &Reader) -> Option<u64> {

@@ -32,7 +32,7 @@ use crate::elf::Module;
 use crate::events::Frame;
 use crate::unwind::cache::Source;
 use crate::unwind::{Cursor, Detail, Evidence, Reader};
-pub use classes::{Class, Classes};
+pub use classes::{Class, Classes, StringLayout};
 use code_cache::{Blob, CodeCache};
 pub use declaration::{Method, Obstacle, type_name};
 use frozen::Chunks;

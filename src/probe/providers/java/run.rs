@@ -93,9 +93,14 @@ impl Run {
         };
         let commands = connect().map_err(|error: std::io::Error| format!("cannot hear from the JVM: {error}"))?;
         let link = Link { commands, jvm: jvm.map_or_else(|| self.jvm(), Ok)? };
+        let layout = link.jvm.string_layout(&Reader::new(&Memory(self.pid)));
         let natives = link.commands.ask(protocol::NAME, &[])?;
         shared.lock().registry.natives = natives.as_str().into();
-        link.command(protocol::OPEN, &class_file::probes_class(&natives), "define the class of the probes")?;
+        link.command(
+            protocol::OPEN,
+            &class_file::class_of_natives(&natives, layout),
+            "define the class of the probes",
+        )?;
         Ok(link)
     }
 

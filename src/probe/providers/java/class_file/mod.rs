@@ -8,13 +8,14 @@ mod calls;
 mod code;
 mod frames;
 mod instructions;
+mod natives;
 mod pool;
 
 use std::ops::Range;
 
 pub use self::calls::{Call, Calls, Input};
+pub use self::natives::class_of_natives;
 use self::pool::Pool;
-use super::protocol;
 use crate::runtime::hotspot::{Method, Obstacle};
 
 const MAGIC: u32 = 0xcafe_babe;
@@ -169,25 +170,4 @@ impl<'a> ClassFile<'a> {
         out.extend(&self.bytes[copied..]);
         (!self.changes.is_empty()).then_some(out)
     }
-}
-
-/// The class that holds the library's native methods. They are marked as hidden, which keeps them out of stack traces.
-pub fn probes_class(name: &str) -> Vec<u8> {
-    const JAVA_8: u16 = 52;
-    const PUBLIC_FINAL_SUPER_SYNTHETIC: u16 = 0x1031;
-    const PUBLIC_STATIC_NATIVE: u16 = 0x0109;
-    let (mut pool, mut rest) = (Pool::default(), Vec::new());
-    let (class, object) = (pool.add_class(name.as_bytes()), pool.add_class(b"java/lang/Object"));
-    put(&mut rest, &[PUBLIC_FINAL_SUPER_SYNTHETIC, class, object, 0, 0, protocol::SHAPES.len() as u16 + 1]);
-    for (descriptor, ..) in protocol::SHAPES.into_iter().chain([protocol::STRING_SHAPE]) {
-        let hidden = b"Ljdk/internal/vm/annotation/Hidden;";
-        let texts = [protocol::METHOD.to_bytes(), descriptor.to_bytes(), b"RuntimeVisibleAnnotations", hidden];
-        let [name, descriptor, annotations, hidden] = texts.map(|text| pool.add_text(text));
-        put(&mut rest, &[PUBLIC_STATIC_NATIVE, name, descriptor, 1, annotations, 0, 6, 1, hidden, 0]);
-    }
-    put(&mut rest, &[0]);
-    let mut out = MAGIC.to_be_bytes().to_vec();
-    put(&mut out, &[0, JAVA_8]);
-    pool.write(&mut out);
-    [out, rest].concat()
 }

@@ -10,6 +10,7 @@ const INTEGER: u8 = 3;
 const LONG: u8 = 5;
 const DOUBLE: u8 = 6;
 const CLASS: u8 = 7;
+const FIELD: u8 = 9;
 const METHOD: u8 = 10;
 const NAME_AND_TYPE: u8 = 12;
 
@@ -34,7 +35,7 @@ impl<'a> Pool<'a> {
                 TEXT => input.u16()?.into(),
                 CLASS | 8 | 16 | 19 | 20 => 2,
                 15 => 3,
-                INTEGER | 4 | 9..=NAME_AND_TYPE | 17 | 18 => 4,
+                INTEGER | 4 | FIELD..=NAME_AND_TYPE | 17 | 18 => 4,
                 LONG | DOUBLE => 8,
                 _ => return None,
             };
@@ -112,9 +113,17 @@ impl<'a> Pool<'a> {
     }
 
     pub fn add_method(&mut self, class: &[u8], name: &[u8], descriptor: &[u8]) -> u16 {
+        self.add_member(METHOD, class, name, descriptor)
+    }
+
+    pub fn add_field(&mut self, class: &[u8], name: &[u8], descriptor: &[u8]) -> u16 {
+        self.add_member(FIELD, class, name, descriptor)
+    }
+
+    fn add_member(&mut self, tag: u8, class: &[u8], name: &[u8], descriptor: &[u8]) -> u16 {
         let (class, name, descriptor) = (self.add_class(class), self.add_text(name), self.add_text(descriptor));
         let member = self.add(NAME_AND_TYPE, &[name, descriptor], &[]);
-        self.add(METHOD, &[class, member], &[])
+        self.add(tag, &[class, member], &[])
     }
 
     /// Appends the count and the constants. Gives the size that they had in the class.

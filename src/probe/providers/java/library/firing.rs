@@ -13,7 +13,7 @@ use crate::fetched::{FAILED_KIND, FAILED_MISSING, FAILED_NULL, is_failure};
 use crate::jvm::{Jni, Jvmti, Kept, Native, Object};
 use crate::members::{Found, Member};
 use crate::protocol::*;
-use crate::text::Texts;
+use crate::text::{self, Texts};
 use crate::{names, sites};
 
 /// A plan is written only while its token is not in `TOKENS`. Any bytes are a plan that is safe to follow.
@@ -44,8 +44,10 @@ pub fn prepare(jni: Jni) -> Option<()> {
 /// Binds the native methods of `class`.
 pub fn bind(jni: Jni, class: Object) -> Option<()> {
     let functions = [bare as *const (), numbers as _, mixed as _, wide as _];
-    for (shape, function) in SHAPES.into_iter().zip(functions).chain([(STRING_SHAPE, string as _)]) {
-        jni.register(class, &Native { name: METHOD.as_ptr(), descriptor: shape.0.as_ptr(), function })?;
+    let methods = SHAPES.map(|shape| (METHOD, shape.0)).into_iter().zip(functions);
+    for ((name, descriptor), function) in methods.chain([(SHORT_STRING, short_string as _), (LONG_STRING, string as _)])
+    {
+        jni.register(class, &Native { name: name.as_ptr(), descriptor: descriptor.as_ptr(), function })?;
     }
     Some(())
 }
@@ -90,6 +92,17 @@ extern "C" fn string(jni: Jni, _: Object, token: u32, string: Object) {
     let text = string.some().map_or(Some(0), |string| texts.string(jni, string, plan.text_limit as usize));
     sites::call(plan.site, [text.unwrap_or(FAILED_MISSING)]);
 }
+
+macro_rules! short_string {
+    ($($word:ident)*) => {
+        extern "C" fn short_string(_: Jni, _: Object, token: u32, length: u32, skip: u32, $($word: u64),*) {
+            if let Some(plan) = plan(token) {
+                text::with_short([$($word),*], skip as usize, length as usize, |text| sites::call(plan.site, [text]));
+            }
+        }
+    };
+}
+short_string!(a b c d e f g h);
 
 extern "C" fn mixed(jni: Jni, _: Object, token: u32, a: u64, b: u64, p: Object, q: Object) {
     fire(jni, token, &[a, b], &[p, q]);

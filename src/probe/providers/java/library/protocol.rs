@@ -12,8 +12,14 @@ pub const METHOD: &CStr = c"fire";
 /// The descriptor of a native method, and how many numbers and then objects it takes after the token.
 pub type Shape = (&'static CStr, usize, usize);
 
-/// For a single object that is known to be a string.
+/// For the text of a single string. This one is bytecode, which calls one of the next two.
 pub const STRING_SHAPE: Shape = (c"(ILjava/lang/String;)V", 0, 1);
+/// The name and the descriptor of the method for the length of a string of one-byte characters, the offset of the first
+/// in the words that follow, and those words. They have room for a NUL.
+pub const SHORT_STRING: (&CStr, &CStr) = (c"fireShort", c"(IIIJJJJJJJJ)V");
+pub const STRING_WORDS: usize = 8;
+/// Those of the method for any other string.
+pub const LONG_STRING: (&CStr, &CStr) = (c"fireLong", STRING_SHAPE.0);
 /// From the cheapest to call.
 pub const SHAPES: [Shape; 4] = [
     (c"(I)V", 0, 0),

@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use crate::jvm::{Jni, Object};
 use crate::libc;
-use crate::protocol::VALUES;
+use crate::protocol::{STRING_WORDS, VALUES};
 
 const STACK_BYTES: usize = 2048;
 /// How many units of a string are fetched at a time.
@@ -91,6 +91,40 @@ impl Writer {
             Some(rest.split_off(..more)?.iter().fold(bits.into(), |unit: u16, byte| unit << 6 | u16::from(byte & 0x3f)))
         }));
         (0..dimensions).for_each(|_| self.put(b"[]"));
+    }
+}
+
+/// Lends `fire` the address of a text whose `length` Latin-1 characters lie in `words` from the offset `skip` on.
+#[inline(always)]
+pub fn with_short(words: [u64; STRING_WORDS], skip: usize, length: usize, fire: impl FnOnce(u64)) {
+    const ONES: u64 = u64::MAX / 0xff;
+    const PLACES: usize = 2048;
+    let (skip, end) = (skip % 8, (skip + length) % (8 * STRING_WORDS));
+    // The words after the text's are zero. In its first and its last, what is not text is replaced by a letter.
+    let (mut odd, mut hash) = (0, 0u64);
+    for (index, &word) in words.iter().enumerate().take(end.div_ceil(8)) {
+        let before = if index == 0 { !(u64::MAX << (8 * skip)) } else { 0 };
+        let outside = before | if index == end / 8 { u64::MAX << (8 * (end % 8)) } else { 0 };
+        let word = word & !outside | (ONES * 0x41) & outside;
+        odd |= word | word.wrapping_sub(ONES);
+        hash = hash.rotate_left(7) ^ word;
+    }
+    // The agent finds a key fastest at the address where it last was, so a text's place depends on what it says.
+    let mut room = [const { MaybeUninit::<u8>::uninit() }; PLACES + 32 * STRING_WORDS];
+    let place = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % PLACES;
+    // SAFETY: after any place, there is room for the words, and for three bytes for each character.
+    unsafe {
+        let start = room.as_mut_ptr().cast::<u8>().add(place);
+        if odd & (ONES << 7) == 0 {
+            let mut words = words;
+            words[end / 8] &= !(u64::MAX << (8 * (end % 8)));
+            start.cast::<[u64; STRING_WORDS]>().write_unaligned(words);
+            fire(start.add(skip) as u64);
+        } else {
+            let mut writer = Writer::new(start, 32 * STRING_WORDS);
+            writer.encode(words.iter().flat_map(|word| word.to_le_bytes()).take(end).skip(skip).map(u16::from));
+            fire(writer.finish());
+        }
     }
 }
 
