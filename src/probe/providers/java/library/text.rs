@@ -100,31 +100,32 @@ pub fn with_short(words: [u64; STRING_WORDS], skip: usize, length: usize, fire: 
     const ONES: u64 = u64::MAX / 0xff;
     const PLACES: usize = 2048;
     let (skip, end) = (skip % 8, (skip + length) % (8 * STRING_WORDS));
-    // The words after the text's are zero. In its first and its last, what is not text is replaced by a letter.
-    let (mut odd, mut hash) = (0, 0u64);
-    for (index, &word) in words.iter().enumerate().take(end.div_ceil(8)) {
-        let before = if index == 0 { !(u64::MAX << (8 * skip)) } else { 0 };
-        let outside = before | if index == end / 8 { u64::MAX << (8 * (end % 8)) } else { 0 };
-        let word = word & !outside | (ONES * 0x41) & outside;
-        odd |= word | word.wrapping_sub(ONES);
-        hash = hash.rotate_left(7) ^ word;
-    }
+    let (first, last) = (u64::MAX << (8 * skip), !(u64::MAX << (8 * (end % 8))));
+    // Each word is read and written singly. The processor stalls if a wide load follows narrow stores.
+    // SAFETY: it is a reference.
+    let word = |index: usize| unsafe { core::ptr::read_volatile(&words[index % STRING_WORDS]) };
+    let tail = word(end / 8) & last;
     // The agent finds a key fastest at the address where it last was, so a text's place depends on what it says.
-    let mut room = [const { MaybeUninit::<u8>::uninit() }; PLACES + 32 * STRING_WORDS];
+    let hash = (0..end / 8).fold(tail, |hash, index| hash.rotate_left(7) ^ word(index));
     let place = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % PLACES;
+    let mut room = [const { MaybeUninit::<u8>::uninit() }; PLACES + 32 * STRING_WORDS];
     // SAFETY: after any place, there is room for the words, and for three bytes for each character.
     unsafe {
         let start = room.as_mut_ptr().cast::<u8>().add(place);
-        if odd & (ONES << 7) == 0 {
-            let mut words = words;
-            words[end / 8] &= !(u64::MAX << (8 * (end % 8)));
-            start.cast::<[u64; STRING_WORDS]>().write_unaligned(words);
-            fire(start.add(skip) as u64);
-        } else {
-            let mut writer = Writer::new(start, 32 * STRING_WORDS);
-            writer.encode(words.iter().flat_map(|word| word.to_le_bytes()).take(end).skip(skip).map(u16::from));
-            fire(writer.finish());
+        // A byte is odd if it is NUL or not ASCII. What is not text counts as 0x7f.
+        let odd_in = |word: u64, text: u64| (word | (word & text | !text & !(ONES << 7)).wrapping_sub(ONES)) & text;
+        let (mut odd, mut text) = (0, first);
+        for index in 0..end / 8 {
+            start.cast::<u64>().add(index).write_unaligned(word(index));
+            (odd, text) = (odd | odd_in(word(index), text), u64::MAX);
         }
+        start.cast::<u64>().add(end / 8).write_unaligned(tail);
+        if (odd | odd_in(tail, text & last)) & (ONES << 7) == 0 {
+            return fire(start.add(skip) as u64);
+        }
+        let mut writer = Writer::new(start, 32 * STRING_WORDS);
+        writer.encode((skip..end).map(|at| (word(at / 8) >> (8 * (at % 8))) as u16 & 0xff));
+        fire(writer.finish());
     }
 }
 
