@@ -84,6 +84,28 @@ fn a_running_program_is_counted_and_then_restored() {
 }
 
 #[test]
+fn clauses_come_and_go_at_the_prompt_while_others_keep_counting() {
+    for python in pythons() {
+        let mut target = start(&python);
+        let mut prompt = rdtrace(["-q", "-p", &target.pid().to_string()]).spawn();
+        let steps = [
+            "py$target:shop.orders:Cart.checkout:entry { @[args->customer] = count(); }",
+            "py$target:shop.orders:Cart.checkout:entry { @total[\"total\"] = sum(args->count); }",
+            "py$target:shop.orders:price:return { @prices[\"prices\"] = count(); }",
+            ":delete 3",
+        ];
+        for (number, step) in steps.iter().enumerate() {
+            prompt.send(&format!("{step}\nBEGIN {{ printf(\"step %d done\\n\", {number}); }}"));
+            prompt.wait_for(&format!("step {number} done"));
+            ask(&mut target, "work");
+        }
+        prompt.send(r#"BEGIN { printa("%s %@d\n", @); printa("%s %@d\n", @total); printa("%s %@d\n", @prices); }"#);
+        let rows = BTreeMap::from_iter(rows(prompt.finish().success()));
+        assert_eq!(["ann", "bob", "total", "prices"].map(|key| rows[key]), [1600, 400, 2 * 499 * 250, 1000]);
+    }
+}
+
+#[test]
 fn an_unprivileged_user_traces_and_lists_a_program_of_their_own() {
     let folder = scratch();
     command("cp").arg("-r").arg(fixture("python")).arg(folder.path()).run().success();
@@ -153,6 +175,16 @@ fn tracebacks_deep_recursion_and_a_debugger_are_as_they_were() {
         ask(&mut target, "counts");
         assert_eq!(tasks.map(|task| ask(&mut target, task)), untraced);
         assert_counted(&tracer.interrupt(), &ask(&mut target, "counts"));
+    }
+}
+
+#[test]
+fn a_stack_starts_at_the_function() {
+    let script = "py$target:shop.orders:price:entry { @[jstack(2)] = count(); }";
+    for (python, engine) in on_each_engine() {
+        let out = launch(&python, "fork", rdtrace(["-qn", script]).engine(engine));
+        let words = Vec::from_iter(out.success().split_whitespace().filter(|word| !word.starts_with('(')));
+        assert!(words.ends_with(&["price", "checkout", "200"]), "{out:?}");
     }
 }
 
@@ -295,6 +327,8 @@ fn a_slow_view_is_found_among_gunicorns_workers() {
         assert!(reply.contains("200 OK"), "{reply}");
     };
     get("/");
+    let listing = rdtrace(["-ln", "py$target:web:report:entry", "-p", &server.pid().to_string()]).run();
+    assert!(listing.success().contains("report entry"), "{listing:?}");
     let by_path = "py$target:web:application:entry { @[args->environ->PATH_INFO] = count(); }";
     let tracer = attach(rdtrace(["--tool", "python/slow-calls", "-n", by_path, "web", "*", "50"]), server.pid());
     // The workers are replaced several times meanwhile.

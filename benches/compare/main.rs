@@ -9,6 +9,7 @@ mod dwarf;
 mod firings;
 mod measure;
 mod pauses;
+mod python;
 mod servers;
 mod stacks;
 mod threads;
@@ -20,6 +21,8 @@ fn main() {
     firings::print(&wanted);
     println!();
     dwarf::print(&wanted);
+    println!();
+    python::print(&wanted);
     println!();
     stacks::print(&wanted);
     println!();

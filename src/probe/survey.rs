@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+
 use super::catalogue::Signature;
 use super::providers::held;
 use super::source::Scope;
@@ -18,6 +20,8 @@ use crate::vm::Operand;
 pub struct Survey {
     files: Files,
     processes: Vec<(Process, Modules)>,
+    /// Each descendant of a named process, with that process.
+    ancestors: HashMap<i32, i32>,
 }
 
 /// A probe, as `-l` shows it.
@@ -34,7 +38,7 @@ pub struct Listed {
 impl Survey {
     /// An empty survey that will not parse this one's files again.
     pub fn anew(self) -> Survey {
-        Survey { files: self.files, processes: Vec::new() }
+        Survey { files: self.files, ..Survey::default() }
     }
 
     /// The names of the modules of each process.
@@ -59,6 +63,14 @@ impl Survey {
     pub fn add_process(&mut self, pid: i32) -> Result<(), Error> {
         self.processes.push((Process { pid, named: Some(pid) }, self.files.modules(pid)?));
         Ok(())
+    }
+
+    /// Adds the descendants of a named process, as far as they can be read.
+    pub fn add_descendants(&mut self, ancestor: i32) {
+        for pid in crate::procfs::descendants(ancestor, |_| true) {
+            let is_added = self.add_process(pid).is_ok();
+            self.ancestors.extend(is_added.then_some((pid, ancestor)));
+        }
     }
 
     /// Adds the program at `path`, which is to run as process `pid`, and the libraries that it needs.
@@ -90,7 +102,9 @@ impl Survey {
         };
         let mut listed: Vec<_> = standing(description).into_iter().map(event).collect();
         for (process, modules) in &self.processes {
-            listed.extend(in_process(description, *process, &modules.loaded).into_iter().map(event));
+            // A server's workers have the same files as their parent, but they alone may have loaded the application.
+            let kin = Process { named: self.ancestors.get(&process.pid).copied().or(process.named), ..*process };
+            listed.extend(in_process(description, kin, &modules.loaded).into_iter().map(event));
             for module in &modules.loaded {
                 listed.extend(find(description, *process, module)?.into_iter().map(|probe| Listed {
                     operands: probe.sites[0].operands.clone(),

@@ -93,7 +93,7 @@ impl Targets {
                     Err(error) => return Err(error),
                 },
             }
-            crate::procfs::descendants(*pid, |_| true).into_iter().for_each(|pid| _ = survey.add_process(pid));
+            survey.add_descendants(*pid);
         }
         Ok(self.cached.insert((key, Arc::new(survey))).1.clone())
     }

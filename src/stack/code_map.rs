@@ -43,6 +43,8 @@ pub struct CodeMap {
     modules: Vec<Loaded>,
     /// The same modules, to be lent out. The list is replaced only when they change.
     pub shared: Rc<[Module]>,
+    /// rdtrace's own libraries, which the mappings do not show.
+    pub libraries: Vec<Module>,
     mappings: Vec<Mapping>,
     /// When the mappings were read, unless the modules have changed since.
     scanned: Option<Instant>,
@@ -77,6 +79,7 @@ impl CodeMap {
             files,
             modules: Vec::new(),
             shared: Rc::default(),
+            libraries: Vec::new(),
             mappings: Vec::new(),
             scanned: None,
             walk: 0,
@@ -105,6 +108,7 @@ impl CodeMap {
         if let Some(mapping) = mappings.iter().find(|mapping| mapping.path == Path::new(vdso::NAME)) {
             modules.extend(Module::vdso_at(mapping.range.start));
         }
+        modules.extend(self.libraries.iter().cloned());
         self.replace_modules(modules, reader);
         self.mappings = mappings;
         self.scanned = Some(Instant::now());

@@ -69,6 +69,11 @@ impl Walker {
         self.learner.iter_mut().for_each(|learner| learner.note_modules(&self.stepper.map.shared));
     }
 
+    /// Takes the libraries of rdtrace's own that the process has.
+    pub fn set_libraries(&mut self, libraries: impl Iterator<Item = Module>) {
+        self.stepper.map.libraries = libraries.collect();
+    }
+
     /// Answers `question` about `thread`. If the agent has asked it, the agent will next time find the answer by itself.
     pub fn answer(
         &mut self,

@@ -128,6 +128,7 @@ impl Loaded {
 impl Space {
     /// Notes the modules loaded since the last time, and forgets those unloaded. Gives those that cannot be read.
     pub fn rescan(&mut self, files: &std::cell::RefCell<Files>) -> Result<Vec<Error>, Error> {
+        self.walker.set_libraries(self.drivers.libraries());
         let is_copy = std::mem::take(&mut self.has_parents_modules);
         let Some(&tid) = self.threads.first().filter(|_| !is_copy) else { return Ok(Vec::new()) };
         let mut modules = files.borrow_mut().modules(tid)?;

@@ -185,6 +185,8 @@ api! {
     float_type "PyFloat_Type" O;
     function_type "PyFunction_Type" O;
     generator_type "PyGen_Type" O;
+    coroutine_type "PyCoro_Type" O;
+    async_generator_type "PyAsyncGen_Type" O;
     int_type "PyLong_Type" O;
     member_type "PyMemberDescr_Type" O;
     generator_exit "PyExc_GeneratorExit" O;
