@@ -73,7 +73,10 @@ impl Fault {
             FaultKind::BadSize => format!("invalid size ({value})"),
             FaultKind::BadIndex => format!("index out of bounds ({})", value as i64),
             FaultKind::NotKept => "the compiler did not keep this value here".into(),
-            FaultKind::NotLoaded => "the process does not have the module of this global loaded".into(),
+            FaultKind::NotLoaded => {
+                "the module of this global is not loaded, or it is thread-local and this is no thread's own probe"
+                    .into()
+            }
             FaultKind::UnreadableArgument => format!("the probe's note does not say where arg{value} is"),
             FaultKind::NullOnTheWay => "null on the way to a value of `args`".into(),
             FaultKind::NoSuchMember => "`args` has no such argument or field at this firing".into(),

@@ -15,6 +15,7 @@ mod members;
 mod passed;
 mod scope;
 mod types;
+mod variables;
 
 use std::sync::{Arc, OnceLock};
 

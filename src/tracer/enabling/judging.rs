@@ -34,8 +34,8 @@ fn needs_target(description: &Description) -> bool {
 /// Why the clause must not run on the probes that `description` matches, if it must not.
 fn objection(clause: &TracedClause, description: &Description, searched: &[(Process, Modules)]) -> Option<String> {
     let must_fire = clause.tool.is_some() && !clause.is_optional && !description.provider.starts_with("pid");
-    let reads_variables =
-        description.has_variables() && (!clause.code.holes.is_empty() || clause.code.facts().arguments != 0);
+    let reads_variables = description.has_variables()
+        && (!clause.code.holes.is_empty() || description.is_exact() && clause.code.facts().arguments != 0);
     if clause.floats == 0 && !must_fire && !reads_variables {
         return None;
     }
