@@ -193,6 +193,23 @@ fn a_busy_python() {
 }
 
 #[test]
+fn the_methods_of_a_busy_jvm() {
+    let mut target = jdks().last().unwrap().command("safety/Busy.java", &["-Xmx32m"]).spawn();
+    target.wait_for("ready");
+    let scripts = [
+        "java$target:Busy::, java$target:java.lang.Long:parseLong: { @[probefunc, args->arguments == \"\"] = count(); }",
+        "java$target:java.util.HashMap:put*:return { @[args->this->size & 7, args->exception, jstack()] = count(); }",
+        "java$target:::exception, java$target:::object-sample { @[args->class, jstack()] = count(); } hotspot*:::monitor-* { @m = count(); }",
+    ];
+    soak(target.pid(), &scripts, |_| {
+        target.send("");
+        assert_eq!(target.wait_for("ok"), "ok");
+    });
+    let out = target.finish();
+    assert!(!out.stdout.contains("Full thread dump"), "{out:?}");
+}
+
+#[test]
 fn postgresql_under_load() {
     let postgres = Postgres::start();
     postgres.client("pgbench").args(["-i", "-q"]).run().success();

@@ -110,7 +110,9 @@ fn connect(pid: i32, root: &Root, is_over: &dyn Fn() -> bool) -> io::Result<Unix
     let trigger = within(&folder, &format!(".attach_pid{own_pid}"));
     _ = fs::remove_file(&trigger);
     File::create_new(&trigger)?;
-    let stream = kill(Pid::from_raw(pid), Signal::SIGQUIT).map(|()| wait_for(&|| false, attempt));
+    kill(Pid::from_raw(pid), Signal::SIGQUIT)?;
+    // If the JVM is too slow, the file stays. Without it, the signal would make the JVM print its threads.
+    let stream = wait_for(&|| false, attempt).ok_or_else(|| io::Error::other("it did not open its attach socket"))?;
     _ = fs::remove_file(&trigger);
-    stream?.ok_or_else(|| io::Error::other("it did not open its attach socket"))
+    Ok(stream)
 }

@@ -12,10 +12,12 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rdtrace_java.so"));
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 const CANDIDATES: [&str; 3] = ["tmp", "var/tmp", "dev/shm"];
 
 /// A JVM loads a library of one name only once, so each build of it has its own.
@@ -92,8 +94,19 @@ impl Folder {
         // A command may start its JVM as another user.
         fs::set_permissions(within(&held, "."), Permissions::from_mode(0o711))?;
         let folder = Folder { held, path: format!("/{parent}/{name}") };
+        folder.sweep();
         folder.put_library()?;
         Ok(folder)
+    }
+
+    /// Removes the sockets and drafts of runs that were killed while they were attaching.
+    fn sweep(&self) {
+        for entry in fs::read_dir(within(&self.held, ".")).into_iter().flatten().flatten() {
+            let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
+            if age > Some(ABANDONED_AFTER) && entry.path().extension().is_none() {
+                _ = fs::remove_file(entry.path());
+            }
+        }
     }
 
     fn put_library(&self) -> io::Result<()> {

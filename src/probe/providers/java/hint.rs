@@ -32,7 +32,7 @@ pub fn explain(description: &Description, searched: &Searched) -> String {
     };
     let (title, Description { module: class, function, .. }) = (title(process, modules), description);
     let Some(loaded) = Loaded::of(process.pid, &modules.loaded) else {
-        return format!("{title} has loaded no class `{class}` with a method `{function}`");
+        return format!("{title} has loaded no class yet; only a JVM that is running can list its methods");
     };
     if let Some((class, method)) = loaded.methods(&pattern).first()
         && let Some(obstacle) = method.obstacle
