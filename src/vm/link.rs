@@ -117,6 +117,9 @@ pub struct SiteSpec<'a> {
 /// For each argument that lies in a general register: its number, and the two parts of a `Field::Width`.
 type Registers = [Option<(u8, u8, u64)>; ARGUMENTS as usize];
 
+/// The clauses of a list, the `ERROR` clauses whose variables it also prepares, and the registers that it reads.
+type ListKey = (Vec<Key>, Option<Vec<Key>>, Registers);
+
 /// A list of clauses in the image.
 #[derive(Clone, Copy)]
 struct List {
@@ -167,8 +170,7 @@ pub struct Linker {
     /// The offset of each site by a digest of its words, so that a library that is loaded again adds nothing.
     digests: HashMap<u64, u32>,
     clauses: HashMap<(Key, Registers), Entry>,
-    /// By the ids of the clauses, and of the `ERROR` clauses whose variables the list also prepares.
-    lists: HashMap<(Vec<Key>, Option<Vec<Key>>, Registers), List>,
+    lists: HashMap<ListKey, List>,
     error_sites: HashMap<u32, u32>,
     names: HashMap<String, TextHandle>,
     sizes: Sizes,

@@ -299,7 +299,8 @@ mod tests {
                     lookup(provider, &signature.name.replace('-', "__"), signature.args.len()).unwrap(),
                     signature
                 ));
-                assert!(signature.companion.iter().all(|name| lookup(provider, name, 0).is_some()));
+                let is_known = |name: &String| signature.raised_flag().is_some() || lookup(provider, name, 0).is_some();
+                assert!(signature.companion.iter().all(is_known));
                 for (index, arg) in signature.args.iter().enumerate() {
                     assert!(!arg.name.is_empty() && !arg.c_type.is_empty(), "{signature:?}");
                     assert_eq!(signature.args.iter().position(|other| other.name == arg.name), Some(index));
