@@ -498,3 +498,29 @@ fn clauses_come_and_go_at_the_prompt() {
     assert_eq!([value("USD"), value("cents")], [Some(6), Some(12)], "{out:?}");
     shop.finish();
 }
+
+#[test]
+fn classes_methods_and_arguments_are_completed() {
+    let (shop, state) = (Shop::start(&newest(), &[]), scratch());
+    let mut terminal = Terminal::start(&["-p", &shop.pid()], state.path());
+    terminal.press("java\tShop$Or\t");
+    terminal.wait_for_line("java$target:Shop$Order:");
+    terminal.press("\x15java\tShop:pri\ten\t{ @[args->cur\t");
+    terminal.wait_for_line("java$target:Shop:price:entry { @[args->currency");
+    assert!(terminal.enter("] = count(); }").contains("clause 1: 1 probe"));
+    terminal.press("\x04");
+    assert_eq!(terminal.finish().0, 0);
+    shop.finish();
+}
+
+#[test]
+fn self_variables_follow_virtual_threads_and_an_overflowing_stack_loses_no_firing() {
+    let script = r#"java$target:Depths:job:entry { self->id = (long)args->id; }
+        java$target:Depths:job:return /self->id == args->result/ { @["paired"] = count(); }
+        java$target:Depths:deep: { @[probename] = count(); }"#;
+    for jdk in every_jdk() {
+        let out = rdtrace(["-qn", script, "-c", &command_line(jdk.argv("java/Depths.java", &["-Xss256k"]))]).run();
+        let counts = counts(out.success());
+        assert_eq!([counts["paired"], counts["entry"], counts["return"]], [200, counts["calls"], counts["calls"]]);
+    }
+}

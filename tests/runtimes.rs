@@ -131,7 +131,8 @@ fn a_running_jvm_is_told_which_flag_it_lacks() {
     for jdk in jdks() {
         let mut jvm = Work::java(&jdk, &[METHOD_PROBES], "load").start();
         let pid = jvm.pid().to_string();
-        let script = "hotspot*:::object-alloc, hotspot*:::method-entry, hotspot*:::monitor-wait {} tick-10ms { exit(0); }";
+        let script =
+            "hotspot*:::object-alloc, hotspot*:::method-entry, hotspot*:::monitor-wait {} tick-10ms { exit(0); }";
         let out = rdtrace(["-qn", script, "-p", &pid]).run();
         out.says("-XX:+DTraceAllocProbes");
         assert!(!out.stderr.contains(METHOD_PROBES) && !out.stderr.contains("DTraceMonitorProbes"), "{out:?}");

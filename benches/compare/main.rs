@@ -7,6 +7,7 @@
 mod common;
 mod dwarf;
 mod firings;
+mod java;
 mod measure;
 mod pauses;
 mod python;
@@ -21,6 +22,8 @@ fn main() {
     firings::print(&wanted);
     println!();
     dwarf::print(&wanted);
+    println!();
+    java::print(&wanted);
     println!();
     python::print(&wanted);
     println!();
