@@ -20,6 +20,9 @@ use crate::runtime::hotspot::{Method, Obstacle, modified_utf8};
 /// The most methods that are rewritten in one JVM.
 const MAX_METHODS: usize = 5000;
 
+/// What a site passes, and its place in the library's table.
+pub type NumberedSite = (Arc<[Fetch]>, u16);
+
 /// The sites of one class's methods, by which its code is known to be as the script wants it.
 type Print = BTreeSet<u16>;
 pub type Prints = BTreeMap<String, Print>;
@@ -34,8 +37,8 @@ pub struct Registry {
     pub natives: Arc<str>,
     /// The high bits of each token.
     run: u32,
-    /// The number of each site, by its probe and what it passes.
-    sites: BTreeMap<Key, Vec<(Arc<[Fetch]>, u16)>>,
+    /// The sites of each probe.
+    sites: BTreeMap<Key, Vec<NumberedSite>>,
     site_count: usize,
     /// The probes that each description has matched.
     matched: HashMap<Description, BTreeSet<Key>>,
@@ -70,12 +73,12 @@ impl Registry {
     }
 
     /// The probes that `description` has matched, each with its sites.
-    pub fn probes(&self, description: &Description) -> impl Iterator<Item = (&Key, &[(Arc<[Fetch]>, u16)])> {
+    pub fn probes(&self, description: &Description) -> impl Iterator<Item = (&Key, &[NumberedSite])> {
         self.matched.get(description).into_iter().flatten().filter_map(|key| Some((key, &**self.sites.get(key)?)))
     }
 
     /// The site of a probe that the requests at these positions match, and what it passes.
-    fn site(&mut self, key: &Key, requests: &[usize]) -> Result<(Arc<[Fetch]>, u16), String> {
+    fn site(&mut self, key: &Key, requests: &[usize]) -> Result<NumberedSite, String> {
         let mut fetches = BTreeSet::new();
         for request in requests.iter().map(|&index| &self.requests[index]) {
             fetches.extend(request.fetches.iter().cloned());
