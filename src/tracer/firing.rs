@@ -8,7 +8,7 @@ use nix::time::ClockId;
 use super::gathering::Source;
 use super::requests::Services;
 use super::script::Hook;
-use super::tracees::Phase;
+use super::tracees::{Phase, tasks};
 use crate::arch::abi::{General, PAGE, PC};
 use crate::arch::code::Convention;
 use crate::events::Loss;
@@ -125,7 +125,7 @@ impl Host for Firing<'_, '_> {
             (Builtin::Errno, _) => slot.errno.load(Relaxed).into(),
             (Builtin::Task, _) => thread.map_or(0, |thread| {
                 if slot.task.wants_path() {
-                    self.services.gatherer.tracees.find_task_path(thread.tid, slot);
+                    tasks::find_path(self.services.gatherer.tracees, thread.tid, slot);
                 }
                 slot.task.follow(|address| Memory(thread.tid).word(address)).unwrap_or(0)
             }),

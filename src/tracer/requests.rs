@@ -9,7 +9,7 @@ use super::gathering::{Gatherer, Source};
 use super::globals::Globals;
 use super::ids::SpaceId;
 use super::symbols::Symbols;
-use super::tracees::{Awaited, FIRING_PATIENCE, Phase};
+use super::tracees::{Awaited, FIRING_PATIENCE, Phase, tasks};
 use super::{inspection, process_facts};
 use crate::agent::layout::{
     CALL_ASK, CALL_BUILTIN, CALL_FACT, CALL_FIRE, CALL_MAPPED, CALL_PREPARE, CALL_PROOFS, CALL_ROOM,
@@ -144,7 +144,7 @@ impl Services<'_> {
                 .map_or(Err(REFUSED), |request| self.ask(source, &source.slot.general_registers(), request, true)),
             CALL_FACT => self.deliver_fact(source, words),
             CALL_BUILTIN if words[0] == Builtin::Task as u64 => {
-                source.tid().into_iter().for_each(|tid| self.gatherer.tracees.find_task_path(tid, &source.slot));
+                source.tid().into_iter().for_each(|tid| tasks::find_path(self.gatherer.tracees, tid, &source.slot));
                 Ok(0)
             }
             CALL_BUILTIN => Ok(Builtin::from_number(words[0]).map_or(0, |which| self.builtin(source, which))),

@@ -167,6 +167,32 @@ impl Space {
         Ok(modules.unreadable)
     }
 
+    /// The modules as a list that is replaced only when they change.
+    pub fn shared_modules(&mut self) -> Rc<[Module]> {
+        let known = &self.shared_modules;
+        if self.modules().count() != known.len()
+            || !self.modules().zip(known.iter()).all(|(one, other)| one.same(other))
+        {
+            self.shared_modules = self.modules().cloned().collect();
+        }
+        self.shared_modules.clone()
+    }
+
+    /// Looks whether the process has begun to use tasks, in which case the next [`Self::prepare`] links every probe
+    /// anew. Returns whether it has, or else why they cannot be told apart.
+    pub fn find_tasks(&mut self) -> Result<bool, &'static str> {
+        if self.probes.for_tasks {
+            return Ok(false);
+        }
+        let (modules, memory) = (self.shared_modules(), self.memory());
+        self.probes.for_tasks = self.tasks.are_in_use(&modules, memory)?;
+        if self.probes.for_tasks {
+            self.modules.iter_mut().for_each(|loaded| loaded.generation = 0);
+            self.syscalls.unlink();
+        }
+        Ok(self.probes.for_tasks)
+    }
+
     /// How many probes `description` matches here.
     pub fn count(&mut self, description: &Description, process: Process) -> Result<usize, Error> {
         self.modules.iter_mut().map(|loaded| Ok(loaded.find(description, process)?.len())).sum()

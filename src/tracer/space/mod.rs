@@ -88,6 +88,7 @@ pub struct Space {
     pub threads: Vec<i32>,
     pub text: CodeMemory,
     modules: Vec<Loaded>,
+    shared_modules: Rc<[Module]>,
     pub probes: LinkedProbes,
     pub span: Option<Span>,
     /// Set in a forked child until it has a span of its own.
@@ -112,7 +113,7 @@ pub struct Space {
     /// The bell's count when the slots were last looked through.
     pub heard: u32,
     pub syscalls: Syscalls,
-    tasks: tasks::Tasks,
+    pub tasks: tasks::Tasks,
     pub drivers: Drivers,
     /// The helper's own tables of steps.
     pub steps: Rc<[u64]>,
@@ -133,6 +134,7 @@ impl Space {
             threads: Vec::new(),
             text: CodeMemory::open(tid)?,
             modules: Vec::new(),
+            shared_modules: Rc::default(),
             probes: LinkedProbes::default(),
             span: None,
             inherited: None,

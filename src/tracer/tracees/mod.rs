@@ -12,7 +12,7 @@ mod refusal;
 mod requeued;
 mod resuming;
 mod stop;
-mod tasks;
+pub mod tasks;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

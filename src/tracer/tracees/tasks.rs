@@ -2,31 +2,31 @@
 
 use super::Tracees;
 use crate::arch::registers::Registers;
+use crate::os::memory::Memory;
 use crate::os::ptrace::{self, Report};
 use crate::runtime::TaskThread;
 use crate::tracer::slot::SlotRef;
 
-impl Tracees {
-    /// The registers of a thread in whose firing the helper is. One that waits for an answer is stopped for this. The
-    /// stop is only peeked at, so it is served later like any other.
-    fn firing_registers(&self, tid: i32, slot: &SlotRef) -> Option<Registers> {
-        let stop = || {
-            slot.call().filter(|_| slot.address.is_some())?;
-            ptrace::interrupt(tid);
-            ptrace::await_thread(tid)
-        };
-        self.thread(tid)?.registers().or_else(|| match ptrace::peek_thread(tid).or_else(stop)? {
-            Report::Stopped(thread, _) => thread.registers().ok(),
-            Report::Ended { .. } => None,
-        })
-    }
+/// The registers of a thread in whose firing the helper is. One that waits for an answer is stopped for this. The
+/// stop is only peeked at, so it is served later like any other.
+fn firing_registers(tracees: &Tracees, tid: i32, slot: &SlotRef) -> Option<Registers> {
+    let stop = || {
+        slot.call().filter(|_| slot.address.is_some())?;
+        ptrace::interrupt(tid);
+        ptrace::await_thread(tid)
+    };
+    tracees.thread(tid)?.registers().or_else(|| match ptrace::peek_thread(tid).or_else(stop)? {
+        Report::Stopped(thread, _) => thread.registers().ok(),
+        Report::Ended { .. } => None,
+    })
+}
 
-    /// Leaves the path to a firing thread's task in its slot, if its runtime knows the thread.
-    pub fn find_task_path(&mut self, tid: i32, slot: &SlotRef) {
-        let registers = self.firing_registers(tid, slot);
-        let thread = registers.map(|it| TaskThread { pointer: it.thread_pointer(), sp: it.sp() });
-        if let Some((path, is_certain)) = thread.and_then(|thread| self.get(tid)?.space.task_path(thread)) {
-            slot.task.set(path, is_certain);
-        }
+/// Leaves the path to a firing thread's task in its slot, if its runtime knows the thread.
+pub fn find_path(tracees: &mut Tracees, tid: i32, slot: &SlotRef) {
+    let registers = firing_registers(tracees, tid, slot);
+    let thread = registers.map(|it| TaskThread { pointer: it.thread_pointer(), sp: it.sp() });
+    if let Some((path, is_certain)) = thread.and_then(|thread| tracees.get(tid)?.space.tasks.path(thread, Memory(tid)))
+    {
+        slot.task.set(path, is_certain);
     }
 }

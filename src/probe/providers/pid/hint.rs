@@ -93,5 +93,6 @@ pub fn explain(description: &Description, searched: &Searched<'_>) -> String {
             },
         },
     };
-    format!("{} has no function `{function}` there; {cause}{}", title(process, first), suggestion(&near))
+    let lacking = if function.is_empty() { "functions".into() } else { format!("function `{function}`") };
+    format!("{} has no {lacking} there; {cause}{}", title(process, first), suggestion(&near))
 }
