@@ -215,10 +215,9 @@ fn python_frames_lie_among_the_native_ones_of_their_own_thread() {
 }
 
 #[test]
-fn python_s_function_entry_has_the_entered_function_on_top_with_function_probes() {
+fn python_s_function_entry_has_the_entered_function_on_top() {
     let file = fixture("stacks/calls.py");
     let script = r#"python$target:::function-entry /copyinstr(arg1) == "outer"/ { jstack(); }"#;
-    require_python_function_probes();
     for engine in ENGINES {
         let out = rdtrace(["-qn", script, "-c", &command_line([PYTHON, &file])]).engine(engine).run();
         assert_eq!(stacks(out.success())[0].managed(), [format!("outer ({file}:16)"), format!("<module> ({file}:28)")]);
