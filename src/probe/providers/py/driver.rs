@@ -213,13 +213,13 @@ impl PythonDriver {
             return Some(if self.registry.concerns(&module) { MODULE_MATTERS } else { 1 });
         }
         // A module's code brings all of its functions, so that they take one change together.
-        match self.registry.add(&reader.within(code, &module)) {
+        let function = reader.of_code(code, &module);
+        match self.registry.meet(function.as_ref(), reader.within(code, &module)) {
             Ok(false) => {}
             Ok(true) => self.change(),
             Err(why) => return self.failure.replace(why).and(None),
         }
         self.leave_notes(memory);
-        let function = reader.of_code(code, &module);
         for end in 0..2 {
             let order = self.registry.order(function.as_ref(), end);
             resident.write(memory, offset_of!(Control, choice) + end * size_of::<Order>(), &order);

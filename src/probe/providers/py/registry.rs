@@ -27,6 +27,8 @@ pub struct Registry {
     requests: Arc<[(Pattern, Vec<Fetch>)]>,
     /// By module, function and end. One stays when its probe is no longer wanted.
     slots: BTreeMap<Key, Slot>,
+    /// Functions that have been defined, and get their sites when any function that lacks one is first called.
+    deferred: Vec<Function>,
     /// The site of each supplied probe that has ever been wanted.
     supplied: [u16; 8],
     /// How many sites were taken by earlier runs in this process, and how many by this one.
@@ -99,6 +101,26 @@ impl Registry {
     pub fn add(&mut self, functions: &[Function]) -> Result<bool, String> {
         let mut keys = functions.iter().flat_map(|it| [0, 1].map(|end| (it.module.clone(), it.name.clone(), end)));
         keys.try_fold(false, |any, key| Ok(self.provide(key)? || any))
+    }
+
+    /// Gives sites to the functions within some code that is about to run, which is that of `function` if it is one's.
+    /// Returns whether any is new.
+    pub fn meet(&mut self, function: Option<&Function>, within: Vec<Function>) -> Result<bool, String> {
+        /// A change takes time in proportion to all the sites. Beyond so many, it is not made for each new module.
+        const FEW: usize = 256;
+        let keys = |it: &Function| [0, 1].map(|end| (it.module.clone(), it.name.clone(), end));
+        let is_lacking = |key: &Key| !self.slots.contains_key(key) && self.requests_for(key).next().is_some();
+        let is_needed = function.is_some_and(|it| keys(it).iter().any(is_lacking));
+        // A description that never gets a probe is reported as a mistake.
+        let has_matched =
+            |(it, _): &(Pattern, _)| self.slots.keys().any(|(module, name, end)| it.matches(module, name, *end));
+        let can_wait = !is_needed && self.slots.len() > FEW && self.requests.iter().all(has_matched);
+        self.deferred.extend(within.into_iter().filter(|_| function.is_none() || !can_wait));
+        if can_wait {
+            return Ok(false);
+        }
+        let deferred = std::mem::take(&mut self.deferred);
+        self.add(&deferred)
     }
 
     pub fn find(&self, description: &Description, process: Process) -> Vec<Probe> {
