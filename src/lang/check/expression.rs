@@ -157,7 +157,7 @@ impl Checker<'_> {
             read_only(ExprKind::Builtin(builtin), ty)
         } else if let Some(value) = constants::find(name) {
             Ok(Value::integer(value as u64, Int::I32, span))
-        } else if functions::find(name).is_some() {
+        } else if functions::find(name).is_some() && library::is_reserved(name) {
             let remedy = format!("call it as `{name}(...)`, or give your variable another name");
             refuse("D_IDENT_BADREF", span, format!("`{name}` is a function, used here as a variable"), remedy)
         } else {

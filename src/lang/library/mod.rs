@@ -59,7 +59,8 @@ pub fn argument(name: &str) -> Option<u8> {
 pub fn is_reserved(name: &str) -> bool {
     variable(name).is_some()
         || argument(name).is_some()
-        || functions::find(name).is_some()
+        // DTrace has no `strerror`, so its scripts are free to use the name.
+        || functions::find(name).is_some() && name != "strerror"
         || ["args", "uregs"].contains(&name)
 }
 
