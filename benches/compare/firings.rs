@@ -124,7 +124,7 @@ const ROWS: &[Row] = &[
         )
     },
     Row {
-        rounds: 200_000,
+        rounds: 2_000_000,
         ..row("`@[ustack()] = count()`", TICK, "bench*:::tick { @[ustack()] = count(); }", "usdt:FILE:bench:tick { @[ustack] = count(); }")
     },
     Row {

@@ -22,7 +22,7 @@ fn time(target: &mut Process, task: &str) -> f64 {
 }
 
 pub fn print(wanted: &dyn Fn(&str) -> bool) {
-    println!("{:<52} {:>9} {:>9} {:>9}", "ns for each Python call", "untraced", "rdtrace +", "cProfile +");
+    println!("| A Python call | Untraced | rdtrace adds | cProfile adds |\n|---|---|---|---|");
     for python in pythons() {
         let version = command(&python).arg("-V").run().success().trim().to_lowercase();
         for (what, script, task, calls) in ROWS {
@@ -39,7 +39,7 @@ pub fn print(wanted: &dyn Fn(&str) -> bool) {
                 assert_eq!(count_under(&["ann"], &tracing.finish()), calls);
                 [untraced, traced - untraced, time(&mut target, "profiled") - untraced]
             });
-            println!("{name:<52} {untraced:>9.1} {traced:>9.1} {profiled:>9.1}");
+            println!("| {name} | {untraced:.0} ns | {traced:.1} ns | {profiled:.0} ns |");
         }
     }
 }
