@@ -258,11 +258,7 @@ impl Driver for PythonDriver {
         }
         match (self.is_wanted(), interpreters) {
             (true, 0) => self.watch(),
-            (is_wanted, 1..) if is_wanted || self.has_run => {
-                // A process that has not answered the last demand in time is not waited for again.
-                let is_hung = self.since.is_none() && matches!(self.stage, Stage::Due(_) | Stage::Sent);
-                (self.stage, self.since) = (Stage::Due(0), (!is_hung).then(now));
-            }
+            (is_wanted, 1..) if is_wanted || self.has_run => (self.stage, self.since) = (Stage::Due(0), Some(now())),
             _ => (self.stage, self.since, self.has_watch) = (Stage::Met, None, false),
         }
     }
