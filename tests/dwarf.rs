@@ -167,6 +167,9 @@ fn a_listing_has_the_prototype_and_the_prompt_completes_members() {
     terminal.wait_for("trace(args->order->items[0]->price");
     assert!(terminal.enter("); }").starts_with("clause 1: 1 probe"));
     assert_eq!(terminal.enter("a.out`shop.mo\t"), "128");
+    assert_eq!(terminal.enter("(enum a.out`state)a.out`PAID"), "PAID");
+    terminal.enter("bits = 0x4097700000000000");
+    assert_eq!(terminal.enter("*(double *)&bits"), "1500");
 }
 
 #[test]

@@ -141,6 +141,17 @@ fn a_script_may_have_variables_of_the_new_names() {
 }
 
 #[test]
+fn a_firing_in_no_thread_sees_the_files_of_the_target() {
+    let folder = scratch();
+    let mut target =
+        command("sh").args(["-c", "exec 7> log; echo ready; read line"]).current_dir(folder.path()).spawn();
+    target.wait_for("ready");
+    let script = r#"BEGIN { printf("%s %s", fds[7].fi_name, cwd); exit(0); }"#;
+    let out = rdtrace(["-qn", script, "-p", &target.pid().to_string()]).run();
+    assert_eq!(out.success().trim(), format!("log {}", folder.path().display()));
+}
+
+#[test]
 fn native_opens_connects_and_execs() {
     for engine in ENGINES {
         let tools = ["--tool", "native/opens", "--tool", "native/connects", "--tool", "native/execs"];

@@ -524,3 +524,20 @@ fn self_variables_follow_virtual_threads_and_an_overflowing_stack_loses_no_firin
         assert_eq!([counts["paired"], counts["entry"], counts["return"]], [200, counts["calls"], counts["calls"]]);
     }
 }
+
+#[test]
+fn a_double_is_never_shown_as_its_bits() {
+    let mut shop = Shop::start(&jdks()[0], &[]);
+    let out = shop.traced(rdtrace(["-qn", "java$target:Shop:take:entry { trace(args->share); }"]), &["values 0"]);
+    assert!(out.success().contains("0.25"), "{out:?}");
+    shop.refuses("java$target:Shop:take:entry { @[args->share] = count(); }").says("cannot be a key");
+}
+
+#[test]
+fn a_stopped_jvm_is_refused_by_name() {
+    let mut shop = Shop::start(&jdks()[0], &[]);
+    shop.0.signal(Signal::SIGSTOP);
+    shop.refuses("java$target:Shop:take:entry {}").says("it is stopped");
+    shop.0.signal(Signal::SIGCONT);
+    shop.run("values 0");
+}

@@ -67,7 +67,7 @@ fn every_script_is_listed_with_a_summary_and_documented() {
     for script in scripts {
         let name = script.strip_prefix(format!("{root}/scripts")).unwrap().with_extension("").display().to_string();
         assert!(lines(listing.success(), &name).first().is_some_and(|words| words.len() > 4), "{name}");
-        assert!(manual.contains(&format!("`{name}`")), "{name}");
+        assert!(["`", " "].iter().any(|end| manual.contains(&format!("`{name}{end}"))), "{name}");
     }
     rdtrace(["--tool", "java/gc-pause"]).run().says("did you mean java/gc-pauses?");
     rdtrace(["--tool", "java/lock-contention"])

@@ -96,6 +96,8 @@ pub struct Untyped {
 pub(super) struct ProgramTypes {
     /// Whether any script has used one.
     pub are_used: bool,
+    /// Whether a script has a runtime's floating-point numbers, which are shown as the program's are.
+    pub has_floats: bool,
     /// The incomplete type that stands for each source, by its id, and the reverse.
     pub stand_ins: HashMap<u64, Type>,
     pub sources: HashMap<Type, Deferred>,

@@ -164,6 +164,9 @@ impl Repl {
         let name = file.to_string_lossy();
         let in_tool_folder = |tool: &tools::Tool| tool.name.split('/').next() == name.split_once('/').map(|it| it.0);
         let script = match !file.exists() && tools::all().iter().any(in_tool_folder) {
+            true if name.contains(' ') => {
+                return Err(Error::Input(format!("`:load` passes no arguments; run `rdtrace --tool {name}` instead")));
+            }
             true => tools::find(&name).map(|tool| Script::new(tool.name, tool.source)).map_err(Error::Input)?,
             false => Script::read(&file)?,
         };

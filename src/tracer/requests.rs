@@ -55,6 +55,12 @@ impl Services<'_> {
     pub fn fact(&mut self, source: &Source, fact: Fact, descriptor: u32, state: char) -> Vec<u8> {
         match source.thread.and_then(|id| Some((self.gatherer.tracees.space_mut(id.space)?, id))) {
             Some((space, id)) => inspection::of_thread(space, id, fact, descriptor, state),
+            // A firing in no thread sees the files of `$target`, as it does its memory.
+            None if (fact.concerns_descriptor() || matches!(fact, Fact::WorkingFolder | Fact::RootFolder))
+                && let Some(tid) = self.gatherer.tracees.thread_of_target() =>
+            {
+                inspection::of_untraced(tid, fact, descriptor, state)
+            }
             // The helper may not be allowed to read the front, but is a fork of it.
             None => inspection::of_untraced(std::process::id() as i32, fact, descriptor, state),
         }

@@ -42,7 +42,7 @@ impl Checker<'_> {
         }
         let keys = Vec::from_iter(self.values(written_keys)?.into_iter().map(|key| self.shown(key)));
         let keys = Vec::from_iter(keys.into_iter().map(|key| self.by_name(key)));
-        if let Some(key) = keys.iter().find(|key| key.ty.is_float() && self.env.program.are_used) {
+        if let Some(key) = keys.iter().find(|key| self.is_true_float(key)) {
             return refuse(
                 "D_KEY_TYPE",
                 key.span,

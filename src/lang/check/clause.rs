@@ -234,11 +234,13 @@ impl Checker<'_> {
 
     fn show(&mut self, value: Value) -> Checked<Action> {
         self.has_value(&value)?;
+        let value = self.by_name(value);
         let format = match self.types().integer(value.ty) {
             Some(int) if int.signed => "%d\n",
             Some(_) => "%u\n",
             None if self.types().is_pointer(value.ty) => "0x%x\n",
             None if value.ty == Type::STRING => "%s\n",
+            None if matches!(value.ty, Type::FLOAT | Type::DOUBLE) => "%.15g\n",
             None if matches!(value.expr.repr, Repr::Bytes(_)) => return self.print(value),
             None => return self.traced(value).map(|value| Action::Trace(value, String::new())),
         };
@@ -247,7 +249,7 @@ impl Checker<'_> {
         Ok(Action::Printf {
             sink: Sink::Output,
             format: Arc::new(format),
-            values: vec![value.expr],
+            values: vec![if value.ty.is_float() { self.exact(value) } else { value.expr }],
             texts: vec![String::new()],
         })
     }

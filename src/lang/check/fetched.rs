@@ -110,6 +110,7 @@ impl Checker<'_> {
             Held::Text | Held::Unknown => Reading::Text,
         };
         let Some(number) = self.fetches.number(Fetch { path: path.to_vec(), reading }) else { return too_many(span) };
+        self.env.program.has_floats |= held == Held::Float;
         let word = Expr { kind: ExprKind::Argument(number), repr: Repr::Int(Int::I64) };
         let (expr, ty) = match held {
             Held::Integer(int) => (fold::to_int(word, int), Type::of(int)),

@@ -186,10 +186,15 @@ impl Checker<'_> {
         Value::new(prologue.before(name), Type::STRING, value.span)
     }
 
+    /// Whether the value is a floating-point number that must not be shown as its bits, as DTrace would show it.
+    pub(super) fn is_true_float(&self, value: &Value) -> bool {
+        value.ty.is_float() && (self.env.program.are_used || self.env.program.has_floats)
+    }
+
     /// How `trace` shows an enumeration or a floating-point number, once a script has the program's types. `print` then
     /// shows these alike, and strings and integers too.
     pub(super) fn program_trace(&mut self, value: &Value, written: &ast::Expr, is_print: bool) -> Option<Action> {
-        let text = self.env.program.are_used.then(|| self.source_text(written))?;
+        let text = (self.env.program.are_used || self.is_true_float(value)).then(|| self.source_text(written))?;
         let is_plain = self.types().integer(value.ty).is_some() || value.ty == Type::STRING;
         Some(match value.ty {
             ty if self.is_symbolic(ty) => Action::Trace(self.by_name(value.clone()).expr, text),

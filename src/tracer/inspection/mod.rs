@@ -66,7 +66,7 @@ impl Inspector {
     }
 }
 
-/// A fact about a thread that belongs to no traced process, and is therefore rdtrace's own.
+/// A fact as `/proc` alone gives it.
 pub fn of_untraced(pid: i32, fact: Fact, descriptor: u32, state: char) -> Vec<u8> {
     let link = |name| std::fs::read_link(format!("/proc/{pid}/{name}")).unwrap_or_default().into_os_string().into_vec();
     match fact {

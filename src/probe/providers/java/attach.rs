@@ -23,6 +23,7 @@ const OLDEST_JDK: u64 = 17;
 /// From this JDK on, a JVM prints a warning when it loads an agent late.
 const WARNING_JDK: u64 = 21;
 const PATIENCE: Duration = Duration::from_secs(8);
+const LONGEST_STOP: Duration = Duration::from_secs(3);
 
 /// Waits for something to come about, unless `is_over` or time runs out.
 pub fn wait_for<T>(is_over: &dyn Fn() -> bool, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -70,6 +71,11 @@ fn as_its_user<T: Send>(pid: i32, work: impl FnOnce() -> Result<T, String> + Sen
 
 /// Has the JVM load the library, which connects to the socket that this gives.
 pub fn load(pid: i32, is_over: &(dyn Fn() -> bool + Sync)) -> Result<Listener, String> {
+    // The helper's own stops look the same, but do not last.
+    let deadline = Instant::now() + LONGEST_STOP;
+    let runs = || procfs::Stat::of(pid).is_ok_and(|stat| !matches!(stat.state, 'T' | 't')).then_some(());
+    wait_for(&|| is_over() || Instant::now() > deadline, runs)
+        .ok_or_else(|| format!("it is stopped, so it cannot load a library; continue it with `kill -CONT {pid}`"))?;
     let root = Root::of(pid).map_err(|error| format!("cannot reach its files: {error}"))?;
     as_its_user(pid, || {
         let listener =

@@ -45,7 +45,10 @@ pub fn explain(description: &Description, searched: &Searched) -> String {
             Some(other) => {
                 format!("{title} has not imported `{module}`; it has `{}` in `{}`", other.name, other.module)
             }
-            None => format!("{title} has not imported `{module}`{}", alike(module, all.iter().map(|it| &*it.module))),
+            None => format!(
+                "{title} has not imported `{module}`, or that is written in C and needs `pid`{}",
+                alike(module, all.iter().map(|it| &*it.module))
+            ),
         });
     }
     hint.unwrap_or_else(|| match meant().find(|(process, _)| process.named.is_some()) {
