@@ -168,8 +168,8 @@ fn a_listing_has_the_prototype_and_the_prompt_completes_members() {
     assert!(terminal.enter("); }").starts_with("clause 1: 1 probe"));
     assert_eq!(terminal.enter("a.out`shop.mo\t"), "128");
     assert_eq!(terminal.enter("(enum a.out`state)a.out`PAID"), "PAID");
-    terminal.enter("bits = 0x4097700000000000");
-    assert_eq!(terminal.enter("*(double *)&bits"), "1500");
+    let double = "*(double *)(this->at = (long *)alloca(8), *this->at = 0x4097700000000000, this->at)";
+    assert_eq!(terminal.enter(double), "1500");
 }
 
 #[test]

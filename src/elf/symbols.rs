@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
@@ -57,6 +57,8 @@ pub(super) struct Tables {
     whole: OnceLock<Vec<Entry>>,
     /// Each has every symbol in its range.
     excerpts: [OnceLock<(Range<u64>, Vec<Entry>)>; EXCERPTS],
+    /// Where each name lies that has been searched for. A search reads every name in the file.
+    sought: Mutex<hashbrown::HashMap<String, Option<FileAddress>>>,
 }
 
 struct Entry {
@@ -110,7 +112,13 @@ impl Elf {
 
     /// The symbol called `name`. Exported symbols are found without reading the others.
     pub fn symbol(&self, name: &str) -> Option<Symbol<'_>> {
-        self.exported(name).or_else(|| self.symbols().filter(|symbol| symbol.name == name).max_by_key(|at| at.global))
+        self.exported(name).or_else(|| {
+            let is_it = |symbol: &Symbol| symbol.name == name;
+            let search = || Some(self.symbols().filter(is_it).max_by_key(|at| at.global)?.address);
+            let mut sought = self.symbols.sought.lock().unwrap_or_else(PoisonError::into_inner);
+            let address = (*sought.entry_ref(name).or_insert_with(search))?;
+            self.aliases(address).filter(is_it).max_by_key(|at| at.global)
+        })
     }
 
     /// The symbol that the file exports as `name`.

@@ -53,14 +53,13 @@ impl Services<'_> {
 
     /// A fact about the thread of `source`, whose state has this letter.
     pub fn fact(&mut self, source: &Source, fact: Fact, descriptor: u32, state: char) -> Vec<u8> {
+        let is_of_files = fact.concerns_descriptor() || matches!(fact, Fact::WorkingFolder | Fact::RootFolder);
+        let target =
+            (is_of_files && source.thread.is_none()).then(|| self.gatherer.tracees.thread_of_target()).flatten();
         match source.thread.and_then(|id| Some((self.gatherer.tracees.space_mut(id.space)?, id))) {
             Some((space, id)) => inspection::of_thread(space, id, fact, descriptor, state),
             // A firing in no thread sees the files of `$target`, as it does its memory.
-            None if (fact.concerns_descriptor() || matches!(fact, Fact::WorkingFolder | Fact::RootFolder))
-                && let Some(tid) = self.gatherer.tracees.thread_of_target() =>
-            {
-                inspection::of_untraced(tid, fact, descriptor, state)
-            }
+            None if let Some(tid) = target => inspection::of_untraced(tid, fact, descriptor, state),
             // The helper may not be allowed to read the front, but is a fork of it.
             None => inspection::of_untraced(std::process::id() as i32, fact, descriptor, state),
         }
