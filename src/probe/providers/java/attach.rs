@@ -71,9 +71,11 @@ fn as_its_user<T: Send>(pid: i32, work: impl FnOnce() -> Result<T, String> + Sen
 
 /// Has the JVM load the library, which connects to the socket that this gives.
 pub fn load(pid: i32, is_over: &(dyn Fn() -> bool + Sync)) -> Result<Listener, String> {
-    // The helper's own stops look the same, but do not last.
+    // A JVM that runs always has a thread asleep. One that is stopped has none, though the helper may wake some for a
+    // moment. The helper's own halts look the same, but do not last.
     let deadline = Instant::now() + LONGEST_STOP;
-    let runs = || procfs::Stat::of(pid).is_ok_and(|stat| !matches!(stat.state, 'T' | 't')).then_some(());
+    let sleeps = |&tid: &i32| procfs::Stat::of(tid).is_ok_and(|stat| stat.state == 'S');
+    let runs = || procfs::threads(pid).into_iter().find(sleeps);
     wait_for(&|| is_over() || Instant::now() > deadline, runs)
         .ok_or_else(|| format!("it is stopped, so it cannot load a library; continue it with `kill -CONT {pid}`"))?;
     let root = Root::of(pid).map_err(|error| format!("cannot reach its files: {error}"))?;
