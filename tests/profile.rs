@@ -48,8 +48,7 @@ fn short_bursts_are_not_charged_to_the_sleep_after_them() {
 /// What a profile may change in a process: its timers, and what each thread does with signals.
 fn state(pid: i32) -> Vec<String> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-    let status =
-        String::from_iter(threads.map(|thread| read_to_string(thread.unwrap().path().join("status")).unwrap()));
+    let status = String::from_iter(threads.flatten().flat_map(|thread| read_to_string(thread.path().join("status"))));
     let signals =
         status.lines().filter(|line| ["SigBlk", "SigIgn", "SigCgt"].iter().any(|name| line.starts_with(name)));
     signals.map(String::from).chain([timers(pid)]).collect()
@@ -84,7 +83,8 @@ fn a_thread_that_blocks_signals_by_its_own_system_call_is_sampled_and_left_as_it
         let before = state(target.pid());
         sample(target.pid()).interrupt().success();
         let_run(target.pid());
-        assert_eq!(state(target.pid()), before);
+        // The thread that registers the process with `membarrier` may not have ended yet.
+        wait_until("it is as it was", || state(target.pid()) == before);
     }
 }
 

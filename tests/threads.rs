@@ -16,7 +16,8 @@ fn ready(target: Cmd) -> Process {
 
 fn states(pid: i32) -> Vec<String> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let stats = threads.map(|thread| fs::read_to_string(thread.path().join("stat")).unwrap());
+    // The thread that registers a process with `membarrier` may end at any moment.
+    let stats = threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
     stats.map(|stat| stat.rsplit_once(") ").unwrap().1[..1].to_owned()).collect()
 }
 
