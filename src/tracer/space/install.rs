@@ -350,7 +350,9 @@ impl Space {
         let watched = HashSet::<u64>::from_iter(watching.map(|&(pc, _)| pc));
         for position in positions.0.iter().filter(|position| watched.contains(&position.pc)) {
             let thread = &mut threads[position.thread];
-            if position.is_in_signal_frame() || thread.call == Call::Outside {
+            // An explanation for a wait that has ended in any other way would be spent on a later, false EINTR.
+            let has_failed = || thread.registers().is_some_and(|it| it.syscall_result() == -i64::from(libc::EINTR));
+            if position.is_in_signal_frame() || thread.call == Call::Outside && has_failed() {
                 thread.waiting.explain_eintr(position.pc);
             }
         }
