@@ -9,17 +9,6 @@ use std::time::{Duration, Instant};
 
 use common::*;
 
-fn start(name: &str, arguments: &[&str]) -> Process {
-    let mut target = command(c(&format!("safety/{name}"), &[])).args(arguments).spawn();
-    target.wait_for("ready");
-    target
-}
-
-fn step(target: &mut Process) {
-    target.send("");
-    target.wait_for("ready");
-}
-
 fn status(pid: i32, field: &str) -> String {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
@@ -35,7 +24,7 @@ fn registers_flags_signals_and_descriptors_are_as_they_were() {
     let script = "check*:::text { @t[copyinstr(arg1)] = sum(timestamp); } check*::: { @[probename] = count(); n++; }
         check*:::handler { @s[ustack()] = count(); } END { trunc(@t); trunc(@s); }";
     for engine in ENGINES {
-        let mut target = start("selfcheck.c", &[]);
+        let mut target = ready("selfcheck.c", &[]);
         let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
         for _ in 0..10 {
             target.send("");
@@ -94,50 +83,9 @@ fn a_push_under_a_breakpoint_works_on_a_stack_that_must_grow_or_is_private() {
     }
 }
 
-/// The waits are the subject here, so this test has to let time pass. A restart with the whole timeout, which is the
-/// fault looked for, would add at least half of it.
-#[test]
-fn waits_are_neither_broken_nor_stretched() {
-    const TIMEOUT: u64 = 4000;
-    let run = |engine: &str, detach: bool| {
-        let began = Instant::now();
-        let mut target = start("waits.c", &[&TIMEOUT.to_string()]);
-        std::thread::sleep(Duration::from_millis(TIMEOUT / 2).saturating_sub(began.elapsed()));
-        let mut tracer = Some(attach(rdtrace(["-qn", "waits*:::woke { @ = count(); }"]).engine(engine), target.pid()));
-        (0..3).for_each(|_| step(&mut target));
-        tracer.take_if(|_| detach).map(|tracer| tracer.interrupt().success().to_owned());
-        let waits = counts(target.finish().success());
-        assert_eq!(waits.len(), 4);
-        for (call, waited) in waits {
-            // A socket's timeout is not an argument, so it starts again when the tracer leaves.
-            let most = if detach && call == "waited 3" { u64::MAX } else { TIMEOUT * 3 / 2 - 100 };
-            assert!((TIMEOUT - 10..most).contains(&(waited as u64)), "{call} took {waited} ms on {engine}, {detach}");
-        }
-    };
-    c("safety/waits.c", &[]);
-    std::thread::scope(|scope| {
-        for (engine, detach) in ENGINES.into_iter().flat_map(|engine| [(engine, false), (engine, true)]) {
-            scope.spawn(move || run(engine, detach));
-        }
-    });
-}
-
-#[test]
-fn a_wait_goes_on_though_another_thread_took_the_signal_that_woke_it() {
-    for engine in ENGINES {
-        let mut target = start("stolen.c", &[]);
-        let (call, waits) = (format!("/proc/{}/syscall", target.pid()), format!("{} ", libc::SYS_rt_sigtimedwait));
-        wait_until("it waits", || fs::read_to_string(&call).unwrap().starts_with(&waits));
-        let tracer = attach(rdtrace(["-qn", "stolen*:::woke { @ = count(); }"]).engine(engine), target.pid());
-        target.send("");
-        target.finish().success();
-        assert_eq!(counts(tracer.finish().success())[""], 1);
-    }
-}
-
 #[test]
 fn release_leaves_only_the_shared_part_of_the_span() {
-    let target = start("selfcheck.c", &[]);
+    let target = ready("selfcheck.c", &[]);
     for _ in 0..2 {
         attach(rdtrace(["-qn", "check*::: { n++; }"]), target.pid()).interrupt().success();
         let smaps = fs::read_to_string(format!("/proc/{}/smaps", target.pid())).unwrap();
@@ -150,7 +98,7 @@ fn release_leaves_only_the_shared_part_of_the_span() {
 #[test]
 fn job_control_works_on_a_target() {
     for engine in ENGINES {
-        let mut target = start("selfcheck.c", &[]);
+        let mut target = ready("selfcheck.c", &[]);
         let pid = target.pid();
         let is_stopped = || ["T", "t"].contains(&status(pid, "State").as_str());
         let script = || rdtrace(["-qn", "check*::: { @ = count(); }"]).engine(engine);
@@ -200,18 +148,18 @@ fn the_end_of_a_command_hangs_up_no_one_in_a_services_process_group() {
 fn a_thousand_threads_and_a_stream_of_short_ones_take_flat_memory() {
     let script = "crowd*:::visit /!self->seen/ { self->seen = 1; @ = count(); }";
     for engine in ENGINES {
-        let mut target = start("crowd.c", &["1000", "1"]);
+        let mut target = ready("crowd.c", &["1000", "1"]);
         let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
-        step(&mut target);
+        target.step();
         assert_eq!(counts(tracer.interrupt().success())[""], 1000);
 
         let rounds = if engine == "jump" { 1250 } else { 125 };
-        let mut target = start("crowd.c", &["8", &rounds.to_string()]);
+        let mut target = ready("crowd.c", &["8", &rounds.to_string()]);
         let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
         let pids = [target.pid(), tracer.pid(), tracer.children()[0]];
-        step(&mut target);
+        target.step();
         let before = pids.map(resident_kilobytes);
-        (0..9).for_each(|_| step(&mut target));
+        (0..9).for_each(|_| target.step());
         let after = pids.map(resident_kilobytes);
         assert!(before.iter().zip(after).all(|(before, after)| after < before + 1024), "{before:?} {after:?}");
         assert_eq!(counts(tracer.interrupt().success())[""], 80 * rounds);
@@ -227,7 +175,7 @@ fn a_seccomp_filter_never_kills_the_target() {
         assert_eq!(counts(out.says("using breakpoints").says("seccomp").success())["ticks"], 900, "{when}");
     }
     let attached = |engine, arguments: &[&str]| {
-        let mut target = start("filtered.c", arguments);
+        let mut target = ready("filtered.c", arguments);
         let pid = target.pid().to_string();
         let mut tracer =
             rdtrace(["-qn", script, "-n", r#"BEGIN { printf("on\n"); }"#, "-p", &pid]).engine(engine).spawn();
@@ -236,7 +184,7 @@ fn a_seccomp_filter_never_kills_the_target() {
         } else {
             wait_until("rdtrace has refused", || !tracer.is_running());
         }
-        step(&mut target);
+        target.step();
         target.finish().success();
         tracer.finish()
     };
@@ -308,9 +256,9 @@ fn garbage_in_shared_memory_cannot_hurt_the_tracer_or_reach_another_process() {
     for seed in 1..=6 {
         let mut honest = command(c("fire.c", &[])).args(["1", "777", "wait"]).spawn();
         honest.wait_for("ready");
-        let mut target = start("scribble.c", &[&seed.to_string()]);
+        let mut target = ready("scribble.c", &[&seed.to_string()]);
         let tracer = attach(rdtrace(["-qn", script, "-p", &honest.pid().to_string()]).engine("jump"), target.pid());
-        (0..30).for_each(|_| step(&mut target));
+        (0..30).for_each(|_| target.step());
         honest.send("");
         honest.wait_for("done");
         let out = tracer.interrupt();

@@ -211,9 +211,9 @@ impl Script {
         self.clauses.is_empty()
     }
 
-    /// A number that changes whenever the clauses do.
+    /// A number that changes whenever the clauses do, and is never 0.
     pub fn generation(&self) -> u64 {
-        self.generation
+        self.generation + 1
     }
 
     /// The distinct descriptions that a module could match, each with its clauses.

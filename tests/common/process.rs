@@ -179,6 +179,13 @@ impl Process {
         self.expect(sent.ok(), "take input");
     }
 
+    /// Sends a fixture an empty line, and waits until it is ready for another.
+    #[track_caller]
+    pub fn step(&mut self) {
+        self.send("");
+        self.wait_for("ready");
+    }
+
     /// Waits for the next whole line of standard output that holds `text`.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> String {

@@ -48,6 +48,14 @@ impl Work {
     }
 }
 
+/// Starts one of the programs in `fixtures/safety`, and waits until it is ready.
+#[track_caller]
+pub fn ready(name: &str, arguments: &[&str]) -> Process {
+    let mut target = super::command(super::c(&format!("safety/{name}"), &[])).args(arguments).spawn();
+    target.wait_for("ready");
+    target
+}
+
 /// Starts `rdtrace -p`, and waits until its probes are enabled.
 #[track_caller]
 pub fn attach(rdtrace: Cmd, pid: i32) -> Process {

@@ -64,12 +64,12 @@ impl Enabler<'_> {
         procfs::processes().into_iter().filter(is_free).collect()
     }
 
-    /// Seizes a process that matches. One that refuses is not tried again.
+    /// Enrols a process that matches. One that refuses is not tried again.
     fn adopt(&mut self, pid: i32) -> Result<Option<SpaceId>, Error> {
-        self.tracees.attach_found(pid).inspect_err(|_| self.enabling.shun(pid))
+        self.tracees.enrol_found(pid).inspect_err(|_| self.enabling.shun(pid))
     }
 
-    /// Seizes every process that one of `descriptions` matches, and gives those that none does.
+    /// Enrols every process that one of `descriptions` matches, and gives those that none does.
     pub(super) fn search_all(&mut self, descriptions: &[&Description]) -> Result<Vec<(Process, Modules)>, Error> {
         let (mut unmatched, mut refusals, files) = (Vec::new(), Vec::new(), self.tracees.files());
         for pid in self.untraced() {
@@ -112,7 +112,7 @@ impl Enabler<'_> {
                         let process = procfs::describe(pid);
                         format!("now tracing {process} too; to see a program's firings from its start, run it with -c")
                     });
-                    self.reconcile(space);
+                    self.seize(space);
                 }
                 Ok(None) => {}
                 Err(refusal) => self.outbox.notice(refusal.0),

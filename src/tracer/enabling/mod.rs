@@ -12,7 +12,7 @@ use super::ids::SpaceId;
 use super::outbox::Outbox;
 use super::script::Script;
 use super::space::{self, Plans, Space};
-use super::tracees::{Purpose, Tracees};
+use super::tracees::{Purpose, Refused, Tracees};
 use super::{Config, Engine};
 use crate::probe::Description;
 use crate::{elf, procfs};
@@ -142,7 +142,7 @@ impl Enabler<'_> {
     pub fn prepare(&mut self, id: SpaceId) {
         let Some(space) = self.tracees.space(id) else { return };
         let jumps = self.config.engine != Engine::Breakpoint;
-        let needs_sites = !self.script.descriptions().is_empty() || jumps && !self.script.is_empty();
+        let needs_sites = jumps || !self.script.descriptions().is_empty();
         let facts = self.script.anywhere();
         let needs_modules = needs_sites || facts.mixed_stacks || facts.inspects || self.script.follows_tasks();
         if !needs_modules && space.modules().next().is_none() {
@@ -177,6 +177,20 @@ impl Enabler<'_> {
             let notice = || format!("every system call of {process} stops its thread, which is slower: {reason}");
             self.outbox.notice_once(format!("stops {reason}"), notice);
         }
+    }
+
+    /// Works out what the script wants of a space that is only enrolled, and then seizes it and starts that change.
+    pub fn seize(&mut self, id: SpaceId) {
+        self.prepare(id);
+        for Refused { pid, is_named, why } in self.tracees.seize(id) {
+            self.enabling.shun(pid);
+            if is_named { self.outbox.fail(why.0) } else { self.outbox.notice(why.0) }
+        }
+    }
+
+    /// Enrols the descendants of `-p` processes that are not known yet.
+    pub fn enrol_descendants(&mut self) {
+        self.tracees.enrol_descendants().into_iter().for_each(|refusal| self.outbox.notice(refusal.0));
     }
 
     /// Starts to bring a space into line with the script, if it is not.

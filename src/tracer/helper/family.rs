@@ -50,7 +50,7 @@ pub fn on_birth(owners: &mut Owners, stop: Stop) {
     if is_thread && owners.tracees.space(id.space).is_some_and(Space::has_just_become_threaded) {
         owners.enabler().reconcile(id.space);
     }
-    if flags & libc::CLONE_THREAD != 0 {
+    if is_thread {
         owners.enabler().expect_tasks(id.space);
     }
     owners.enabler().advise(id.space);

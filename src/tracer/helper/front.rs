@@ -52,16 +52,17 @@ impl Helper {
             Command::Declare(signatures) => owners.script.declare(signatures),
             Command::Spawn(arguments) => {
                 let pid = owners.commands.spawn(&arguments, &owners.config, &mut owners.tracees)?;
-                return self.reconcile_all().map(|()| Some(Reply::Pids(vec![pid])));
+                return self.take_in().map(|()| Some(Reply::Pids(vec![pid])));
             }
             Command::Attach(pid) => {
-                owners.tracees.attach_named(pid)?.into_iter().for_each(|refusal| owners.outbox.notice(refusal.0));
-                self.reconcile_all()?;
+                owners.tracees.enrol_named(pid)?;
+                owners.enabler().enrol_descendants();
+                self.take_in()?;
             }
             Command::Detach(pid) => self.detach(pid)?,
             Command::Enable(clauses) => return self.enable(clauses).map(|matches| Some(Reply::Matches(matches))),
             Command::Disable(ids) => self.disable(&ids)?,
-            Command::Go => self.go(),
+            Command::Go => self.go()?,
             Command::StartCommands => start_commands(owners),
             Command::Targets => return Ok(Some(Reply::Pids(targets(&owners.tracees)))),
             Command::Symbolize(address) => return Ok(Some(symbolize(owners, address))),
@@ -102,16 +103,25 @@ impl Helper {
         }
     }
 
-    fn go(&mut self) {
-        if std::mem::replace(&mut self.began, true) {
-            return;
+    /// Brings a new process into line with the script. Until there is one, a running process is left alone.
+    fn take_in(&mut self) -> Result<()> {
+        if self.began || !self.owners.script.is_empty() { self.reconcile_all() } else { Ok(()) }
+    }
+
+    fn go(&mut self) -> Result<()> {
+        if self.began {
+            return Ok(());
         }
+        self.seize_all();
+        self.owners.outbox.take_failure()?;
+        self.began = true;
         self.owners.services().fire_own(Trigger::Begin);
         if self.owners.tracees.phase() == Phase::Starting {
             self.owners.tracees.set_phase(Phase::Running);
             self.fire_once();
             self.timers.restart(self.owners.script.triggers());
         }
+        Ok(())
     }
 
     /// Fires `wall-once` in each process that runs its own program, if it is enabled.
@@ -148,7 +158,11 @@ impl Helper {
 
     fn enable(&mut self, clauses: Vec<TracedClause>) -> Result<Vec<Match>> {
         self.owners.commands.leave_job_control();
-        let (matches, admitted) = self.owners.enabler().admit(&clauses)?;
+        let admission = self.owners.enabler().admit(&clauses);
+        if !matches!(admission, Ok((_, true))) {
+            self.owners.tracees.forget_unseized(|_, process| process.named.is_none());
+        }
+        let (matches, admitted) = admission?;
         if admitted {
             let ids = Vec::from_iter(clauses.iter().map(|clause| clause.id));
             self.owners.script.add(clauses);
@@ -182,9 +196,23 @@ impl Helper {
         Ok(())
     }
 
+    /// Seizes and changes every process that is enrolled, and the children that they have had since.
+    fn seize_all(&mut self) {
+        while self.owners.tracees.next_unseized().is_some() {
+            while let Some(space) = self.owners.tracees.next_unseized() {
+                self.owners.enabler().seize(space);
+                self.work_until(|owners| !owners.tracees.is_worth_awaiting(space));
+            }
+            self.owners.enabler().enrol_descendants();
+        }
+    }
+
     /// Brings every space into line with the script, and waits for that.
     fn reconcile_all(&mut self) -> Result<()> {
-        for space in self.owners.tracees.space_ids() {
+        let seized =
+            Vec::from_iter(self.owners.tracees.space_ids().into_iter().filter(|&id| self.owners.tracees.is_seized(id)));
+        self.seize_all();
+        for space in seized {
             // One at a time, so that none is held while another is worked on.
             self.owners.enabler().reconcile(space);
             self.work_until(|owners| !owners.tracees.is_worth_awaiting(space));

@@ -192,6 +192,7 @@ impl Helper {
 
     /// Starts to let these spaces go, once their runtimes have been restored.
     fn release(&mut self, spaces: &[SpaceId]) {
+        self.owners.tracees.forget_unseized(|id, _| spaces.contains(&id.space));
         drivers::retire(&mut self.owners, spaces);
         self.await_drivers(spaces, drivers::RELEASE_PATIENCE);
         spaces.iter().for_each(|&id| self.owners.tracees.halt(id, Purpose::Release));

@@ -229,8 +229,8 @@ impl Space {
         self.is_threaded |= self.threads.len() > 1;
         let can_hook = jumps && self.barred.is_none() && !self.modules.is_empty();
         let has_probes = can_hook && syscalls::has_probes(script) && self.syscalls.obstacle().is_none();
-        // Tracing alone can cut a wait short or get in a sanitizer's way, whatever the script asks for.
-        let guards = can_hook && !script.is_empty();
+        // Tracing alone can cut a wait short or get in a sanitizer's way, even with no script.
+        let guards = can_hook;
         let descriptors = guards && script.for_targets().descriptors && !self.awaits_libc();
         let needs =
             Needs { probes: has_probes && !self.awaits_libc(), guards, waits: guards && self.is_threaded, descriptors };

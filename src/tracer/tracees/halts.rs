@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::{Phase, Tracees};
+use crate::arch::registers::awaits_child;
 use crate::os::{MILLISECOND, now, ptrace};
 use crate::procfs::{self, Stat};
 use crate::tracer::ids::SpaceId;
@@ -14,7 +15,9 @@ use crate::tracer::thread::Thread;
 
 /// After this long, a thread in an uninterruptible sleep is not waited for: it traps before it runs again.
 const SLEEPER_PATIENCE: u64 = 5 * MILLISECOND;
-/// After this long, no thread is.
+/// A sleeper that is let go keeps what it was left with, so it is given longer.
+const RELEASE_PATIENCE: u64 = 10 * SLEEPER_PATIENCE;
+/// After this long, no thread is waited for.
 const PATIENCE: u64 = 3000 * MILLISECOND;
 /// How often threads that stand in the way are let run before the change goes ahead.
 const RETRIES: u32 = 2000;
@@ -29,6 +32,8 @@ pub enum Purpose {
 pub(super) struct Halt {
     purpose: Purpose,
     since: u64,
+    /// When a `vfork` child was last let run.
+    lent: u64,
     /// When the threads that have not stopped were last looked at.
     checked: u64,
     retries: u32,
@@ -49,19 +54,32 @@ impl Tracees {
         self.threads.entry(tid).and_modify(|thread| thread.waiting.observe(tid));
     }
 
+    /// Does the same for each thread of a space.
+    pub(super) fn observe_space(&mut self, id: SpaceId) {
+        self.space(id).map(|space| space.threads.clone()).into_iter().flatten().for_each(|tid| self.observe(tid));
+    }
+
     /// Starts to park the threads of a space. A release takes the place of a change that is under way.
     pub fn halt(&mut self, id: SpaceId, purpose: Purpose) {
+        if !self.is_halting(id) {
+            self.observe_space(id);
+        }
+        self.halt_observed(id, purpose);
+    }
+
+    pub(super) fn halt_observed(&mut self, id: SpaceId, purpose: Purpose) {
         let Some(space) = self.spaces.get(&id) else { return };
         if let Some(halt) = self.halts.get_mut(&id) {
             halt.purpose = if purpose == Purpose::Release { purpose } else { halt.purpose };
             return;
         }
-        log::debug!("halting process {} for a {purpose:?}", space.pid);
-        let own = self.threads_of(id).filter(|thread| !space.is_borrowed_by(thread));
+        let (pid, own) = (space.pid, self.threads_of(id).filter(|thread| !space.is_borrowed_by(thread)));
         let tids = Vec::from_iter(own.map(|thread| thread.id.tid));
-        tids.iter().for_each(|&tid| self.observe(tid));
-        self.halts.insert(id, Halt { purpose, since: now(), checked: now(), retries: 0, interrupted: tids.clone() });
-        tids.into_iter().for_each(|tid| self.request_trap(tid));
+        // The first thread comes last. While that one runs, it is the only one that a signal for the process wakes.
+        tids.iter().rev().for_each(|&tid| self.request_trap(tid));
+        log::debug!("halting process {pid} for a {purpose:?}");
+        let time = now();
+        self.halts.insert(id, Halt { purpose, since: time, lent: time, checked: time, retries: 0, interrupted: tids });
     }
 
     /// The threads that halts have asked to stop since the last call.
@@ -83,23 +101,49 @@ impl Tracees {
         if leaving || self.phase == Phase::Ending { Purpose::Release } else { Purpose::Change }
     }
 
+    /// Lets the `vfork` children of a space that is being released run on to their exec, unless they sleep or take too
+    /// long. Returns whether there is such a child.
+    ///
+    /// Its parent cannot stop until then. Were the other threads let go before the parent, the child's SIGCHLD would be
+    /// queued for that traced thread's sake, and would cut short the wait of one that no tracer can help.
+    fn lets_borrowers_run(&mut self, id: SpaceId, waited: u64) -> bool {
+        let Some(space) = self.space(id) else { return false };
+        let (borrowers, own): (Vec<_>, Vec<_>) = self.threads_of(id).partition(|thread| space.is_borrowed_by(thread));
+        let is_busy = |thread: &Thread| {
+            let is_free = !thread.is_parked() && !thread.hold.is_wanted();
+            is_free && Stat::of(thread.id.tid).is_ok_and(|stat| stat.state != 'S' && !stat.cannot_run())
+        };
+        let may_run = |thread: &&Thread| waited <= RELEASE_PATIENCE || waited <= PATIENCE && is_busy(thread);
+        let running = Vec::from_iter(borrowers.into_iter().filter(may_run).map(|thread| thread.id.tid));
+        if own.into_iter().all(Thread::is_parked) {
+            return false;
+        }
+        running.iter().for_each(|&tid| self.unpark(tid, false));
+        !running.is_empty()
+    }
+
     /// Asks again for the threads that have not stopped, and gives up on those that have had their time.
     fn chase(&mut self, id: SpaceId) {
-        let (Some(halt), Some(space), time) = (self.halts.get_mut(&id), self.spaces.get(&id), now()) else { return };
-        if time <= halt.checked + SLEEPER_PATIENCE {
+        let (Some(&Halt { purpose, since, checked, .. }), time) = (self.halts.get(&id), now()) else { return };
+        if time <= checked + SLEEPER_PATIENCE {
             return;
         }
-        halt.checked = time;
+        let running = self.threads_of(id).filter(|thread| !thread.is_parked()).map(|thread| thread.id);
+        for parent in Vec::from_iter(running.filter(|thread| awaits_child(thread.tid))) {
+            self.seize_borrowers(parent);
+        }
+        let is_lent = purpose == Purpose::Release && self.lets_borrowers_run(id, time - since);
+        let (Some(halt), Some(space)) = (self.halts.get_mut(&id), self.spaces.get(&id)) else { return };
+        (halt.checked, halt.lent) = (time, if is_lent { time } else { halt.lent });
         for &tid in &space.threads {
-            let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.is_parked()) else { continue };
+            let is_chased = |thread: &&mut Thread| !(thread.is_parked() || is_lent && space.is_borrowed_by(thread));
+            let Some(thread) = self.threads.get_mut(&tid).filter(is_chased) else { continue };
             let cannot_run = || Stat::of(tid).map_or_else(|error| procfs::is_gone(&error), |stat| stat.cannot_run());
-            let patience = match halt.purpose {
-                _ if thread.hold.is_leaving() || !cannot_run() => PATIENCE,
-                Purpose::Change => 0,
-                // One that is let go keeps what it was left with, so it is given longer.
-                Purpose::Release => 10 * SLEEPER_PATIENCE,
-            };
-            thread.hold.want_again(time - halt.since > patience);
+            thread.hold.want_again(match purpose {
+                _ if thread.hold.is_leaving() || !cannot_run() => time - since > PATIENCE,
+                Purpose::Change => true,
+                Purpose::Release => time - halt.lent > RELEASE_PATIENCE,
+            });
             ptrace::interrupt(tid);
         }
     }

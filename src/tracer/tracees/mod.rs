@@ -23,6 +23,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use nix::sys::eventfd::EventFd;
 
+pub use self::attach::Refused;
 pub use self::grace::{Awaited, FIRING_PATIENCE};
 pub use self::halts::Purpose;
 use self::requeued::Requeued;
@@ -72,6 +73,9 @@ pub struct Tracees {
     processes: HashMap<i32, Process>,
     spaces: HashMap<SpaceId, Space>,
     last_space: SpaceId,
+    /// The processes that are enrolled and not yet seized, each as its first thread.
+    unseized: Vec<ThreadId>,
+    families: Vec<attach::Family>,
     /// The spaces whose threads are being parked.
     halts: BTreeMap<SpaceId, halts::Halt>,
     /// Threads that stopped before their parent reported them, each with whether job control has stopped it.
@@ -97,6 +101,7 @@ impl Tracees {
         let (threads, processes, spaces, halts, unclaimed, claimed, abandoned, served, requeued, named, files) =
             Default::default();
         let (phase, last_space, first_named) = (Phase::Starting, 0, None);
+        let (unseized, families) = Default::default();
         Tracees {
             phase,
             front,
@@ -104,6 +109,8 @@ impl Tracees {
             processes,
             spaces,
             last_space,
+            unseized,
+            families,
             halts,
             unclaimed,
             claimed,
