@@ -22,6 +22,16 @@ pub fn child(body: impl FnOnce() -> i32) -> nix::Result<i32> {
     }
 }
 
+/// Has the allocator take memory from the kernel in large steps, and keep a little of what is freed. By default it makes a
+/// system call for every page that a second thread's heap grows by, and gives back what is about to be wanted again.
+pub fn allocate_in_bulk() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_TOP_PAD, 4 << 20), (libc::M_MMAP_THRESHOLD, 4 << 20)] {
+        // SAFETY: takes plain numbers.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}
+
 /// Closes what an exec would, but for `keep`, so that a forked child holds none of its parent's pipes open.
 pub fn close_private_descriptors(keep: RawFd) {
     for descriptor in procfs::numbered("/proc/self/fd").into_iter().filter(|&descriptor| descriptor != keep) {

@@ -31,8 +31,9 @@ fn least_room(mount: &Path, group: &Path, [limit, used, cache]: [&str; 3]) -> Op
     let room = |group: &Path| {
         let read = |file| fs::read_to_string(mount.join(group).join(file)).ok();
         let number = |file| read(file)?.trim().parse::<u64>().ok();
+        let limit = number(limit)?;
         let cache = read("memory.stat")?.lines().find_map(|line| line.strip_prefix(cache)?.parse().ok());
-        Some(number(limit)?.saturating_sub(number(used)?.saturating_sub(cache.unwrap_or(0))))
+        Some(limit.saturating_sub(number(used)?.saturating_sub(cache.unwrap_or(0))))
     };
     group.ancestors().filter_map(room).min()
 }

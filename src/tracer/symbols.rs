@@ -37,7 +37,7 @@ impl Symbols {
     pub fn inherit(&mut self, tracees: &Tracees, mut space: Space) {
         let is_first = Some(space.pid) == tracees.first_named();
         let has_room = self.others.len() < MAX_REMEMBERED;
-        if !is_first && !has_room {
+        if !is_first && !has_room || !tracees.is_started(space.pid) {
             return;
         }
         // A script that has no sites never has the modules looked at, and a first thread that has exited shows none.

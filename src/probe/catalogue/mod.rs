@@ -273,6 +273,12 @@ pub fn signatures(provider: &str) -> &'static [Signature] {
     }
 }
 
+/// The probes of a built-in provider that need a flag, each with it. They are read far sooner than all of its [`signatures`].
+pub fn flagged(provider: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let lines = BUILT_IN.into_iter().filter(move |(name, _)| *name == provider).flat_map(|(_, text)| text.lines());
+    lines.filter_map(|line| Some((line.split_once('(')?.0, line.split_once(") needs ")?.1.split(' ').next()?)))
+}
+
 /// One probe of a built-in provider, in either spelling. A probe that changed between versions is listed once for
 /// each, and the number of `arguments` that its site has tells which is meant.
 pub fn lookup(provider: &str, name: &str, arguments: usize) -> Option<&'static Signature> {
@@ -283,6 +289,12 @@ pub fn lookup(provider: &str, name: &str, arguments: usize) -> Option<&'static S
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_flagged_probes_are_those_whose_signatures_have_flags() {
+        let parsed = signatures("hotspot").iter().filter_map(|it| Some((it.name.as_str(), it.flag.as_deref()?)));
+        assert_eq!(Vec::from_iter(flagged("hotspot")), Vec::from_iter(parsed));
+    }
 
     #[test]
     fn every_built_in_line_is_a_described_probe_with_named_arguments() {

@@ -32,10 +32,8 @@ const INSTEAD: [(&str, &str); 2] = [
 /// The flags that the script's probes need, each with those probes.
 fn needed(script: &Script) -> BTreeMap<&'static str, Vec<&'static str>> {
     let mut needed = BTreeMap::<_, Vec<_>>::new();
-    for probe in catalogue::signatures("hotspot") {
-        if let Some(flag) = probe.flag.as_deref().filter(|_| (script.enables)((&probe.provider, &probe.name))) {
-            needed.entry(flag).or_default().push(probe.name.as_str());
-        }
+    for (name, flag) in catalogue::flagged("hotspot").filter(|&(name, _)| (script.enables)(("hotspot", name))) {
+        needed.entry(flag).or_default().push(name);
     }
     needed
 }

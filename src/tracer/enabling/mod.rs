@@ -30,7 +30,7 @@ pub struct Enabling {
 impl Enabling {
     /// Starts to plan the patches that the commands are expected to need.
     pub fn plan_ahead(&mut self) {
-        self.plans.work_ahead();
+        self.plans.foresee_expected();
     }
 
     /// Keeps a process from being found again by a description without a pid.
@@ -177,6 +177,20 @@ impl Enabler<'_> {
             let notice = || format!("every system call of {process} stops its thread, which is slower: {reason}");
             self.outbox.notice_once(format!("stops {reason}"), notice);
         }
+    }
+
+    /// Starts to plan the hooks that a process which has just been named will need in any case.
+    pub fn foresee_guards(&mut self, pid: i32) {
+        if self.config.engine == Engine::Breakpoint {
+            return;
+        }
+        let (files, program) = (self.tracees.files(), self.commands.held().find(|&(held, _)| held == pid));
+        let modules = match program {
+            Some((_, path)) => files.borrow_mut().program(path),
+            None => files.borrow_mut().modules(pid),
+        };
+        let is_threaded = self.tracees.process(pid).is_some_and(|process| process.threads > 1);
+        modules.into_iter().for_each(|modules| self.enabling.plans.foresee_guards(&modules.loaded, is_threaded));
     }
 
     /// Works out what the script wants of a space that is only enrolled, and then seizes it and starts that change.

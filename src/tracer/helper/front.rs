@@ -52,10 +52,12 @@ impl Helper {
             Command::Declare(signatures) => owners.script.declare(signatures),
             Command::Spawn(arguments) => {
                 let pid = owners.commands.spawn(&arguments, &owners.config, &mut owners.tracees)?;
+                owners.enabler().foresee_guards(pid);
                 return self.take_in().map(|()| Some(Reply::Pids(vec![pid])));
             }
             Command::Attach(pid) => {
                 owners.tracees.enrol_named(pid)?;
+                owners.enabler().foresee_guards(pid);
                 owners.enabler().enrol_descendants();
                 self.take_in()?;
             }

@@ -70,6 +70,7 @@ struct Helper {
 pub fn main(config: Config, socket: UnixStream) -> i32 {
     static PANIC: OnceLock<String> = OnceLock::new();
     fork::close_private_descriptors(socket.as_raw_fd());
+    fork::allocate_in_bulk();
     super::logging::after_fork();
     // The front says what went wrong: the helper never writes to the terminal.
     std::panic::set_hook(Box::new(|panic| {

@@ -173,7 +173,10 @@ impl State {
             return Shortage::Refused;
         }
         if self.wanted.is_none_or(|wanted| self.mapper.is_none() && wanted.length < bytes as u64 + 2 * PAGE) {
-            self.review_budget();
+            // No budget could refuse this little.
+            if self.taken + bytes > LEAST_BUDGET / 2 {
+                self.review_budget();
+            }
             if !self.allows(bytes, purpose) {
                 return Shortage::Refused;
             }

@@ -113,8 +113,8 @@ impl Loaded {
             hooks.entry(point).or_default().asks = true;
         }
         if let Some(plans) = plans.filter(|_| syscalls.concern(&self.module) && !self.module.is_own_library()) {
-            let (sites, in_go) = (plans.syscall_sites(&self.module.elf), self.module.elf.is_go());
-            let mapped = sites.iter().filter(|site| self.module.maps_code(site.address));
+            let (study, in_go) = (plans.study(&self.module.elf), self.module.elf.is_go());
+            let mapped = study.syscall_sites().iter().filter(|site| self.module.maps_code(site.address));
             for (point, hook, serves_probes) in mapped.flat_map(|site| syscalls.wanted_at(site, in_go)) {
                 hooks.insert(point, hook);
                 wanted.optional.insert(point, serves_probes);
@@ -288,7 +288,7 @@ impl Space {
                 let points = || wanted.hooks.keys().copied().collect();
                 wanted.plan = plans
                     .as_mut()
-                    .map(|plans| kept.unwrap_or_else(|| plans.get(&loaded.module.elf, points(), self.has_run)));
+                    .map(|plans| kept.unwrap_or_else(|| plans.study(&loaded.module.elf).plan(points(), self.has_run)));
                 self.wants_advice |= !wanted.names.is_empty();
             }
             self.wants_advice |= script.anywhere().mixed_stacks;

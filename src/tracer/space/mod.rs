@@ -20,6 +20,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use hashbrown::HashMap;
@@ -59,7 +60,7 @@ struct Wanted {
     optional: HashMap<Point, bool>,
     steps: tails::Steps,
     /// `None` if no jump is to be made.
-    plan: Option<Rc<Plan>>,
+    plan: Option<Arc<Plan>>,
 }
 
 #[derive(Clone)]

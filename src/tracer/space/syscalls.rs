@@ -65,6 +65,10 @@ pub fn has_probes(script: &Script) -> bool {
     script.triggers().any(is_at_a_call)
 }
 
+pub fn is_large(module: &Module) -> bool {
+    module.executable.iter().map(|range| range.end - range.start).sum::<u64>() > LARGE_LIBRARY
+}
+
 fn is_at_a_call(trigger: Trigger) -> bool {
     matches!(trigger, Trigger::Syscall { .. } | Trigger::Proc(Proc::ExecFailure))
 }
@@ -139,10 +143,9 @@ impl Syscalls {
 
     /// Whether `module` is to be searched for `syscall` instructions.
     pub fn concern(&self, module: &Module) -> bool {
-        let code: u64 = module.executable.iter().map(|range| range.end - range.start).sum();
         self.are_sites()
             || self.needs.descriptors && !module.is_vdso()
-            || self.needs.guards && !module.is_vdso() && (module.is_main || code <= LARGE_LIBRARY)
+            || self.needs.guards && !module.is_vdso() && (module.is_main || !is_large(module))
     }
 
     /// The hooks that `site` needs, each with whether a probe depends on it. Go makes its calls again by itself, so

@@ -140,6 +140,11 @@ impl<'a> Code<'a> {
         self.decoded.borrow_mut().entry(range.clone()).or_insert_with(decode).clone()
     }
 
+    pub(super) fn forget_functions(&self) {
+        self.functions.borrow_mut().clear();
+        self.decoded.borrow_mut().clear();
+    }
+
     /// Where exceptions land in `function`. `None` if it has a table of them that cannot be read.
     pub fn landing_pads(&self, function: &Function) -> Option<Vec<FileAddress>> {
         self.frames.landing_pads(function.range.start)

@@ -51,6 +51,8 @@ impl Code<'_> {
             let own;
             (own, rest) = rest.split_at(count.max(1));
             sites.extend(function.iter().flat_map(|function| self.sites_in(function, own)));
+            // Fresh memory for each would cost more than decoding it.
+            self.forget_functions();
         }
         sites
     }

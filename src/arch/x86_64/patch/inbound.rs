@@ -145,6 +145,19 @@ impl Band {
     }
 }
 
+/// Marks each byte that looks like the start of a branch whose displacement is in `band`. Returns whether there is any.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn mark(code: &[u8; RUN + LONGEST], band: &Band, marks: &mut [u8; RUN]) -> bool {
+    let (in_band, mut any) = (|third: u8| third.wrapping_sub(band.first) <= band.more, 0);
+    // With no branch of its own, this loop is vectorised.
+    for at in 0..RUN {
+        let is_conditional = (code[at] == ESCAPE) & (code[at + 1] & 0xf0 == 0x80);
+        marks[at] = u8::from((code[at] | 1 == JUMP) & in_band(code[at + 3]) | is_conditional & in_band(code[at + 4]));
+        any |= marks[at];
+    }
+    any != 0
+}
+
 /// Gives `found` the target and the source of everything in a run that looks like a branch into `cluster`, and of some
 /// that lead elsewhere.
 fn search(
@@ -153,13 +166,9 @@ fn search(
     cluster: &Range<u64>,
     mut found: impl FnMut(FileAddress, FileAddress),
 ) {
-    let band = Band::new(start, cluster);
-    let in_band = |third: u8| third.wrapping_sub(band.first) <= band.more;
     let mut marks = [0; RUN];
-    // With no branch of its own, this loop is vectorised.
-    for at in 0..RUN {
-        let is_conditional = (code[at] == ESCAPE) & (code[at + 1] & 0xf0 == 0x80);
-        marks[at] = u8::from((code[at] | 1 == JUMP) & in_band(code[at + 3]) | is_conditional & in_band(code[at + 4]));
+    if !mark(code, &Band::new(start, cluster), &mut marks) {
+        return;
     }
     // A JVM has half a million branches, which can be too close together for `memchr` to pay.
     for (stride, offset) in marks.as_chunks::<64>().0.iter().zip((0..).step_by(64)) {

@@ -138,12 +138,8 @@ type Group = Vec<Range<FileAddress>>;
 /// Plans jumps for all the points wanted in `elf`. Plans made apart for one file must not be applied together.
 ///
 /// Go code that `has_run` may have preempted goroutines in it, which leaves less room for jumps.
-pub fn plan(elf: &Elf, points: &[Point], has_run: bool) -> Plan {
-    replan(elf, points, has_run, &mut Memo::default())
-}
-
-/// As [`plan`], for a file whose earlier plans have left their parts in `memo`.
-pub fn replan(elf: &Elf, points: &[Point], has_run: bool, memo: &mut Memo) -> Plan {
+/// `memo` holds the parts of the file's earlier plans.
+pub fn plan(elf: &Elf, points: &[Point], has_run: bool, memo: &mut Memo) -> Plan {
     if points.is_empty() {
         return Plan::default();
     }
@@ -209,7 +205,7 @@ fn merge(mut groups: Vec<Group>) -> Vec<Group> {
 struct Task {
     group: Group,
     points: Vec<Point>,
-    /// Where the next group begins.
+    /// Where the next group begins, if that is near.
     ceiling: FileAddress,
     preempted: bool,
 }
@@ -229,9 +225,11 @@ impl Planner<'_> {
     fn plan(&mut self, groups: &[Group], mut points: &[Point]) -> Plan {
         let (elf, mut tasks) = (self.code.elf, Vec::new());
         for (index, group) in groups.iter().enumerate() {
-            let ceiling = groups.get(index + 1).map_or(FileAddress(u64::MAX), |next| next[0].start);
-            let own;
-            (own, points) = points.split_at(points.partition_point(|point| point.address < group[group.len() - 1].end));
+            let (end, own) = (group[group.len() - 1].end, points);
+            // What lies further above than any padding makes no difference.
+            let ceiling = groups.get(index + 1).into_iter().fold(end + MOST_PADDING, |it, next| it.min(next[0].start));
+            let own = &own[..own.partition_point(|point| point.address < end)];
+            points = &points[own.len()..];
             tasks.push(Task { group: group.clone(), points: own.to_vec(), ceiling, preempted: self.preempted });
         }
         // Neighbours share the padding between them, so a new group can change the plan of the next.

@@ -35,7 +35,7 @@ fn installed(directory: &str, path: &str) -> BTreeSet<PathBuf> {
 
 /// Plans `points`, and checks that the program is right after each write of each patch.
 fn checked_plan(module: &Module, points: &[Point]) -> Plan {
-    let plan = plan(&module.elf, points, true);
+    let plan = plan(&module.elf, points, true, &mut Memo::default());
     assert_eq!(plan.patches.iter().map(|patch| patch.points.len()).sum::<usize>() + plan.refused.len(), points.len());
     let mut overwritten: Vec<_> = plan.patches.iter().flat_map(Patch::overwrites).collect();
     overwritten.sort_by_key(|range| range.start);
@@ -152,7 +152,7 @@ fn a_damaged_file_is_planned_without_a_panic() {
         let mut points: Vec<_> =
             functions.iter().flat_map(|range| code.exits(range, &[])).map(|exit| exit.point).collect();
         points.extend(functions.iter().map(|range| Point { address: range.start, when: When::Entered }));
-        for patch in plan(&elf, &points, true).patches {
+        for patch in plan(&elf, &points, true, &mut Memo::default()).patches {
             planned += usize::from(patch.emit(0, Address(1 << 20), Address(0), &vec![0; patch.points.len()]).is_ok());
         }
     }

@@ -1,72 +1,77 @@
-//! Searching and planning the files of a command on spare threads, while the command starts.
-//!
-//! Each result is worked out once, by whichever thread wants it first. A wrong guess only wastes a spare thread's time.
+//! Planning on spare threads what a process is likely to need. A wrong guess only wastes a spare thread's time.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
+use super::study::Study;
 use crate::address::Point;
-use crate::arch::code::{Code, SyscallSite};
-use crate::arch::patch::{self, Plan};
-use crate::elf::{Elf, Module};
+use crate::elf::Module;
 use crate::tracer::space::syscalls::Syscalls;
 
-/// One is for the file with the script's probes, which can take longer than all the others.
-const THREADS: usize = 2;
+/// The helper has files of its own to plan, and must not have to share a core. Of two threads, one can take the file with
+/// the script's probes, which may need longer than all the others.
+static MOST_THREADS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(0, |cores| cores.get() - 1).min(2));
 
-/// A file that a command is expected to load.
-pub struct Expected {
-    module: Module,
+/// What is expected to be wanted of one file, by a script that has no probes on system calls.
+pub struct Guess {
+    pub study: Arc<Study>,
+    pub module: Module,
     /// Those of the script's probes.
     pub points: BTreeSet<Point>,
-    sites: OnceLock<Vec<SyscallSite>>,
-    /// For while the process has one thread, and for when it has more.
-    plans: [OnceLock<Plan>; 2],
+    pub is_threaded: bool,
 }
 
-impl Expected {
-    pub fn new(module: Module) -> Expected {
-        Expected { module, points: BTreeSet::new(), sites: OnceLock::new(), plans: Default::default() }
-    }
-
-    pub fn is(&self, elf: &Arc<Elf>) -> bool {
-        Arc::ptr_eq(&self.module.elf, elf)
-    }
-
-    pub fn sites(&self) -> &[SyscallSite] {
-        self.sites.get_or_init(|| Code::new(&self.module.elf).syscall_sites())
-    }
-
-    /// All that will be wanted of the file, if the script has no probes on system calls.
-    fn wanted(&self, is_threaded: bool) -> Vec<Point> {
-        let (syscalls, in_go) = (Syscalls::without_probes(is_threaded), self.module.elf.is_go());
-        let sites = if syscalls.concern(&self.module) { self.sites() } else { &[] };
+impl Guess {
+    fn plan(self) {
+        let (syscalls, in_go) = (Syscalls::without_probes(self.is_threaded), self.module.elf.is_go());
+        let sites = if syscalls.concern(&self.module) { self.study.syscall_sites() } else { &[] };
         let at_calls = sites.iter().flat_map(|site| syscalls.wanted_at(site, in_go)).map(|(point, ..)| point);
-        let all = self.points.iter().copied().chain(self.module.linker_hook()).chain(at_calls);
-        BTreeSet::from_iter(all).into_iter().collect()
-    }
-
-    /// The plan for `points` in code that has not run, if they are what was expected.
-    pub fn plan(&self, points: &[Point]) -> Option<&Plan> {
-        let is_threaded = [false, true].into_iter().find(|&is_threaded| self.wanted(is_threaded) == points)?;
-        Some(self.plans[usize::from(is_threaded)].get_or_init(|| patch::plan(&self.module.elf, points, false)))
+        let mut points = self.points;
+        points.extend(at_calls.chain(self.module.linker_hook()));
+        self.study.plan(points.into_iter().collect(), false);
     }
 }
 
-/// Starts on the plans of `files`, which are in the order of loading.
-pub fn work_ahead(files: &[Arc<Expected>]) {
-    // The dynamic linker is wanted at once, so the helper would only wait for another thread to plan it.
-    let mut files = Vec::from_iter(files.iter().filter(|file| !file.module.elf.is_dynamic_linker()));
-    files.sort_by_key(|file| file.points.is_empty());
-    let jobs = [false, true].map(|is_threaded| files.iter().map(move |&file| (file.clone(), is_threaded)));
-    let jobs = Arc::new(Mutex::new(Vec::from_iter(jobs.into_iter().flatten()).into_iter()));
-    // The helper has files of its own to plan, and must not have to share a core.
-    let spare_cores = std::thread::available_parallelism().map_or(0, |cores| cores.get() - 1);
-    for _ in 0..THREADS.min(spare_cores).min(files.len()) {
-        let jobs = jobs.clone();
-        let next = move || jobs.lock().ok()?.next();
-        let work = || std::iter::from_fn(next).for_each(|(file, is_threaded)| _ = file.plan(&file.wanted(is_threaded)));
-        // Without the thread, the helper does the work when it needs it.
-        let _ = std::thread::Builder::new().spawn(work);
+#[derive(Default)]
+struct Queue {
+    guesses: VecDeque<Guess>,
+    threads: usize,
+}
+
+/// Plans guesses in the order that they come.
+#[derive(Clone, Default)]
+pub struct Forecaster(Arc<Mutex<Queue>>);
+
+impl Forecaster {
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The guess that is next in turn. If there is none, the thread that asks must end.
+    fn next(&self) -> Option<Guess> {
+        let mut queue = self.queue();
+        queue.threads -= usize::from(queue.guesses.is_empty());
+        queue.guesses.pop_front()
+    }
+
+    /// Plans one guess in the calling thread. Returns false if there is none that no other thread stands in the way of.
+    pub fn help(&self) -> bool {
+        let mut queue = self.queue();
+        let guess = queue.guesses.iter().position(|it| !it.study.is_busy()).and_then(|at| queue.guesses.remove(at));
+        drop(queue);
+        guess.map(Guess::plan).is_some()
+    }
+
+    /// If there is no thread for it, the helper does the work when it needs the result.
+    pub fn add(&self, guess: Guess) {
+        let (mut queue, this) = (self.queue(), self.clone());
+        let work = move || std::iter::from_fn(|| this.next()).for_each(Guess::plan);
+        if queue.threads < *MOST_THREADS && std::thread::Builder::new().spawn(work).is_ok() {
+            queue.threads += 1;
+        }
+        if queue.threads > 0 {
+            queue.guesses.push_back(guess);
+        }
     }
 }

@@ -1,92 +1,81 @@
-//! Plans of patches, kept for the next process that loads a file, or made ahead for a command that is about to.
+//! Plans of patches, kept for the next process that loads a file, and made ahead on spare cores.
 //!
 //! A plan is only ever given out for exactly the points that it was made for.
 
 mod forecast;
+mod study;
 
-use std::collections::VecDeque;
-use std::rc::Rc;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use self::forecast::Expected;
+use self::forecast::{Forecaster, Guess};
+use self::study::Study;
 use crate::address::Point;
-use crate::arch::code::{Code, SyscallSite};
-use crate::arch::patch::{self, Memo, Plan};
 use crate::elf::{Elf, Module};
 
-const KEPT_PLANS: usize = 64;
+/// A server's workers and a build's commands keep loading the same files.
+const KEPT_FILES: usize = 256;
 /// With more points than this, a wrong guess would keep every core busy for long.
 const MOST_EXPECTED: usize = 2_000;
-const KEPT_MEMOS: usize = 8;
-const KEPT_SEARCHES: usize = 256;
-
-/// The points, and whether the file is Go code that has run.
-type Request = (Vec<Point>, bool);
 
 #[derive(Default)]
 pub struct Plans {
-    /// A server's workers and a build's commands keep loading the same files.
-    recent: VecDeque<(Arc<Elf>, Request, Rc<Plan>)>,
-    /// The `syscall` instructions of the files that have been searched for them.
-    searched: VecDeque<(Arc<Elf>, Rc<[SyscallSite]>)>,
-    /// The parts of recent plans. Following a tail call adds a few points to a file that may have very many.
-    memos: VecDeque<(Arc<Elf>, Memo)>,
-    expected: Vec<Expected>,
-    /// The expected files, once work on them has begun.
-    ahead: Vec<Arc<Expected>>,
+    /// The one that was last used comes first.
+    studies: VecDeque<Arc<Study>>,
+    /// The files that commands are likely to load, each with the points of the script's probes.
+    expected: Vec<(Module, BTreeSet<Point>)>,
+    forecaster: Forecaster,
 }
 
 impl Plans {
+    /// The study of a file whose results are wanted now. While another thread is at work on it, the helper makes the plans
+    /// that would be that thread's next.
+    pub(super) fn study(&mut self, elf: &Arc<Elf>) -> Arc<Study> {
+        let study = self.find(elf);
+        while study.is_busy() && self.forecaster.help() {}
+        study
+    }
+
+    fn find(&mut self, elf: &Arc<Elf>) -> Arc<Study> {
+        let known = self.studies.iter().position(|study| study.is_of(elf));
+        let study = known.and_then(|index| self.studies.remove(index)).unwrap_or_else(|| Arc::new(Study::of(elf)));
+        self.studies.truncate(KEPT_FILES);
+        self.studies.push_front(study.clone());
+        study
+    }
+
+    fn foresee(&mut self, module: &Module, points: &BTreeSet<Point>, is_threaded: bool) {
+        let study = self.find(&module.elf);
+        self.forecaster.add(Guess { study, module: module.clone(), points: points.clone(), is_threaded });
+    }
+
+    /// Starts to plan the hooks that a process with these `modules` needs whatever the script is.
+    pub fn foresee_guards(&mut self, modules: &[Module], is_threaded: bool) {
+        let (linker, others): (Vec<_>, Vec<_>) = modules.iter().partition(|module| module.elf.is_dynamic_linker());
+        // A large program's turn comes with its probes, since each plan takes a pass over all its code.
+        let small = others.into_iter().filter(|module| !super::syscalls::is_large(module));
+        linker.into_iter().chain(small).for_each(|module| self.foresee(module, &BTreeSet::new(), is_threaded));
+    }
+
     /// Notes a file that a command which has not started is likely to load, and points that are wanted in it.
     pub fn expect(&mut self, module: &Module, points: impl Iterator<Item = Point>) {
-        let index = self.expected.iter().position(|file| file.is(&module.elf)).unwrap_or_else(|| {
-            self.expected.push(Expected::new(module.clone()));
+        let known = self.expected.iter().position(|(file, _)| Arc::ptr_eq(&file.elf, &module.elf));
+        let index = known.unwrap_or_else(|| {
+            self.expected.push((module.clone(), BTreeSet::new()));
             self.expected.len() - 1
         });
-        self.expected[index].points.extend(points);
+        self.expected[index].1.extend(points);
     }
 
     /// Starts to plan what is expected, while the commands start. They would otherwise wait for it.
-    pub fn work_ahead(&mut self) {
-        self.ahead = self.expected.drain(..).filter(|file| file.points.len() <= MOST_EXPECTED).map(Arc::new).collect();
-        forecast::work_ahead(&self.ahead);
-    }
-
-    fn foreseen(&self, elf: &Arc<Elf>) -> Option<Arc<Expected>> {
-        self.ahead.iter().find(|file| file.is(elf)).cloned()
-    }
-
-    pub(super) fn syscall_sites(&mut self, elf: &Arc<Elf>) -> Rc<[SyscallSite]> {
-        let known = self.searched.iter().position(|(file, _)| Arc::ptr_eq(file, elf));
-        let foreseen = self.foreseen(elf);
-        let sites = || foreseen.map_or_else(|| Code::new(elf).syscall_sites(), |file| file.sites().to_vec());
-        let search = || (elf.clone(), sites().into());
-        let (file, sites) = known.and_then(|index| self.searched.remove(index)).unwrap_or_else(search);
-        self.searched.truncate(KEPT_SEARCHES);
-        self.searched.push_front((file, sites.clone()));
-        sites
-    }
-
-    fn make(&mut self, elf: &Arc<Elf>, points: &[Point], has_run: bool) -> Plan {
-        let known = self.memos.iter().position(|(file, _)| Arc::ptr_eq(file, elf));
-        let (file, mut memo) =
-            known.and_then(|index| self.memos.remove(index)).unwrap_or((elf.clone(), Memo::default()));
-        let plan = patch::replan(elf, points, has_run, &mut memo);
-        self.memos.truncate(KEPT_MEMOS);
-        self.memos.push_front((file, memo));
-        plan
-    }
-
-    pub(super) fn get(&mut self, elf: &Arc<Elf>, points: Vec<Point>, has_run: bool) -> Rc<Plan> {
-        let request = (points, has_run && elf.is_go());
-        let is_it = |file: &Arc<Elf>, planned: &Request| Arc::ptr_eq(file, elf) && *planned == request;
-        let known = self.recent.iter().position(|(file, planned, _)| is_it(file, planned));
-        let entry = known.and_then(|index| self.recent.remove(index)).unwrap_or_else(|| {
-            let plan = self.foreseen(elf).filter(|_| !request.1).and_then(|file| file.plan(&request.0).cloned());
-            (elf.clone(), request.clone(), Rc::new(plan.unwrap_or_else(|| self.make(elf, &request.0, has_run))))
-        });
-        self.recent.truncate(KEPT_PLANS);
-        self.recent.push_front(entry);
-        self.recent[0].2.clone()
+    pub fn foresee_expected(&mut self) {
+        let mut expected = std::mem::take(&mut self.expected);
+        expected.retain(|(_, points)| points.len() <= MOST_EXPECTED);
+        expected.sort_by_key(|(_, points)| points.is_empty());
+        for is_threaded in [false, true] {
+            // The helper needs the program's own plan at once, so it would only wait for another thread to make that.
+            let due = expected.iter().filter(|(module, _)| is_threaded || !module.is_main);
+            due.for_each(|(module, points)| self.foresee(module, points, is_threaded));
+        }
     }
 }
