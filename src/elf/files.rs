@@ -139,7 +139,19 @@ impl Files {
         Ok(elf)
     }
 
+    /// The open file that has the mapping's inode, if it has not been rewritten. An inode names one file only where
+    /// `stat` agrees with the maps about it, which it does not among Btrfs's subvolumes.
+    fn already_open(&self, mapping: &Mapping) -> Option<(Version, Arc<Elf>)> {
+        let mut files = self.files.iter().filter(|(version, _)| version.inode == mapping.inode);
+        let now = |elf: &Elf| Some(Version::of(&elf.contents.file()?.metadata().ok()?));
+        let found = files.find(|(version, it)| it.mapped_as == mapping.inode && now(&it.elf) == Some(**version));
+        found.map(|(version, cached)| (*version, cached.elf.clone()))
+    }
+
     fn find(&mut self, pid: i32, mapping: &Mapping) -> Result<(Version, Arc<Elf>), Error> {
+        if let Some(found) = self.already_open(mapping) {
+            return Ok(found);
+        }
         let root = PathBuf::from(format!("/proc/{pid}/root"));
         let named = [under(&root, &mapping.path), mapping.path.clone()].into_iter().filter(|_| !mapping.deleted);
         // map_files needs a capability; the others work for the process's owner.

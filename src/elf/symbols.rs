@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use hashbrown::{HashMap, HashSet};
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 use object::read::elf::{SectionHeader, Sym};
@@ -57,10 +58,11 @@ pub(super) struct Tables {
     whole: OnceLock<Vec<Entry>>,
     /// Each has every symbol in its range.
     excerpts: [OnceLock<(Range<u64>, Vec<Entry>)>; EXCERPTS],
-    /// Where each name lies that has been searched for. A search reads every name in the file.
-    sought: Mutex<hashbrown::HashMap<String, Option<FileAddress>>>,
+    /// The symbol of each name that has been searched for. A search reads every name in the file.
+    sought: Mutex<HashMap<String, Option<Entry>>>,
 }
 
+#[derive(Clone, Copy)]
 struct Entry {
     address: FileAddress,
     size: u64,
@@ -113,12 +115,46 @@ impl Elf {
     /// The symbol called `name`. Exported symbols are found without reading the others.
     pub fn symbol(&self, name: &str) -> Option<Symbol<'_>> {
         self.exported(name).or_else(|| {
-            let is_it = |symbol: &Symbol| symbol.name == name;
-            let search = || Some(self.symbols().filter(is_it).max_by_key(|at| at.global)?.address);
             let mut sought = self.symbols.sought.lock().unwrap_or_else(PoisonError::into_inner);
-            let address = (*sought.entry_ref(name).or_insert_with(search))?;
-            self.aliases(address).filter(is_it).max_by_key(|at| at.global)
+            let entry = sought.entry_ref(name).or_insert_with(|| {
+                let named = match self.has_all_symbols() {
+                    true => self.entries_called(name),
+                    false => self.table().iter().filter(|entry| self.resolve(entry).name == name).copied().collect(),
+                };
+                named.into_iter().max_by_key(|entry| (entry.global, entry.address))
+            });
+            entry.map(|entry| self.resolve(&entry))
         })
+    }
+
+    /// The file that has the whole table of symbols, and whether that is a debug file.
+    fn holder_of_symbols(&self) -> (&Elf, bool) {
+        let debug = self.section_header(".symtab").is_none().then(|| self.debug_file()).flatten();
+        (debug.unwrap_or(self), debug.is_some())
+    }
+
+    /// Searches the table's strings as one text, which is ten times as fast as looking at each symbol's name.
+    fn entries_called(&self, name: &str) -> Vec<Entry> {
+        const BLOCK: usize = 128 << 10;
+        let ((file, in_debug_file), texts) = (self.holder_of_symbols(), ["\0", "@"].map(|end| [name, end].concat()));
+        let strings = file.section_header(".symtab").and_then(|table| file.sections().section(table.link(LE)).ok());
+        let is_sound = |&(start, size): &(u64, u64)| size <= MAX_READ && file.contents.has(start, size);
+        let (start, size) = strings.and_then(|it| it.file_range(LE)).filter(is_sound).unwrap_or_default();
+        let (mut buffer, mut offsets, mut entries) = (vec![0; BLOCK + name.len()], HashSet::new(), Vec::new());
+        for skip in (0..size).step_by(BLOCK) {
+            let block = &mut buffer[..(BLOCK + name.len()).min((size - skip) as usize)];
+            file.contents.read(start + skip, block);
+            let found = texts.iter().flat_map(|text| memchr::memmem::find_iter(block, text));
+            offsets.extend(found.map(|at| skip + at as u64));
+        }
+        if !offsets.is_empty() {
+            file.scan_symbols(elf::SHT_SYMTAB, |symbol, strings| {
+                if offsets.contains(&u64::from(symbol.st_name(LE))) {
+                    entries.extend(entry(symbol, strings, in_debug_file));
+                }
+            });
+        }
+        entries
     }
 
     /// The symbol that the file exports as `name`.
@@ -166,8 +202,8 @@ impl Elf {
     /// The symbols whose addresses are in `range`, in order.
     fn entries(&self, range: &Range<u64>) -> Vec<Entry> {
         let mut entries = Vec::new();
-        let debug = self.section_header(".symtab").is_none().then(|| self.debug_file()).flatten();
-        let tables = [(debug.unwrap_or(self), elf::SHT_SYMTAB, debug.is_some()), (self, elf::SHT_DYNSYM, false)];
+        let (holder, is_debug_file) = self.holder_of_symbols();
+        let tables = [(holder, elf::SHT_SYMTAB, is_debug_file), (self, elf::SHT_DYNSYM, false)];
         for (file, kind, in_debug_file) in tables {
             file.scan_symbols(kind, |symbol, strings| {
                 if symbol.st_value(LE).wrapping_sub(range.start) < range.end - range.start {
@@ -280,6 +316,17 @@ mod tests {
             let address = addresses[random.usize(..addresses.len())] + random.u64(..40);
             let answers = |elf: &Elf| format!("{:?} {:?}", elf.symbol_at(address), elf.symbols_around(address));
             assert_eq!(answers(&open()), answers(&sorted));
+        }
+    }
+
+    #[test]
+    fn a_search_by_name_agrees_with_the_sorted_table() {
+        let (elf, mut random) = (Elf::open("/proc/self/exe".as_ref()).unwrap(), fastrand::Rng::with_seed(1));
+        let all = Vec::from_iter(elf.symbols());
+        for name in (0..10).map(|_| all[random.usize(..all.len())].name) {
+            let best = all.iter().filter(|it| it.name == name).max_by_key(|it| it.global).map(|it| it.address);
+            assert_eq!(elf.symbol(name).map(|it| it.address), best);
+            assert!(elf.symbol(&name[..name.len() - 1]).is_none_or(|it| it.name.len() < name.len()));
         }
     }
 

@@ -60,6 +60,8 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let number = field()?.parse().ok()?;
     let path = fields.next().unwrap_or_default().trim_ascii_start();
     let kept = path.strip_suffix(b" (deleted)");
+    // Setting up a search for each line would take longer than the kernel takes to write it.
+    let name = kept.unwrap_or(path);
     Some(Mapping {
         range: Address(hex(start)?)..Address(hex(end)?),
         writable: permissions.get(1) == Some(&b'w'),
@@ -67,7 +69,11 @@ fn parse(line: &[u8]) -> Option<Mapping> {
         shared: permissions.get(3) == Some(&b's'),
         offset,
         inode: Inode { device: libc::makedev(hex(major)? as u32, hex(minor)? as u32), number },
-        path: OsStr::from_bytes(&kept.unwrap_or(path).replace("\\012", "\n")).into(),
+        path: if name.contains(&b'\\') {
+            OsStr::from_bytes(&name.replace("\\012", "\n")).into()
+        } else {
+            OsStr::from_bytes(name).into()
+        },
         deleted: kept.is_some(),
     })
 }

@@ -35,8 +35,9 @@ pub struct Timers {
     next_chores: u64,
     chores: u64,
     last_records: u64,
-    /// The threads that are next to be observed.
-    unobserved: Vec<i32>,
+    /// The threads that are next to be observed. First threads have a queue of their own, since a signal that is sent to a
+    /// process wakes that one unless it blocks the signal.
+    unobserved: [Vec<i32>; 2],
 }
 
 impl Timers {
@@ -123,11 +124,14 @@ impl Timers {
             owners.gatherer().collect_aggregations();
             owners.gatherer().collect_losses();
         }
-        if self.unobserved.is_empty() {
-            self.unobserved.extend(owners.tracees.threads().map(|thread| thread.id.tid));
+        for (queue, are_first) in self.unobserved.iter_mut().zip([true, false]) {
+            if queue.is_empty() {
+                let ids = owners.tracees.threads().map(|thread| thread.id);
+                queue.extend(ids.filter(|id| (id.tid == id.pid) == are_first).map(|id| id.tid));
+            }
+            let turn = queue.split_off(queue.len().saturating_sub(OBSERVED_PER_CHORE));
+            turn.into_iter().for_each(|tid| owners.tracees.observe(tid));
         }
-        let turn = self.unobserved.split_off(self.unobserved.len().saturating_sub(OBSERVED_PER_CHORE));
-        turn.into_iter().for_each(|tid| owners.tracees.observe(tid));
         owners.sampler.check_masks(&mut owners.tracees, || owners.walls.idle_threads());
         owners.tracees.spaces_mut().for_each(|(_, space)| inspection::review(space));
         if owners.tracees.phase() == Phase::Running {
