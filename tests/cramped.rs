@@ -30,6 +30,13 @@ fn a_one_byte_entry_jumps_though_a_table_leads_to_the_byte_after_it() {
     assert_eq!([counts["entry"], counts["total"]], [100, 6_553_700]);
 }
 
+#[test]
+fn text_between_functions_is_not_taken_for_a_branch_into_an_instruction() {
+    let script = "pid$target:a.out:answer:entry { @[probename] = count(); }";
+    let out = rdtrace(["-qn", script, "-c", &c("safety/signed.c", &[])]).engine("jump").run();
+    assert_eq!(counts(out.success())["entry"], 1);
+}
+
 fn attach(engine: &str, function: &str) -> (Process, Process) {
     let mut target = command(c("safety/stuck.c", &["-O2"])).spawn();
     target.wait_for("ready");

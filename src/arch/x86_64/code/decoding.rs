@@ -15,7 +15,7 @@ use super::frames::Frames;
 use crate::address::FileAddress;
 use crate::arch::abi::PAGE;
 use crate::arch::registers::SYSCALL;
-use crate::elf::Elf;
+use crate::elf::{Elf, SymbolKind};
 
 /// Nothing beyond this much of one function is decoded.
 const LONGEST_FUNCTION: u64 = 8 << 20;
@@ -47,6 +47,11 @@ impl Function {
     /// The instruction that has a byte at `address`, if decoding got that far.
     pub fn holding(&self, address: FileAddress) -> Option<&Instruction> {
         self.instructions.get(self.instructions.partition_point(|instruction| instruction.next_ip() <= address.0))
+    }
+
+    /// Whether `address` lies inside an instruction, past its first byte.
+    pub fn splits_instruction(&self, address: FileAddress) -> bool {
+        self.holding(address).is_some_and(|instruction| instruction.ip() < address.0)
     }
 
     /// Whether every byte was decoded.
@@ -117,6 +122,12 @@ impl<'a> Code<'a> {
     pub fn starts_function(&self, address: FileAddress) -> bool {
         self.frames.around(address).0.is_some_and(|range| range.start == address)
             || self.elf.symbols_around(address).0.is_some_and(|symbol| symbol.address == address)
+    }
+
+    /// Whether `.eh_frame` or a symbol says that `address` is part of a function.
+    pub fn is_in_known_function(&self, address: FileAddress) -> bool {
+        self.frames.around(address).0.is_some_and(|range| range.contains(&address))
+            || self.elf.symbol_at(address).is_some_and(|symbol| symbol.kind != SymbolKind::Data)
     }
 
     /// The function that holds `address`.

@@ -93,6 +93,8 @@ impl<'a> Inbound<'a> {
             .filter(|(_, source)| !function.range.contains(source))
             // The start is an entry anyway, so its many callers are of no interest; a cold part is entered by `jcc`.
             .filter(|&(target, source)| target != function.range.start || self.elf.bytes(source, 1) == [ESCAPE])
+            // Hand-written code has text and tables between its functions, and every letter from `p` on is a short jump.
+            .filter(|&(target, source)| !function.splits_instruction(target) || code.is_in_known_function(source))
             .filter_map(|(target, source)| check(code, target, source))
             .collect()
     }
