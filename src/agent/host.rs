@@ -15,7 +15,7 @@ use crate::vm::{Builtin, Fault, FaultKind, GlobalState, Host, Name, Need, Reques
 /// Runs a hook that has one site, and needs neither a fence nor the tracer.
 ///
 /// # Safety
-/// Only the entry may call this. It passes the slot of the running thread, which is ready, and the head of the frame's hook.
+/// The slot must be the running thread's, and ready. `head` must be that of the hook that is firing.
 #[inline(never)]
 pub unsafe extern "C" fn fire(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     // SAFETY: the tracer alone writes the heads and the image, between firings.

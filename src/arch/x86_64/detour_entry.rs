@@ -6,7 +6,6 @@ use core::arch::{asm, global_asm};
 
 use super::detour_frame::*;
 
-const RED_ZONE: usize = 128;
 /// The x87, SSE, AVX and AVX-512 registers, and more than the bytes that `xsave` needs for them.
 const COMPONENTS: u32 = 0xe7;
 const SAVE_AREA: usize = 3072;

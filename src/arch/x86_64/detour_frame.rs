@@ -1,6 +1,9 @@
 //! The frame with which the helper sends a thread on a *detour*: a call of a function in one of rdtrace's libraries,
 //! after which the thread carries on from where it was. The libraries include this file.
 
+/// Memory below the stack pointer that leaf functions use.
+pub const RED_ZONE: u64 = 128;
+
 /// It lies just below the red zone, and the thread's stack pointer points to it.
 #[repr(C)]
 pub struct DetourFrame {

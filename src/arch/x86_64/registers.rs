@@ -6,14 +6,13 @@ use nix::sys::ptrace::{getregset, regset::NT_PRFPREG};
 use super::abi::{FIRST_VECTOR, THREAD_POINTER};
 pub use super::abi::{General, PC};
 pub use super::calls::ARGUMENTS as SYSCALL_ARGUMENTS;
+pub use super::detour_frame::RED_ZONE;
 use crate::os::memory::Memory;
 use crate::os::ptrace::Stopped;
 use crate::procfs;
 
 /// The one-byte `int3`; the trap leaves the instruction pointer after it.
 pub const BREAKPOINT: [u8; 1] = [0xcc];
-/// Memory below the stack pointer that leaf functions use.
-pub const RED_ZONE: u64 = 128;
 pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// Results with which the kernel asks for a system call to be run again. They never reach the program.

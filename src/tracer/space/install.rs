@@ -3,106 +3,33 @@
 //! The order of the steps makes each a safe one to be killed at: trampolines and tables first, then the journal, then
 //! the threads that stand in the way, and only then the program's own code.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::Access;
+use super::goals::{Goal, Installation, Shortfall};
 use super::positions::{Position, Positions};
-use super::slots::{SlotSetup, borrow, shelf_mapper};
-use super::{Breakpoint, Loaded, Space, semaphores, tails};
+use super::slots::{SlotSetup, shelf_mapper};
+use super::{Access, Loaded, Space, tails};
 use crate::address::{Address, Point, When};
 use crate::agent::layout::{
     AFTER_SYSCALL, ANY, BEFORE_SYSCALL, ENTRY_STEP, LACKS_RETURN, LOADER, STEP, WATCHES_EINTR, WHOLE_FRAME,
 };
 use crate::agent::tails::Step;
 use crate::arch::agent::AGENT;
-use crate::arch::code::Code;
-use crate::arch::patch::{DISPLACED_SIZE, Patch, Refusal, Trampoline, Write, back_edges};
+use crate::arch::patch::{Patch, Trampoline};
 use crate::arch::registers::{BREAKPOINT, SYSCALL};
-use crate::elf::Module;
-use crate::os::memory::{CodeMemory, Memory};
-use crate::probe::Name;
-use crate::tracer::jump::{Area, Batch, Change, Leftovers, NO_MEMORY_NEARBY, Span, Undo};
+use crate::os::memory::Memory;
+use crate::tracer::jump::Batch;
 use crate::tracer::script::SyscallHook;
 use crate::tracer::thread::{Call, Thread};
-
-const CHANGED_CODE: &str =
-    "its code is not what its file holds; another tracer, such as bpftrace, may have a probe there";
 
 pub enum Outcome {
     Done(Vec<Shortfall>),
     /// These threads stand in code that is about to lose its way back. They must run on a little first.
     Blocked(Vec<i32>),
-}
-
-/// A site that did not get a jump, though one was wanted.
-pub struct Shortfall {
-    /// `None` for a hook of the helper's own, such as the dynamic linker's.
-    pub probe: Option<Rc<Name>>,
-    pub reason: String,
-    pub fallback: Fallback,
-    /// Whether a description names it without a wildcard.
-    pub is_named: bool,
-}
-
-/// What has become of a site that has no jump.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fallback {
-    Breakpoint,
-    /// It does not fire, though it would with a breakpoint.
-    LeftOut,
-    /// It does not fire, and no engine can make it.
-    Impossible,
-}
-
-/// What one module is to have.
-#[derive(Default)]
-struct Goal {
-    patches: Vec<Rc<(Patch, Trampoline)>>,
-    breakpoints: BTreeMap<u64, Breakpoint>,
-    /// The semaphores to raise, with their values now.
-    raisable: Vec<(Address, u16)>,
-}
-
-/// A change to a parked space.
-struct Installation<'a, 'b> {
-    threads: &'a mut [&'b mut Thread],
-    allows_breakpoints: bool,
-    /// Whether the program has yet to run its first instruction.
-    is_new: bool,
-    /// The load bias of each module near which no more memory is to be had.
-    cramped: HashSet<u64>,
-    /// What earlier runs have left, if this change has looked for it.
-    leftovers: Option<Leftovers>,
-    batch: Batch,
-    shortfalls: Vec<Shortfall>,
-}
-
-impl Installation<'_, '_> {
-    /// What `place` gives, once there is an area of `size` bytes near `module` if it needs one.
-    fn placed<T>(
-        &mut self,
-        (span, text, module, size): (&mut Span, &CodeMemory, &Module, usize),
-        place: impl Fn(&mut Span, &mut Batch) -> io::Result<Option<T>>,
-    ) -> io::Result<T> {
-        if let Some(placed) = place(span, &mut self.batch)? {
-            return Ok(placed);
-        }
-        if self.cramped.insert(module.bias) {
-            let is_new = self.is_new;
-            span.add_area(
-                text,
-                borrow(self.threads, text, |injector| Area::map(injector, module, size as u64, is_new))?,
-            )?;
-        }
-        let placed = place(span, &mut self.batch)?.ok_or_else(|| io::Error::other(NO_MEMORY_NEARBY))?;
-        self.cramped.remove(&module.bias);
-        Ok(placed)
-    }
 }
 
 impl Loaded {
@@ -116,29 +43,6 @@ impl Loaded {
         let kept = move |patch: &Patch| planned.get(&patch.points()[0]) == Some(&patch);
         self.patches.iter().filter(move |installed| !kept(&installed.0)).map(|installed| &installed.1)
     }
-
-    fn undo(
-        &self,
-        patches: &[Rc<(Patch, Trampoline)>],
-        breakpoints: &[(u64, u8)],
-        raisable: &[(Address, u16)],
-    ) -> Undo {
-        let writes = patches.iter().flat_map(|installed| &installed.1.writes);
-        let change = |address, original: &[u8], patched: &[u8]| Change {
-            address,
-            original: original.into(),
-            patched: patched.into(),
-        };
-        let changes = (writes.map(|write| change(write.address.0, &write.original, &write.patched)))
-            .chain(breakpoints.iter().map(|&(address, byte)| change(address, &[byte], &BREAKPOINT)))
-            .chain(
-                self.raised
-                    .iter()
-                    .chain(raisable.iter().map(|(address, before)| (address, before)))
-                    .map(semaphores::change),
-            );
-        Undo { path: self.module.path.clone(), bias: self.module.bias, changes: changes.collect() }
-    }
 }
 
 impl Space {
@@ -149,139 +53,6 @@ impl Space {
             None => reason.to_string(),
         });
         self.modules.iter_mut().for_each(|loaded| loaded.current &= loaded.patches.is_empty());
-    }
-
-    fn require_span(&mut self, installation: &mut Installation) -> Result<(), String> {
-        if self.span.is_none() && self.barred.is_none() {
-            self.map_span(installation.threads, installation.leftovers.take()).unwrap_or_else(|error| self.bar(&error));
-        }
-        self.barred.clone().map_or(Ok(()), Err)
-    }
-
-    /// Whether the bytes under `write` are the file's, or were put there by us.
-    fn is_untouched(&self, write: &Write, ours: &HashSet<u64>) -> bool {
-        let is_ours = |address| ours.contains(&address) || self.breakpoints.contains_key(&address);
-        self.text.read(write.address.0, write.original.len()).is_ok_and(|bytes| {
-            (write.address.0..)
-                .zip(bytes)
-                .zip(&write.original)
-                .all(|((address, byte), &original)| byte == original || is_ours(address))
-        })
-    }
-
-    /// Decides between a jump and a breakpoint for each point of a module, and makes the code that each needs.
-    fn goal(&mut self, index: usize, installation: &mut Installation) -> Goal {
-        let Loaded { module, wanted, patches, .. } = &self.modules[index];
-        let (module, wanted) = (module.clone(), wanted.clone());
-        let installed: HashMap<_, _> =
-            patches.iter().map(|installed| (installed.0.points()[0], installed.clone())).collect();
-        let writes = patches.iter().flat_map(|installed| &installed.1.writes);
-        let ours: HashSet<u64> = writes.flat_map(|write| (write.address.0..).take(write.patched.len())).collect();
-
-        let raisable = self.modules[index].raisable(self.memory());
-        let (mut goal, mut left) = (Goal { raisable, ..Goal::default() }, Vec::<(Point, Option<String>)>::new());
-        match &wanted.plan {
-            None => left.extend(wanted.hooks.keys().map(|&point| (point, None))),
-            Some(plan) => left.extend(plan.refused.iter().map(|(point, refusal)| (*point, Some(refusal.to_string())))),
-        }
-        let planned = wanted.plan.iter().flat_map(|plan| &plan.patches);
-        let mut room: usize = planned.clone().map(|patch| patch.size() + 16).sum();
-        for patch in planned {
-            let made = self.require_span(installation).and_then(|()| {
-                if let Some(kept) = installed.get(&patch.points()[0]).filter(|installed| installed.0 == *patch) {
-                    return Ok(kept.clone());
-                }
-                let place = (self.span.as_mut().expect("it was required"), &self.text, &module, room);
-                let trampoline = installation.placed(place, |span, batch| span.trampoline(&module, patch, batch));
-                let trampoline = trampoline.map_err(|error| error.to_string())?;
-                let untouched = trampoline.writes.iter().all(|write| self.is_untouched(write, &ours));
-                if untouched { Ok(Rc::new((patch.clone(), trampoline))) } else { Err(CHANGED_CODE.into()) }
-            });
-            room -= patch.size() + 16;
-            match made {
-                Ok(installed) => goal.patches.push(installed),
-                Err(reason) => left.extend(patch.points().iter().map(|&point| (point, Some(reason.clone())))),
-            }
-        }
-
-        for (point, reason) in left.extract_if(.., |(point, _)| wanted.optional.contains_key(point)) {
-            let reason =
-                format!("{} cannot be hooked at {}: {}", module.name, point.address, reason.unwrap_or_default());
-            log::debug!("{reason}");
-            if wanted.optional.get(&point) == Some(&true) {
-                self.syscalls.obstruct(reason);
-            }
-        }
-        left.sort();
-        let room = left.len() * DISPLACED_SIZE;
-        let code = LazyCell::new(|| Code::new(&module.elf));
-        let refusals = HashMap::<_, _>::from_iter(wanted.plan.iter().flat_map(|plan| &plan.refused).copied());
-        for (point, reason) in left {
-            let address = module.address(point.address);
-            let refusal = refusals.get(&point).copied().or_else(|| Refusal::if_fixed(&code, point));
-            let ban = refusal.filter(|refusal| !refusal.allows_breakpoint());
-            let made = match (goal.breakpoints.remove(&address.0), &reason) {
-                (Some(shared), _) => Ok(shared),
-                (None, _) if let Some(ban) = ban => Err(ban.to_string()),
-                (None, Some(reason)) if !installation.allows_breakpoints => Err(reason.clone()),
-                (None, _) => self.breakpoint((&module, point, room), &ours, installation),
-            };
-            let (probe, breakpoint) = (wanted.names.get(&point).cloned(), made.is_ok());
-            let reason = made.map_or_else(Some, |mut made| {
-                made.hooks.push((point.when, wanted.hooks[&point].clone()));
-                goal.breakpoints.insert(address.0, made);
-                reason
-            });
-            let edges = if breakpoint && point.when == When::Entered { back_edges(&code, point) } else { Vec::new() };
-            for edge in edges {
-                let at = module.address(edge).0;
-                let shared = goal.breakpoints.remove(&at);
-                let made =
-                    shared.or_else(|| self.breakpoint((&module, Point::reached(edge), room), &ours, installation).ok());
-                goal.breakpoints.extend(made.map(|made| (at, Breakpoint { loops_to: Some(address.0), ..made })));
-            }
-            let fallback = match breakpoint {
-                true => Fallback::Breakpoint,
-                false if ban.is_some() || installation.allows_breakpoints => Fallback::Impossible,
-                false => Fallback::LeftOut,
-            };
-            let is_named = wanted.named.contains(&point);
-            installation.shortfalls.extend(reason.map(|reason| Shortfall { probe, reason, fallback, is_named }));
-        }
-        goal
-    }
-
-    fn breakpoint(
-        &mut self,
-        (module, point, room): (&Module, Point, usize),
-        ours: &HashSet<u64>,
-        installation: &mut Installation,
-    ) -> Result<Breakpoint, String> {
-        let mut breakpoint = Breakpoint::at(module, point.address).ok_or("its instruction cannot be decoded")?;
-        let instruction = breakpoint.instruction;
-        let write = Write {
-            address: module.address(point.address),
-            original: instruction.bytes()[..1].into(),
-            patched: Vec::new(),
-        };
-        if !self.is_untouched(&write, ours) {
-            return Err(CHANGED_CODE.into());
-        }
-        if !breakpoint.can_be_emulated() {
-            // A forked child that can have no span still has its parent's copies.
-            let known = self.breakpoints.get(&write.address.0).and_then(|known| known.displaced);
-            breakpoint.displaced = Some(known.map_or_else(
-                || {
-                    self.require_span(installation)?;
-                    let place = (self.span.as_mut().expect("it was required"), &self.text, module, room);
-                    installation
-                        .placed(place, |span, batch| span.displaced(module, &instruction, batch))
-                        .map_err(|error| error.to_string())
-                },
-                Ok,
-            )?);
-        }
-        Ok(breakpoint)
     }
 
     /// Tells the agent what every hook runs, as it will be once `goals` are met.
@@ -356,26 +127,6 @@ impl Space {
                 thread.waiting.explain_eintr(position.pc);
             }
         }
-    }
-
-    /// Records what is in place, and what `goals` will add.
-    fn write_journal(&mut self, threads: &mut [&mut Thread], goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
-        let Some(span) = &mut self.span else { return Ok(()) };
-        span.journal.undo.clear();
-        for (index, loaded) in self.modules.iter().enumerate() {
-            let goal = goals.get(&index);
-            let present =
-                self.breakpoints.iter().filter(|(address, _)| loaded.module.extent().contains(&Address(**address)));
-            let breakpoints = present.chain(goal.iter().flat_map(|goal| &goal.breakpoints));
-            let breakpoints: Vec<_> =
-                breakpoints.map(|(&address, breakpoint)| (address, breakpoint.instruction.bytes()[0])).collect();
-            let patches = [&loaded.patches[..], goal.map_or(&[], |goal| &goal.patches)].concat();
-            span.journal.undo.extend(
-                Some(loaded.undo(&patches, &breakpoints, goal.map_or(&[], |goal| &goal.raisable)))
-                    .filter(|undo| !undo.changes.is_empty()),
-            );
-        }
-        span.write_journal(&self.text, &mut shelf_mapper(threads, &self.text))
     }
 
     /// Changes the code of one module.
@@ -502,8 +253,8 @@ impl Space {
         let Installation { threads, batch, shortfalls, .. } = installation;
         batch.write(&self.text)?;
 
-        self.write_journal(threads, &goals)?;
         self.write_tables(threads, &goals)?;
+        self.write_journal(threads, &goals)?;
         self.equip(threads, setup)?;
         self.explain_earlier_eintrs(threads, &positions);
         for (index, mut goal) in goals {
@@ -513,7 +264,7 @@ impl Space {
             // The linker may be halfway through mapping the module. Its hook follows when it has finished.
             loaded.current = loaded.set_semaphores(raisable, &self.text);
         }
-        self.write_journal(threads, &BTreeMap::new())?;
+        self.prune_journal(threads)?;
         Ok(Outcome::Done(shortfalls))
     }
 }

@@ -5,6 +5,7 @@
 mod access;
 mod breakpoints;
 mod drivers;
+mod goals;
 mod install;
 mod matching;
 mod parked;
@@ -15,6 +16,7 @@ mod slots;
 mod syscalls;
 mod tails;
 mod tasks;
+mod undo;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +30,8 @@ use hashbrown::HashMap;
 pub use self::access::Access;
 pub use self::breakpoints::Breakpoint;
 pub use self::drivers::{Drivers, Scene};
-pub use self::install::{Fallback, Outcome, Shortfall};
+pub use self::goals::{Fallback, Shortfall};
+pub use self::install::Outcome;
 pub use self::parked::ParkedSpace;
 pub use self::plans::Plans;
 pub use self::slots::SlotSetup;
