@@ -5,7 +5,6 @@ mod common;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::time::{Duration, Instant};
 
 use common::*;
 

@@ -58,8 +58,8 @@ pub(super) struct Tables {
     whole: OnceLock<Vec<Entry>>,
     /// Each has every symbol in its range.
     excerpts: [OnceLock<(Range<u64>, Vec<Entry>)>; EXCERPTS],
-    /// The symbol of each name that has been searched for. A search reads every name in the file.
-    sought: Mutex<HashMap<String, Option<Entry>>>,
+    /// The symbols of each name that has been searched for. A search reads every name in the file.
+    sought: Mutex<HashMap<String, Vec<Entry>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -114,17 +114,17 @@ impl Elf {
 
     /// The symbol called `name`. Exported symbols are found without reading the others.
     pub fn symbol(&self, name: &str) -> Option<Symbol<'_>> {
-        self.exported(name).or_else(|| {
-            let mut sought = self.symbols.sought.lock().unwrap_or_else(PoisonError::into_inner);
-            let entry = sought.entry_ref(name).or_insert_with(|| {
-                let named = match self.has_all_symbols() {
-                    true => self.entries_called(name),
-                    false => self.table().iter().filter(|entry| self.resolve(entry).name == name).copied().collect(),
-                };
-                named.into_iter().max_by_key(|entry| (entry.global, entry.address))
-            });
-            entry.map(|entry| self.resolve(&entry))
-        })
+        self.exported(name).or_else(|| self.symbols_called(name).max_by_key(|it| (it.global, it.address)))
+    }
+
+    /// Every symbol called `name`.
+    pub fn symbols_called(&self, name: &str) -> impl Iterator<Item = Symbol<'_>> + use<'_> {
+        let search = || match self.has_all_symbols() {
+            true => self.entries_called(name),
+            false => self.table().iter().filter(|entry| self.resolve(entry).name == name).copied().collect(),
+        };
+        let mut sought = self.symbols.sought.lock().unwrap_or_else(PoisonError::into_inner);
+        sought.entry_ref(name).or_insert_with(search).clone().into_iter().map(|entry| self.resolve(&entry))
     }
 
     /// The file that has the whole table of symbols, and whether that is a debug file.
@@ -218,7 +218,9 @@ impl Elf {
                 entries.push(Entry { address, size, name, in_debug_file: false, kind, global: true, weak: false });
             }
         }
-        entries.sort_unstable_by_key(|entry| (entry.address.0, entry.name));
+        // A plain number is compared without a branch, so the two sorts are faster than one by both.
+        entries.sort_unstable_by_key(|entry| entry.address.0);
+        entries.chunk_by_mut(|a, b| a.address == b.address).for_each(|aliases| aliases.sort_by_key(|it| it.name));
         entries
     }
 

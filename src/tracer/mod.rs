@@ -17,6 +17,7 @@
 //! - A process's *share* is the elements of global arrays that have its `pid`, or one of its `tid`s, as a key.
 //! - A *zone* says where a stopped thread stands: in a firing, in the agent's code just around one, or outside.
 //! - A *space* is an address space. Threads share one, and so does a `vfork` child with its parent.
+//! - A process is *enrolled* when the helper knows of it, and *seized* once ptrace holds it.
 //! - A thread is *parked* while the helper holds it stopped outside any firing. A *halt* parks every thread of a space.
 //!
 //! # Owners

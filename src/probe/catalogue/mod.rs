@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
+use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Name;
@@ -282,7 +283,13 @@ pub fn flagged(provider: &str) -> impl Iterator<Item = (&'static str, &'static s
 /// One probe of a built-in provider, in either spelling. A probe that changed between versions is listed once for
 /// each, and the number of `arguments` that its site has tells which is meant.
 pub fn lookup(provider: &str, name: &str, arguments: usize) -> Option<&'static Signature> {
-    let versions = signatures(provider).iter().filter(|signature| signature.is_named(name));
+    static BY_NAME: [OnceLock<HashMap<&str, Vec<&Signature>>>; BUILT_IN.len()] = [const { OnceLock::new() }; _];
+    let by_name = BY_NAME[providers().position(|name| name == provider)?].get_or_init(|| {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        signatures(provider).iter().for_each(|it| by_name.entry(it.name.as_str()).or_default().push(it));
+        by_name
+    });
+    let versions = by_name.get(name.replace("__", "-").as_str())?.iter().copied();
     versions.min_by_key(|signature| signature.args.len().abs_diff(arguments))
 }
 

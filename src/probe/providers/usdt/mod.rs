@@ -155,10 +155,7 @@ fn symbol(module: &Module, name: &str) -> Result<Address, String> {
             let block = if kind == "tpoff" { module.elf.thread_block_offset().unwrap_or(0) } else { 0 };
             (name, Box::new(module.elf.thread_locals(name).into_iter().map(move |at| Address(at.wrapping_add(block)))))
         }
-        None => (
-            name,
-            Box::new(module.elf.symbols().filter(move |it| it.name == name).map(|it| module.address(it.address))),
-        ),
+        None => (name, Box::new(module.elf.symbols_called(name).map(|it| module.address(it.address)))),
     };
     let path = module.path.display();
     let Some(address) = addresses.next() else {
