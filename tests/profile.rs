@@ -45,6 +45,16 @@ fn short_bursts_are_not_charged_to_the_sleep_after_them() {
     }
 }
 
+#[test]
+fn bursts_that_wait_for_a_busy_cpu_do_not_fall_in_step_with_the_tick() {
+    let cpu = nix::sched::sched_getcpu().unwrap().to_string();
+    let _rivals = [(); 2].map(|()| command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]).spawn());
+    let server = command_line(["taskset", "-c", &cpu, &c("profile/server.c", &[]), "2000", "300"]);
+    let (shares, _) = shares(without(libc::SYS_perf_event_open, &["-qn", SCRIPT, "-c", &server]).run().success());
+    // The 400 or so samples leave each share a standard error of about 2.5 points.
+    assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 12), "{shares:?}");
+}
+
 /// What a profile may change in a process: its timers, and what each thread does with signals.
 fn state(pid: i32) -> Vec<String> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();

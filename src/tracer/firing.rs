@@ -1,6 +1,6 @@
 //! Running the VM in the helper: for a stopped thread, for one that has handed its firing over, or for no thread.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
 
 use nix::time::ClockId;
@@ -26,13 +26,13 @@ pub struct Glimpse {
     /// The letter of its state.
     state: char,
     /// The answers to requests about its stack.
-    answers: Vec<(Request, u64)>,
+    answers: RefCell<Vec<(Request, u64)>>,
     name: OnceCell<Vec<u8>>,
 }
 
 impl Glimpse {
     pub fn new(state: char, answers: Vec<(Request, u64)>) -> Glimpse {
-        Glimpse { state, answers, name: OnceCell::new() }
+        Glimpse { state, answers: answers.into(), name: OnceCell::new() }
     }
 
     pub fn forget_name(&mut self) {
@@ -152,12 +152,13 @@ impl Host for Firing<'_, '_> {
     }
 
     fn ask(&mut self, request: Request) -> Result<u64, Fault> {
-        if let Context::Sample(glimpse) = self.context
-            && let Some(&(_, answer)) = glimpse.answers.iter().find(|(asked, _)| *asked == request)
-        {
-            return Ok(answer);
+        let mut ask = || self.services.ask(self.source, self.general, request, false);
+        let (Context::Sample(glimpse), true) = (self.context, request.is_walk()) else { return ask() };
+        let mut answers = glimpse.answers.borrow_mut();
+        match answers.iter().find(|(asked, _)| *asked == request) {
+            Some(&(_, answer)) => Ok(answer),
+            None => ask().inspect(|&answer| answers.push((request, answer))),
         }
-        self.services.ask(self.source, self.general, request, false)
     }
 }
 

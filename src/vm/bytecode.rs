@@ -186,8 +186,7 @@ impl Bytecode {
     /// Its requests that walk the thread's stack. They have no operand but constants.
     pub fn walks(&self) -> impl Iterator<Item = Request> {
         let asks = self.code.iter().filter(|instruction| instruction.op == Op::Ask);
-        asks.filter_map(|ask| Request::from_words([ask.x.into(), 0, ask.imm]))
-            .filter(|request| matches!(request, Request::Stack { .. } | Request::Caller | Request::StackDepth))
+        asks.filter_map(|ask| Request::from_words([ask.x.into(), 0, ask.imm])).filter(Request::is_walk)
     }
 
     pub fn facts(&self) -> Facts {

@@ -234,6 +234,11 @@ pub enum Request {
 }
 
 impl Request {
+    /// Whether it is answered by walking the thread's stack.
+    pub fn is_walk(&self) -> bool {
+        matches!(self, Request::Stack { .. } | Request::Caller | Request::StackDepth)
+    }
+
     /// The form in which a request crosses shared memory.
     pub fn to_words(self) -> [u64; 3] {
         match self {

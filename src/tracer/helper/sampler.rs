@@ -5,25 +5,25 @@
 //!
 //! - A *timer* in the target, on the thread's CPU clock. It needs no privilege, but expires only at scheduler ticks.
 //!   The kernel sends its signal as the thread returns to its own code, so it breaks no system call, and a tick in the
-//!   kernel is seen at the call that spent it.
+//!   kernel is seen at the call that spent it. [`Pacing`] keeps the ticks fair.
 //! - A [`Counter`], where `perf_event_open` is allowed. It is exact, but covers only the thread's own code. The timer
 //!   then serves only to say where the rest of the time went.
 //!
 //! A killed helper leaves the timers behind. Their signal is ignored or has a handler that does nothing, and the next
 //! run that sees one deletes it.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 
 use hashbrown::{HashMap, HashSet};
 
+use super::pacing::Pacing;
 use super::weights::{Credit, Scale};
 use crate::arch::cpu_timer::{self, DEFAULT, IGNORE, MARK, SIGNAL};
 use crate::arch::inject::{Injector, inject};
 use crate::arch::seccomp;
-use crate::os::MILLISECOND;
 use crate::os::counter::{self, Counter};
 use crate::os::ptrace::{SignalInfo, signal_bit};
+use crate::os::{MILLISECOND, random};
 use crate::procfs::{self, Fields, Stat};
 use crate::tracer::ids::ThreadId;
 use crate::tracer::tracees::{Tracee, Tracees};
@@ -32,10 +32,6 @@ use crate::tracer::tracees::{Tracee, Tracees};
 const LONGEST_INTERVAL: u64 = 50 * MILLISECOND;
 /// How many threads are checked at a time for having blocked the signal.
 const CHECKED_AT_ONCE: usize = 32;
-
-fn random() -> u64 {
-    RandomState::new().hash_one(())
-}
 
 /// Where a thread had been when its signal came.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +60,9 @@ struct Counting {
 struct Account {
     pid: i32,
     timer: Option<i32>,
+    /// The CPU time between two expiries of the timer, and what that is to become.
+    gap: u64,
+    next_gap: Option<u64>,
     counting: Option<Counting>,
     scale: Scale,
     credits: Vec<Credit>,
@@ -94,6 +93,7 @@ pub struct Sampler {
     /// Those in which it has been, each with the mask that it was left with.
     unblocked: HashMap<i32, u64>,
     unchecked: Vec<i32>,
+    pub pacing: Pacing,
 }
 
 /// Runs `body` in the parked thread `tid`.
@@ -144,7 +144,7 @@ impl Changes {
 impl Account {
     fn start(&mut self, injector: &mut Injector, tid: i32, interval: u64) -> io::Result<()> {
         let timer = cpu_timer::create(injector, procfs::own_id(tid).unwrap_or(tid))?;
-        self.timer = Some(timer);
+        (self.timer, self.gap) = (Some(timer), interval);
         cpu_timer::start(injector, timer, 1 + random() % interval, interval)?;
         // The first period repeats for as long as it ends in the kernel, so it must not be very short.
         let first = (random() % interval).max(interval / 16);
@@ -160,7 +160,7 @@ impl Account {
 
     /// The CPU time that a sample stands for. One from the timer comes with its number of `expiries`.
     fn weigh(&mut self, tid: i32, interval: u64, expiries: Option<u64>, origin: Origin) -> Option<u64> {
-        let Some(charged) = expiries.map(|expiries| expiries * interval) else {
+        let Some(charged) = expiries.map(|expiries| expiries * self.gap) else {
             let counting = self.counting.as_mut()?;
             counting.sampled +=
                 counting.first.take().inspect(|_| counting.counter.set_period(interval)).unwrap_or(interval);
@@ -194,7 +194,7 @@ impl Sampler {
     pub fn set_periods(&mut self, periods: &[u64]) -> bool {
         let are_new = self.periods != periods;
         if are_new {
-            self.periods = periods.into();
+            (self.periods, self.pacing) = (periods.into(), Pacing::default());
             for Account { pid, timer, .. } in std::mem::take(&mut self.accounts).into_values() {
                 let changes = self.processes.entry(pid).or_default();
                 changes.unused.extend(timer);
@@ -218,6 +218,7 @@ impl Sampler {
         for &tid in &new {
             let credits = self.periods.iter().map(|&period| Credit::new(period, random())).collect();
             self.accounts.insert(tid, Account { pid, credits, ..Account::default() });
+            self.pacing.add(tid);
         }
         let changes = self.processes.entry(pid).or_default();
         changes.is_urgent = false;
@@ -230,6 +231,16 @@ impl Sampler {
                 started.or_else(|error| if procfs::has_ended(tid) { Ok(()) } else { Err(error) })
             })
         })
+    }
+
+    /// Gives the timer of the parked thread `tid` the gap that [`Pacing`] has asked for.
+    pub fn pace(&mut self, tracees: &mut Tracees, tid: i32) {
+        let Some(account) = self.accounts.get_mut(&tid) else { return };
+        if let Some((timer, gap)) = account.timer.zip(account.next_gap.take())
+            && in_thread(tracees, tid, |injector| cpu_timer::start(injector, timer, gap, gap)).is_ok()
+        {
+            account.gap = gap;
+        }
     }
 
     /// The periods whose probes are to fire for a sample, each with the number of times.
@@ -245,6 +256,12 @@ impl Sampler {
         let (Some(interval), Some(account)) = (interval, account) else { return Vec::new() };
         account.is_heard = true;
         let weight = account.weigh(id.tid, interval, info.timer.map(|timer| 1 + u64::from(timer.overruns)), origin);
+        self.pacing.note_stop(id.tid);
+        if info.timer.is_some() && account.counting.is_none() {
+            account.next_gap =
+                self.pacing.next_gap(id.tid).map(|gap| gap.max(interval)).filter(|&gap| gap != account.gap);
+            account.next_gap.inspect(|_| tracees.request_trap(id.tid));
+        }
         if account.has_backlog {
             account.has_backlog = Fields::status(id.tid).is_ok_and(|it| it.mask("SigPnd") & signal_bit(SIGNAL) != 0);
             return Vec::new();
@@ -294,6 +311,7 @@ impl Sampler {
         changes.unused.extend(tids.iter().filter_map(|tid| self.accounts.remove(tid)?.timer));
         let mut is_clear = true;
         for &tid in tids {
+            self.pacing.forget(tid);
             let left_with = self.unblocked.remove(&tid);
             is_clear &= discard_samples(tracees, tid);
             let Some(parked) = tracees.thread(tid).and_then(|thread| thread.hold.parked()) else { continue };
@@ -317,6 +335,7 @@ impl Sampler {
         self.processes.entry(pid).and_modify(|changes| changes.unused.extend(timer));
         self.blocking.retain(|&blocking| blocking != tid);
         self.unblocked.remove(&tid);
+        self.pacing.forget(tid);
         if is_last {
             self.processes.remove(&pid);
         }

@@ -12,7 +12,7 @@ use crate::os::memory::Memory;
 use crate::os::ptrace;
 use crate::probe::Trigger;
 use crate::procfs;
-use crate::tracer::firing::Context;
+use crate::tracer::firing::{Context, Glimpse};
 use crate::tracer::space::Space;
 use crate::tracer::tracees::{Purpose, Stop};
 
@@ -51,11 +51,11 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
     let origin = place.map_or(Origin::OwnCode, |(_, origin)| origin);
     let due = owners.sampler.take(&mut owners.tracees, id, &info, origin);
     let Some((general, _)) = place else { return true };
+    let glimpse = Glimpse::new('R', Vec::new());
     for (period, times) in due.into_iter().filter(|&(_, times)| times > 0) {
         super::wall::pay(owners, id, period, &general);
         let trigger = Trigger::Profile(Duration::from_nanos(period));
-        (0..times)
-            .for_each(|_| owners.services().fire_event(stop.tid, trigger, &general, Context::given(&[general[PC]])));
+        (0..times).for_each(|_| owners.services().fire_event(stop.tid, trigger, &general, Context::Sample(&glimpse)));
     }
     true
 }
@@ -72,6 +72,7 @@ pub fn follow(owners: &mut Owners, periods: &[u64]) {
 pub fn equip(owners: &mut Owners, tid: i32) {
     let Owners { sampler, tracees, outbox, .. } = owners;
     sampler.unblock(tracees, tid);
+    sampler.pace(tracees, tid);
     if let Err(why) = sampler.equip(tracees, tid)
         && let Some(pid) =
             tracees.thread(tid).map(|thread| thread.id.pid).filter(|_| sampler.is_on() && ptrace::is_alive(tid))

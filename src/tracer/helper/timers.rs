@@ -129,6 +129,7 @@ impl Timers {
         let turn = self.unobserved.split_off(self.unobserved.len().saturating_sub(OBSERVED_PER_CHORE));
         turn.into_iter().for_each(|tid| owners.tracees.observe(tid));
         owners.sampler.check_masks(&mut owners.tracees, || owners.walls.idle_threads());
+        owners.sampler.pacing.review(|| owners.walls.idle_threads());
         owners.tracees.spaces_mut().for_each(|(_, space)| inspection::review(space));
         if owners.tracees.phase() == Phase::Running {
             owners.enabler().search_new();

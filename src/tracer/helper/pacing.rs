@@ -1,0 +1,120 @@
+//! Keeping threads out of step with the scheduler's tick, at which their timers expire.
+//!
+//! A tick is a fair sample only if what a thread does has nothing to do with it. That fails in two ways for a thread that
+//! works in *bursts* of a few ticks or less:
+//!
+//! - If it must wait for a busy CPU, it gets one at a tick. So the next tick always finds it equally far into its burst,
+//!   or asleep again. A [`Stirrer`] on that CPU makes the waits end at other times.
+//! - Each sample holds the thread up, which moves its later bursts against the ticks. If the bursts are regular, the next
+//!   samples then crowd into some parts of them. Leaving a few ticks between samples spreads that error and shrinks it.
+
+use hashbrown::{HashMap, HashSet};
+
+use crate::os::stirrer::Stirrer;
+use crate::os::{random, tick};
+use crate::procfs::{Fields, Schedule, Stat};
+
+/// A thread works in bursts if it sleeps at least once in this many ticks of CPU time.
+const LONGEST_BURST: u64 = 8;
+/// Its CPU is busy if it runs for less than this many times as long as it waits.
+const RUNS_PER_WAIT: u64 = 8;
+/// How many threads are looked at in one turn.
+const LOOKED_AT_ONCE: usize = 32;
+const MOST_STIRRERS: usize = 16;
+/// A short profile suffers more from chance than from crowding. So the gap grows by a tick with each so many samples.
+const SAMPLES_PER_WIDENING: u64 = 128;
+/// The mean gap at its widest, in ticks.
+const WIDEST_GAP: u64 = 4;
+/// A thread gets a new gap after this many samples, in case the last was in step with its bursts.
+const SAMPLES_PER_GAP: u64 = 32;
+
+/// What is known of how one thread runs.
+#[derive(Default)]
+struct Pace {
+    /// Its times, and how often it had given up its CPU, at the last look.
+    seen: (Schedule, u64),
+    /// How often samples have stopped it since.
+    stops: u64,
+    has_bursts: bool,
+    /// The CPU for which its bursts have to wait.
+    busy_cpu: Option<usize>,
+    /// The ticks that have sampled it since it was last given a gap.
+    samples: u64,
+    has_gap: bool,
+}
+
+impl Pace {
+    fn look(&mut self, tid: i32) -> Option<()> {
+        self.busy_cpu = None;
+        let (before, times) = (self.seen.0, Schedule::of(tid).ok()??);
+        let run = times.run.checked_sub(before.run).filter(|&run| run >= tick())?;
+        let switches: u64 = Fields::status(tid).ok()?.get("voluntary_ctxt_switches")?;
+        let sleeps = switches.saturating_sub(self.seen.1 + std::mem::take(&mut self.stops));
+        self.seen = (times, switches);
+        self.has_bursts = sleeps * LONGEST_BURST * tick() >= run;
+        if self.has_bursts && times.waited.saturating_sub(before.waited) * RUNS_PER_WAIT > run {
+            self.busy_cpu = Some(Stat::of(tid).ok()?.cpu);
+        }
+        Some(())
+    }
+}
+
+#[derive(Default)]
+pub struct Pacing {
+    threads: HashMap<i32, Pace>,
+    unseen: Vec<i32>,
+    stirrers: HashMap<usize, Stirrer>,
+    /// The samples that ticks have taken of threads with bursts.
+    samples: u64,
+}
+
+impl Pacing {
+    pub fn add(&mut self, tid: i32) {
+        self.threads.insert(tid, Pace::default());
+    }
+
+    pub fn forget(&mut self, tid: i32) {
+        self.threads.remove(&tid);
+    }
+
+    /// Notes that a sample has stopped a thread.
+    pub fn note_stop(&mut self, tid: i32) {
+        self.threads.entry(tid).and_modify(|pace| pace.stops += 1);
+    }
+
+    /// Notes that a tick has sampled a thread. Gives the least CPU time between its samples from now on, if that is to
+    /// change.
+    pub fn next_gap(&mut self, tid: i32) -> Option<u64> {
+        let pace = self.threads.get_mut(&tid)?;
+        if !pace.has_bursts {
+            return std::mem::take(&mut pace.has_gap).then_some(0);
+        }
+        (self.samples, pace.samples) = (self.samples + 1, pace.samples + 1);
+        if pace.samples < SAMPLES_PER_GAP || self.samples < SAMPLES_PER_WIDENING {
+            return None;
+        }
+        (pace.samples, pace.has_gap) = (0, true);
+        let mean = (tick() + tick() * self.samples / SAMPLES_PER_WIDENING).min(tick() * WIDEST_GAP);
+        Some(mean * 3 / 4 + random() % (mean / 2))
+    }
+
+    /// Looks at the next few threads, leaving out those that are `idle`, and stirs the CPUs that bursts wait for.
+    pub fn review(&mut self, idle: impl FnOnce() -> HashSet<i32>) {
+        if self.unseen.is_empty() && !self.threads.is_empty() {
+            let idle = idle();
+            for (tid, pace) in &mut self.threads {
+                if idle.contains(tid) { pace.busy_cpu = None } else { self.unseen.push(*tid) }
+            }
+        }
+        for tid in self.unseen.split_off(self.unseen.len().saturating_sub(LOOKED_AT_ONCE)) {
+            self.threads.get_mut(&tid).and_then(|pace| pace.look(tid));
+        }
+        let busy = HashSet::<usize>::from_iter(self.threads.values().filter_map(|pace| pace.busy_cpu));
+        self.stirrers.retain(|cpu, _| busy.contains(cpu));
+        for cpu in busy {
+            if self.stirrers.len() < MOST_STIRRERS && !self.stirrers.contains_key(&cpu) {
+                self.stirrers.extend(Stirrer::start(cpu).map(|stirrer| (cpu, stirrer)));
+            }
+        }
+    }
+}
