@@ -12,6 +12,7 @@ mod family;
 mod front;
 mod guards;
 mod owners;
+mod pacing;
 mod proc_probes;
 mod sampler;
 mod sampling;
