@@ -63,6 +63,28 @@ fn a_chain_returns_from_the_inside_out_and_each_stack_begins_in_its_own_function
 }
 
 #[test]
+fn a_go_wrapper_returns_with_its_method_wherever_its_goroutine_has_gone() {
+    let script = r#"pid$target:a.out:"main.(*Outer).Work":entry { self->inside++; }
+        pid$target:a.out:"main.(*Inner).Work":return { self->done = 1; }
+        pid$target:a.out:"main.(*Outer).Work":return /self->inside-- && self->done/ {
+            @["calls"] = count(); @sums["sum"] = sum(arg1); self->done = 0;
+        }"#;
+    let plain = r#"pid$target:a.out:"main.(*Outer).Work":return { @["calls"] = count(); @sums["sum"] = sum(arg1); }"#;
+    let ways: [&[&str]; 3] = [&[], &["-ldflags=-s -w"], &["-buildmode=pie"]];
+    for (flags, script) in ways.into_iter().zip([script, plain, plain]) {
+        let program = build(&[&["go", "build"], flags].concat(), "tails/wrappers.go", &[]);
+        for engine in ENGINES {
+            let counts = counts(&trace(engine, script, &program));
+            assert_eq!(
+                [counts["calls"], counts["sum"]],
+                [counts["own calls"], counts["own sum"]],
+                "{flags:?} {engine}"
+            );
+        }
+    }
+}
+
+#[test]
 fn functions_that_share_their_code_pair_their_own_entries_and_returns() {
     let program = c("tails/shared.c", &["-fno-builtin"]);
     let all = [("mempcpy", "mempcpy", 30), ("memcpy", "memcpy-or-memmove", 12), ("strspn", "strspn", 50)];

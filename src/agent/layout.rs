@@ -170,6 +170,8 @@ pub struct Slot {
     /// The address of the thread's notes of tail calls, or 0, and the number of words there.
     pub notes: AtomicU64,
     pub note_words: AtomicU64,
+    /// The address of the first segment of the notes of the process's goroutines, or 0 until the helper has been asked.
+    pub roaming_notes: AtomicU64,
     pub clock: Clock,
     pub calls: Notes,
     pub changing: Changing,

@@ -9,6 +9,7 @@ pub mod calls;
 pub mod facts;
 #[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod layout;
+pub mod roaming;
 pub mod tails;
 pub mod task;
 

@@ -1,12 +1,14 @@
 //! Runs a hook that has a step, as [`tails`](super::tails) describes it.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::host;
 use super::layout::{ENTRY_STEP, HookHead, Slot};
+use super::roaming::{Entry, MOST_SEGMENTS, segment_words};
 use super::span::{self, header};
-use super::tails::{ELSEWHERE, Notes, Outlook, Step, Stepping};
+use super::tails::{ELSEWHERE, Notes, Outlook, ROAMS, Step, Stepping};
+use crate::arch::abi::SP;
 use crate::arch::resident::{Frame, slot};
 use crate::vm::Host;
 
@@ -36,22 +38,64 @@ impl Stepping for Frame {
     }
 }
 
+/// Gives what `visit` finds in the first segment in which it finds anything. It is an error if it comes to one that only
+/// the helper has.
+#[inline(always)]
+fn search(
+    slot: &Slot,
+    visit: impl Fn(&'static [AtomicU64]) -> Option<Entry<'static>>,
+) -> Result<Option<Entry<'static>>, ()> {
+    let mut next = Some(slot.roaming_notes.load(Relaxed)).filter(|&first| first != 0).ok_or(())?;
+    for position in 0..MOST_SEGMENTS {
+        let segment = match next {
+            0 => break,
+            ELSEWHERE => return Err(()),
+            // SAFETY: the tracer has put a segment of this size there, and never moves it.
+            _ => unsafe { core::slice::from_raw_parts(next as *const AtomicU64, segment_words(position)) },
+        };
+        if let Some(entry) = visit(segment) {
+            return Ok(Some(entry));
+        }
+        next = segment.first().map_or(0, |link| link.load(Acquire));
+    }
+    Ok(None)
+}
+
+/// The notes for a step, unless the helper must find them. Those of a goroutine last as long as the `entry`.
+#[inline(always)]
+fn notes(frame: &mut Frame, slot: &Slot, step: &Step, entry: &mut Option<Entry<'static>>) -> Option<Notes<'static>> {
+    if step.flags & ROAMS != 0 {
+        (!slot.task.wants_path()).then_some(())?;
+        let sp = Stepping::register(frame, SP as u8);
+        if let Some(roamer) = slot.task.roamer(sp, |address| frame.word(address)) {
+            *entry = search(slot, |segment| roamer.find(segment)).ok()?;
+            if entry.is_none() && step.starts_chain() {
+                *entry = Some(search(slot, |segment| roamer.claim(segment)).ok()??);
+            }
+            return Some(entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes));
+        }
+    }
+    Some(Notes::new(match slot.notes.load(Relaxed) {
+        0 => &[],
+        ELSEWHERE => return None,
+        // SAFETY: the tracer has put this many words there, and moves them only while the thread waits for it.
+        address => unsafe {
+            core::slice::from_raw_parts(address as *const AtomicU64, slot.note_words.load(Relaxed) as usize)
+        },
+    }))
+}
+
 /// # Safety
 /// As for [`host::run`].
 #[inline(never)]
 pub unsafe fn run(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     let tables = span::steps();
     let step = tables.step(Step::key(head.pc, head.traits & ENTRY_STEP != 0));
-    let address = slot.notes.load(Relaxed);
-    let notes = Notes::new(match address {
-        0 | ELSEWHERE => &[],
-        // SAFETY: the tracer has put this many words there, and moves them only while the thread waits for it.
-        _ => unsafe {
-            core::slice::from_raw_parts(address as *const AtomicU64, slot.note_words.load(Relaxed) as usize)
-        },
-    });
+    let mut entry = None;
+    let found = step.as_ref().and_then(|step| notes(frame, slot, step, &mut entry));
+    let notes = found.unwrap_or(Notes::new(&[]));
     let outlook = match &step {
-        Some(_) if address == ELSEWHERE => Outlook::Full,
+        Some(_) if found.is_none() => Outlook::Full,
         Some(step) => notes.outlook(tables, step, frame),
         None => Outlook::Idle,
     };
@@ -62,6 +106,7 @@ pub unsafe fn run(frame: &mut Frame, slot: &Slot, head: &HookHead) {
             notes.take(tables, step, frame);
         }
     } else if header().closed.load(Relaxed) == 0 {
+        drop(entry);
         frame.hand_over(frame.hook);
     }
 }

@@ -24,6 +24,8 @@ pub const ENTERS: u8 = 2;
 pub const LODGES: u8 = 4;
 /// It jumps to another implementation of the same function, whose `entry` is therefore not due.
 pub const HANDS_OVER: u8 = 8;
+/// It is in Go code, whose notes are kept as [`super::roaming`] describes.
+pub const ROAMS: u8 = 16;
 
 /// The most calls of one thread that can be waiting for their `return`.
 const MOST_NOTES: usize = 1 << 17;
@@ -102,6 +104,12 @@ impl Step {
         self.sites[1] != 0
     }
 
+    /// Whether it has work to do for a frame that has no notes.
+    #[inline(always)]
+    pub fn starts_chain(&self) -> bool {
+        self.has_sites() || self.flags & (LODGES | HANDS_OVER) != 0
+    }
+
     /// Whether a jump to `address` is a call, and not a `switch` after all.
     pub fn leaves_for(&self, address: u64) -> bool {
         !self.holds(address) || address == self.function[0]
@@ -164,7 +172,7 @@ pub trait Stepping {
 
 /// The notes under one stack pointer are a *chain*. Only its last has a holder that is up to date.
 type Note = [AtomicU64; NOTE_WORDS];
-const NOTE_WORDS: usize = 5;
+pub(super) const NOTE_WORDS: usize = 5;
 const NOTE_SP: usize = 0;
 /// The address of the jump whose `return` is due, and how many times.
 const NOTE_PC: usize = 1;
@@ -217,6 +225,17 @@ impl<'a> Notes<'a> {
     #[inline(always)]
     fn live(&self) -> &[Note] {
         self.all.get(..self.count.map_or(0, |count| count.load(Relaxed)) as usize).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub(super) fn are_none(&self) -> bool {
+        self.live().is_empty()
+    }
+
+    /// Puts them all under `sp`, to which their one frame has moved.
+    #[inline(always)]
+    pub(super) fn move_to(&self, sp: u64) {
+        self.live().iter().for_each(|note| note[NOTE_SP].store(sp, Relaxed));
     }
 
     fn set_count(&self, notes: usize) {
@@ -286,7 +305,7 @@ impl<'a> Notes<'a> {
     /// Changes nothing.
     #[inline(always)]
     pub fn outlook(&self, tables: Tables, step: &Step, thread: &mut impl Stepping) -> Outlook {
-        let starts_one = step.has_sites() || step.flags & (LODGES | HANDS_OVER) != 0;
+        let starts_one = step.starts_chain();
         if !starts_one && self.chain(thread.register(SP as u8)).is_empty() {
             return Outlook::Idle;
         }

@@ -6,6 +6,8 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::roaming::Roamer;
+
 /// A thread that the runtime does not know may just be starting. So the helper is asked again at each of its first
 /// firings, and then once in a while.
 const EAGER_FIRINGS: u64 = 256;
@@ -61,6 +63,20 @@ impl TaskFinder {
             self.doubts.store(doubts + 1, Relaxed);
             doubts < EAGER_FIRINGS || doubts.is_multiple_of(LATER_FIRINGS)
         }
+    }
+
+    #[cfg(not(rdtrace_agent))]
+    pub fn is_settled(&self) -> bool {
+        self.doubts.load(Relaxed) == SETTLED
+    }
+
+    /// The frame at `sp`, if that is on the stack of a goroutine. The path to one begins with the thread's `g`, whose first
+    /// two words are the bounds of its stack.
+    #[inline(always)]
+    pub fn roamer(&self, sp: u64, mut word: impl FnMut(u64) -> Option<u64>) -> Option<Roamer> {
+        let stack = word(Some(self.start.load(Relaxed)).filter(|&start| start != 0)?).filter(|&g| g != 0)?;
+        let bounds = word(stack)?..word(stack.wrapping_add(8))?;
+        bounds.contains(&sp).then_some(Roamer { stack, depth: bounds.end.wrapping_sub(sp), sp })
     }
 
     /// The id of the task, if the thread is running one. `word` reads the target's memory.

@@ -49,11 +49,10 @@ pub struct Call {
 #[derive(Clone, Debug)]
 pub enum Occasion {
     Entry(Call),
-    /// `offset` is `arg0`. The probe `is_early` if it fires at a jump, before there is a result.
+    /// `offset` is `arg0`.
     Return {
         call: Call,
         offset: u64,
-        is_early: bool,
     },
     /// The start of an inlined call. Its variables have no places unless it is `sure` which call that is.
     Inlined {
@@ -145,9 +144,9 @@ impl Scope {
             Occasion::Entry(call) => {
                 numbered(&parameters, Entering { program, code, function, call }.arguments(&parameters, &results)?, 0)?
             }
-            Occasion::Return { call, offset, is_early } => {
+            Occasion::Return { call, offset } => {
                 let places = Entering { program, code, function, call }.results(&parameters, &results)?;
-                returned(numbered(&results, if *is_early { vec![None; results.len()] } else { places }, 1)?, *offset)
+                returned(numbered(&results, places, 1)?, *offset)
             }
             Occasion::Inlined { is_sure: false, .. } => numbered(&parameters, vec![None; parameters.len()], 0)?,
             Occasion::Inlined { at, .. } => numbered(&parameters, in_body(*at)?, 0)?,

@@ -1,8 +1,9 @@
 //! Taking a hook's step in the helper, as [`crate::agent::tails`] describes it.
 
 use super::owners::Owners;
-use crate::agent::tails::{JUMPS, Notes, Outlook, Step, Stepping, Tables};
-use crate::arch::abi::{General, PC};
+use crate::agent::roaming::{Entry, Roamer, segment_words};
+use crate::agent::tails::{JUMPS, Notes, Outlook, ROAMS, Step, Stepping, Tables};
+use crate::arch::abi::{General, PC, SP};
 use crate::arch::agent::AGENT;
 use crate::events::Loss;
 use crate::os::memory::Memory;
@@ -11,7 +12,9 @@ use crate::tracer::firing::Context;
 use crate::tracer::ids::ThreadId;
 use crate::tracer::pages;
 use crate::tracer::script::Hook;
-use crate::tracer::tracees::{Phase, Stop};
+use crate::tracer::slot::SlotRef;
+use crate::tracer::tracees::{Phase, Stop, tasks};
+use crate::vm::Block;
 
 /// A thread that stands at a hook, stopped or waiting for the helper.
 pub struct AtHook<'a> {
@@ -42,13 +45,44 @@ impl Stepping for AtHook<'_> {
     }
 }
 
+fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: &Step) -> Option<Entry<'a>> {
+    let words = |(position, block)| &pages::words(block)[..segment_words(position)];
+    let all = || segments.iter().enumerate().map(words);
+    let claim = || all().filter(|_| step.starts_chain()).find_map(|segment| roamer.claim(segment));
+    all().find_map(|segment| roamer.find(segment)).or_else(claim)
+}
+
 impl AtHook<'_> {
     fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, &Step) -> T) -> Option<T> {
         let (key, tracees) = (self.hook.step?, &mut self.owners.tracees);
         let words = tracees.space(self.id.space).filter(|_| tracees.phase() == Phase::Running)?.steps.clone();
         let (step, slot) = (Tables(&words).step(key)?, tracees.slot(self.id.tid)?);
-        let block = slot.place_notes();
-        Some(body(self, Notes::new(pages::words(&block)), Tables(&words), &step))
+        let Some(roamer) = self.roamer(&step, &slot) else {
+            let block = slot.place_notes();
+            return Some(body(self, Notes::new(pages::words(&block)), Tables(&words), &step));
+        };
+        let mut segments = self.owners.tracees.space_mut(self.id.space)?.roaming_notes.place(&slot);
+        let mut entry = entry_in(&segments, roamer, &step);
+        if entry.is_none() && step.starts_chain() {
+            drop(entry);
+            let table = &mut self.owners.tracees.space_mut(self.id.space)?.roaming_notes;
+            table.grow();
+            segments = table.place(&slot);
+            entry = entry_in(&segments, roamer, &step);
+        }
+        // With no room, the step counts its firing as lost.
+        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), &step))
+    }
+
+    /// The frame that takes the step, if it is a goroutine's.
+    fn roamer(&mut self, step: &Step, slot: &SlotRef) -> Option<Roamer> {
+        let (ThreadId { tid, space, .. }, tracees) = (self.id, &mut self.owners.tracees);
+        (step.flags & ROAMS != 0).then_some(())?;
+        if !slot.task.is_settled() {
+            tracees.space_mut(space)?.look_for_tasks();
+            tasks::find_path(tracees, tid, slot);
+        }
+        slot.task.roamer(self.general[SP], |address| Memory(tid).word(address))
     }
 
     /// Starts to follow the code that the thread is about to jump to, if it must be. The thread must then not run on

@@ -1,6 +1,6 @@
 //! The helper's handle on one thread's slot, whether the target shares it or only the helper has it.
 
-mod notes;
+pub mod notes;
 mod room;
 
 use std::cell::{Cell, OnceCell, RefCell};

@@ -4,10 +4,23 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::SlotRef;
 use crate::agent::tails::{ELSEWHERE, Notes};
+use crate::tracer::jump::Pool;
 use crate::tracer::pages;
 use crate::vm::{Block, Purpose, Supply};
 
 const FIRST_BYTES: usize = 1 << 10;
+
+/// Gives a block of so many `bytes` with the contents of the `old` one. It is in the `pool` if there is memory for it there.
+pub fn placed(old: Block, bytes: usize, pool: Option<&Pool>) -> Block {
+    let grows = bytes > old.bytes();
+    let pool = pool.filter(|_| grows || old.address.is_none());
+    let new =
+        pool.and_then(|pool| pool.take(bytes, Purpose::Firing).ok()).or_else(|| grows.then(|| Block::private(bytes)));
+    for (to, from) in new.iter().flat_map(pages::words).zip(pages::words(&old)) {
+        to.store(from.load(Relaxed), Relaxed);
+    }
+    new.unwrap_or(old)
+}
 
 impl SlotRef {
     /// Gives the block of its notes, with room for one more. The block is moved to the target if there is memory for it
@@ -15,15 +28,7 @@ impl SlotRef {
     pub fn place_notes(&self) -> Block {
         let old = self.notes_block.take().unwrap_or_else(|| Block::private(FIRST_BYTES));
         let bytes = old.bytes() * if Notes::new(pages::words(&old)).are_cramped() { 4 } else { 1 };
-        let grows = bytes > old.bytes();
-        let pool = self.pool().filter(|_| grows || old.address.is_none());
-        let new = pool
-            .and_then(|pool| pool.take(bytes, Purpose::Firing).ok())
-            .or_else(|| grows.then(|| Block::private(bytes)));
-        for (to, from) in new.iter().flat_map(pages::words).zip(pages::words(&old)) {
-            to.store(from.load(Relaxed), Relaxed);
-        }
-        let block = new.unwrap_or(old);
+        let block = placed(old, bytes, self.pool());
         self.show_notes(block.clone());
         block
     }

@@ -10,6 +10,7 @@ mod matching;
 mod parked;
 mod plans;
 mod positions;
+mod roaming;
 mod semaphores;
 mod slots;
 mod syscalls;
@@ -117,6 +118,7 @@ pub struct Space {
     pub drivers: Drivers,
     /// The helper's own tables of steps.
     pub steps: Rc<[u64]>,
+    pub roaming_notes: roaming::Segments,
     /// Each address that a tail call has gone to through a pointer, with that of the code followed for it, or 0.
     destinations: BTreeMap<u64, u64>,
     /// Whether its process has ever had a second thread, as far as [`Self::prepare`] has seen.
@@ -154,6 +156,7 @@ impl Space {
             tasks: Default::default(),
             drivers: Drivers::default(),
             steps: Rc::default(),
+            roaming_notes: Default::default(),
             destinations: BTreeMap::new(),
             is_threaded: false,
             stops_at_syscalls: false,

@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 
 use super::{Loaded, Space, Wanted};
 use crate::address::{Address, FileAddress, Point};
-use crate::agent::tails::{ENTERS, HANDS_OVER, JUMPS, LODGES, Step, Target};
+use crate::agent::tails::{ENTERS, HANDS_OVER, JUMPS, LODGES, ROAMS, Step, Target};
 use crate::arch::code::Code;
 use crate::elf::vdso::clock_offset;
 use crate::elf::{Module, demangle};
@@ -24,6 +24,7 @@ use crate::vm::{Facts, VerifyError};
 struct Planned {
     function: Range<FileAddress>,
     flags: u8,
+    roams: bool,
     /// `None` until its instruction has been looked at.
     target: Option<Target>,
     sites: Vec<u32>,
@@ -41,7 +42,7 @@ pub(super) struct Steps {
 
 impl Steps {
     fn plan(&mut self, point: Point, function: &Range<FileAddress>, flags: u8) -> &mut Planned {
-        let new = || Planned { function: function.clone(), flags, target: None, sites: Vec::new() };
+        let new = || Planned { function: function.clone(), flags, roams: false, target: None, sites: Vec::new() };
         let step = self.planned.entry(point).or_insert_with(new);
         // Two functions can share their end.
         step.function = step.function.start.min(function.start)..step.function.end.max(function.end);
@@ -87,7 +88,7 @@ impl Steps {
                 arrivals.extend(target.is_fixed().then(|| module.file_address(Address(target.displacement))));
             }
             if arrivals.is_empty() {
-                return;
+                return self.planned.values_mut().for_each(|step| step.roams = code.is_go_at(step.function.start));
             }
             for address in std::mem::take(&mut arrivals) {
                 if self.followed.contains_key(&address) {
@@ -149,6 +150,12 @@ impl Space {
         loaded.module.maps_code(within).then_some((loaded, within))
     }
 
+    /// Finds the runtimes that [`Self::tasks`] can ask, whether or not the script has `self->` variables.
+    pub fn look_for_tasks(&mut self) {
+        let (modules, memory) = (self.shared_modules(), self.memory());
+        let _ = self.tasks.are_in_use(&modules, memory);
+    }
+
     /// Brings the helper's own tables up to date.
     pub(super) fn tabulate_steps(&mut self) {
         self.steps = tables(&self.modules, &self.destinations, &HashMap::new()).into();
@@ -193,7 +200,7 @@ pub(super) fn tables(modules: &[Loaded], destinations: &BTreeMap<u64, u64>, inde
                     pc: at(point.address),
                     function: [step.function.start, step.function.end].map(at),
                     target: step.target.filter(|target| !is_dead_end(target)).unwrap_or_default(),
-                    flags: step.flags,
+                    flags: step.flags | if step.roams { ROAMS } else { 0 },
                     hook: indexes.get(&Step::key(at(point.address), step.flags & ENTERS != 0)).copied(),
                     sites: [sites.len(), step.sites.len()].map(|number| number as u32),
                 }

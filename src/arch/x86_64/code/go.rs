@@ -1,9 +1,13 @@
-//! Where Go's runtime keeps the pointer to the running goroutine.
+//! What is peculiar to Go's code: which of it never returns, and where it finds the running goroutine.
 
 use iced_x86::{Mnemonic, OpKind, Register};
 
-use super::{Code, Function};
+use super::{Code, Convention, Function};
 use crate::address::FileAddress;
+
+/// The runtime's functions that never return. They switch stacks, or end in a `ret` that follows a call to `abort` and has
+/// no room for a jump.
+const ENDLESS: [&str; 5] = ["runtime.rt0_go", "runtime.morestack", "runtime.morestack_noctxt", "runtime.gogo", "gogo"];
 
 /// The distance of a thread-local variable from the thread pointer.
 pub enum ThreadOffset {
@@ -13,6 +17,16 @@ pub enum ThreadOffset {
 }
 
 impl Code<'_> {
+    /// Whether the function that begins at `start` is Go's, and not the C of a program that has both.
+    pub fn is_go_at(&self, start: FileAddress) -> bool {
+        self.elf.is_go() && self.convention_in_go("", start) != Convention::NATIVE
+    }
+
+    pub fn is_endless(&self, start: FileAddress) -> bool {
+        self.elf.is_go()
+            && self.elf.symbol_at(start).is_some_and(|it| ENDLESS.contains(&it.name.trim_end_matches(".abi0")))
+    }
+
     /// The first thread-local variable that `function` reads.
     pub fn first_thread_local(&self, function: &Function) -> Option<ThreadOffset> {
         let index = function.instructions.iter().position(|at| at.segment_prefix() == Register::FS)?;

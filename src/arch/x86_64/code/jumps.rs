@@ -81,6 +81,7 @@ impl Code<'_> {
             return Some((address..FileAddress(jump.next_ip()), vec![exit]));
         }
         let range = self.extent(self.bounds(address)?.start).filter(|range| range.contains(&address));
-        range.or_else(|| self.bounds(address)).map(|range| (range.clone(), self.exits(&range, &[])))
+        let range = range.or_else(|| self.bounds(address))?;
+        Some((range.clone(), if self.is_endless(range.start) { Vec::new() } else { self.exits(&range, &[]) }))
     }
 }

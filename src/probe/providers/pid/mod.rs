@@ -10,7 +10,6 @@ mod inlined;
 mod lines;
 mod placing;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,24 +24,13 @@ use crate::arch::code::{self, Code, Convention};
 use crate::elf::{Error, JOIN, Module, Symbol, SymbolKind, demangle, without_clone_suffix};
 use crate::probe::description::Glob;
 use crate::probe::source::{Call, Occasion, Program, Scope};
-use crate::probe::{Caveat, Description, Name, Passage, Place, Probe, Process, Site};
+use crate::probe::{Description, Name, Passage, Place, Probe, Process, Site};
 use crate::vm::{Location, Operand};
 
 /// DTrace's own default limit.
 const MOST_PROBES: usize = 250_000;
 /// Go's function symbols that nothing calls: its build id, and the frame that marks the end of each stack.
 const GO_MARKERS: [&str; 3] = ["go.buildid", "go:buildid", "runtime.goexit"];
-/// Go's functions that never return. Their `ret`s, which follow calls to `abort`, have no room for a jump.
-const GO_ENDLESS: [&str; 2] = ["runtime.rt0_go", "runtime.morestack"];
-
-const TAIL_CALL: Caveat = Caveat {
-    argument: Some(1),
-    fatal: false,
-    text: Cow::Borrowed(
-        "some of the functions end by jumping to another, where `return` fires before there is a return value; arg1 \
-         means nothing there, so read it in the return probe of the function that is jumped to",
-    ),
-};
 
 /// The function field with which the name field is an address in the process, as in DTrace.
 const NO_FUNCTION: &str = "-";
@@ -208,7 +196,7 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
         for (offset, point) in offsets {
             probes.add(&own_name, &format!("{offset:x}"), Site::new(Place::Code(point), arguments.clone()));
         }
-        if name.matches("return") && !(in_go && GO_ENDLESS.contains(&symbol.name.trim_end_matches(".abi0"))) {
+        if name.matches("return") && !code.is_endless(range.start) {
             let lodgers = ifuncs.lodgers(&subject, &range);
             let exits = code.exits(&range, siblings).into_iter();
             for exit in exits.filter(|exit| own_handovers().all(|jump| jump.point != exit.point)) {
@@ -219,15 +207,7 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
                     (false, false) => Passage::SharedReturn,
                 };
                 let mut site = site(exit.point, [offset, Convention::result()].into(), Some((passage, range.clone())));
-                if exit.is_tail_call && convention != Convention::NATIVE {
-                    site.passage = None;
-                    site.caveats.push(TAIL_CALL);
-                }
-                let occasion = Occasion::Return {
-                    call: call.clone(),
-                    offset: exit.point.address - range.start,
-                    is_early: site.passage.is_none(),
-                };
+                let occasion = Occasion::Return { call: call.clone(), offset: exit.point.address - range.start };
                 site.scope = Some(Scope::new(&program, occasion));
                 probes.add(function, "return", site);
             }
