@@ -93,7 +93,7 @@ fn java_gc_pauses() {
 
 #[test]
 fn java_gc_pauses_are_whole_when_one_collection_leads_to_another() {
-    for jdk in jdks() {
+    for jdk in every_jdk() {
         for collector in ["-XX:+UseG1GC", "-XX:+UseSerialGC"] {
             let folder = scratch();
             let log = folder.path().join("safepoints");
@@ -156,7 +156,7 @@ fn assert_same_collections(shown: &[&Collection], logged: &[Collection], slack: 
 
 #[test]
 fn java_gc_pauses_agree_with_the_log_of_each_stopping_collector() {
-    for jdk in jdks() {
+    for jdk in every_jdk() {
         // G1 counts a region as used only when it is full.
         for (collector, slack) in [("Serial", 0), ("Parallel", 0), ("G1", 2)] {
             let (shown, log) = collections(&jdk, collector);
@@ -168,7 +168,7 @@ fn java_gc_pauses_agree_with_the_log_of_each_stopping_collector() {
 
 #[test]
 fn java_gc_pauses_agree_with_the_log_of_each_concurrent_collector() {
-    for jdk in jdks() {
+    for jdk in every_jdk() {
         for collector in ["Z", "Shenandoah"] {
             let (shown, log) = collections(&jdk, collector);
             let (cycles, pauses): (Vec<_>, Vec<_>) = shown.iter().partition(|it| it.heap.is_some());

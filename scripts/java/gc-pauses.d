@@ -17,12 +17,20 @@ inline string kind[string manager] =
 /* Any other pause is known by its operation, such as ZMarkStart or "Shenandoah Init Marking". */
 inline string phase[string operation] =
     index(operation, "Shenandoah ") == 0 ? substr(operation, 11) :
+    index(operation, "Shenandoah") == 0 ? substr(operation, 10) :
     index(operation, "G1Pause") == 0 ? substr(operation, 7) :
-    index(operation, "Z") == 0 ? substr(operation, 1) : operation;
+    index(operation, "Z") == 0 || index(operation, "X") == 0 ? substr(operation, 1) : operation;
+
+/* A manager has its name after its table of functions, ten pools and their count. */
+inline uintptr_t manager_name[uintptr_t manager] = *(uintptr_t *)(manager + 96);
+
+inline string megabytes[int64_t bytes] = bytes < 0 ? "-" : lltostr(bytes >> 20);
 
 self char *cause_name[int];
-self int64_t start, heap[int];
+self int64_t start, before, after;
+self int has_pools, cause;
 self string operation, step;
+this string manager;
 
 BEGIN
 {
@@ -61,14 +69,55 @@ pid*:libjvm.so:G1ConcurrentMark::cleanup:entry
 }
 
 /*
- * A JVM that was built without probes tells nothing of its pools. It does report the whole heap, in a structure that has
- * the bytes in use after its table of functions and three addresses.
+ * A JVM that was built without probes tells nothing of its pools. There a collection is over once its manager and its
+ * tracer have both been told so, which happens in either order. A summary of the heap has the bytes in use after its table
+ * of functions and three addresses.
  */
 #pragma D optional
-pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
-/self->start && ((int)arg1 != 0 || !self->heap[0])/
+pid*:libjvm.so:GCMemoryManager::gc_begin:entry
+/(char)arg2 && !self->has_pools/
 {
-    self->heap[(int)arg1] = *(int64_t *)(arg2 + 32);
+    self->began = timestamp;
+    self->manager = arg0;
+    self->is_managed = self->is_traced = 0;
+}
+
+#pragma D optional
+pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
+/!self->has_pools/
+{
+    if ((int)arg1 == 0)
+        self->before = *(int64_t *)(arg2 + 32);
+    else
+        self->after = *(int64_t *)(arg2 + 32);
+}
+
+#pragma D optional
+pid*:libjvm.so:GCMemoryManager::gc_end:entry
+/arg0 == self->manager/
+{
+    self->is_managed = 1;
+    /* The Serial collector tells its tracer nothing of a young collection that it gives up at once. */
+    if (!self->is_traced && copyinstr(manager_name[arg0]) == "Copy") {
+        self->is_traced = 1;
+        self->before = self->after = -1;
+        self->cause = (int)arg5;
+        self->has_cause = 1;
+    }
+}
+
+#pragma D optional
+pid*:libjvm.so:GCTracer::report_gc_end:entry
+{
+    self->is_traced = 1;
+}
+
+#pragma D optional
+pid*:libjvm.so:GCMemoryManager::gc_end:entry,
+pid*:libjvm.so:GCTracer::report_gc_end:entry
+{
+    this->is_over = self->began && !self->has_pools && self->is_managed && self->is_traced;
+    this->manager = this->is_over ? copyinstr(manager_name[self->manager]) : "";
 }
 
 /* These two probes fire once for each memory pool. The pools of the heap come last. */
@@ -76,6 +125,7 @@ pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
 hotspot:::mem-pool-gc-begin
 /!is_heap[args->pool]/
 {
+    self->has_pools = 1;
     self->began = timestamp;
     self->before = 0;
     self->after = 0;
@@ -96,17 +146,26 @@ hotspot:::mem-pool-gc-end
     self->after += args->used;
 }
 
-/* The application runs during a cycle, whose pauses have lines of their own. */
 #pragma D optional
 hotspot:::mem-pool-gc-end
-/self->began && arg2 == self->last_pool/
 {
-    this->is_step = args->manager == "G1 Concurrent GC";
+    this->is_over = self->began && arg2 == self->last_pool;
+    this->manager = args->manager;
+}
+
+/* The application runs during a cycle, whose pauses have lines of their own. */
+#pragma D optional
+hotspot:::mem-pool-gc-end,
+pid*:libjvm.so:GCMemoryManager::gc_end:entry,
+pid*:libjvm.so:GCTracer::report_gc_end:entry
+/this->is_over/
+{
+    this->is_step = this->manager == "G1 Concurrent GC";
     this->cause = self->has_cause && !this->is_step ? self->cause_name[self->cause] : NULL;
-    printf("%-20Y  %-31s %-29s %9d %9d %9s\n", walltimestamp,
-        this->is_step ? phase[self->operation] : kind[args->manager],
-        this->cause ? copyinstr(this->cause) : "-", self->before >> 20, self->after >> 20,
-        index(args->manager, "Cycles") >= 0 ? "-" : lltostr((timestamp - self->began) / 1000));
+    printf("%-20Y  %-31s %-29s %9s %9s %9s\n", walltimestamp,
+        this->is_step ? phase[self->operation] : kind[this->manager],
+        this->cause ? copyinstr(this->cause) : "-", megabytes[self->before], megabytes[self->after],
+        index(this->manager, "Cycles") >= 0 ? "-" : lltostr((timestamp - self->began) / 1000));
     self->began = 0;
     self->is_shown = 1;
 }
@@ -135,16 +194,12 @@ hotspot:::vmops-end
 /self->end/
 {
     this->us = (self->end - self->start) / 1000;
-    this->cause = self->has_cause && self->heap[1] && self->step == "" ? self->cause_name[self->cause] : NULL;
     if (!self->is_shown)
         printf("%-20Y  %-31s %-29s %9s %9s %9d\n", walltimestamp,
-            self->step != "" ? self->step : phase[args->operation], this->cause ? copyinstr(this->cause) : "-",
-            self->heap[1] ? lltostr(self->heap[0] >> 20) : "-", self->heap[1] ? lltostr(self->heap[1] >> 20) : "-",
-            this->us);
+            self->step != "" ? self->step : phase[args->operation], "-", "-", "-", this->us);
     @pauses["pause (us)"] = quantize(this->us);
     self->start = 0;
     self->end = 0;
-    self->heap[0] = self->heap[1] = 0;
     self->is_shown = 0;
     self->step = "";
 }
