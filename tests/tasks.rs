@@ -68,12 +68,15 @@ fn variables_belong_to_the_virtual_thread() {
         pid$target:libc:access:entry { this->path = copyinstr(arg0); }
         pid$target:libc:access:entry /dirname(this->path) == "/job/begin"/ { self->job = basename(this->path); }
         pid$target:libc:access:entry /dirname(this->path) == "/job/end"/ { @ = sum(self->job == basename(this->path)); }"#;
-    for (jdk, engine) in jdks().iter().flat_map(|jdk| ENGINES.map(|engine| (jdk, engine))) {
-        let mut target = jdk.command("tasks/Jobs.java", &[]).spawn();
-        target.wait_for("ready");
-        let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
-        target.send("");
-        target.finish().success();
-        assert_eq!(counts(tracer.finish().success())[""], 401, "{jdk:?} {engine}");
+    for (jdk, engine) in every_jdk().iter().flat_map(|jdk| ENGINES.map(|engine| (jdk, engine))) {
+        let zgc = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseZGC", "-XX:+ZGenerational"];
+        for flags in [&[][..], &zgc] {
+            let mut target = jdk.command("tasks/Jobs.java", flags).spawn();
+            target.wait_for("ready");
+            let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
+            target.send("");
+            target.finish().success();
+            assert_eq!(counts(tracer.finish().success())[""], 401, "{jdk:?} {flags:?} {engine}");
+        }
     }
 }

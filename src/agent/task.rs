@@ -19,13 +19,16 @@ const SETTLED: u64 = u64::MAX;
 pub struct Path {
     /// The address of a word that is zero while the thread runs no task.
     pub guard: u64,
+    /// The bits of that word which do not count.
+    pub beside_guard: u64,
     /// The address of the first word.
     pub start: u64,
     /// For as long as these are not zero, the word is a pointer, and the next one lies at this offset from it.
     pub offsets: [u64; 3],
     /// An id that stands for the thread itself.
     pub own: u64,
-    /// The last word holds an id only if it has `mark` under `mask`. The id is its other bits.
+    /// The last word holds an id only if it has `mark` under `mask`. The id is its other bits. The ones with which
+    /// `mask` ends cover bits that are not part of either.
     pub mask: u64,
     pub mark: u64,
 }
@@ -36,6 +39,7 @@ pub struct TaskFinder {
     /// How many firings have had no certain path, or `SETTLED`.
     doubts: AtomicU64,
     guard: AtomicU64,
+    beside_guard: AtomicU64,
     start: AtomicU64,
     offsets: [AtomicU64; 3],
     own: AtomicU64,
@@ -47,8 +51,11 @@ impl TaskFinder {
     /// Leaves a path, which is looked for again unless it `is_certain`.
     #[cfg(not(rdtrace_agent))]
     pub fn set(&self, path: Path, is_certain: bool) {
-        let cells = [&self.guard, &self.start, &self.own, &self.mask, &self.mark].into_iter().chain(&self.offsets);
-        let words = [path.guard, path.start, path.own, path.mask, path.mark].into_iter().chain(path.offsets);
+        let cells = [&self.guard, &self.beside_guard, &self.start, &self.own, &self.mask, &self.mark]
+            .into_iter()
+            .chain(&self.offsets);
+        let words =
+            [path.guard, path.beside_guard, path.start, path.own, path.mask, path.mark].into_iter().chain(path.offsets);
         cells.zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
         if is_certain {
             self.doubts.store(SETTLED, Relaxed);
@@ -83,12 +90,14 @@ impl TaskFinder {
     #[inline(always)]
     pub fn follow(&self, mut word: impl FnMut(u64) -> Option<u64>) -> Option<u64> {
         let mut load = |address| word(address).filter(|&word| word != 0);
-        load(Some(self.guard.load(Relaxed)).filter(|&guard| guard != 0)?)?;
+        let guard = load(Some(self.guard.load(Relaxed)).filter(|&guard| guard != 0)?)?;
+        (guard & !self.beside_guard.load(Relaxed) != 0).then_some(())?;
         let mut offsets = self.offsets.iter().map(|offset| offset.load(Relaxed)).take_while(|&offset| offset != 0);
         let first = load(self.start.load(Relaxed))?;
         let last = offsets.try_fold(first, |at, offset| load(at.wrapping_add(offset)))?;
         let mask = self.mask.load(Relaxed);
-        let is_task = last != self.own.load(Relaxed) && last & mask == self.mark.load(Relaxed);
-        is_task.then_some((last & !mask).wrapping_shr(mask.trailing_ones()))
+        let lowered = |word: u64| word.wrapping_shr(mask.trailing_ones());
+        let is_task = last != self.own.load(Relaxed) && lowered(last & mask) == lowered(self.mark.load(Relaxed));
+        is_task.then_some(lowered(last & !mask))
     }
 }

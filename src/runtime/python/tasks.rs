@@ -36,6 +36,6 @@ impl Tasks for Contexts {
         let is_its = |&state: &u64| reader.pointer(state, self.python.offsets.thread_id - 8) == Some(thread.pointer);
         let start = self.python.thread_states(reader).filter(is_its).last()?.wrapping_add(self.python.offsets.context);
         let offsets = [CONTEXT_WORD, 0, 0];
-        Some((Path { guard: start, start, offsets, own: 0, mask: STAMP_MASK, mark: STAMPED }, true))
+        Some((Path { guard: start, start, offsets, mask: STAMP_MASK, mark: STAMPED, ..Path::default() }, true))
     }
 }

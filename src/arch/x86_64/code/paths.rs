@@ -208,6 +208,13 @@ impl Code<'_> {
         self.decode(range.clone()).instructions.iter().filter_map(operand).collect()
     }
 
+    /// The offset of the first field that the function at `start` uses of the structure that is its first argument.
+    pub fn first_field(&self, start: FileAddress) -> Option<u64> {
+        let function = self.decode(self.extent(start)?);
+        let is_field = |at: &&Instruction| at.memory_base() == iced_x86::Register::RDI;
+        function.instructions.iter().find(is_field).map(Instruction::memory_displacement64)
+    }
+
     /// The addresses of the instructions in `range`.
     pub fn instructions_in(&self, range: &std::ops::Range<FileAddress>) -> Vec<FileAddress> {
         let Some(function) = self.function_at(range.start) else { return Vec::new() };
