@@ -534,6 +534,23 @@ fn a_double_is_never_shown_as_its_bits() {
 }
 
 #[test]
+fn a_fraction_counts_in_a_comparison_and_is_cut_only_by_a_cast() {
+    let mut shop = Shop::start(&jdks()[0], &[]);
+    // The type of `share` is known beforehand. That of `any` is not, and it is a `Double` here.
+    for (value, whole) in [("args->share", 0), ("args->any", 2)] {
+        let tests = [">", ">=", "<", "<=", "==", "!="].map(|operator| format!("{value} {operator} {whole}")).join(", ");
+        let script = format!(
+            r#"java$target:Shop:take:entry {{
+                printf("%d%d%d%d%d%d %d %d %d\n", {tests}, {whole} < {value}, !{value}, (long){value});
+            }}"#
+        );
+        assert_eq!(shop.lines(&script, &["fraction 0"]), [format!("110001 1 0 {whole}")]);
+    }
+    shop.traced(rdtrace(["-qn", "java$target:Shop:take:entry { @ = sum(args->any); }"]), &["fraction 0"])
+        .says("has a fraction");
+}
+
+#[test]
 fn a_stopped_jvm_is_refused_by_name() {
     let mut shop = Shop::start(&jdks()[0], &[]);
     shop.0.signal(Signal::SIGSTOP);

@@ -151,6 +151,22 @@ fn arguments_results_and_attributes_are_read_without_running_the_program() {
 }
 
 #[test]
+fn a_float_is_compared_with_its_fraction() {
+    let script = r#"py$target:__main__:weigh:entry {
+            printf("%d%d%d%d %d %d %d,", args->kilos > 2, args->kilos >= 2, args->kilos < -2, args->kilos <= -2,
+                args->kilos == 2, !args->kilos, (long)args->kilos);
+        }
+        py$target:__main__:weigh:entry { @ = sum(args->kilos); }"#;
+    for (python, engine) in on_each_engine() {
+        let program = command_line([&python, &fixture("python/scales.py")]);
+        let out = rdtrace(["-qn", script, "-c", &program]).engine(engine).run();
+        let expected = "1100 0 0 2,0100 1 0 2,0100 1 0 2,0000 0 0 0,0000 0 1 0,0000 0 0 -1,0011 0 0 -2,";
+        assert_eq!(Vec::from_iter(out.success().lines().map(str::trim).filter(|it| !it.is_empty())), [expected, "4"]);
+        out.says("has a fraction");
+    }
+}
+
+#[test]
 fn self_follows_the_task_so_a_coroutine_has_its_true_latency() {
     let script = r#"
         py$target:shop.orders:fetch:entry { self->start = timestamp; self->name = args->name; }
@@ -162,6 +178,17 @@ fn self_follows_the_task_so_a_coroutine_has_its_true_latency() {
     for (python, engine) in on_each_engine() {
         let out = launch(&python, "tasks tasks", rdtrace(["-qn", script]).engine(engine));
         assert_eq!(counts(out.success()), BTreeMap::from(expected.map(|(key, count)| (key.to_owned(), count))));
+    }
+}
+
+#[test]
+fn self_follows_the_greenlet() {
+    let script = r#"py$target:__main__:job:entry { @["fresh"] = sum(self->jobs++ == 0); self->n = arg0; }
+        py$target:__main__:job:return { @["right"] = sum(self->n == args->result); }"#;
+    let program = command_line(["/usr/bin/python3", &fixture("python/greenlets.py")]);
+    for engine in ENGINES {
+        let out = rdtrace(["-qn", script, "-c", &program]).engine(engine).run();
+        assert_eq!(rows(out.success()), [("fresh".into(), 31), ("right".into(), 91)], "{engine}");
     }
 }
 

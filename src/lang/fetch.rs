@@ -23,7 +23,8 @@ pub enum Step {
 /// What a site must make of a value. `vm::fetched` says how each is passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Reading {
-    Integer,
+    /// It holds one of the ways in [`crate::vm::fetched::fraction`].
+    Integer(u8),
     Float,
     Text,
 }
@@ -55,7 +56,10 @@ impl Fetch {
 
     /// What a clause with these `fetches` means by the argument of this `number`.
     pub fn of_argument(fetches: &[Fetch], number: u8) -> Fetch {
-        let untyped = || Fetch { path: vec![Step::Position(number.into())], reading: Reading::Integer };
+        let untyped = || Fetch {
+            path: vec![Step::Position(number.into())],
+            reading: Reading::Integer(crate::vm::fetched::fraction::REFUSE),
+        };
         fetches.get(Fetch::number(number.into()) as usize).cloned().unwrap_or_else(untyped)
     }
 }

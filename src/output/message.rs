@@ -80,7 +80,7 @@ impl Fault {
             FaultKind::UnreadableArgument => format!("the probe's note does not say where arg{value} is"),
             FaultKind::NullOnTheWay => "null on the way to a value of `args`".into(),
             FaultKind::NoSuchMember => "`args` has no such argument or field at this firing".into(),
-            FaultKind::NotANumber => "a value of `args` is not a number".into(),
+            FaultKind::NotANumber => "a value of `args` is not a number, or has a fraction where an integer is needed; a cast to `long` cuts that".into(),
         }
     }
 }

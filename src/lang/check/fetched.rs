@@ -11,6 +11,7 @@ use crate::lang::limits::MAX_ARGUMENTS;
 use crate::lang::source::Span;
 use crate::lang::tree::{Expr, ExprKind, Int, Repr, Scope, Subroutine};
 use crate::lang::types::Type;
+use crate::vm::fetched::fraction;
 
 /// The most steps in a path.
 const MAX_STEPS: usize = 8;
@@ -45,6 +46,24 @@ impl Fetches {
 fn too_many<T>(span: Span) -> Checked<T> {
     let message = format!("a clause can read {MAX_ARGUMENTS} values from `args`, `arg0` and their kind");
     refuse("D_LIMIT", span, message, "read fewer")
+}
+
+fn reading(held: Held) -> Reading {
+    match held {
+        Held::Integer(_) => Reading::Integer(fraction::REFUSE),
+        Held::Float => Reading::Float,
+        Held::Text | Held::Unknown => Reading::Text,
+    }
+}
+
+/// How to round the left and the right operand of a comparison with an integer, so that its result stays the same.
+fn roundings(operator: &str) -> Option<[u8; 2]> {
+    match operator {
+        "==" | "!=" => Some([fraction::DIFFER; 2]),
+        "<" | ">=" => Some([fraction::ROUND_DOWN, fraction::ROUND_UP]),
+        ">" | "<=" => Some([fraction::ROUND_UP, fraction::ROUND_DOWN]),
+        _ => None,
+    }
 }
 
 /// Whether the script says `NULL` here, as against 0.
@@ -104,11 +123,10 @@ impl Checker<'_> {
     }
 
     fn fetch(&mut self, path: Arc<[Step]>, held: Held, span: Span) -> Checked<Value> {
-        let reading = match held {
-            Held::Integer(_) => Reading::Integer,
-            Held::Float => Reading::Float,
-            Held::Text | Held::Unknown => Reading::Text,
-        };
+        self.fetch_by(path, (held, reading(held)), span)
+    }
+
+    fn fetch_by(&mut self, path: Arc<[Step]>, (held, reading): (Held, Reading), span: Span) -> Checked<Value> {
         let Some(number) = self.fetches.number(Fetch { path: path.to_vec(), reading }) else { return too_many(span) };
         self.env.program.has_floats |= held == Held::Float;
         let word = Expr { kind: ExprKind::Argument(number), repr: Repr::Int(Int::I64) };
@@ -125,6 +143,13 @@ impl Checker<'_> {
         let Form::Fetched(path, Held::Unknown) = value.form else { return Ok(value) };
         self.fetches.forget(&Fetch { path: path.to_vec(), reading: Reading::Text });
         self.fetch(path, wanted, value.span)
+    }
+
+    /// Reads a value that may have a fraction as an integer, in this `way`. Any other value stays as it is.
+    fn without_fraction(&mut self, value: Value, way: u8) -> Checked<Value> {
+        let Form::Fetched(path, held @ (Held::Unknown | Held::Float)) = value.form else { return Ok(value) };
+        self.fetches.forget(&Fetch { path: path.to_vec(), reading: reading(held) });
+        self.fetch_by(path, (Held::Integer(Int::I64), Reading::Integer(way)), value.span)
     }
 
     /// For a value that stands where only an integer can.
@@ -154,7 +179,14 @@ impl Checker<'_> {
         both: (Value, Value),
         tests_null: bool,
     ) -> Checked<(Value, Value)> {
-        let (left, right) = both;
+        let (mut left, mut right) = both;
+        if let Some([for_left, for_right]) = roundings(operator).filter(|_| !tests_null) {
+            if self.types().integer(right.ty).is_some() {
+                left = self.without_fraction(left, for_left)?;
+            } else if self.types().integer(left.ty).is_some() {
+                right = self.without_fraction(right, for_right)?;
+            }
+        }
         let is_unknown = |value: &Value| matches!(value.form, Form::Fetched(_, Held::Unknown));
         match operator {
             "," | "&&" | "||" | "^^" => Ok((left, right)),
@@ -172,17 +204,15 @@ impl Checker<'_> {
 
     /// For the operand of a cast. Casting is the one way to cut the fraction from a floating-point number.
     pub(super) fn cast_operand(&mut self, value: Value, to: Type) -> Checked<Value> {
-        match &value.form {
-            Form::Fetched(path, Held::Float) if self.types().integer(to).is_some() => {
-                self.fetch(path.clone(), Held::Integer(Int::I64), value.span)
-            }
-            _ => self.suited(value, to),
+        match self.types().integer(to) {
+            Some(_) => self.without_fraction(value, fraction::CUT),
+            None => self.suited(value, to),
         }
     }
 
     /// For a value that is tested against zero: fetched text counts as true unless it is null.
     pub(super) fn truth(&mut self, value: Value) -> Checked<Value> {
-        Ok(address(self.numeric(value)?))
+        Ok(address(self.without_fraction(value, fraction::DIFFER)?))
     }
 
     /// For a value that is stored. Fetched text that is null reads as "", and must stay null in a variable.

@@ -109,7 +109,7 @@ pub fn plan(owner: Owner, site: u16, fetches: &[Fetch], strsize: u32) -> Result<
             (Start::Input(input), _) => (protocol::OBJECT, place(&mut call.objects, input)),
         };
         value.reading = match fetch.reading {
-            Reading::Integer => protocol::INTEGER,
+            Reading::Integer(fraction) => fraction,
             Reading::Float => protocol::DOUBLE,
             Reading::Text => protocol::TEXT,
         };

@@ -180,7 +180,7 @@ fn encode(fetches: &[Fetch], end: usize) -> (Vec<Wanted>, Vec<u8>) {
         }
         let reading = match fetch.reading {
             Reading::Text => AS_TEXT,
-            Reading::Integer => AS_INTEGER,
+            Reading::Integer(fraction) => fraction,
             Reading::Float => AS_FLOAT,
         };
         Wanted { source, attributes: fetch.path.len() as u8 - 1, reading }

@@ -115,18 +115,18 @@ pub const FROM_RESULT: u8 = 254;
 pub const FROM_EXCEPTION: u8 = 253;
 pub const FROM_NOWHERE: u8 = 252;
 
+/// How a value is read. An integer is read in one of the ways in `fetched::fraction`.
 pub const AS_TEXT: u8 = 0;
-pub const AS_INTEGER: u8 = 1;
 pub const AS_FLOAT: u8 = 2;
 
 /// `co_flags`: the code is a function's, and not a module's or a class's.
 pub const CO_OPTIMIZED: u32 = 1;
 
 /// A `Context` keeps whether it is entered in the low half of this word. The high half is padding, where the library
-/// stamps a number on each context in which a probe fires: the word then has [`STAMPED`] under [`STAMP_MASK`].
+/// stamps a number on each context in which a probe fires: that half then has [`STAMPED`] under [`STAMP_MASK`].
 pub const CONTEXT_WORD: u64 = 40;
 pub const STAMP_MASK: u64 = 0xc000_0000_ffff_ffff;
-pub const STAMPED: u64 = 0x8000_0000_0000_0001;
+pub const STAMPED: u64 = 0x8000_0000_0000_0000;
 
 /// The offsets that differ between releases.
 #[derive(Clone, Copy)]
@@ -235,6 +235,7 @@ api! {
     item_named "PyDict_GetItemString" extern "C" fn(O, Text) -> O;
     append "PyList_Append" extern "C" fn(O, O) -> c_int;
     set_slice "PyList_SetSlice" extern "C" fn(O, isize, isize, O) -> c_int;
+    copy_context "PyContext_CopyCurrent" extern "C" fn() -> O;
     new_tuple "PyTuple_New" extern "C" fn(usize) -> O;
     new_bytes "PyBytes_FromStringAndSize" extern "C" fn(*const u8, usize) -> O;
     intern "PyUnicode_InternFromString" extern "C" fn(*const u8) -> O;

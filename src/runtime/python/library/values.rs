@@ -137,8 +137,8 @@ impl Read {
         };
         match self.reading {
             AS_TEXT => ascii(object),
-            AS_INTEGER => small_integer(object),
-            _ => None,
+            AS_FLOAT => None,
+            _ => small_integer(object),
         }
     }
 
@@ -153,8 +153,8 @@ impl Read {
         }
         match self.reading {
             AS_TEXT => Ok(text(*object, held)),
-            AS_INTEGER => integer(*object),
-            _ => float(*object).map(f64::to_bits),
+            AS_FLOAT => float(*object).map(f64::to_bits),
+            way => integer(*object, way),
         }
     }
 }
@@ -244,9 +244,10 @@ fn checked<T>(value: T) -> Option<T> {
     (!has_failed).then_some(value)
 }
 
-fn integer(object: Object) -> Result<u64, u64> {
+fn integer(object: Object, way: u8) -> Result<u64, u64> {
     let large = || object.is(kind::INT).then(|| checked((api().unsigned)(object))).flatten();
-    small_integer(object).or_else(large).ok_or(not_a_number(object))
+    let from_float = || is_float(object).then(|| crate::fetched::fraction::remove(object.read(CONTENTS), way));
+    small_integer(object).or_else(large).or_else(from_float).ok_or(not_a_number(object))
 }
 
 fn is_float(object: Object) -> bool {

@@ -194,8 +194,8 @@ impl Fetcher<'_> {
             (INTEGER, TEXT) => self.texts.integer(bits as i64),
             (INTEGER, DOUBLE) => Some((bits as i64 as f64).to_bits()),
             (_, TEXT) => self.texts.float(f64::from_bits(bits), kind == FLOAT),
-            (FLOAT | DOUBLE, INTEGER) => Some(f64::from_bits(bits) as i64 as u64),
-            _ => Some(bits),
+            (INTEGER, _) | (_, DOUBLE) => Some(bits),
+            _ => Some(crate::fetched::fraction::remove(f64::from_bits(bits), reading)),
         }
     }
 

@@ -88,7 +88,7 @@ pub struct Value {
     pub source: u8,
     /// Which number or object. For a list, the first of its values, which are not among those that the site passes.
     pub index: u8,
-    /// [`INTEGER`], [`DOUBLE`] or [`TEXT`].
+    /// [`DOUBLE`] or [`TEXT`], or for an integer one of the ways in `fetched::fraction`.
     pub reading: u8,
     /// How many values a list has.
     pub length: u8,
