@@ -121,6 +121,7 @@ struct Collection {
 fn collections(jdk: &Jdk, collector: &str) -> (Vec<Collection>, String) {
     let folder = scratch();
     let flags = [&format!("-XX:+Use{collector}GC"), "-Xmx32m", "-Xlog:gc,gc+phases:file=log:none"];
+    let flags = [&flags[..], if (21..24).contains(&jdk.version) { &["-XX:+ZGenerational"] } else { &[] }].concat();
     let argv = command_line(jdk.argv("runtimes/Churn.java", &flags));
     let out = rdtrace(["--tool", "java/gc-pauses", "-c", &argv]).current_dir(&folder).run();
     let shown = |line: &str| Collection {

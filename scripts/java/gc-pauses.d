@@ -69,9 +69,9 @@ pid*:libjvm.so:G1ConcurrentMark::cleanup:entry
 }
 
 /*
- * A JVM that was built without probes tells nothing of its pools. There a collection is over once its manager and its
- * tracer have both been told so, which happens in either order. A summary of the heap has the bytes in use after its table
- * of functions and three addresses.
+ * A JVM that was built without probes tells nothing of its pools. There a collection is over once its manager has been
+ * told so and its tracer has had a summary of the heap after it, which happens in either order. A summary has the bytes in use
+ * after its table of functions and three addresses.
  */
 #pragma D optional
 pid*:libjvm.so:GCMemoryManager::gc_begin:entry
@@ -86,7 +86,8 @@ pid*:libjvm.so:GCMemoryManager::gc_begin:entry
 pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
 /!self->has_pools/
 {
-    if ((int)arg1 == 0)
+    self->is_traced = (int)arg1 != 0;
+    if (!self->is_traced)
         self->before = *(int64_t *)(arg2 + 32);
     else
         self->after = *(int64_t *)(arg2 + 32);
@@ -107,14 +108,8 @@ pid*:libjvm.so:GCMemoryManager::gc_end:entry
 }
 
 #pragma D optional
-pid*:libjvm.so:GCTracer::report_gc_end:entry
-{
-    self->is_traced = 1;
-}
-
-#pragma D optional
 pid*:libjvm.so:GCMemoryManager::gc_end:entry,
-pid*:libjvm.so:GCTracer::report_gc_end:entry
+pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
 {
     this->is_over = self->began && !self->has_pools && self->is_managed && self->is_traced;
     this->manager = this->is_over ? copyinstr(manager_name[self->manager]) : "";
@@ -157,7 +152,7 @@ hotspot:::mem-pool-gc-end
 #pragma D optional
 hotspot:::mem-pool-gc-end,
 pid*:libjvm.so:GCMemoryManager::gc_end:entry,
-pid*:libjvm.so:GCTracer::report_gc_end:entry
+pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
 /this->is_over/
 {
     this->is_step = this->manager == "G1 Concurrent GC";

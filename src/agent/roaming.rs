@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::tails::{NOTE_WORDS, Notes};
 
-pub const MOST_SEGMENTS: usize = 6;
+pub const MOST_SEGMENTS: usize = 16;
 /// Go's wrappers jump straight to the method, so only assembly makes a chain of more than one.
 const LONGEST_CHAIN: usize = 4;
 /// An entry is the frame's depth, the count of its notes, and the notes.
@@ -19,9 +19,9 @@ const ENTRY_WORDS: usize = 2 + LONGEST_CHAIN * NOTE_WORDS;
 const WAYS: usize = 8;
 const BUCKET_WORDS: usize = WAYS * (1 + ENTRY_WORDS);
 
-/// The size of the segment at this position.
-pub const fn segment_words(position: usize) -> usize {
-    1 + (8 * BUCKET_WORDS).wrapping_shl(2 * position as u32)
+/// The size of the segment at this position. Each is four times the last, up to 3 MB.
+pub fn segment_words(position: usize) -> usize {
+    1 + ((8 * BUCKET_WORDS) << (2 * position.min(4)))
 }
 
 #[derive(Clone, Copy)]
