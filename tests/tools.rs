@@ -163,6 +163,7 @@ fn java_gc_pauses_agree_with_the_log_of_each_stopping_collector() {
             let (shown, log) = collections(&jdk, collector);
             let pauses: Vec<_> = log.lines().filter_map(logged).filter(|it| it.kind.starts_with("Pause")).collect();
             assert_same_collections(&Vec::from_iter(&shown), &pauses, slack);
+            assert!(shown[0].heap.is_some(), "{shown:#?}");
         }
     }
 }

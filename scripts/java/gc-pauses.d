@@ -95,7 +95,7 @@ pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
 
 #pragma D optional
 pid*:libjvm.so:GCMemoryManager::gc_end:entry
-/arg0 == self->manager/
+/arg0 == self->manager && !self->has_pools/
 {
     self->is_managed = 1;
     /* The Serial collector tells its tracer nothing of a young collection that it gives up at once. */
