@@ -269,6 +269,11 @@ impl Sampler {
         account.credits.iter_mut().map(|credit| (credit.period, credit.add(weight.unwrap_or(0)))).collect()
     }
 
+    /// Whether a thread is sampled only by ticks, and has stayed in step with them.
+    pub fn is_in_step(&self, tid: i32) -> bool {
+        self.accounts.get(&tid).is_some_and(|account| account.counting.is_none() && account.scale.is_in_step())
+    }
+
     /// Whether the kernel may have sent this thread SIGIO because it had no room to queue a counter's signal.
     pub fn has_counter(&self, tid: i32) -> bool {
         self.accounts.get(&tid).is_some_and(|account| account.counting.is_some())

@@ -50,6 +50,15 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
     let (id, place) = (tracee.thread.id, program_registers(tracee.space, stop.tid, &stop.registers));
     let origin = place.map_or(Origin::OwnCode, |(_, origin)| origin);
     let due = owners.sampler.take(&mut owners.tracees, id, &info, origin);
+    if owners.sampler.is_in_step(id.tid) {
+        owners.outbox.notice_once(format!("in step {}", id.pid), || {
+            format!(
+                "a thread of {} works in step with the scheduler's ticks, at which it is sampled, so its functions may \
+                 get each other's share; for exact samples, allow `perf_event_open`",
+                procfs::describe(id.pid)
+            )
+        });
+    }
     let Some((general, _)) = place else { return true };
     let glimpse = Glimpse::new('R', Vec::new());
     for (period, times) in due.into_iter().filter(|&(_, times)| times > 0) {

@@ -2,6 +2,9 @@
 
 /// How many of a thread's latest ticks its scale rests on, roughly.
 const MEMORY: u32 = 64;
+/// After so many samples, chance can hardly make the time charged differ from the real time by this much of it.
+const ENOUGH_SAMPLES: u64 = 256;
+const TELLING_ERROR: f64 = 0.15;
 
 /// Turns the time that scheduler ticks have charged to a thread into time that it has really used.
 ///
@@ -14,6 +17,8 @@ pub struct Scale {
     real: f64,
     charged: f64,
     ticks: u32,
+    /// The number of samples, the real time and the time charged, none of which is ever forgotten.
+    in_all: (u64, u64, u64),
 }
 
 impl Scale {
@@ -24,10 +29,18 @@ impl Scale {
         if self.ticks == MEMORY {
             (self.real, self.charged, self.ticks) = (self.real / 2.0, self.charged / 2.0, MEMORY / 2);
         }
+        let (samples, real, all_charged) = self.in_all;
+        self.in_all = (samples + 1, real + total.saturating_sub(seen), all_charged.saturating_add(charged));
         self.real += total.saturating_sub(seen) as f64;
         self.charged += charged as f64;
         self.ticks += 1;
         (charged as f64 * self.real / self.charged) as u64
+    }
+
+    /// Whether the ticks have found the thread running much more or less often than they would by chance.
+    pub fn is_in_step(&self) -> bool {
+        let (samples, real, charged) = self.in_all;
+        samples >= ENOUGH_SAMPLES && real.abs_diff(charged) as f64 > TELLING_ERROR * real as f64
     }
 }
 
@@ -63,6 +76,17 @@ mod tests {
             sums[tick % 2] += scale.weigh(4000, total);
         }
         assert!(sums.iter().all(|sum| sum.abs_diff(total / 2) < total / 50), "{sums:?} of {total}");
+    }
+
+    #[test]
+    fn a_thread_is_in_step_once_enough_ticks_have_charged_it_wrongly() {
+        let is_in_step = |samples: u64, real: u64| {
+            let mut scale = Scale::default();
+            (0..samples).for_each(|sample| _ = scale.weigh(4000, sample * real));
+            scale.is_in_step()
+        };
+        assert_eq!([2000, 3800, 4200, 6000].map(|real| is_in_step(300, real)), [true, false, false, true]);
+        assert!(!is_in_step(100, 2000));
     }
 
     #[test]
