@@ -93,7 +93,7 @@ fn java_gc_pauses() {
 
 #[test]
 fn java_gc_pauses_are_whole_when_one_collection_leads_to_another() {
-    for jdk in jdks() {
+    for jdk in every_jdk() {
         for collector in ["-XX:+UseG1GC", "-XX:+UseSerialGC"] {
             let folder = scratch();
             let log = folder.path().join("safepoints");
@@ -121,6 +121,7 @@ struct Collection {
 fn collections(jdk: &Jdk, collector: &str) -> (Vec<Collection>, String) {
     let folder = scratch();
     let flags = [&format!("-XX:+Use{collector}GC"), "-Xmx32m", "-Xlog:gc,gc+phases:file=log:none"];
+    let flags = [&flags[..], if (21..24).contains(&jdk.version) { &["-XX:+ZGenerational"] } else { &[] }].concat();
     let argv = command_line(jdk.argv("runtimes/Churn.java", &flags));
     let out = rdtrace(["--tool", "java/gc-pauses", "-c", &argv]).current_dir(&folder).run();
     let shown = |line: &str| Collection {
@@ -156,19 +157,20 @@ fn assert_same_collections(shown: &[&Collection], logged: &[Collection], slack: 
 
 #[test]
 fn java_gc_pauses_agree_with_the_log_of_each_stopping_collector() {
-    for jdk in jdks() {
+    for jdk in every_jdk() {
         // G1 counts a region as used only when it is full.
         for (collector, slack) in [("Serial", 0), ("Parallel", 0), ("G1", 2)] {
             let (shown, log) = collections(&jdk, collector);
             let pauses: Vec<_> = log.lines().filter_map(logged).filter(|it| it.kind.starts_with("Pause")).collect();
             assert_same_collections(&Vec::from_iter(&shown), &pauses, slack);
+            assert!(shown[0].heap.is_some(), "{shown:#?}");
         }
     }
 }
 
 #[test]
 fn java_gc_pauses_agree_with_the_log_of_each_concurrent_collector() {
-    for jdk in jdks() {
+    for jdk in every_jdk() {
         for collector in ["Z", "Shenandoah"] {
             let (shown, log) = collections(&jdk, collector);
             let (cycles, pauses): (Vec<_>, Vec<_>) = shown.iter().partition(|it| it.heap.is_some());
