@@ -16,6 +16,8 @@ use nix::unistd::Pid;
 use crate::procfs::{self, Fields};
 
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
+/// For how many nanoseconds a stop is looked for before the helper sleeps, which would take as long again.
+const SPIN: u64 = 25_000;
 
 /// Starts tracing a thread without stopping it.
 pub fn seize(tid: i32) -> nix::Result<()> {
@@ -102,9 +104,12 @@ pub fn peek_thread(tid: i32) -> Option<Report> {
 pub fn await_thread(tid: i32) -> Option<Report> {
     // A blocking `waitid` could never see that death, so this waits for SIGCHLD, which the helper keeps blocked.
     let (child, patience) = (SigSet::from(Signal::SIGCHLD), libc::timespec { tv_sec: 0, tv_nsec: 5_000_000 });
+    let spin_until = super::now() + SPIN;
     loop {
         if let Some(report) = peek_thread(tid) {
             return Some(report);
+        } else if super::now() < spin_until && *super::HAS_SPARE_CPU {
+            continue;
         }
         // SAFETY: both pointers are valid, and no `siginfo` is asked for.
         let timed_out = unsafe { libc::sigtimedwait(child.as_ref(), std::ptr::null_mut(), &patience) } < 0;

@@ -2,35 +2,25 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
-
 use super::owners::Owners;
 use super::steps::AtHook;
 use super::{drivers, guards};
 use crate::agent::layout::CALL_FIRE;
 use crate::arch::abi::{General, PC};
-use crate::os::now;
+use crate::os::{HAS_SPARE_CPU, now};
 use crate::tracer::firing::Context;
 use crate::tracer::gathering::Source;
 use crate::tracer::ids::{SpaceId, ThreadId};
 use crate::tracer::script::{Hook, SyscallHook};
 use crate::tracer::tracees::Tracees;
 
+#[derive(Default)]
 pub struct Calls {
     /// The spaces with a call that has not been answered yet.
     postponed: Vec<SpaceId>,
-    /// Whether an agent and the helper can run at once, so that either gains by spinning.
-    polls: bool,
 }
 
 impl Calls {
-    pub fn new() -> Calls {
-        let cpus = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
-        let usable = (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true)).count();
-        Calls { postponed: Vec::new(), polls: usable > 1 }
-    }
-
     pub fn are_waiting(&self) -> bool {
         !self.postponed.is_empty()
     }
@@ -43,7 +33,7 @@ impl Calls {
             let Some(header) = space.span.as_ref().map(|span| span.header()) else { continue };
             let bell = header.bell.load(SeqCst);
             if std::mem::replace(&mut space.heard, bell) != bell {
-                header.polling.store((self.polls && now() >= crowded_until).into(), SeqCst);
+                header.polling.store((*HAS_SPARE_CPU && now() >= crowded_until).into(), SeqCst);
                 rung.push(id);
             }
         }

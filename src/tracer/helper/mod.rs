@@ -91,6 +91,8 @@ pub fn main(config: Config, socket: UnixStream) -> i32 {
         helper.owners.outbox.fail(format!("rdtrace has a bug, please report it: its helper {panic}"));
     }
     helper.finish();
+    // The front waits for the helper's end, which frees the plans and their files sooner than dropping them does.
+    std::mem::forget(helper.owners.enabling);
     0
 }
 
@@ -102,7 +104,7 @@ impl Helper {
         fork::restore_default_action(Signal::SIGCHLD);
         let heeded = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
         let signals = SignalFd::with_flags(&heeded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        let (calls, timers) = (Calls::new(), Timers::default());
+        let (calls, timers) = (Calls::default(), Timers::default());
         Ok(Helper { owners, calls, timers, began: false, signals, doorbell, crowded_until: 0, is_undisturbed: false })
     }
 

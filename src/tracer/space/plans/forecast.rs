@@ -55,14 +55,6 @@ impl Forecaster {
         queue.guesses.pop_front()
     }
 
-    /// Plans one guess in the calling thread. Returns false if there is none that no other thread stands in the way of.
-    pub fn help(&self) -> bool {
-        let mut queue = self.queue();
-        let guess = queue.guesses.iter().position(|it| !it.study.is_busy()).and_then(|at| queue.guesses.remove(at));
-        drop(queue);
-        guess.map(Guess::plan).is_some()
-    }
-
     /// If there is no thread for it, the helper does the work when it needs the result.
     pub fn add(&self, guess: Guess) {
         let (mut queue, this) = (self.queue(), self.clone());

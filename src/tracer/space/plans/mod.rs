@@ -28,15 +28,7 @@ pub struct Plans {
 }
 
 impl Plans {
-    /// The study of a file whose results are wanted now. While another thread is at work on it, the helper makes the plans
-    /// that would be that thread's next.
     pub(super) fn study(&mut self, elf: &Arc<Elf>) -> Arc<Study> {
-        let study = self.find(elf);
-        while study.is_busy() && self.forecaster.help() {}
-        study
-    }
-
-    fn find(&mut self, elf: &Arc<Elf>) -> Arc<Study> {
         let known = self.studies.iter().position(|study| study.is_of(elf));
         let study = known.and_then(|index| self.studies.remove(index)).unwrap_or_else(|| Arc::new(Study::of(elf)));
         self.studies.truncate(KEPT_FILES);
@@ -45,16 +37,15 @@ impl Plans {
     }
 
     fn foresee(&mut self, module: &Module, points: &BTreeSet<Point>, is_threaded: bool) {
-        let study = self.find(&module.elf);
+        let study = self.study(&module.elf);
         self.forecaster.add(Guess { study, module: module.clone(), points: points.clone(), is_threaded });
     }
 
     /// Starts to plan the hooks that a process with these `modules` needs whatever the script is.
     pub fn foresee_guards(&mut self, modules: &[Module], is_threaded: bool) {
-        let (linker, others): (Vec<_>, Vec<_>) = modules.iter().partition(|module| module.elf.is_dynamic_linker());
         // A large program's turn comes with its probes, since each plan takes a pass over all its code.
-        let small = others.into_iter().filter(|module| !super::syscalls::is_large(module));
-        linker.into_iter().chain(small).for_each(|module| self.foresee(module, &BTreeSet::new(), is_threaded));
+        let due = modules.iter().filter(|module| !module.elf.is_dynamic_linker() && !super::syscalls::is_large(module));
+        due.for_each(|module| self.foresee(module, &BTreeSet::new(), is_threaded));
     }
 
     /// Notes a file that a command which has not started is likely to load, and points that are wanted in it.
@@ -73,8 +64,9 @@ impl Plans {
         expected.retain(|(_, points)| points.len() <= MOST_EXPECTED);
         expected.sort_by_key(|(_, points)| points.is_empty());
         for is_threaded in [false, true] {
-            // The helper needs the program's own plan at once, so it would only wait for another thread to make that.
-            let due = expected.iter().filter(|(module, _)| is_threaded || !module.is_main);
+            // The helper needs these two at once, so it would only wait for another thread to plan them.
+            let comes_first = |module: &Module| module.is_main || module.elf.is_dynamic_linker();
+            let due = expected.iter().filter(|(module, _)| is_threaded || !comes_first(module));
             due.for_each(|(module, points)| self.foresee(module, points, is_threaded));
         }
     }

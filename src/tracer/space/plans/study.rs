@@ -36,16 +36,8 @@ impl Study {
         Arc::ptr_eq(&self.elf, elf)
     }
 
-    /// Whether some thread is at work on it.
-    pub fn is_busy(&self) -> bool {
-        self.memo.try_lock().is_err()
-    }
-
     pub fn syscall_sites(&self) -> &[SyscallSite] {
-        self.sites.get_or_init(|| {
-            let _busy = lock(&self.memo);
-            Code::new(&self.elf).syscall_sites()
-        })
+        self.sites.get_or_init(|| Code::new(&self.elf).syscall_sites())
     }
 
     pub fn plan(&self, points: Vec<Point>, has_run: bool) -> Arc<Plan> {
