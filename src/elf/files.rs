@@ -14,6 +14,7 @@ use hashbrown::HashMap;
 
 use super::{Elf, Error, Module, Modules, moved};
 use crate::address::Address;
+use crate::os::parallel;
 use crate::procfs::maps::{self, Inode, Mapping};
 
 /// Each file holds a descriptor, so beyond this many, those that no module uses are closed.
@@ -54,11 +55,22 @@ struct Cached {
 impl Files {
     /// The modules that a process has loaded now. A thread's id serves too, as it must once the first has exited.
     pub fn modules(&mut self, pid: i32) -> Result<Modules, Error> {
+        self.modules_in(pid, maps::mappings(pid))
+    }
+
+    /// The same for many processes, whose maps are read on all cores.
+    pub fn modules_of_each(&mut self, pids: &[i32]) -> impl Iterator<Item = (i32, Result<Modules, Error>)> {
+        let read = |pids: &[i32]| pids.iter().map(|&pid| (pid, maps::mappings(pid))).collect();
+        let maps = pids.chunks(256).flat_map(move |pids| parallel::in_parts(pids, 16, read));
+        maps.map(|(pid, mappings)| (pid, self.modules_in(pid, mappings)))
+    }
+
+    fn modules_in(&mut self, pid: i32, mappings: io::Result<Vec<Mapping>>) -> Result<Modules, Error> {
         if self.files.len() > KEPT_FILES {
             self.files.retain(|_, cached| Arc::strong_count(&cached.elf) > 1);
         }
         let executable = fs::metadata(format!("/proc/{pid}/exe")).ok().map(|metadata| Version::of(&metadata).inode);
-        let all = maps::mappings(pid).map_err(|source| match source.raw_os_error() {
+        let all = mappings.map_err(|source| match source.raw_os_error() {
             Some(libc::ENOENT | libc::ESRCH) => Error::NoProcess { pid },
             _ => Error::Maps { pid, source },
         })?;

@@ -35,6 +35,7 @@ use object::read::elf::{FileHeader, Note, ProgramHeader, SectionHeader, SectionT
 use crate::address::FileAddress;
 use crate::arch::abi::PAGE;
 use crate::arch::elf::MACHINE;
+use crate::os::parallel;
 use crate::procfs::maps::Mapping;
 use contents::Contents;
 pub use error::Error;
@@ -191,22 +192,27 @@ impl Elf {
         self.segment_at(address).and_then(read).unwrap_or_default()
     }
 
-    /// Shows `visit` all the code without keeping it, in blocks of whole pages, each followed by the next `overlap`
-    /// bytes. Zeroes follow a segment's end.
-    pub fn scan_code(&self, overlap: usize, mut visit: impl FnMut(FileAddress, &[u8])) {
+    /// Shows `visit` all the code without keeping it, and gives what that finds, in order. The code comes in blocks of
+    /// whole pages, each followed by the next `overlap` bytes. Zeroes follow a segment's end.
+    pub fn scan_code<T: Send>(&self, overlap: usize, visit: impl Fn(FileAddress, &[u8], &mut Vec<T>) + Sync) -> Vec<T> {
         const BLOCK: usize = 128 << 10;
-        let mut buffer = vec![0; BLOCK + overlap];
+        /// It pays to start a thread for so many blocks.
+        const MANY: usize = 16;
         let in_file = |segment: &&Segment| self.contents.has(segment.offset, segment.file_size);
-        for segment in self.segments.iter().filter(|segment| segment.executable).filter(in_file) {
-            for skip in (0..segment.file_size).step_by(BLOCK) {
+        let segments = self.segments.iter().filter(|segment| segment.executable).filter(in_file);
+        let blocks = segments.flat_map(|it| (0..it.file_size).step_by(BLOCK).map(move |skip| (it, skip)));
+        parallel::in_parts(&Vec::from_iter(blocks), MANY, |blocks| {
+            let (mut buffer, mut found) = (vec![0; BLOCK + overlap], Vec::new());
+            for &(segment, skip) in blocks {
                 let rest = (segment.file_size - skip) as usize;
                 let block = &mut buffer[..rest.next_multiple_of(PAGE as usize).min(BLOCK) + overlap];
                 let (code, beyond) = block.split_at_mut(rest.min(block.len()));
                 self.contents.read(segment.offset + skip, code);
                 beyond.fill(0);
-                visit(segment.address + skip, block);
+                visit(segment.address + skip, block, &mut found);
             }
-        }
+            found
+        })
     }
 
     /// The section called `name`, as it is stored.

@@ -5,6 +5,7 @@ pub mod fence;
 pub mod fork;
 pub mod kernel;
 pub mod memory;
+pub mod parallel;
 pub mod ptrace;
 pub mod socket;
 pub mod stirrer;
@@ -12,11 +13,8 @@ pub mod user;
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::LazyLock;
 
-use nix::sched::{CpuSet, sched_getaffinity};
 use nix::time::{ClockId, clock_getres, clock_gettime};
-use nix::unistd::Pid;
 
 /// Nanoseconds on `clock`, or 0 if it is the clock of a process that has gone.
 pub fn nanoseconds(clock: ClockId) -> u64 {
@@ -27,12 +25,6 @@ pub fn nanoseconds(clock: ClockId) -> u64 {
 pub fn now() -> u64 {
     nanoseconds(ClockId::CLOCK_MONOTONIC)
 }
-
-/// Whether a target and the helper can run at once, so that either gains by spinning.
-pub static HAS_SPARE_CPU: LazyLock<bool> = LazyLock::new(|| {
-    let cpus = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
-    (0..CpuSet::count()).filter(|&cpu| cpus.is_set(cpu) == Ok(true)).count() > 1
-});
 
 pub const MILLISECOND: u64 = 1_000_000;
 

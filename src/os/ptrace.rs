@@ -13,6 +13,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 
+use super::parallel;
 use crate::procfs::{self, Fields};
 
 const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
@@ -108,7 +109,7 @@ pub fn await_thread(tid: i32) -> Option<Report> {
     loop {
         if let Some(report) = peek_thread(tid) {
             return Some(report);
-        } else if super::now() < spin_until && *super::HAS_SPARE_CPU {
+        } else if super::now() < spin_until && parallel::has_spare_core() {
             continue;
         }
         // SAFETY: both pointers are valid, and no `siginfo` is asked for.
@@ -149,17 +150,7 @@ impl Confinement {
 
     /// Reads that of many threads at once. It is the slowest thing that a halt does for each.
     pub fn read_ahead(threads: &[&Stopped]) {
-        const FEWEST: usize = 64;
-        let read = |part: &[&Stopped]| part.iter().for_each(|thread| _ = thread.confinement());
-        if threads.len() > FEWEST {
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            let mut parts = threads.chunks(threads.len().div_ceil(cores).max(FEWEST));
-            std::thread::scope(|scope| {
-                let own = parts.next();
-                parts.for_each(|part| _ = std::thread::Builder::new().spawn_scoped(scope, move || read(part)));
-                own.into_iter().for_each(read);
-            });
-        }
+        parallel::in_parts(threads, 32, |part| part.iter().map(|thread| _ = thread.confinement()).collect());
     }
 }
 

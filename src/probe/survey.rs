@@ -81,9 +81,8 @@ impl Survey {
 
     /// Adds every process that the user may inspect, as far as `descriptions` could concern it.
     pub fn add_all(&mut self, descriptions: &[Description]) {
-        for pid in crate::procfs::processes() {
-            let process = Process { pid, named: None };
-            let Ok(mut modules) = self.files.modules(pid) else { continue };
+        for (pid, modules) in self.files.modules_of_each(&crate::procfs::processes()) {
+            let (process, Ok(mut modules)) = (Process { pid, named: None }, modules) else { continue };
             // A machine can have more libraries loaded than we may hold open.
             if !descriptions.iter().any(|description| description.could_match_any_module(process)) {
                 modules.keep_likely();

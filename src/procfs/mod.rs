@@ -254,26 +254,9 @@ impl Stat {
     }
 }
 
-/// The nanoseconds that a thread has run, and those that it has waited for a CPU.
-#[derive(Clone, Copy, Default)]
-pub struct Schedule {
-    pub run: u64,
-    pub waited: u64,
-}
-
-impl Schedule {
-    /// Some kernels that keep no statistics have the file, with zeroes in it. They give `None`.
-    pub fn of(tid: i32) -> io::Result<Option<Schedule>> {
-        let text = read(tid, "schedstat")?;
-        let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
-        let times = numbers.next().flatten().zip(numbers.next().flatten()).filter(|_| text.trim_end() != "0 0 0");
-        Ok(times.map(|(run, waited)| Schedule { run, waited }))
-    }
-}
-
 /// The nanoseconds that a thread has spent on a CPU, as of its last switch or timer tick.
 pub fn cpu_time(tid: i32) -> io::Result<u64> {
-    let from_statistics = |tid| Ok(Schedule::of(tid)?.map(|times| times.run));
+    let from_statistics = |tid| Ok(sleep::Usage::counted(tid)?.map(|usage| usage.cpu));
     let from_scheduler = |tid| Ok(Fields::scheduler(tid)?.nanoseconds("se.sum_exec_runtime"));
     for source in [from_statistics, from_scheduler] as [fn(i32) -> io::Result<Option<u64>>; 2] {
         match source(tid) {

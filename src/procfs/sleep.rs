@@ -16,12 +16,19 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Some kernels that keep no statistics have the file, with zeroes in it. They give `None`.
+    pub fn counted(tid: i32) -> io::Result<Option<Usage>> {
+        let text = read(tid, "schedstat")?;
+        Ok(match Vec::from_iter(text.split_whitespace().map_while(|number| number.parse().ok()))[..] {
+            [cpu, delay, turns] if [cpu, delay, turns] != [0; 3] => Some(Usage { cpu, delay, turns }),
+            _ => None,
+        })
+    }
+
+    /// On such a kernel, it has only the time on a CPU.
     pub fn of(tid: i32) -> io::Result<Usage> {
-        let text = read(tid, "schedstat").unwrap_or_default();
-        match Vec::from_iter(text.split_whitespace().map_while(|number| number.parse().ok()))[..] {
-            [cpu, delay, turns @ 1..=u64::MAX] => Ok(Usage { cpu, delay, turns }),
-            _ => cpu_time(tid).map(|cpu| Usage { cpu, ..Usage::default() }),
-        }
+        let counted = Usage::counted(tid).ok().flatten();
+        counted.map_or_else(|| cpu_time(tid).map(|cpu| Usage { cpu, ..Usage::default() }), Ok)
     }
 }
 

@@ -7,7 +7,8 @@ use super::steps::AtHook;
 use super::{drivers, guards};
 use crate::agent::layout::CALL_FIRE;
 use crate::arch::abi::{General, PC};
-use crate::os::{HAS_SPARE_CPU, now};
+use crate::os::now;
+use crate::os::parallel::has_spare_core;
 use crate::tracer::firing::Context;
 use crate::tracer::gathering::Source;
 use crate::tracer::ids::{SpaceId, ThreadId};
@@ -33,7 +34,7 @@ impl Calls {
             let Some(header) = space.span.as_ref().map(|span| span.header()) else { continue };
             let bell = header.bell.load(SeqCst);
             if std::mem::replace(&mut space.heard, bell) != bell {
-                header.polling.store((*HAS_SPARE_CPU && now() >= crowded_until).into(), SeqCst);
+                header.polling.store((has_spare_core() && now() >= crowded_until).into(), SeqCst);
                 rung.push(id);
             }
         }

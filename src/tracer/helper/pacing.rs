@@ -12,7 +12,8 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::os::stirrer::Stirrer;
 use crate::os::{random, tick};
-use crate::procfs::{Fields, Schedule, Stat};
+use crate::procfs::sleep::Usage;
+use crate::procfs::{Fields, Stat};
 
 /// A thread works in bursts if it sleeps at least once in this many ticks of CPU time.
 const LONGEST_BURST: u64 = 8;
@@ -32,7 +33,7 @@ const SAMPLES_PER_GAP: u64 = 32;
 #[derive(Default)]
 struct Pace {
     /// Its times, and how often it had given up its CPU, at the last look.
-    seen: (Schedule, u64),
+    seen: (Usage, u64),
     /// How often samples have stopped it since.
     stops: u64,
     has_bursts: bool,
@@ -46,13 +47,13 @@ struct Pace {
 impl Pace {
     fn look(&mut self, tid: i32) -> Option<()> {
         self.busy_cpu = None;
-        let (before, times) = (self.seen.0, Schedule::of(tid).ok()??);
-        let run = times.run.checked_sub(before.run).filter(|&run| run >= tick())?;
+        let (before, times) = (self.seen.0, Usage::counted(tid).ok()??);
+        let run = times.cpu.checked_sub(before.cpu).filter(|&run| run >= tick())?;
         let switches: u64 = Fields::status(tid).ok()?.get("voluntary_ctxt_switches")?;
         let sleeps = switches.saturating_sub(self.seen.1 + std::mem::take(&mut self.stops));
         self.seen = (times, switches);
         self.has_bursts = sleeps * LONGEST_BURST * tick() >= run;
-        if self.has_bursts && times.waited.saturating_sub(before.waited) * RUNS_PER_WAIT > run {
+        if self.has_bursts && times.delay.saturating_sub(before.delay) * RUNS_PER_WAIT > run {
             self.busy_cpu = Some(Stat::of(tid).ok()?.cpu);
         }
         Some(())

@@ -27,8 +27,7 @@ impl Code<'_> {
     pub fn callers(&self, functions: &[FileAddress]) -> HashMap<FileAddress, Vec<Call>> {
         let mut callers: HashMap<_, _> = functions.iter().map(|&start| (start, Vec::new())).collect();
         let (Some(&first), Some(&last)) = (functions.iter().min(), functions.iter().max()) else { return callers };
-        let mut guesses = Vec::new();
-        self.elf.scan_code(3, |start, block| {
+        let guesses = self.elf.scan_code(3, |start, block, guesses| {
             for (bytes, offset) in block.windows(4).zip(0..) {
                 let value = i32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]) as u64;
                 for target in [start + offset + 4 + value, FileAddress(value)] {

@@ -39,8 +39,8 @@ impl Code<'_> {
     /// In the order of their addresses. One in code that cannot be decoded is among them if its number is set just
     /// before it, and no patch can then be planned for it.
     pub fn syscall_sites(&self) -> Vec<SyscallSite> {
-        let (finder, mut candidates) = (memchr::memmem::Finder::new(&SYSCALL), Vec::new());
-        self.elf.scan_code(SYSCALL.len() - 1, |start, block| {
+        let finder = memchr::memmem::Finder::new(&SYSCALL);
+        let mut candidates = self.elf.scan_code(SYSCALL.len() - 1, |start, block, candidates| {
             candidates.extend(finder.find_iter(block).map(|offset| start + offset as u64));
         });
         candidates.dedup();

@@ -46,9 +46,8 @@ pub(super) struct Branch {
 impl<'a> Inbound<'a> {
     /// `functions` are in order and do not overlap.
     pub fn scan(elf: &'a Elf, functions: &'a [Range<FileAddress>]) -> Self {
-        let interest = Interest::new(functions);
-        let (clusters, mut guesses) = (clusters(functions), Vec::new());
-        elf.scan_code(LONGEST, |start, block| {
+        let (interest, clusters) = (Interest::new(functions), clusters(functions));
+        let mut guesses = elf.scan_code(LONGEST, |start, block, guesses| {
             for (code, offset) in block.array_windows().step_by(RUN).zip((0..).step_by(RUN)) {
                 for cluster in &clusters {
                     search(start + offset, code, cluster, |target, source| {

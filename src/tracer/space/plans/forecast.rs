@@ -1,17 +1,19 @@
 //! Planning on spare threads what a process is likely to need. A wrong guess only wastes a spare thread's time.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::study::Study;
 use crate::address::Point;
 use crate::elf::Module;
+use crate::os::parallel::CORES;
 use crate::tracer::space::syscalls::Syscalls;
 
 /// The helper has files of its own to plan, and must not have to share a core. Of two threads, one can take the file with
 /// the script's probes, which may need longer than all the others.
-static MOST_THREADS: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(0, |cores| cores.get() - 1).min(2));
+fn most_threads() -> usize {
+    (*CORES - 1).min(2)
+}
 
 /// What is expected to be wanted of one file, by a script that has no probes on system calls.
 pub struct Guess {
@@ -59,7 +61,7 @@ impl Forecaster {
     pub fn add(&self, guess: Guess) {
         let (mut queue, this) = (self.queue(), self.clone());
         let work = move || std::iter::from_fn(|| this.next()).for_each(Guess::plan);
-        if queue.threads < *MOST_THREADS && std::thread::Builder::new().spawn(work).is_ok() {
+        if queue.threads < most_threads() && std::thread::Builder::new().spawn(work).is_ok() {
             queue.threads += 1;
         }
         if queue.threads > 0 {
