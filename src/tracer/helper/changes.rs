@@ -53,6 +53,7 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     };
     let patient = owners.tracees.is_patient(id);
     let outcome = owners.tracees.with_threads(id, tids, |space, threads, setup| {
+        threads.iter_mut().for_each(|thread| thread.is_behind |= !thread.is_parked());
         space.install(threads, breakpoints, setup, patient).or_else(|error| {
             log::warn!("no more jumps in process {pid}: {error}");
             space.bar(&error);

@@ -77,7 +77,7 @@ fn on_trap(owners: &mut Owners, mut stop: Stop, group_stop: bool) {
     }
     thread.waiting.run_again(&mut stop.registers);
     moved::end_postponement(thread, &stop);
-    if thread.hold.has_missed() {
+    if std::mem::take(&mut thread.is_behind) {
         stop.registers.set_pc(space.catch_up(stop.registers.pc()));
     }
     if group_stop {

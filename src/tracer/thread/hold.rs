@@ -8,8 +8,7 @@
 //!                Leaving
 //! ```
 
-/// `P` is the handle on a parked thread. A thread that has `missed` a change did not stop in time for it, and catches
-/// up when it is next parked.
+/// `P` is the handle on a parked thread. A thread that has `missed` a halt has had its time to stop, and is not waited for.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub enum Hold<P> {
     #[default]
@@ -31,7 +30,7 @@ impl<P> Hold<P> {
         self.parked().is_none()
     }
 
-    /// Asks for a trap again, and notes whether the change is going ahead without the thread.
+    /// Asks for a trap again, and notes whether the halt is going ahead without the thread.
     pub fn want_again(&mut self, is_late: bool) {
         self.want();
         if let Hold::Wanted { missed } | Hold::Leaving { missed } = self {
@@ -109,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    fn a_missed_change_is_remembered_until_the_thread_is_parked() {
+    fn a_missed_halt_is_remembered_until_the_thread_is_parked() {
         let mut hold = Free;
         hold.want_again(true);
         hold.seen(true);

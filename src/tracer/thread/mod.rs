@@ -22,6 +22,8 @@ pub struct Thread {
     pub call: Call,
     /// It has not run yet, so the probes of its start are still to fire.
     pub newborn: bool,
+    /// Its code has been changed without its having stopped, so it must catch up before it runs any.
+    pub is_behind: bool,
     pub slot: Option<SlotRef>,
     pub waiting: Waiting,
     pub retry: Option<Retry>,
@@ -64,6 +66,7 @@ impl Thread {
             hold,
             call,
             newborn: false,
+            is_behind: false,
             slot: None,
             waiting,
             retry: None,

@@ -16,7 +16,7 @@ use crate::arch::seccomp;
 use crate::arch::waits::{Limit, SocketOption, Wait};
 use crate::os::memory::{CodeMemory, Memory};
 use crate::os::now;
-use crate::procfs::{Fields, Stat};
+use crate::procfs::{self, Fields, Stat};
 use crate::tracer::ids::ThreadId;
 
 /// The scheduler's clock, in nanoseconds, when the thread last ran.
@@ -43,7 +43,7 @@ fn scheduler_clock(cpu: usize) -> Option<u64> {
 /// How many true EINTRs are kept in mind at once. Each is that of a handler which has yet to return.
 const MOST_EXPLAINED: usize = 16;
 
-/// A thread seen asleep.
+/// A thread seen asleep in a wait.
 #[derive(Clone, Copy)]
 struct Sleep {
     switches: u64,
@@ -90,9 +90,15 @@ impl Waiting {
         let Ok(scheduler) = Fields::scheduler(tid) else { return };
         let (Some(switches), Some(last_ran)) = (switches(&scheduler), last_ran(&scheduler)) else { return };
         if self.sleep.is_none_or(|sleep| sleep.switches != switches) {
-            let asleep = Stat::of(tid).ok().filter(|stat| stat.state == 'S');
+            let may_wait = procfs::sleeps_in(tid).is_none_or(|number| Wait::of_call(number).is_some());
+            let asleep = may_wait.then(|| Stat::of(tid).ok()).flatten().filter(|stat| stat.state == 'S');
             self.sleep = asleep.map(|stat| Sleep { switches, last_ran, cpu: stat.cpu });
         }
+    }
+
+    /// Whether the thread was in a wait when it was last observed.
+    pub fn is_known(&self) -> bool {
+        self.sleep.is_some() || self.deadline.is_some()
     }
 
     /// How long ago the thread fell asleep and for how long, if it was observed in its wait. It has gone to sleep

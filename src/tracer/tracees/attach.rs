@@ -143,7 +143,6 @@ impl Tracees {
             self.abandoned.extend(seized.into_iter().map(|tid| (tid, false)));
             return Err(error);
         };
-        log::debug!("seized {} threads of process {pid}, in space {space}", seized.len());
         if space != id {
             enrolled.iter().for_each(|&tid| _ = self.remove_thread(tid));
         }
@@ -172,6 +171,7 @@ impl Tracees {
             match self.seize_process(process) {
                 Ok(space) => {
                     self.halt_observed(space, self.purpose_for_successor(id));
+                    log::debug!("seized process {pid}, in space {space}");
                     self.processes.entry(pid).and_modify(|process| process.identity = Identity::of(pid));
                 }
                 Err(why) => refusals.extend((is_named || !is_excused(pid)).then_some(Refused { pid, is_named, why })),

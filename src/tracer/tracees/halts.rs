@@ -68,15 +68,19 @@ impl Tracees {
     }
 
     pub(super) fn halt_observed(&mut self, id: SpaceId, purpose: Purpose) {
-        let Some(space) = self.spaces.get(&id) else { return };
-        if let Some(halt) = self.halts.get_mut(&id) {
-            halt.purpose = if purpose == Purpose::Release { purpose } else { halt.purpose };
-            return;
-        }
+        let is_new = |halt: &Halt| purpose == Purpose::Release && halt.purpose == Purpose::Change;
+        let Some(space) = self.spaces.get(&id).filter(|_| self.halts.get(&id).is_none_or(is_new)) else { return };
         let (pid, own) = (space.pid, self.threads_of(id).filter(|thread| !space.is_borrowed_by(thread)));
-        let tids = Vec::from_iter(own.map(|thread| thread.id.tid));
-        // The first thread comes last. While that one runs, it is the only one that a signal for the process wakes.
-        tids.iter().rev().for_each(|&tid| self.request_trap(tid));
+        // A signal wakes only the thread that it is for, a child's parent or else the first, until that one has stopped.
+        // So threads that wait come first, in case they have no hooks, and the first thread comes after its like.
+        let mut own = Vec::from_iter(own);
+        own.sort_by_key(|thread| (!thread.waiting.is_known(), thread.id.tid == pid));
+        let tids = Vec::from_iter(own.into_iter().map(|thread| thread.id.tid));
+        for &tid in &tids {
+            self.request_trap(tid);
+            // One that has missed an earlier halt may be about to stop.
+            self.threads.entry(tid).and_modify(|thread| thread.hold.want_again(false));
+        }
         log::debug!("halting process {pid} for a {purpose:?}");
         let time = now();
         self.halts.insert(id, Halt { purpose, since: time, lent: time, checked: time, retries: 0, interrupted: tids });
