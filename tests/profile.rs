@@ -55,6 +55,19 @@ fn bursts_that_wait_for_a_busy_cpu_do_not_fall_in_step_with_the_tick() {
     assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 12), "{shares:?}");
 }
 
+#[test]
+fn a_thread_that_a_timer_keeps_in_step_with_the_tick_is_sampled_fairly_and_none_of_its_calls_is_cut_short() {
+    let program = command_line([&c("profile/metronome.c", &[]), "400", "20000", "500"]);
+    let out = without(libc::SYS_perf_event_open, &["-qn", SCRIPT, "-c", &program]).run();
+    let (stacks, used) = (stacks(out.success()), counts(out.success()));
+    let parts = ["mix", "encode", "fetch"];
+    let samples = parts.map(|part| weight(&stacks, |stack| stack.frames.contains(&format!("metronome`{part}"))));
+    let times = parts.map(|part| used[part]);
+    let [sampled, used] = [samples, times].map(|all| all.map(|part| part * 100 / all.iter().sum::<i64>()));
+    // Ticks alone give nearly every sample to one function.
+    assert!(sampled.iter().zip(used).all(|(sampled, used)| (sampled - used).abs() <= 20), "{sampled:?} {used:?}");
+}
+
 /// What a profile may change in a process: its timers, and what each thread does with signals.
 fn state(pid: i32) -> Vec<String> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();

@@ -89,6 +89,8 @@ pub const WATCHES_EINTR: u32 = 256;
 pub const STEP: u32 = 1 << 10;
 /// That step stands at a function's entry.
 pub const ENTRY_STEP: u32 = 1 << 11;
+/// It stands before or after a `syscall` instruction, and keeps the slot's [`transit`] word.
+pub const BRACKETS: u32 = 1 << 14;
 /// It has exactly one site.
 pub const ONE_SITE: u32 = 16;
 /// A trait of every hook, by which the tracer can make all firings begin with a fence.
@@ -135,6 +137,15 @@ pub const SLOT_MAGIC: u32 = 0x7264_7472;
 /// The most pages whose proofs a thread keeps at once.
 pub const MOST_PROVED_PAGES: u64 = 4096;
 
+/// The values of a slot's word of this name, which is 0 until the thread has passed a hook that [`BRACKETS`].
+pub mod transit {
+    /// The thread is in a system call.
+    pub const INSIDE: u32 = 2;
+    pub const OUTSIDE: u32 = 4;
+    /// The tracer adds this to either, and is then called from the next such hook.
+    pub const SOUGHT: u32 = 1;
+}
+
 /// What the tracer shares with one thread. A register of the thread points to it: on x86-64, the gs base.
 #[repr(C, align(64))]
 pub struct Slot {
@@ -155,6 +166,8 @@ pub struct Slot {
     pub tid: AtomicU32,
     /// The error number of the last system call that the script saw return.
     pub errno: AtomicU32,
+    /// See [`transit`].
+    pub transit: AtomicU32,
     /// Where the C library's `errno` lies from the thread pointer, or 0 until the helper has been asked.
     pub errno_offset: AtomicU64,
     /// The handlers of SIGSEGV and SIGBUS when a page was last proved.

@@ -1,5 +1,6 @@
 //! Thin, safe wrappers over the Linux interfaces that the tracer needs. Nearly all of its `unsafe` is here.
 
+pub mod affinity;
 pub mod counter;
 pub mod fence;
 pub mod fork;

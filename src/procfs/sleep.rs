@@ -12,7 +12,7 @@ pub struct Usage {
     /// Its nanoseconds of waiting for one.
     pub delay: u64,
     /// How many times it has been given one.
-    turns: u64,
+    pub turns: u64,
 }
 
 impl Usage {

@@ -207,6 +207,11 @@ impl Script {
         self.in_targets.extend(for_targets);
     }
 
+    /// Whether it has a probe for which running threads are sampled.
+    pub fn samples(&self) -> bool {
+        self.triggers().any(|trigger| matches!(trigger, Trigger::Profile(_) | Trigger::Wall(_)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.clauses.is_empty()
     }
@@ -331,7 +336,7 @@ impl Script {
             enables,
             reads: &|probe, argument| self.reads(probe, pid, argument),
             jstack: self.anywhere.mixed_stacks,
-            samples: self.triggers().any(|trigger| matches!(trigger, Trigger::Profile(_) | Trigger::Wall(_))),
+            samples: self.samples(),
         })
     }
 

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::owners::Owners;
 use super::steps::AtHook;
-use super::{drivers, guards};
+use super::{drivers, guards, looks};
 use crate::agent::layout::CALL_FIRE;
+use crate::agent::layout::transit::SOUGHT;
 use crate::arch::abi::{General, PC};
 use crate::os::now;
 use crate::os::parallel::has_spare_core;
@@ -83,6 +84,7 @@ fn hand_over(owners: &mut Owners, id: ThreadId, source: &Source, [index, first, 
     }
     let general = source.slot.general_registers();
     let answer = match hook.syscall {
+        Some(_) if second == u64::from(SOUGHT) => looks::on_bracket(owners, id, &general),
         Some(SyscallHook::Before { .. }) => guards::before_call(owners, id, &general, first != 0),
         Some(SyscallHook::After { number, .. }) => {
             guards::after_eintr(owners, id, &general, number.or(first.try_into().ok())).map(u64::from)

@@ -67,7 +67,7 @@ fn give_up_jumps(owners: &mut Owners, id: SpaceId, why: &'static str) {
 }
 
 /// Whether a thread that has called is certain to stop as soon as it has its answer. If not, that is asked for.
-fn will_stop(tracees: &mut Tracees, tid: i32) -> bool {
+pub fn will_stop(tracees: &mut Tracees, tid: i32) -> bool {
     let Some(hold) = tracees.thread(tid).map(|thread| &thread.hold) else { return true };
     let is_leaving = hold.is_leaving();
     if !hold.is_wanted() {

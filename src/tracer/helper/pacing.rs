@@ -7,11 +7,14 @@
 //!   or asleep again. A [`Stirrer`] on that CPU makes the waits end at other times.
 //! - Each sample holds the thread up, which moves its later bursts against the ticks. If the bursts are regular, the next
 //!   samples then crowd into some parts of them. Leaving a few ticks between samples spreads that error and shrinks it.
+//!
+//! Neither helps a thread that a timer wakes on an idle CPU. Such threads are picked out here for [`super::looks`].
 
 use hashbrown::{HashMap, HashSet};
 
+use super::rhythm::Rhythm;
 use crate::os::stirrer::Stirrer;
-use crate::os::{random, tick};
+use crate::os::{now, random, tick};
 use crate::procfs::sleep::Usage;
 use crate::procfs::{Fields, Stat};
 
@@ -37,6 +40,7 @@ struct Pace {
     /// How often samples have stopped it since.
     stops: u64,
     has_bursts: bool,
+    rhythm: Rhythm,
     /// The CPU for which its bursts have to wait.
     busy_cpu: Option<usize>,
     /// The ticks that have sampled it since it was last given a gap.
@@ -53,6 +57,7 @@ impl Pace {
         let sleeps = switches.saturating_sub(self.seen.1 + std::mem::take(&mut self.stops));
         self.seen = (times, switches);
         self.has_bursts = sleeps * LONGEST_BURST * tick() >= run;
+        self.rhythm.add(now(), sleeps, run);
         if self.has_bursts && times.delay.saturating_sub(before.delay) * RUNS_PER_WAIT > run {
             self.busy_cpu = Some(Stat::of(tid).ok()?.cpu);
         }
@@ -78,6 +83,11 @@ impl Pacing {
         self.threads.remove(&tid);
     }
 
+    /// Notes that a thread has been found to be in step with the ticks, whatever its rhythm.
+    pub fn note_in_step(&mut self, tid: i32) {
+        self.threads.entry(tid).and_modify(|pace| pace.rhythm.presume());
+    }
+
     /// Notes that a sample has stopped a thread.
     pub fn note_stop(&mut self, tid: i32) {
         self.threads.entry(tid).and_modify(|pace| pace.stops += 1);
@@ -97,6 +107,14 @@ impl Pacing {
         (pace.samples, pace.has_gap) = (0, true);
         let mean = (tick() + tick() * self.samples / SAMPLES_PER_WIDENING).min(tick() * WIDEST_GAP);
         Some(mean * 3 / 4 + random() % (mean / 2))
+    }
+
+    /// The threads whose bursts are regular and have a CPU to themselves, the busiest first.
+    pub fn regular(&self) -> Vec<i32> {
+        let unhindered = self.threads.iter().filter(|(_, pace)| pace.has_bursts && pace.busy_cpu.is_none());
+        let mut threads = Vec::from_iter(unhindered.filter_map(|(&tid, pace)| Some((pace.rhythm.share(now())?, tid))));
+        threads.sort_by(|one, other| other.0.total_cmp(&one.0));
+        threads.into_iter().map(|(_, tid)| tid).collect()
     }
 
     /// Looks at the next few threads, leaving out those that are `idle`, and stirs the CPUs that bursts wait for.

@@ -185,7 +185,7 @@ impl Sampler {
     }
 
     /// The CPU time between two samples of a thread.
-    fn interval(&self) -> Option<u64> {
+    pub fn interval(&self) -> Option<u64> {
         self.periods.first().map(|&shortest| shortest.min(LONGEST_INTERVAL))
     }
 
@@ -243,8 +243,15 @@ impl Sampler {
         }
     }
 
-    /// The periods whose probes are to fire for a sample, each with the number of times.
-    pub fn take(&mut self, tracees: &mut Tracees, id: ThreadId, info: &SignalInfo, origin: Origin) -> Vec<(u64, u64)> {
+    /// The periods whose probes are to fire for a sample, each with the number of times. A sample with no `origin` does
+    /// not count.
+    pub fn take(
+        &mut self,
+        tracees: &mut Tracees,
+        id: ThreadId,
+        info: &SignalInfo,
+        origin: Option<Origin>,
+    ) -> Vec<(u64, u64)> {
         let (interval, account) = (self.interval(), self.accounts.get_mut(&id.tid));
         if let Some(timer) = info.timer.filter(|timer| account.as_ref().and_then(|it| it.timer) != Some(timer.id)) {
             let changes = self.processes.entry(id.pid).or_default();
@@ -255,8 +262,12 @@ impl Sampler {
         }
         let (Some(interval), Some(account)) = (interval, account) else { return Vec::new() };
         account.is_heard = true;
-        let weight = account.weigh(id.tid, interval, info.timer.map(|timer| 1 + u64::from(timer.overruns)), origin);
         self.pacing.note_stop(id.tid);
+        let Some(origin) = origin else {
+            account.scale = Scale::default();
+            return Vec::new();
+        };
+        let weight = account.weigh(id.tid, interval, info.timer.map(|timer| 1 + u64::from(timer.overruns)), origin);
         if info.timer.is_some() && account.counting.is_none() {
             account.next_gap =
                 self.pacing.next_gap(id.tid).map(|gap| gap.max(interval)).filter(|&gap| gap != account.gap);
@@ -266,7 +277,13 @@ impl Sampler {
             account.has_backlog = Fields::status(id.tid).is_ok_and(|it| it.mask("SigPnd") & signal_bit(SIGNAL) != 0);
             return Vec::new();
         }
-        account.credits.iter_mut().map(|credit| (credit.period, credit.add(weight.unwrap_or(0)))).collect()
+        self.credit(id.tid, weight.unwrap_or(0))
+    }
+
+    /// The same, for a sample that stands for so much CPU time.
+    pub fn credit(&mut self, tid: i32, weight: u64) -> Vec<(u64, u64)> {
+        let credits = self.accounts.get_mut(&tid).into_iter().flat_map(|account| &mut account.credits);
+        credits.map(|credit| (credit.period, credit.add(weight))).collect()
     }
 
     /// Whether a thread is sampled only by ticks, and has stayed in step with them.

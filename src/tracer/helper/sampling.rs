@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::looks;
 use super::owners::Owners;
 use super::sampler::{Origin, is_sample};
 use crate::arch::abi::{General, PC};
@@ -13,6 +14,7 @@ use crate::os::ptrace;
 use crate::probe::Trigger;
 use crate::procfs;
 use crate::tracer::firing::{Context, Glimpse};
+use crate::tracer::ids::ThreadId;
 use crate::tracer::space::Space;
 use crate::tracer::tracees::{Purpose, Stop};
 
@@ -49,8 +51,12 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
     let (Some(info), Some(tracee)) = (info, owners.tracees.get(stop.tid)) else { return false };
     let (id, place) = (tracee.thread.id, program_registers(tracee.space, stop.tid, &stop.registers));
     let origin = place.map_or(Origin::OwnCode, |(_, origin)| origin);
-    let due = owners.sampler.take(&mut owners.tracees, id, &info, origin);
-    if owners.sampler.is_in_step(id.tid) {
+    let due = owners.sampler.take(&mut owners.tracees, id, &info, Some(origin).filter(|_| !owners.looks.has(id.tid)));
+    let is_in_step = owners.sampler.is_in_step(id.tid);
+    if is_in_step {
+        owners.sampler.pacing.note_in_step(id.tid);
+    }
+    if is_in_step && !looks::is_bracketed(&owners.tracees, id.tid) {
         owners.outbox.notice_once(format!("in step {}", id.pid), || {
             format!(
                 "a thread of {} works in step with the scheduler's ticks, at which it is sampled, so its functions may \
@@ -59,14 +65,20 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
             )
         });
     }
-    let Some((general, _)) = place else { return true };
-    let glimpse = Glimpse::new('R', Vec::new());
-    for (period, times) in due.into_iter().filter(|&(_, times)| times > 0) {
-        super::wall::pay(owners, id, period, &general);
-        let trigger = Trigger::Profile(Duration::from_nanos(period));
-        (0..times).for_each(|_| owners.services().fire_event(stop.tid, trigger, &general, Context::Sample(&glimpse)));
+    if let Some((general, _)) = place {
+        fire(owners, id, &general, due);
     }
     true
+}
+
+/// Fires the probes of each period that is `due` so many times, in a thread that is held with these registers.
+pub fn fire(owners: &mut Owners, id: ThreadId, general: &General, due: Vec<(u64, u64)>) {
+    let glimpse = Glimpse::new('R', Vec::new());
+    for (period, times) in due.into_iter().filter(|&(_, times)| times > 0) {
+        super::wall::pay(owners, id, period, general);
+        let trigger = Trigger::Profile(Duration::from_nanos(period));
+        (0..times).for_each(|_| owners.services().fire_event(id.tid, trigger, general, Context::Sample(&glimpse)));
+    }
 }
 
 /// Has every process sampled for these `periods`, the shortest first.

@@ -15,7 +15,7 @@ use super::slots::{SlotSetup, shelf_mapper};
 use super::{Access, Loaded, Space, tails};
 use crate::address::{Address, Point, When};
 use crate::agent::layout::{
-    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, ENTRY_STEP, LACKS_RETURN, LOADER, STEP, WATCHES_EINTR, WHOLE_FRAME,
+    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, BRACKETS, ENTRY_STEP, LACKS_RETURN, LOADER, STEP, WATCHES_EINTR, WHOLE_FRAME,
 };
 use crate::agent::tails::Step;
 use crate::arch::agent::AGENT;
@@ -98,6 +98,7 @@ impl Space {
                 (hook.step.is_some(), STEP),
                 (hook.step == Some(Step::key(*pc, true)), ENTRY_STEP),
                 (hook.watches_eintr(), WATCHES_EINTR),
+                (hook.syscall.is_some() && self.syscalls.needs().brackets, BRACKETS),
             ];
             (
                 index,

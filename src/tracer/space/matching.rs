@@ -7,7 +7,9 @@ use super::syscalls::{self, Needs, Syscalls};
 use super::{Drivers, Loaded, Plans, Space, Wanted};
 use crate::address::Point;
 use crate::elf::{Error, Files, Module};
+use crate::os::counter;
 use crate::os::memory::Memory;
+use crate::os::parallel::has_spare_core;
 use crate::probe::{self, Caveat, Description, Name, Probe, Process, Site, source};
 use crate::tracer::script::{Hook, LinkedProbes, Script};
 use crate::vm::VerifyError;
@@ -232,8 +234,10 @@ impl Space {
         // Tracing alone can cut a wait short or get in a sanitizer's way, even with no script.
         let guards = can_hook;
         let descriptors = guards && script.for_targets().descriptors && !self.awaits_libc();
-        let needs =
-            Needs { probes: has_probes && !self.awaits_libc(), guards, waits: guards && self.is_threaded, descriptors };
+        // These go in before they are known to be needed, since a later halt could cut a system call short.
+        let brackets = guards && script.samples() && !self.awaits_libc() && has_spare_core() && !counter::is_allowed();
+        let waits = guards && self.is_threaded;
+        let needs = Needs { probes: has_probes && !self.awaits_libc(), guards, waits, descriptors, brackets };
         if needs.probes && !self.modules.iter().any(|loaded| loaded.module.is_vdso()) {
             self.modules.extend(Module::vdso_of(self.any_thread()).map(Loaded::new));
         }

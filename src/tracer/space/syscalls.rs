@@ -1,7 +1,7 @@
 //! What is wanted of the system calls of one address space, and which `syscall` instructions must be hooked for it.
 //!
 //! The instruction itself never moves, because C libraries, unwinders and the kernel's restarts all know its address.
-//! Hooks stand just before and just after it. They serve four ends:
+//! Hooks stand just before and just after it. They serve five ends:
 //!
 //! - The `syscall` provider's probes. Where the hook after a call cannot be made, the helper follows that call to its
 //!   return. If a hook before one cannot, the space's threads stop at every call, so that no firing is missed.
@@ -9,6 +9,7 @@
 //! - Descriptors, which the agent can remember only while it sees each call that changes one.
 //! - Waits. Under ptrace a signal that is ignored can cut a thread's wait short even though another thread takes it.
 //!   The hook after the wait tells the helper, which has it run again.
+//! - Brackets, which tell the helper when a thread can be stopped for a sample without cutting a call short.
 
 use std::rc::Rc;
 
@@ -38,6 +39,7 @@ pub struct Needs {
     pub guards: bool,
     pub waits: bool,
     pub descriptors: bool,
+    pub brackets: bool,
 }
 
 #[derive(Default)]
@@ -106,6 +108,11 @@ impl Syscalls {
         self.needs.descriptors && self.obstacle.is_none()
     }
 
+    /// Whether every call has hooks on both sides, once the space is no longer behind.
+    pub fn are_bracketed(&self) -> bool {
+        self.needs.brackets && self.obstacle.is_none()
+    }
+
     /// Has the next [`Self::prepare`] link the probes again.
     pub fn unlink(&mut self) {
         self.generation = 0;
@@ -144,7 +151,7 @@ impl Syscalls {
     /// Whether `module` is to be searched for `syscall` instructions.
     pub fn concern(&self, module: &Module) -> bool {
         self.are_sites()
-            || self.needs.descriptors && !module.is_vdso()
+            || (self.needs.descriptors || self.needs.brackets) && !module.is_vdso()
             || self.needs.guards && !module.is_vdso() && (module.is_main || !is_large(module))
     }
 
@@ -159,12 +166,14 @@ impl Syscalls {
         let guards = self.needs.guards && may(&|number| GUARDED.contains(&number));
         let waits = self.needs.waits && !in_go && may(&|number| Wait::of_call(number.into()).is_some());
         let changes = self.needs.descriptors && may(&|number| DESCRIPTOR_CALLS.contains(&number));
+        let both_sides = changes || self.needs.brackets && may(&is_hookable);
         let number = site.numbers.as_deref().and_then(|numbers| <[u32; 1]>::try_from(numbers).ok()).map(|[only]| only);
         let hook = |syscall| Hook { syscall: Some(syscall), ..Hook::default() };
-        let before = (enters || returns || guards || changes || waits && number.is_none())
-            .then(|| (site.before(), hook(SyscallHook::Before { lacks_return: false }), enters || returns || changes));
-        let when = if returns || changes { When::Returned } else { When::Interrupted };
-        let after = (!site.loses_stack && (returns || waits || changes))
+        let before = (enters || returns || guards || both_sides || waits && number.is_none()).then(|| {
+            (site.before(), hook(SyscallHook::Before { lacks_return: false }), enters || returns || both_sides)
+        });
+        let when = if returns || both_sides { When::Returned } else { When::Interrupted };
+        let after = (!site.loses_stack && (returns || waits || both_sides))
             .then(|| (site.after(when), hook(SyscallHook::After { number, watches_eintr: waits }), false));
         before.into_iter().chain(after)
     }
@@ -191,8 +200,8 @@ impl Syscalls {
             tables.before.push(before);
             tables.after.push(cell(exit, When::Returned)?);
         }
-        if tables.before.last() != Some(&0) {
-            // The last row stands for numbers with any low bits.
+        // The last row stands for numbers with any low bits.
+        if tables.before.last() != Some(&0) || self.needs.brackets {
             tables.filter.fill(1);
         }
         Ok(tables)
