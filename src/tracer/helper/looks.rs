@@ -21,6 +21,7 @@ use super::weights::Scale;
 use super::{guards, sampling};
 use crate::agent::layout::transit::{OUTSIDE, SOUGHT};
 use crate::arch::abi::General;
+use crate::os::parallel::CORES;
 use crate::os::{MILLISECOND, affinity, now, random};
 use crate::procfs::sleep::Usage;
 use crate::procfs::{self, Fields, Stat};
@@ -69,7 +70,7 @@ pub struct Looks {
 }
 
 /// Whether the thread's slot tells for certain when it is in a system call.
-pub fn is_bracketed(tracees: &Tracees, tid: i32) -> bool {
+fn is_bracketed(tracees: &Tracees, tid: i32) -> bool {
     tracees.thread(tid).is_some_and(|thread| {
         tracees.space(thread.id.space).is_some_and(|space| space.syscalls.are_bracketed() && space.gives_slots())
             && thread.shared_slot().is_some_and(|slot| slot.transit.load(SeqCst) != 0)
@@ -119,7 +120,8 @@ impl Looks {
 pub fn choose(owners: &mut Owners) {
     let mut regular = owners.sampler.pacing.regular();
     regular.retain(|&tid| !owners.looks.barred.contains(&tid) && is_bracketed(&owners.tracees, tid));
-    regular.truncate(MOST_THREADS);
+    // The helper needs a CPU on which none of them runs.
+    regular.truncate(MOST_THREADS.min(*CORES - 1));
     let looks = &mut owners.looks;
     if looks.threads.extract_if(|tid, _| !regular.contains(tid)).count() > 0 {
         affinity::restore();

@@ -46,6 +46,7 @@ struct Pace {
     /// The ticks that have sampled it since it was last given a gap.
     samples: u64,
     has_gap: bool,
+    samples_in_step: u64,
 }
 
 impl Pace {
@@ -83,9 +84,14 @@ impl Pacing {
         self.threads.remove(&tid);
     }
 
-    /// Notes that a thread has been found to be in step with the ticks, whatever its rhythm.
-    pub fn note_in_step(&mut self, tid: i32) {
-        self.threads.entry(tid).and_modify(|pace| pace.rhythm.presume());
+    /// Notes that a tick has sampled a thread that is in step with the ticks, whatever its rhythm. Returns whether that has
+    /// gone on for too long to hope that it will be sampled otherwise.
+    pub fn note_in_step(&mut self, tid: i32) -> bool {
+        self.threads.get_mut(&tid).is_some_and(|pace| {
+            pace.rhythm.presume();
+            pace.samples_in_step += 1;
+            pace.samples_in_step > SAMPLES_PER_WIDENING
+        })
     }
 
     /// Notes that a sample has stopped a thread.

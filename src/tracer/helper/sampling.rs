@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::looks;
 use super::owners::Owners;
 use super::sampler::{Origin, is_sample};
 use crate::arch::abi::{General, PC};
@@ -52,11 +51,7 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
     let (id, place) = (tracee.thread.id, program_registers(tracee.space, stop.tid, &stop.registers));
     let origin = place.map_or(Origin::OwnCode, |(_, origin)| origin);
     let due = owners.sampler.take(&mut owners.tracees, id, &info, Some(origin).filter(|_| !owners.looks.has(id.tid)));
-    let is_in_step = owners.sampler.is_in_step(id.tid);
-    if is_in_step {
-        owners.sampler.pacing.note_in_step(id.tid);
-    }
-    if is_in_step && !looks::is_bracketed(&owners.tracees, id.tid) {
+    if owners.sampler.is_in_step(id.tid) && owners.sampler.pacing.note_in_step(id.tid) {
         owners.outbox.notice_once(format!("in step {}", id.pid), || {
             format!(
                 "a thread of {} works in step with the scheduler's ticks, at which it is sampled, so its functions may \
