@@ -24,6 +24,8 @@ const LONGEST_BURST: u64 = 8;
 const RUNS_PER_WAIT: u64 = 8;
 /// How many threads are looked at in one turn.
 const LOOKED_AT_ONCE: usize = 32;
+/// Going through a thousand idle threads in every round would cost more than the looks do.
+const ROUNDS_PER_CENSUS: u64 = 10;
 const MOST_STIRRERS: usize = 16;
 /// A short profile suffers more from chance than from crowding. So the gap grows by a tick with each so many samples.
 const SAMPLES_PER_WIDENING: u64 = 128;
@@ -69,6 +71,9 @@ impl Pace {
 #[derive(Default)]
 pub struct Pacing {
     threads: HashMap<i32, Pace>,
+    /// Those that were not idle when that was last asked, and how many rounds of looks at them have begun.
+    awake: HashSet<i32>,
+    rounds: u64,
     unseen: Vec<i32>,
     stirrers: HashMap<usize, Stirrer>,
     /// The samples that ticks have taken of threads with bursts.
@@ -78,10 +83,16 @@ pub struct Pacing {
 impl Pacing {
     pub fn add(&mut self, tid: i32) {
         self.threads.insert(tid, Pace::default());
+        self.awake.insert(tid);
     }
 
     pub fn forget(&mut self, tid: i32) {
         self.threads.remove(&tid);
+        self.awake.remove(&tid);
+    }
+
+    fn awake(&self) -> impl Iterator<Item = (i32, &Pace)> {
+        self.awake.iter().filter_map(|&tid| Some((tid, self.threads.get(&tid)?)))
     }
 
     /// Notes that a tick has sampled a thread that is in step with the ticks, whatever its rhythm. Returns whether that has
@@ -117,8 +128,8 @@ impl Pacing {
 
     /// The threads whose bursts are regular and have a CPU to themselves, the busiest first.
     pub fn regular(&self) -> Vec<i32> {
-        let unhindered = self.threads.iter().filter(|(_, pace)| pace.has_bursts && pace.busy_cpu.is_none());
-        let mut threads = Vec::from_iter(unhindered.filter_map(|(&tid, pace)| Some((pace.rhythm.share(now())?, tid))));
+        let unhindered = self.awake().filter(|(_, pace)| pace.has_bursts && pace.busy_cpu.is_none());
+        let mut threads = Vec::from_iter(unhindered.filter_map(|(tid, pace)| Some((pace.rhythm.share(now())?, tid))));
         threads.sort_by(|one, other| other.0.total_cmp(&one.0));
         threads.into_iter().map(|(_, tid)| tid).collect()
     }
@@ -126,15 +137,17 @@ impl Pacing {
     /// Looks at the next few threads, leaving out those that are `idle`, and stirs the CPUs that bursts wait for.
     pub fn review(&mut self, idle: impl FnOnce() -> HashSet<i32>) {
         if self.unseen.is_empty() && !self.threads.is_empty() {
-            let idle = idle();
-            for (tid, pace) in &mut self.threads {
-                if idle.contains(tid) { pace.busy_cpu = None } else { self.unseen.push(*tid) }
+            if self.rounds % ROUNDS_PER_CENSUS == 1 {
+                let idle = idle();
+                self.awake = self.threads.keys().copied().filter(|tid| !idle.contains(tid)).collect();
             }
+            self.rounds += 1;
+            self.unseen.extend(&self.awake);
         }
         for tid in self.unseen.split_off(self.unseen.len().saturating_sub(LOOKED_AT_ONCE)) {
             self.threads.get_mut(&tid).and_then(|pace| pace.look(tid));
         }
-        let busy = HashSet::<usize>::from_iter(self.threads.values().filter_map(|pace| pace.busy_cpu));
+        let busy = HashSet::<usize>::from_iter(self.awake().filter_map(|(_, pace)| pace.busy_cpu));
         self.stirrers.retain(|cpu, _| busy.contains(cpu));
         for cpu in busy {
             if self.stirrers.len() < MOST_STIRRERS && !self.stirrers.contains_key(&cpu) {

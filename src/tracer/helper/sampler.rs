@@ -30,6 +30,8 @@ use crate::tracer::tracees::{Tracee, Tracees};
 
 /// Threads are sampled at least this often, however slow the probes, so that a scale soon has something to rest on.
 const LONGEST_INTERVAL: u64 = 50 * MILLISECOND;
+/// A thread with a counter is taken to stay out of the kernel after so many of its timer's samples.
+const QUIET_SAMPLES: u32 = 48;
 /// How many threads are checked at a time for having blocked the signal.
 const CHECKED_AT_ONCE: usize = 32;
 
@@ -53,6 +55,24 @@ struct Counting {
     sampled: u64,
     /// It begins with a period of random length, so that short threads get their share on average.
     first: Option<u64>,
+    /// Its time in the kernel at the timer's last sample, and for how many samples that has not grown.
+    in_kernel: (u64, u32),
+}
+
+impl Counting {
+    /// Each period that has ended without a signal has ended in the kernel.
+    fn time_in_kernel(&self, interval: u64) -> Option<u64> {
+        Some(self.counter.elapsed()?.saturating_sub(self.sampled) / interval * interval)
+    }
+
+    /// Notes a sample of the timer's, and gives the gap until the next. While there is no time in the kernel to place,
+    /// the timer's samples only cost the thread a stop each.
+    fn next_gap(&mut self, interval: u64) -> u64 {
+        let (before, quiet) = self.in_kernel;
+        let time = self.time_in_kernel(interval).unwrap_or(before).max(before);
+        self.in_kernel = (time, if time == before { quiet.saturating_add(1) } else { 0 });
+        if self.in_kernel.1 < QUIET_SAMPLES { interval } else { LONGEST_INTERVAL }
+    }
 }
 
 /// One thread's account with the `profile` probes.
@@ -149,7 +169,8 @@ impl Account {
         // The first period repeats for as long as it ends in the kernel, so it must not be very short.
         let first = (random() % interval).max(interval / 16);
         let counter = Counter::start(tid, first, SIGNAL).inspect_err(|why| log::debug!("no counter for {tid}: {why}"));
-        self.counting = counter.ok().map(|counter| Counting { counter, sampled: 0, first: Some(first) });
+        self.counting =
+            counter.ok().map(|counter| Counting { counter, sampled: 0, first: Some(first), in_kernel: (0, 0) });
         Ok(())
     }
 
@@ -172,10 +193,7 @@ impl Account {
             return Some(used.map_or(charged, |used| self.scale.weigh(charged, used)));
         }
         self.was_in_kernel(tid, origin).then_some(())?;
-        let Counting { counter, sampled, .. } = self.counting.as_ref()?;
-        // Each period that has ended without a signal has ended in the kernel.
-        let in_kernel = counter.elapsed()?.saturating_sub(*sampled) / interval * interval;
-        Some(self.scale.weigh(charged, in_kernel))
+        Some(self.scale.weigh(charged, self.counting.as_ref()?.time_in_kernel(interval)?))
     }
 }
 
@@ -233,7 +251,7 @@ impl Sampler {
         })
     }
 
-    /// Gives the timer of the parked thread `tid` the gap that [`Pacing`] has asked for.
+    /// Gives the timer of the parked thread `tid` the gap that has been asked for.
     pub fn pace(&mut self, tracees: &mut Tracees, tid: i32) {
         let Some(account) = self.accounts.get_mut(&tid) else { return };
         if let Some((timer, gap)) = account.timer.zip(account.next_gap.take())
@@ -268,9 +286,12 @@ impl Sampler {
             return Vec::new();
         };
         let weight = account.weigh(id.tid, interval, info.timer.map(|timer| 1 + u64::from(timer.overruns)), origin);
-        if info.timer.is_some() && account.counting.is_none() {
-            account.next_gap =
-                self.pacing.next_gap(id.tid).map(|gap| gap.max(interval)).filter(|&gap| gap != account.gap);
+        if info.timer.is_some() {
+            let gap = match &mut account.counting {
+                Some(counting) => Some(counting.next_gap(interval)),
+                None => self.pacing.next_gap(id.tid),
+            };
+            account.next_gap = gap.map(|gap| gap.max(interval)).filter(|&gap| gap != account.gap);
             account.next_gap.inspect(|_| tracees.request_trap(id.tid));
         }
         if account.has_backlog {
