@@ -9,11 +9,6 @@ use common::*;
 const SCRIPT: &str = "profile-1999 { @[ustack()] = count(); }";
 const PARTS: [&str; 4] = ["parse", "render", "load", "touch"];
 
-/// rdtrace, where the system call of this number is forbidden.
-fn without(call: i64, arguments: &[&str]) -> Cmd {
-    command(c("profile/forbid.c", &[])).arg(call.to_string()).arg(env!("CARGO_BIN_EXE_rdtrace")).args(arguments)
-}
-
 /// For each part of the server, its percentage of the samples and of the time. Then the samples for each period of time.
 fn shares(out: &str) -> ([(i64, i64); 4], f64) {
     let (stacks, rows) = (stacks(out), rows(out));
@@ -53,19 +48,6 @@ fn bursts_that_wait_for_a_busy_cpu_do_not_fall_in_step_with_the_tick() {
     let (shares, _) = shares(without(libc::SYS_perf_event_open, &["-qn", SCRIPT, "-c", &server]).run().success());
     // The 400 or so samples leave each share a standard error of about 2.5 points.
     assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 12), "{shares:?}");
-}
-
-#[test]
-fn a_thread_that_a_timer_keeps_in_step_with_the_tick_is_sampled_fairly_and_none_of_its_calls_is_cut_short() {
-    let program = command_line([&c("profile/metronome.c", &[]), "400", "20000", "500"]);
-    let out = without(libc::SYS_perf_event_open, &["-qn", SCRIPT, "-c", &program]).run();
-    let (stacks, used) = (stacks(out.success()), counts(out.success()));
-    let parts = ["mix", "encode", "fetch"];
-    let samples = parts.map(|part| weight(&stacks, |stack| stack.frames.contains(&format!("metronome`{part}"))));
-    let times = parts.map(|part| used[part]);
-    let [sampled, used] = [samples, times].map(|all| all.map(|part| part * 100 / all.iter().sum::<i64>()));
-    // Ticks alone give nearly every sample to one function.
-    assert!(sampled.iter().zip(used).all(|(sampled, used)| (sampled - used).abs() <= 20), "{sampled:?} {used:?}");
 }
 
 /// What a profile may change in a process: its timers, and what each thread does with signals.

@@ -48,6 +48,14 @@ impl Work {
     }
 }
 
+/// rdtrace, where the system call of this number is forbidden.
+pub fn without(call: i64, arguments: &[&str]) -> Cmd {
+    super::command(super::c("profile/forbid.c", &[]))
+        .arg(call.to_string())
+        .arg(env!("CARGO_BIN_EXE_rdtrace"))
+        .args(arguments)
+}
+
 /// Starts one of the programs in `fixtures/safety`, and waits until it is ready.
 #[track_caller]
 pub fn ready(name: &str, arguments: &[&str]) -> Process {
