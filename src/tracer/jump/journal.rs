@@ -125,7 +125,9 @@ impl Journal {
     /// maker was killed early.
     pub fn read(text: &CodeMemory, base: u64) -> Option<(u64, Journal)> {
         let [FORMAT, version, address, length @ ..=MOST_BYTES] = read_head(text, base)? else { return None };
-        Some((version, postcard::from_bytes(&text.read(address, length as usize).ok()?).ok()?))
+        let mut journal: Journal = postcard::from_bytes(&text.read(address, length as usize).ok()?).ok()?;
+        journal.shelves.forget_unmapped(text);
+        Some((version, journal))
     }
 
     /// Writes it to the half of its shelf that the current copy is not in, and then makes that the current copy.
@@ -136,7 +138,7 @@ impl Journal {
                 return Err(io::Error::other("too many sites are enabled"));
             }
             // The journal lists its own shelf, so moving that changes it.
-            if !self.shelves.reserve(base, Shelf::Journal, 2 * bytes.len(), map)? {
+            if !self.shelves.reserve(base, Shelf::Journal, 2 * bytes.len(), (text, map))? {
                 break bytes;
             }
         };

@@ -226,11 +226,7 @@ impl Span {
     }
 
     /// Unmaps all but the span, the trampolines and the journal. No thread may have a slot any more.
-    pub fn unmap(&mut self, injector: &mut Injector, text: &CodeMemory) -> io::Result<()> {
-        let tables = self.journal.shelves.abandon();
-        if !tables.is_empty() {
-            self.write_journal(text, &mut |size| map_code(injector, 0, size, 0))?;
-        }
-        mapping::unmap(injector, [tables, self.further_mappings()].concat())
+    pub fn unmap(&mut self, injector: &mut Injector) -> io::Result<()> {
+        mapping::unmap(injector, [self.journal.shelves.abandon(), self.further_mappings()].concat())
     }
 }

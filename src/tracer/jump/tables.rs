@@ -48,7 +48,11 @@ impl Span {
         bytes: &[u8],
         written: usize,
     ) -> io::Result<u64> {
-        let has_moved = self.journal.shelves.reserve(self.base, shelf, bytes.len(), map)?;
+        let has_moved = self.journal.shelves.reserve(self.base, shelf, bytes.len(), (text, map))?;
+        if has_moved {
+            // Were the helper killed before the journal listed it, no later run would unmap it.
+            self.write_journal(text, map)?;
+        }
         let (start, written) = (self.journal.shelves.get(self.base, shelf).start, if has_moved { 0 } else { written });
         text.write(start.wrapping_add(written as u64), &bytes[written..]).map(|()| start)
     }

@@ -207,7 +207,7 @@ impl Space {
         // A thread that has not stopped may be in a firing still. Its slot then stays, for the next run to unmap.
         if threads.iter().all(|thread| thread.is_parked() || registers::awaits_child(thread.id.tid)) {
             span.clear();
-            let _ = borrow(threads, &self.text, |injector| span.unmap(injector, &self.text));
+            let _ = borrow(threads, &self.text, |injector| span.unmap(injector));
         }
     }
 }
