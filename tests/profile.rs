@@ -96,18 +96,17 @@ fn a_thread_that_blocks_signals_by_its_own_system_call_is_sampled_and_left_as_it
 #[test]
 fn the_timers_of_a_killed_helper_do_no_harm() {
     let musl = build(&["musl-gcc", "-O2"], "profile/server.c", &["-static"]);
-    for (program, has_handler) in [(c("profile/server.c", &[]), true), (musl, false), (go("profile/worker.go"), true)] {
+    for program in [c("profile/server.c", &[]), musl, go("profile/worker.go")] {
         let mut target = command(program).args(["0", "1000"]).spawn();
         target.wait_for("ready");
         let tracer = sample(target.pid());
         nix::sys::signal::kill(nix::unistd::Pid::from_raw(tracer.children()[0]), Signal::SIGKILL).unwrap();
         tracer.finish();
-        let left = timers(target.pid()).lines().count();
-        assert_ne!(left, 0);
+        assert_ne!(timers(target.pid()), "");
         let_run(target.pid());
-        sample(target.pid()).interrupt().success();
-        // The kernel stops a timer whose signal is ignored, and the others give themselves away.
-        assert!(!has_handler || timers(target.pid()).lines().count() < left);
+        // Any run deletes them, even those of threads that sleep through it.
+        attach(rdtrace(["-qn", "proc:::exit { @ = count(); }"]), target.pid()).interrupt().success();
+        assert_eq!(timers(target.pid()), "");
         target.send("");
         target.finish().success();
     }

@@ -104,6 +104,15 @@ pub fn variable(pid: i32, name: &str) -> Option<String> {
         .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }
 
+/// The ids of a process's timers that send `signal` with `value`.
+pub fn timers(pid: i32, signal: i32, value: u64) -> Vec<i32> {
+    let (list, sent) = (read(pid, "timers").unwrap_or_default(), format!("\nsignal: {signal}/{value:016x}\n"));
+    list.split("ID: ")
+        .filter(|timer| timer.contains(&sent))
+        .filter_map(|timer| timer.lines().next()?.parse().ok())
+        .collect()
+}
+
 /// The processes that one thread has made. A kernel without `CONFIG_PROC_CHILDREN` tells only those of its process.
 pub fn children(tid: i32) -> Vec<i32> {
     let Ok(list) = read(tid, &format!("task/{tid}/children")) else {

@@ -46,10 +46,13 @@ pub fn swap_action(injector: &mut Injector, new: Option<Action>) -> io::Result<A
     Memory(injector.tid()).words(at, 4).try_into().map_err(|_| io::ErrorKind::UnexpectedEof.into())
 }
 
-/// Takes one pending [`SIGNAL`] from the thread.
+/// Takes one pending [`SIGNAL`] from the thread. Newer kernels drop that of a deleted timer, and then say that there is none.
 pub fn discard_signal(injector: &mut Injector) -> io::Result<()> {
     let at = injector.scratch(bytes_of_slice(&[signal_bit(SIGNAL), 0, 0]))?;
-    injector.call(libc::SYS_rt_sigtimedwait, &[at, 0, at + 8, 8]).map(drop)
+    match injector.call(libc::SYS_rt_sigtimedwait, &[at, 0, at + 8, 8]) {
+        Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Makes a timer, not yet running, for the thread that the process knows as `own_tid`.

@@ -10,7 +10,7 @@
 //!   then serves only to say where the rest of the time went.
 //!
 //! A killed helper leaves the timers behind. Their signal is ignored or has a handler that does nothing, and the next
-//! run that sees one deletes it.
+//! run deletes them: when it hears from one, or else as it lets the process go.
 
 use std::io;
 
@@ -125,6 +125,11 @@ fn in_thread(tracees: &mut Tracees, tid: i32, body: impl FnOnce(&mut Injector) -
         ));
     }
     thread.hold.lend(|parked| inject(parked, &space.text, body))
+}
+
+/// Runs `body` in the first of the parked threads `tids` that can run it.
+fn in_any_thread(tracees: &mut Tracees, tids: &[i32], mut body: impl FnMut(&mut Injector) -> io::Result<()>) {
+    let _ = tids.iter().any(|&tid| can_run_calls(tracees, tid) && in_thread(tracees, tid, &mut body).is_ok());
 }
 
 fn can_run_calls(tracees: &Tracees, tid: i32) -> bool {
@@ -350,8 +355,21 @@ impl Sampler {
 
     /// Undoes all that has been done to a halted process, whose threads are `tids`.
     pub fn release(&mut self, tracees: &mut Tracees, pid: i32, tids: &[i32]) {
-        let Some(mut changes) = self.processes.remove(&pid) else { return };
+        let was_sampled = self.processes.contains_key(&pid);
+        let mut changes = self.processes.remove(&pid).unwrap_or_default();
         changes.unused.extend(tids.iter().filter_map(|tid| self.accounts.remove(tid)?.timer));
+        // The signal of a killed run's timer would break a wait that this release has cut short.
+        changes.unused.extend(procfs::timers(pid, SIGNAL, MARK));
+        changes.unused.sort_unstable();
+        changes.unused.dedup();
+        if !was_sampled && changes.unused.is_empty() {
+            return;
+        }
+        // They go first, since a thread that discards its samples uses time, and so could get another.
+        in_any_thread(tracees, tids, |injector| {
+            changes.delete_unused(injector);
+            Ok(())
+        });
         let mut is_clear = true;
         for &tid in tids {
             self.pacing.forget(tid);
@@ -362,14 +380,12 @@ impl Sampler {
                 let _ = parked.thread.set_signal_mask(mask | signal_bit(SIGNAL));
             }
         }
-        let mut undo = |injector: &mut Injector| {
-            changes.delete_unused(injector);
-            if changes.ignores_signal && is_clear && cpu_timer::swap_action(injector, None)?[0] == IGNORE[0] {
-                cpu_timer::swap_action(injector, Some(DEFAULT))?;
-            }
-            Ok(())
-        };
-        let _ = tids.iter().any(|&tid| can_run_calls(tracees, tid) && in_thread(tracees, tid, &mut undo).is_ok());
+        if changes.ignores_signal && is_clear {
+            in_any_thread(tracees, tids, |injector| {
+                let is_ours = cpu_timer::swap_action(injector, None)?[0] == IGNORE[0];
+                if is_ours { cpu_timer::swap_action(injector, Some(DEFAULT)).map(drop) } else { Ok(()) }
+            });
+        }
     }
 
     /// Forgets a thread, and its process if it `is_last` there: an exec or an exit deletes every timer.
