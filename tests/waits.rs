@@ -20,10 +20,9 @@ fn waits_are_neither_broken_nor_stretched() {
         (0..3).for_each(|_| target.step());
         tracer.take_if(|_| detach).map(|tracer| tracer.interrupt().success().to_owned());
         let waits = counts(target.finish().success());
-        assert_eq!(waits.len(), 4);
+        assert_eq!(waits.len(), 5);
         for (call, waited) in waits {
-            // A socket's timeout is not an argument, so it starts again when the tracer leaves.
-            let most = if detach && call == "waited 3" { u64::MAX } else { TIMEOUT * 3 / 2 - 100 };
+            let most = TIMEOUT * 3 / 2 - 100;
             assert!((TIMEOUT - 10..most).contains(&(waited as u64)), "{call} took {waited} ms on {engine}, {detach}");
         }
     };

@@ -44,6 +44,13 @@ pub fn close_private_descriptors(keep: RawFd) {
     }
 }
 
+/// Closes every descriptor and leaves the working folder, so that nobody has to wait for a child that outlives rdtrace.
+pub fn hold_nothing_open() {
+    // SAFETY: the objects that own these descriptors belong to the parent's code, which never runs here again.
+    procfs::numbered("/proc/self/fd").into_iter().for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
+    let _ = std::env::set_current_dir("/");
+}
+
 pub fn restore_default_action(signal: Signal) {
     // SAFETY: the default action runs no code of ours.
     let _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) };

@@ -31,6 +31,11 @@ pub fn seize(tid: i32) -> nix::Result<()> {
     ptrace::seize(Pid::from_raw(tid), options)
 }
 
+/// Like [`seize`], but the threads and processes that it makes are not traced.
+pub fn seize_alone(tid: i32) -> nix::Result<()> {
+    ptrace::seize(Pid::from_raw(tid), Options::empty())
+}
+
 /// Makes a thread report [`Cause::Trap`] or another stop before it runs any more of its own code.
 pub fn interrupt(tid: i32) {
     // The only failure is a thread that has ended, which is reported by itself.

@@ -38,7 +38,7 @@
 //! the services that a firing can ask for, [`room`] adds memory to them,
 //! [`lending`] adds the globals, and [`firing`] runs the VM on those.
 //! Above them all, [`helper`] is one loop with one handler for each kind of event: a stop, a call from an agent, a
-//! finished halt, a timer, a command from the front.
+//! finished halt, a timer, a command from the front. It can leave a [`warden`] behind, for waits that outlast their tracing.
 //!
 //! # Why nothing is re-entered
 //!
@@ -85,6 +85,7 @@ mod space;
 mod symbols;
 mod thread;
 mod tracees;
+mod warden;
 
 pub use client::{Stopper, Tracer};
 pub(crate) use protocol::Error;

@@ -23,6 +23,9 @@ const RESTARTS_AFTER_HANDLER: [i64; 2] = [-512, -513];
 const RESTARTS: [i64; 4] =
     [RESTARTS_AFTER_HANDLER[0], RESTARTS_AFTER_HANDLER[1], RESTART_UNLESS_HANDLED, RESTART_FROM_BLOCK];
 
+/// The zero flag and the sign flag, which no comparison leaves set together.
+const MARK: u64 = 0xc0;
+
 pub const USER_CODE_SEGMENT: u64 = 0x33;
 /// Why a program that keeps something of its own in [`Registers::slot_base`] cannot have jumps.
 pub const SLOT_REGISTER_OBJECTION: &str = "it uses the gs register, which the jump engine needs";
@@ -142,6 +145,16 @@ impl Registers {
     /// Whether the kernel will run the thread's system call again, unless a signal handler comes first.
     pub fn will_restart(&self) -> bool {
         self.syscall().is_some() && RESTARTS.contains(&self.syscall_result())
+    }
+
+    /// Marks the system call that is about to run again, to tell it from any later one. Whatever looks at its result
+    /// overwrites the mark.
+    pub fn mark(&mut self) {
+        self.eflags |= MARK;
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.eflags & MARK == MARK
     }
 
     /// Whether the kernel has already taken the thread back to a system call, to run it again.

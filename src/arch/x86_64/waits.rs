@@ -132,27 +132,29 @@ impl Wait {
         }))
     }
 
-    /// Gives the call, which is about to restart, a timeout of `remaining`.
+    /// Gives the call, which is about to restart, a timeout of `remaining`. Returns whether it could.
     ///
     /// Nothing puts the argument's register back, so this is done only where the program is finished with it, as it
     /// is in every C library's wrapper.
-    pub fn shorten(self, registers: &mut Registers, remaining: Duration, memory: Memory) {
+    pub fn shorten(self, registers: &mut Registers, remaining: Duration, memory: Memory) -> bool {
         let (index, value) = match self.timeout {
             Timeout::Milliseconds(index) => (index, remaining.as_nanos().div_ceil(1_000_000) as u64),
             Timeout::Timespec(index) => {
                 let address = registers.rsp.wrapping_sub(RED_ZONE + 16);
                 let timespec = [remaining.as_secs(), remaining.subsec_nanos().into()];
                 if !memory.write(address, object::pod::bytes_of_slice(&timespec)) {
-                    return;
+                    return false;
                 }
                 (index, address)
             }
-            _ => return,
+            _ => return false,
         };
         let register = [Register::RDI, Register::RSI, Register::RDX, Register::R10, Register::R8][index];
-        if is_dead(register, registers.rip, memory, &mut 200) {
+        let is_free = is_dead(register, registers.rip, memory, &mut 200);
+        if is_free {
             *registers.syscall_argument(index) = value;
         }
+        is_free
     }
 }
 

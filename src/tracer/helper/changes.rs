@@ -5,10 +5,10 @@ use super::{drivers, family, proc_probes, sampling, syscalls};
 use crate::arch::registers;
 use crate::os::ptrace;
 use crate::procfs;
-use crate::tracer::Engine;
 use crate::tracer::ids::SpaceId;
 use crate::tracer::space::{Outcome, Space};
 use crate::tracer::tracees::Purpose;
+use crate::tracer::{Engine, warden};
 
 /// Acts on each space whose threads are all parked. Returns whether there was one.
 pub fn advance(owners: &mut Owners) -> bool {
@@ -22,6 +22,7 @@ pub fn advance(owners: &mut Owners) -> bool {
             Purpose::Release => let_go(owners, id, pid, &tids),
         }
     }
+    warden::leave(owners.tracees.take_overlong_waits());
     !halted.is_empty()
 }
 

@@ -8,13 +8,13 @@ mod waits;
 pub use call::Call;
 pub use handlers::Restart;
 pub use hold::Hold;
+pub use waits::{Overlong, Waiting};
 
 use super::ids::ThreadId;
 use super::slot::SlotRef;
 use crate::arch::inject::Parked;
 use crate::arch::registers::Registers;
 use handlers::Handlers;
-use waits::Waiting;
 
 pub struct Thread {
     pub id: ThreadId,

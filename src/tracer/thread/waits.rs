@@ -204,10 +204,32 @@ impl Waiting {
         }
     }
 
-    /// Leaves the deadline to the kernel, for a thread that is about to be detached.
-    pub fn hand_back(&mut self, registers: &mut Registers, tid: i32) {
-        if let (Some(deadline), Some(wait)) = (self.deadline.take(), Wait::of(registers)) {
-            wait.shorten(registers, Duration::from_nanos(deadline.saturating_sub(now())), Memory(tid));
+    /// Leaves the deadline to the kernel, for a thread that is about to be detached. Gives the wait if that cannot be done.
+    pub fn hand_back(&mut self, registers: &mut Registers, id: ThreadId) -> Option<Overlong> {
+        let (deadline, wait) = self.deadline.take().zip(Wait::of(registers))?;
+        if wait.shorten(registers, Duration::from_nanos(deadline.saturating_sub(now())), Memory(id.tid)) {
+            return None;
         }
+        registers.mark();
+        Some(Overlong { id, deadline, sleeps: sleeps(id.tid)? })
+    }
+}
+
+fn sleeps(tid: i32) -> Option<u64> {
+    Fields::status(tid).ok()?.get("voluntary_ctxt_switches")
+}
+
+/// A wait of a thread that is no longer traced, which has been started again with its whole timeout.
+pub struct Overlong {
+    pub id: ThreadId,
+    pub deadline: u64,
+    /// How often the thread had gone to sleep by then.
+    sleeps: u64,
+}
+
+impl Overlong {
+    /// Only the thread's [mark](Registers::mark) tells for certain, since a wait can end without having slept.
+    pub fn may_be_under_way(&self) -> bool {
+        sleeps(self.id.tid).is_some_and(|sleeps| sleeps <= self.sleeps + 1)
     }
 }

@@ -32,7 +32,7 @@ use super::Error;
 use super::ids::{SpaceId, ThreadId};
 use super::slot::{Identity, SlotRef};
 use super::space::{Access, Drivers, Scene, Space};
-use super::thread::Thread;
+use super::thread::{Overlong, Thread};
 use crate::elf::Files;
 use crate::os::ptrace::{Contents, Stopped};
 use crate::probe;
@@ -85,6 +85,8 @@ pub struct Tracees {
     /// Threads that were given up before they stopped, and are detached when they do. Each comes with whether it must
     /// first be made to forget its slot.
     abandoned: HashMap<i32, bool>,
+    /// The waits of detached threads that need a warden.
+    overlong: Vec<Overlong>,
     /// Threads to resume once the others have had their turn.
     served: Vec<Stopped>,
     requeued: Requeued<Contents>,
@@ -101,7 +103,7 @@ impl Tracees {
         let (threads, processes, spaces, halts, unclaimed, claimed, abandoned, served, requeued, named, files) =
             Default::default();
         let (phase, last_space, first_named) = (Phase::Starting, 0, None);
-        let (unseized, families) = Default::default();
+        let (unseized, families, overlong) = Default::default();
         Tracees {
             phase,
             front,
@@ -115,6 +117,7 @@ impl Tracees {
             unclaimed,
             claimed,
             abandoned,
+            overlong,
             served,
             requeued,
             named,

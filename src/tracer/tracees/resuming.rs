@@ -8,7 +8,7 @@ use crate::arch::inject::Parked;
 use crate::os::ptrace::{self, Cause, FIRST_REAL_TIME, Stopped, signal_bit};
 use crate::procfs;
 use crate::tracer::ids::SpaceId;
-use crate::tracer::thread::{Call, Thread};
+use crate::tracer::thread::{Call, Overlong, Thread};
 
 /// Whether a signal stops or continues the process, and runs no handler. Queued again, it would cancel its opposite.
 fn is_plain_job_control(tid: i32, signal: i32) -> bool {
@@ -169,10 +169,15 @@ impl Tracees {
             return;
         };
         if let Some(Ok(mut registers)) = thread.waiting.deadline.map(|_| parked.thread.registers()) {
-            thread.waiting.hand_back(&mut registers, thread.id.tid);
+            self.overlong.extend(thread.waiting.hand_back(&mut registers, thread.id));
             let _ = parked.thread.set_registers(&registers);
         }
         parked.thread.detach(0);
+    }
+
+    /// The waits that detaching has lengthened, once no more spaces are being halted.
+    pub fn take_overlong_waits(&mut self) -> Vec<Overlong> {
+        if self.is_any_halting() { Vec::new() } else { std::mem::take(&mut self.overlong) }
     }
 
     /// Whether a thread has stopped that its parent has yet to report.
