@@ -221,6 +221,20 @@ fn a_set_id_program_keeps_its_privilege() {
 }
 
 #[test]
+fn a_program_that_cannot_be_read_keeps_its_privilege_its_arguments_and_its_environment() {
+    let folder = scratch();
+    let program = folder.path().join("shell");
+    command("cp").arg("/bin/bash").arg(&program).run().success();
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o4111)).unwrap();
+    let line = format!("WORD=last {} -pc 'echo $EUID $# $2 $WORD' shell '' second; true", program.display());
+    for engine in ENGINES {
+        let arguments = ["-qn", "syscall::getppid:entry {}", "-c", &command_line(["sh", "-c", &line])];
+        let out = rdtrace(arguments).engine(engine).unprivileged().run();
+        assert_eq!(out.says("not readable").success().trim(), format!("{} 2 second last", nix::unistd::geteuid()));
+    }
+}
+
+#[test]
 fn a_stalled_reader_costs_only_counted_records() {
     const FIRINGS: u64 = 400_000;
     for engine in ENGINES {

@@ -104,6 +104,11 @@ pub fn variable(pid: i32, name: &str) -> Option<String> {
         .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }
 
+/// How many arguments a program has, before it has had time to rewrite them.
+pub fn argument_count(pid: i32) -> io::Result<u64> {
+    Ok(read_bytes(pid, "cmdline")?.iter().filter(|&&byte| byte == 0).count() as u64)
+}
+
 /// The ids of a process's timers that send `signal` with `value`.
 pub fn timers(pid: i32, signal: i32, value: u64) -> Vec<i32> {
     let (list, sent) = (read(pid, "timers").unwrap_or_default(), format!("\nsignal: {signal}/{value:016x}\n"));

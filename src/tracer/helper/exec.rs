@@ -1,5 +1,7 @@
 //! Following a process into its new program, or letting it go there if tracing would change that program.
 
+use std::fmt::Display;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -15,6 +17,7 @@ use crate::probe::{Proc, Trigger};
 use crate::procfs::{self, Fields};
 use crate::tracer::firing::Context;
 use crate::tracer::ids::ThreadId;
+use crate::tracer::outbox::Outbox;
 use crate::tracer::slot::SlotRef;
 use crate::tracer::space::Space;
 use crate::tracer::thread::Thread;
@@ -37,7 +40,7 @@ fn has_lost_privileges(pid: i32) -> bool {
 fn open_program(owners: &Owners, stop: &Stop) -> Result<Space, &'static str> {
     match Space::new(stop.tid, stop.tid, &owners.tracees.files()) {
         _ if !stop.registers.is_64_bit() => Err("it is a 32-bit program"),
-        Err(_) => Err("its program file is not readable; if it is set-id, it now runs without its privileges"),
+        Err(_) => Err("its program file is not readable"),
         _ if has_lost_privileges(stop.tid) => Err("it is a set-id program, and would lose its privileges"),
         _ if shadow_stack::is_asked_for(stop.tid) => Err(shadow_stack::OBJECTION),
         Ok(space) => Ok(space),
@@ -110,7 +113,17 @@ fn give_up(Owners { tracees, commands, outbox, .. }: &mut Owners, thread: Stoppe
     }
     let notice = || format!("{} is not traced: {why}", procfs::describe(pid));
     outbox.notice_once(format!("{why} {}", procfs::name(pid)), notice);
-    if !has_lost_privileges(pid) {
+    let warn = |outbox: &mut Outbox, why: &dyn Display| {
+        outbox.notice(format!("{} runs without any set-id privileges that it has: {why}", procfs::describe(pid)));
+    };
+    // The kernel hides which file such a program is, so any of them may be set-id.
+    if std::fs::read_link(format!("/proc/{pid}/exe")).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+        let Ok((thread, starts_again)) = inject::repeat_unreadable_exec(thread) else { return };
+        if !starts_again {
+            warn(outbox, &"its file has gone");
+        }
+        return thread.detach(0);
+    } else if !has_lost_privileges(pid) {
         return thread.detach(0);
     }
     // The exec's result would overwrite the registers, so the thread is first brought to a trap.
@@ -118,7 +131,7 @@ fn give_up(Owners { tracees, commands, outbox, .. }: &mut Owners, thread: Stoppe
     thread.resume(0, false);
     if let Some(Report::Stopped(thread, Cause::Trap { .. })) = ptrace::await_thread(pid) {
         if let Err(error) = CodeMemory::open(pid).and_then(|text| inject::repeat_exec(&thread, &text)) {
-            outbox.notice(format!("{} runs without its set-id privileges: {error}", procfs::describe(pid)));
+            warn(outbox, &error);
         }
         thread.detach(0);
     }

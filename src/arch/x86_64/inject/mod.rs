@@ -5,6 +5,7 @@
 //! unlike a single step leave no signal behind. The stub borrows the unused end of a code page.
 
 mod detour;
+mod exec;
 mod mask;
 mod room;
 mod rseq;
@@ -16,12 +17,12 @@ use nix::errno::Errno;
 use object::pod;
 
 pub use self::detour::{can_detour, detour, is_waiting};
+pub use self::exec::{repeat_exec, repeat_unreadable_exec};
 pub use self::room::share_memory;
 use self::room::spare_room;
 use super::registers::{RED_ZONE, Registers};
-use crate::os::memory::{CodeMemory, Memory};
+use crate::os::memory::CodeMemory;
 use crate::os::ptrace::{self, Cause, Report, Stopped};
-use crate::procfs;
 
 /// A thread that traps this often on its way to one system call is getting nowhere.
 const MOST_TRAPS: usize = 8;
@@ -239,17 +240,4 @@ pub fn inject<T>(
     *parked = Some(Parked { thread, group_stop: trap == Cause::Trap { group_stop: true } });
     text.write(stub, &covered)?;
     result
-}
-
-/// Makes a thread that has just done an exec do it again, once it is detached, so that set-id bits take effect.
-pub fn repeat_exec(thread: &Stopped, text: &CodeMemory) -> io::Result<()> {
-    let mut registers = thread.registers()?;
-    let path = procfs::auxiliary(thread.tid(), libc::AT_EXECFN).ok_or(Errno::ENOENT)?;
-    let count = Memory(thread.tid()).word(registers.rsp).ok_or(Errno::EFAULT)?;
-    // syscall; then, should it fail: mov eax, SYS_exit_group; mov edi, 126; syscall.
-    text.write(registers.rip, &[0x0f, 0x05, 0xb8, 231, 0, 0, 0, 0xbf, 126, 0, 0, 0, 0x0f, 0x05])?;
-    let arguments = registers.rsp + 8;
-    (registers.rdi, registers.rsi, registers.rdx) = (path, arguments, arguments + 8 * (count + 1));
-    (registers.rax, registers.orig_rax) = (libc::SYS_execve as u64, u64::MAX);
-    Ok(thread.set_registers(&registers)?)
 }
