@@ -1,14 +1,16 @@
 //! Sampling at random instants the threads that ticks cannot sample fairly.
 //!
 //! A thread that a timer wakes can stay in step with the scheduler's ticks for good. For such a thread the helper chooses
-//! the instants itself, which is fair for as long as the two have a CPU each. It must not stop a thread in a system call,
-//! which could then return early, so every call is bracketed by hooks that keep the slot's [`transit`] word:
+//! the instants itself, from another CPU. A look counts only if the helper is on time for it, and the thread has its CPU
+//! just then. A thread that was stopped in a system call could return from it early, so every call is bracketed by hooks
+//! that keep the slot's [`transit`] word:
 //!
 //! - A thread in its own code is brought to a trap. If it comes to a call first, the hook there holds it back.
-//! - A thread in a call is sampled at the hook after it, unless it has been asleep since the look.
+//! - A thread in a call is sampled at the hook after it.
 //!
 //! A trap takes some microseconds to arrive. A thread that is held back was in its own code and not at the call, so its
-//! sample is *owed*, and is taken a moment later.
+//! sample is *owed*, and is taken a moment later. On a busy machine that moment can be long, so a thread whose calls are
+//! *dense* goes back to the ticks there, unless it is certain to sleep by the clock.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
@@ -23,8 +25,8 @@ use crate::agent::layout::transit::{OUTSIDE, SOUGHT};
 use crate::arch::abi::General;
 use crate::os::parallel::CORES;
 use crate::os::{MILLISECOND, affinity, now, random};
-use crate::procfs::sleep::Usage;
-use crate::procfs::{self, Fields, Stat};
+use crate::procfs::sleep::Turns;
+use crate::procfs::{self, Stat};
 use crate::tracer::ids::ThreadId;
 use crate::tracer::tracees::{Phase, Stop, Tracee, Tracees};
 
@@ -36,25 +38,24 @@ const SHORTEST_GAP: u64 = MILLISECOND;
 const RETRIES: u32 = 8;
 const RETRY_DELAY: Range<u64> = 20_000..60_000;
 
+/// A look that is later than this has had its instant chosen by the scheduler.
+const LATE: u64 = 200_000;
+
 /// About how long a thread takes to run again once it is let go.
 const WAKING: u64 = 50_000;
-
-/// Where a look has found a thread that is yet to be sampled.
-#[derive(Clone, Copy, PartialEq)]
-enum Found {
-    InOwnCode,
-    /// With its count of [`wakes`].
-    InCall(u64),
-}
 
 #[derive(Default)]
 struct Looked {
     next: u64,
-    found: Option<Found>,
     /// The CPU on which it was last seen.
     cpu: Option<usize>,
-    /// How many looks have found it in its own code, and have yet to give a sample.
+    turns: Turns,
+    /// How many looks have found it in its present system call.
+    in_call: u64,
+    /// How many have found it in its own code, and have yet to give a sample.
     owed: u64,
+    /// Whether a trap has been asked for, to give that sample.
+    is_sought: bool,
     /// When that is next tried for, and how many more times.
     retry: Option<(u64, u32)>,
     scale: Scale,
@@ -75,12 +76,6 @@ fn is_bracketed(tracees: &Tracees, tid: i32) -> bool {
         tracees.space(thread.id.space).is_some_and(|space| space.syscalls.are_bracketed() && space.gives_slots())
             && thread.shared_slot().is_some_and(|slot| slot.transit.load(SeqCst) != 0)
     })
-}
-
-/// How many times a thread has been given a CPU, other than after losing it to another thread.
-fn wakes(tid: i32) -> Option<u64> {
-    let turns = Usage::counted(tid).ok()??.turns;
-    Some(turns.saturating_sub(Fields::scheduler(tid).ok()?.get("nr_involuntary_switches")?))
 }
 
 /// With exponential gaps no instant is likelier than another, even if a gap is thrown away for a new one.
@@ -118,15 +113,15 @@ impl Looks {
 
 /// Chooses the threads to look at.
 pub fn choose(owners: &mut Owners) {
-    let mut regular = owners.sampler.pacing.regular();
-    regular.retain(|&tid| !owners.looks.barred.contains(&tid) && is_bracketed(&owners.tracees, tid));
+    let mut wanted = owners.sampler.pacing.out_of_reach();
+    wanted.retain(|&tid| !owners.looks.barred.contains(&tid) && is_bracketed(&owners.tracees, tid));
     // The helper needs a CPU on which none of them runs.
-    regular.truncate(MOST_THREADS.min(*CORES - 1));
+    wanted.truncate(MOST_THREADS.min(*CORES - 1));
     let looks = &mut owners.looks;
-    if looks.threads.extract_if(|tid, _| !regular.contains(tid)).count() > 0 {
+    if looks.threads.extract_if(|tid, _| !wanted.contains(tid)).count() > 0 {
         affinity::restore();
     }
-    regular.into_iter().for_each(|tid| _ = looks.threads.entry(tid).or_default());
+    wanted.into_iter().for_each(|tid| _ = looks.threads.entry(tid).or_default().turns.is_on_cpu(tid));
     looks.gap = owners.sampler.interval().unwrap_or(0).max(SHORTEST_GAP * looks.threads.len() as u64);
 }
 
@@ -141,42 +136,50 @@ impl Looked {
     }
 }
 
-/// A look that `is_retry` seeks only the thread's own code.
-fn look(tracees: &mut Tracees, tid: i32, is_retry: bool) -> Option<Found> {
+/// Asks for a sample of a thread that is at work. Gives whether it is in its own code. A look that `is_retry` seeks only that.
+fn seek(tracees: &mut Tracees, tid: i32, is_retry: bool) -> Option<bool> {
     let thread = tracees.thread(tid).filter(|it| !it.hold.is_wanted() && !tracees.is_halting(it.id.space))?;
-    let slot =
-        thread.shared_slot().filter(|_| tracees.phase() == Phase::Running && is_bracketed(tracees, tid))?.clone();
-    let change = |from, to| slot.transit.compare_exchange(from, to, SeqCst, SeqCst).is_ok();
-    let wakes = if is_retry { 0 } else { wakes(tid)? };
+    let slot = thread.shared_slot().filter(|_| tracees.phase() == Phase::Running && is_bracketed(tracees, tid))?;
     let is_outside = match is_retry {
-        true => change(OUTSIDE, OUTSIDE | SOUGHT),
+        true => slot.transit.compare_exchange(OUTSIDE, OUTSIDE | SOUGHT, SeqCst, SeqCst).is_ok(),
         false => slot.transit.fetch_or(SOUGHT, SeqCst) & OUTSIDE != 0,
     };
     if is_outside {
         tracees.request_trap(tid);
-        return Some(Found::InOwnCode);
     }
-    (!is_retry).then_some(Found::InCall(wakes))
+    Some(is_outside)
 }
 
 /// Looks at the threads whose time has come.
 pub fn run(Owners { looks, tracees, .. }: &mut Owners, time: u64) {
     let mut is_in_the_way = false;
     for (&tid, thread) in looks.threads.iter_mut().filter(|(_, thread)| thread.due() <= time) {
-        let (is_retry, stat) = (thread.next > time, Stat::of(tid).ok());
+        let lateness = time.checked_sub(thread.next);
+        if lateness.is_some() {
+            thread.next = after_random_gap(looks.gap);
+        }
+        let counts = lateness.is_some_and(|lateness| lateness <= LATE);
+        let retries = thread.retry.filter(|&(due, _)| due <= time).map(|(_, left)| left - 1);
+        if !counts && retries.is_none() {
+            continue;
+        }
+        let stat = Stat::of(tid).ok();
         thread.cpu = stat.as_ref().map(|stat| stat.cpu);
         // On the thread's own CPU, the helper runs only when the thread lets it.
         let is_apart = thread.cpu != sched_getcpu().ok();
         is_in_the_way |= !is_apart;
-        let found = stat.filter(|stat| is_apart && stat.state == 'R').and_then(|_| look(tracees, tid, is_retry));
-        thread.found = found.or(thread.found);
-        if let Some((_, left)) = thread.retry.filter(|_| is_retry) {
-            thread.plan_retry(left - 1);
-            continue;
+        let is_at_work = is_apart && stat.is_some_and(|stat| stat.state == 'R') && thread.turns.is_on_cpu(tid);
+        let is_in_own_code = is_at_work.then(|| seek(tracees, tid, !counts)).flatten();
+        thread.is_sought |= is_in_own_code == Some(true);
+        retries.into_iter().for_each(|left| thread.plan_retry(left));
+        match is_in_own_code.filter(|_| counts) {
+            Some(true) => {
+                thread.owed += 1;
+                thread.plan_retry(RETRIES);
+            }
+            Some(false) => thread.in_call += 1,
+            None => {}
         }
-        thread.owed += u64::from(found == Some(Found::InOwnCode));
-        thread.plan_retry(if found == Some(Found::InOwnCode) { RETRIES } else { 0 });
-        thread.next = after_random_gap(looks.gap);
     }
     if is_in_the_way {
         let _ = affinity::avoid(looks.threads.values().filter_map(|thread| thread.cpu));
@@ -200,7 +203,8 @@ pub fn on_trap(owners: &mut Owners, stop: &Stop) -> Option<()> {
     let is_in_own_code = transit.compare_exchange(OUTSIDE | SOUGHT, OUTSIDE, SeqCst, SeqCst).is_ok()
         && stop.registers.syscall().is_none();
     let looked = owners.looks.threads.get_mut(&id.tid)?;
-    looked.found.take_if(|found| *found == Found::InOwnCode)?;
+    std::mem::take(&mut looked.is_sought).then_some(())?;
+    owners.sampler.pacing.note_trap(id.tid, is_in_own_code);
     let Some((general, _)) = sampling::program_registers(space, id.tid, &stop.registers).filter(|_| is_in_own_code)
     else {
         looked.plan_retry(looked.retry.map_or(0, |(_, left)| left));
@@ -214,11 +218,8 @@ pub fn on_trap(owners: &mut Owners, stop: &Stop) -> Option<()> {
 
 /// Serves a thread that has come to a hook beside a system call since it was sought. Gives `None` while it must wait on.
 pub fn on_bracket(owners: &mut Owners, id: ThreadId, general: &General) -> Option<u64> {
-    let found = owners.looks.threads.get_mut(&id.tid).map(|thread| &mut thread.found);
-    if let Some(Found::InCall(before)) = found.and_then(|found| found.take_if(|it| *it != Found::InOwnCode))
-        && wakes(id.tid).is_some_and(|wakes| wakes <= before)
-    {
-        sample(owners, id, general, 1);
+    if let Some(count @ 1..) = owners.looks.threads.get_mut(&id.tid).map(|thread| std::mem::take(&mut thread.in_call)) {
+        sample(owners, id, general, count);
     }
     owners.looks.note_hold(id.tid);
     // A trap that is on its way must not find the thread in its call.

@@ -8,11 +8,11 @@
 //! - Each sample holds the thread up, which moves its later bursts against the ticks. If the bursts are regular, the next
 //!   samples then crowd into some parts of them. Leaving a few ticks between samples spreads that error and shrinks it.
 //!
-//! Neither helps a thread that a timer wakes on an idle CPU. Such threads are picked out here for [`super::looks`].
+//! Neither helps a thread that a timer wakes, and that then gets its CPU at once. Such threads are picked out here for [`super::looks`].
 
 use hashbrown::{HashMap, HashSet};
 
-use super::rhythm::Rhythm;
+use super::rhythm::{Regularity, Rhythm};
 use crate::os::stirrer::Stirrer;
 use crate::os::{now, random, tick};
 use crate::procfs::sleep::Usage;
@@ -33,6 +33,9 @@ const SAMPLES_PER_WIDENING: u64 = 128;
 const WIDEST_GAP: u64 = 4;
 /// A thread gets a new gap after this many samples, in case the last was in step with its bursts.
 const SAMPLES_PER_GAP: u64 = 32;
+/// After so many traps, a thread's system calls are dense if they have come before one trap in a few.
+const TELLING_TRAPS: u64 = 48;
+const TRAPS_PER_LATE_ONE: u64 = 4;
 
 /// What is known of how one thread runs.
 #[derive(Default)]
@@ -42,6 +45,9 @@ struct Pace {
     /// How often samples have stopped it since.
     stops: u64,
     has_bursts: bool,
+    /// The traps that looks have brought it to, and those of them that a system call came before.
+    traps: u64,
+    late_traps: u64,
     rhythm: Rhythm,
     /// The CPU for which its bursts have to wait.
     busy_cpu: Option<usize>,
@@ -52,6 +58,17 @@ struct Pace {
 }
 
 impl Pace {
+    /// Waiting for a CPU can hide a thread's rhythm, and yet leave it in step with the ticks.
+    fn may_be_in_step(&self) -> bool {
+        match self.rhythm.regularity() {
+            Regularity::Certain => true,
+            _ if self.busy_cpu.is_some() => {
+                self.traps < TELLING_TRAPS || self.late_traps * TRAPS_PER_LATE_ONE < self.traps
+            }
+            regularity => regularity == Regularity::Likely,
+        }
+    }
+
     fn look(&mut self, tid: i32) -> Option<()> {
         self.busy_cpu = None;
         let (before, times) = (self.seen.0, Usage::counted(tid).ok()??);
@@ -126,12 +143,21 @@ impl Pacing {
         Some(mean * 3 / 4 + random() % (mean / 2))
     }
 
-    /// The threads whose bursts are regular and have a CPU to themselves, the busiest first.
-    pub fn regular(&self) -> Vec<i32> {
-        let unhindered = self.awake().filter(|(_, pace)| pace.has_bursts && pace.busy_cpu.is_none());
-        let mut threads = Vec::from_iter(unhindered.filter_map(|(tid, pace)| Some((pace.rhythm.share(now())?, tid))));
-        threads.sort_by(|one, other| other.0.total_cmp(&one.0));
-        threads.into_iter().map(|(_, tid)| tid).collect()
+    /// Notes that a look has brought a thread to a trap, and whether it was still in its own code by then.
+    pub fn note_trap(&mut self, tid: i32, is_in_time: bool) {
+        let Some(pace) = self.threads.get_mut(&tid) else { return };
+        (pace.stops, pace.traps, pace.late_traps) =
+            (pace.stops + 1, pace.traps + 1, pace.late_traps + u64::from(!is_in_time));
+    }
+
+    /// The threads that ticks may not sample fairly: first the regular ones, and of those alike the busiest.
+    pub fn out_of_reach(&self) -> Vec<i32> {
+        let bursting = self.awake().filter(|(_, pace)| pace.has_bursts && pace.may_be_in_step());
+        let ranked =
+            bursting.filter_map(|(tid, pace)| Some((pace.rhythm.regularity(), pace.rhythm.share(now())?, tid)));
+        let mut threads = Vec::from_iter(ranked);
+        threads.sort_by(|one, other| other.0.cmp(&one.0).then(other.1.total_cmp(&one.1)));
+        threads.into_iter().map(|(.., tid)| tid).collect()
     }
 
     /// Looks at the next few threads, leaving out those that are `idle`, and stirs the CPUs that bursts wait for.

@@ -8,10 +8,21 @@ const FEWEST_SLEEPS: u64 = 4;
 const TOLERANCE: f64 = 1.25;
 /// So many stretches in a row must be foretold. Each failure adds one, or chance would make any thread regular in time.
 const FIRST_PROOF: u32 = 2;
+/// A thread that paces itself can pass that proof on a busy CPU, but hardly one that is this much harder.
+const FURTHER_PROOF: u32 = 4;
 const HARDEST_PROOF: u32 = 12;
-/// A regular thread matters while it uses this share of a CPU, and has been seen at work this lately.
+/// A thread matters while it uses this share of a CPU, and has been seen at work this lately.
 const LEAST_SHARE: f64 = 0.01;
 const LONGEST_REST: u64 = 2000 * MILLISECOND;
+
+/// How sure it is that a thread sleeps by the clock.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Regularity {
+    #[default]
+    Unseen,
+    Likely,
+    Certain,
+}
 
 #[derive(Default)]
 pub struct Rhythm {
@@ -22,7 +33,7 @@ pub struct Rhythm {
     foretold: u32,
     failures: u32,
     /// This is never taken back, since the samples that it leads to put the thread to sleep too.
-    is_regular: bool,
+    regularity: Regularity,
 }
 
 impl Rhythm {
@@ -41,18 +52,26 @@ impl Rhythm {
             Some(_) => (self.foretold, self.failures) = (0, self.failures + 1),
             None => {}
         }
-        self.is_regular |= self.foretold >= HARDEST_PROOF.min(FIRST_PROOF + self.failures);
+        match self.foretold.checked_sub(HARDEST_PROOF.min(FIRST_PROOF + self.failures)) {
+            Some(FURTHER_PROOF..) => self.regularity = Regularity::Certain,
+            Some(_) => self.presume(),
+            None => {}
+        }
         self.stretch = Some((time, 0, 0));
     }
 
     pub fn presume(&mut self) {
-        self.is_regular = true;
+        self.regularity = self.regularity.max(Regularity::Likely);
     }
 
-    /// The share of a CPU that the thread uses, if it is regular and matters at `time`.
+    pub fn regularity(&self) -> Regularity {
+        self.regularity
+    }
+
+    /// The share of a CPU that the thread uses, if it matters at `time`.
     pub fn share(&self, time: u64) -> Option<f64> {
         let ((start, ..), (_, share)) = self.stretch.zip(self.last)?;
-        (self.is_regular && share >= LEAST_SHARE && time < start + LONGEST_REST).then_some(share)
+        (share >= LEAST_SHARE && time < start + LONGEST_REST).then_some(share)
     }
 }
 
@@ -67,7 +86,7 @@ mod tests {
             let sleeps = std::iter::from_fn(|| (sleep < time as f64).then(|| sleep += next_gap())).count();
             rhythm.add(time * MILLISECOND, sleeps as u64, 20 * MILLISECOND);
         }
-        rhythm.share(looks * 100 * MILLISECOND).is_some()
+        rhythm.regularity() != Regularity::Unseen && rhythm.share(looks * 100 * MILLISECOND).is_some()
     }
 
     #[test]
