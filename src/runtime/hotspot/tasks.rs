@@ -44,10 +44,13 @@ impl VirtualThreads {
         ))
     }
 
+    fn recorded(&self) -> Option<[u64; 2]> {
+        *self.recorded.get_or_init(|| recorder_fields(&self.tables.library.elf))
+    }
+
     /// Before JDK 24, only the flight recorder has the id outside the heap.
     fn path_through_recorder(&self, thread: u64) -> Option<Path> {
-        let offsets = (*self.recorded.get_or_init(|| recorder_fields(&self.tables.library.elf)))?;
-        let [guard, start] = offsets.map(|offset| thread.wrapping_add(offset));
+        let [guard, start] = self.recorded()?.map(|offset| thread.wrapping_add(offset));
         Some(Path { guard, beside_guard: !0xff, start, ..Path::default() })
     }
 
@@ -77,10 +80,7 @@ impl Tasks for VirtualThreads {
         let has_begun = (state().zip(tables.constant("InstanceKlass::being_initialized")))
             .is_some_and(|(state, begun)| state as i64 >= begun);
         // Its handles hold no plain addresses. The flag is gone from JDK 24.
-        if has_begun
-            && tables.flag("ZGenerational", reader) == Some(true)
-            && recorder_fields(&tables.library.elf).is_none()
-        {
+        if has_begun && tables.flag("ZGenerational", reader) == Some(true) && self.recorded().is_none() {
             return Err(
                 "under -XX:+ZGenerational, virtual threads can be told apart only if libjvm.so has its symbols",
             );
