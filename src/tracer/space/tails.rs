@@ -24,7 +24,6 @@ use crate::vm::{Facts, VerifyError};
 struct Planned {
     function: Range<FileAddress>,
     flags: u8,
-    roams: bool,
     /// `None` until its instruction has been looked at.
     target: Option<Target>,
     sites: Vec<u32>,
@@ -42,7 +41,7 @@ pub(super) struct Steps {
 
 impl Steps {
     fn plan(&mut self, point: Point, function: &Range<FileAddress>, flags: u8) -> &mut Planned {
-        let new = || Planned { function: function.clone(), flags, roams: false, target: None, sites: Vec::new() };
+        let new = || Planned { function: function.clone(), flags, target: None, sites: Vec::new() };
         let step = self.planned.entry(point).or_insert_with(new);
         // Two functions can share their end.
         step.function = step.function.start.min(function.start)..step.function.end.max(function.end);
@@ -88,7 +87,8 @@ impl Steps {
                 arrivals.extend(target.is_fixed().then(|| module.file_address(Address(target.displacement))));
             }
             if arrivals.is_empty() {
-                return self.planned.values_mut().for_each(|step| step.roams = code.is_go_at(step.function.start));
+                let in_go = self.planned.values_mut().filter(|step| code.is_go_at(step.function.start));
+                return in_go.for_each(|step| step.flags |= ROAMS);
             }
             for address in std::mem::take(&mut arrivals) {
                 if self.followed.contains_key(&address) {
@@ -123,7 +123,7 @@ impl Wanted {
         for (&point, step) in &steps.planned {
             let hook = Rc::make_mut(self.hooks.entry(point).or_default());
             hook.step = Some(Step::key(module.address(point.address).0, step.flags & ENTERS != 0));
-            if step.flags == 0 {
+            if step.flags & (JUMPS | ENTERS) == 0 {
                 hook.reads_globals |= facts.reads_globals;
                 hook.writes_globals |= facts.writes_globals;
                 hook.reach = hook.reach.merge(facts.reach);
@@ -200,7 +200,7 @@ pub(super) fn tables(modules: &[Loaded], destinations: &BTreeMap<u64, u64>, inde
                     pc: at(point.address),
                     function: [step.function.start, step.function.end].map(at),
                     target: step.target.filter(|target| !is_dead_end(target)).unwrap_or_default(),
-                    flags: step.flags | if step.roams { ROAMS } else { 0 },
+                    flags: step.flags,
                     hook: indexes.get(&Step::key(at(point.address), step.flags & ENTERS != 0)).copied(),
                     sites: [sites.len(), step.sites.len()].map(|number| number as u32),
                 }
