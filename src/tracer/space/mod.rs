@@ -42,7 +42,7 @@ use super::inspection::Inspector;
 use super::jump::{Inherited, Span};
 use super::script::{Hook, LinkedProbes, SyscallHook};
 use super::thread::Thread;
-use crate::address::{Address, FileAddress, Point};
+use crate::address::{Address, Point};
 use crate::agent::layout::{ANY, LOADER};
 use crate::arch::agent::{AGENT, Zone};
 use crate::arch::patch::{Patch, Plan, Trampoline};
@@ -82,8 +82,7 @@ struct Loaded {
     patches: Vec<Rc<(Patch, Trampoline)>>,
     /// Each semaphore that has been raised, with its value before.
     raised: BTreeMap<Address, u16>,
-    /// Where tail calls through pointers have been seen to arrive in it.
-    arrivals: BTreeSet<FileAddress>,
+    arrivals: tails::Arrivals,
 }
 
 pub struct Space {

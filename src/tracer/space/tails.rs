@@ -19,6 +19,9 @@ use crate::probe::{Name, Passage, Site};
 use crate::tracer::script::Hook;
 use crate::vm::{Facts, VerifyError};
 
+/// Where tail calls through pointers have been seen to arrive in a module.
+pub(super) type Arrivals = BTreeSet<FileAddress>;
+
 /// A step, in the addresses of a file.
 #[derive(Clone)]
 struct Planned {
@@ -104,7 +107,7 @@ impl Steps {
         }
     }
 
-    pub fn has_followed(&self, arrivals: &BTreeSet<FileAddress>) -> bool {
+    pub fn has_followed(&self, arrivals: &Arrivals) -> bool {
         arrivals.iter().all(|address| self.followed.contains_key(address))
     }
 }
@@ -112,7 +115,7 @@ impl Steps {
 impl Wanted {
     /// Adds the hooks for its steps, given the `arrivals` that threads have been seen to jump to. `facts` are those of
     /// every clause that a step may come to fire.
-    pub(super) fn follow(&mut self, (module, pid): (&Module, i32), arrivals: &BTreeSet<FileAddress>, facts: Facts) {
+    pub(super) fn follow(&mut self, (module, pid): (&Module, i32), arrivals: &Arrivals, facts: Facts) {
         let steps = &mut self.steps;
         if steps.planned.is_empty() && arrivals.is_empty() {
             return;
