@@ -102,3 +102,45 @@ fn functions_that_share_their_code_pair_their_own_entries_and_returns() {
         }
     }
 }
+
+/// The count of the returns of `function`, and the sum of its results.
+fn returns(function: &str) -> String {
+    format!(
+        r#"pid$target:a.out:"{function}":return {{ @[probefunc] = count(); @sums["sum", probefunc] = sum(arg1); }}"#
+    )
+}
+
+#[test]
+fn a_call_that_was_abandoned_does_not_return_with_a_later_one() {
+    let wrapper = "main.(*Outer).Work";
+    let cases = [
+        (c("tails/abandoned.c", &[]), "risky", [10, 10]),
+        (c("tails/abandoned.c", &["-fcf-protection"]), "risky", [10, 10]),
+        (c("tails/abandoned.c", &[]), "ping", [10, 50]),
+        (go("tails/panics.go"), wrapper, [10, 10]),
+    ];
+    for (program, function, expected) in cases {
+        for engine in ENGINES {
+            let counts = counts(&trace(engine, &returns(function), &program));
+            assert_eq!([counts[function], counts[&format!("sum {function}")]], expected, "{function} {engine}");
+        }
+    }
+}
+
+#[test]
+fn a_jump_to_generated_code_returns_when_its_caller_goes_on() {
+    let stack = "pid$target:a.out:enter:return /arg1 == 2 || arg1 == 100/ { ustack(2); }";
+    for flags in [&[][..], &["-fcf-protection", "-no-pie"]] {
+        let program = c("tails/generated.c", flags);
+        for engine in ENGINES {
+            // With `onward` probed, the generated code leads back to code that is followed.
+            for more in [String::new(), returns("onward")] {
+                let counts = counts(&trace(engine, &(returns("enter") + &more), &program));
+                assert_eq!([counts["enter"], counts["sum enter"]], [60, counts["own sum"]], "{engine} {more}");
+                assert_eq!(counts.get("onward").copied(), (!more.is_empty()).then_some(20));
+            }
+            let outlines = Vec::from_iter(stacks(&trace(engine, stack, &program)).iter().map(Stack::outline));
+            assert_eq!(outlines, ["attempt", "main"].map(|it| format!("generated`enter < generated`{it}")), "{engine}");
+        }
+    }
+}

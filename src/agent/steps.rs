@@ -24,13 +24,13 @@ impl Stepping for Frame {
     }
 
     #[inline(never)]
-    fn fire(&mut self, step: &Step, site: u32) {
+    fn fire(&mut self, step: &Step, sp: u64, site: u32) {
         // The hook's index decides the program counter, and so which function a stack begins with.
-        let own = self.hook;
-        self.hook = step.hook.unwrap_or(own);
+        let own = (self.hook, self.registers[SP]);
+        (self.hook, self.registers[SP]) = (step.hook.unwrap_or(self.hook), sp);
         // SAFETY: the offset comes from the tracer's tables.
         host::fire_site(self, slot(), unsafe { span::site(site) });
-        self.hook = own;
+        (self.hook, self.registers[SP]) = own;
     }
 
     fn lose(&mut self, count: u64) {
@@ -66,7 +66,7 @@ fn search(
 fn notes(frame: &mut Frame, slot: &Slot, step: &Step, entry: &mut Option<Entry<'static>>) -> Option<Notes<'static>> {
     if step.flags & ROAMS != 0 {
         (!slot.task.wants_path()).then_some(())?;
-        let sp = Stepping::register(frame, SP as u8);
+        let sp = step.frame(frame);
         if let Some(roamer) = slot.task.roamer(sp, |address| frame.word(address)) {
             *entry = search(slot, |segment| roamer.find(segment)).ok()?;
             if entry.is_none() && step.starts_chain() {

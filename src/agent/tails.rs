@@ -5,7 +5,11 @@
 //! the same stack pointer fires them. What such a hook does is called its *step*.
 //!
 //! A `longjmp` or an exception leaves notes behind. So a note also says which function now has the frame and where that
-//! will return to, and is thrown away when a step finds otherwise.
+//! will return to, and is thrown away when a step finds otherwise. The same call instruction may next call that very
+//! function, so its entry has a step too, which throws away the notes that no jump has just brought there.
+//!
+//! Generated code cannot be followed. A chain that leads there is fired by a step after the call instruction that began
+//! it, and a step before that instruction throws away what an earlier call has left.
 //!
 //! The agent and the helper both run this, on the same notes. The tables are the helper's and can be trusted. The notes
 //! are the target's to forge.
@@ -26,6 +30,16 @@ pub const LODGES: u8 = 4;
 pub const HANDS_OVER: u8 = 8;
 /// It is in Go code, whose notes are kept as [`super::roaming`] describes.
 pub const ROAMS: u8 = 16;
+/// It stands before a call instruction or, with [`ENTERS`], where that returns to. Its frame is that of the function called.
+pub const BESIDE_CALL: u8 = 32;
+/// A chain has this flag from a jump until the entry of the function that the jump leads to.
+const IN_FLIGHT: u8 = 64;
+
+/// The holder of a chain that has gone to code which cannot be followed.
+const ABROAD: u64 = 1;
+/// A return address has this bit among the destinations of the [`Tables`].
+pub const RETURN_MARK: u64 = 1 << 63;
+const RETURN_ADDRESS_BYTES: u64 = 8;
 
 /// The most calls of one thread that can be waiting for their `return`.
 const MOST_NOTES: usize = 1 << 17;
@@ -62,7 +76,7 @@ impl Target {
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
     pub pc: u64,
-    /// The start and the end of the function that it belongs to.
+    /// The start and the end of the function that it belongs to, or of the call instruction that it stands beside.
     pub function: [u64; 2],
     pub target: Target,
     pub flags: u8,
@@ -104,6 +118,12 @@ impl Step {
         self.sites[1] != 0
     }
 
+    /// The place of its frame's return address, under which the frame's notes are kept.
+    #[inline(always)]
+    pub fn frame(&self, thread: &mut impl Stepping) -> u64 {
+        thread.register(SP as u8).wrapping_sub(if self.flags & BESIDE_CALL != 0 { RETURN_ADDRESS_BYTES } else { 0 })
+    }
+
     /// Whether it has work to do for a frame that has no notes.
     #[inline(always)]
     pub fn starts_chain(&self) -> bool {
@@ -122,7 +142,8 @@ impl Step {
 
 /// The steps of one process. The words are the counts of steps and of destinations, then the steps in the order of their
 /// keys, the destinations in order, and the sites. A *destination* is an address that has been jumped to, with the
-/// address of the followed code that it leads to, or 0 if that cannot be followed.
+/// address of the followed code that it leads to, or 0 if that cannot be followed. A return address with the
+/// [`RETURN_MARK`] is one too, and has 0 if its call can have no steps beside it.
 #[derive(Clone, Copy)]
 pub struct Tables<'a>(pub &'a [u64]);
 
@@ -151,6 +172,23 @@ impl<'a> Tables<'a> {
         Tables::row(self.parts()?.1, address).map(|row| row[1])
     }
 
+    /// What must be followed before a thread with the frame at `sp` jumps to `address`.
+    fn unfollowed(self, address: u64, sp: u64, thread: &mut impl Stepping) -> Option<Outlook> {
+        match self.destination(address) {
+            None => Some(Outlook::Unfollowed(address)),
+            Some(0) => {
+                thread.word(sp).filter(|it| self.destination(it | RETURN_MARK).is_none()).map(Outlook::Unawaited)
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// The holder of the chain under `sp` once a computed jump has taken it to `address`, unless it is lost there.
+    fn holder_at(self, address: u64, sp: u64, thread: &mut impl Stepping) -> Option<u64> {
+        let followed = |address| self.destination(address).filter(|&it| it != 0);
+        followed(address).or_else(|| followed(thread.word(sp)? | RETURN_MARK).map(|_| ABROAD))
+    }
+
     fn sites(self, step: &Step) -> &'a [u64] {
         let [first, count] = step.sites.map(|number| number as usize);
         self.parts().and_then(|(.., sites)| sites.get(first..)?.get(..count)).unwrap_or_default()
@@ -163,8 +201,8 @@ pub trait Stepping {
 
     fn word(&mut self, address: u64) -> Option<u64>;
 
-    /// Fires the site at this offset of the image, as if the thread stood at `step`.
-    fn fire(&mut self, step: &Step, site: u32);
+    /// Fires the site at this offset of the image, as if the thread stood at `step` with the stack pointer `sp`.
+    fn fire(&mut self, step: &Step, sp: u64, site: u32);
 
     /// Counts firings that will not happen.
     fn lose(&mut self, count: u64);
@@ -178,7 +216,7 @@ const NOTE_SP: usize = 0;
 const NOTE_PC: usize = 1;
 const TIMES: usize = 2;
 const RETURN_ADDRESS: usize = 3;
-/// Where the latest jump has led, with [`LODGES`] and [`HANDS_OVER`] in the top byte.
+/// Where the latest jump has led, with [`LODGES`], [`HANDS_OVER`] and [`IN_FLIGHT`] in the top byte.
 const HOLDER: usize = 4;
 
 fn copy(to: &Note, from: &Note) {
@@ -213,6 +251,8 @@ pub enum Outlook {
     Full,
     /// The helper must first follow the code at this address.
     Unfollowed(u64),
+    /// The helper must first put steps beside the call that returns to this address.
+    Unawaited(u64),
 }
 
 impl<'a> Notes<'a> {
@@ -305,61 +345,93 @@ impl<'a> Notes<'a> {
     /// Changes nothing.
     #[inline(always)]
     pub fn outlook(&self, tables: Tables, step: &Step, thread: &mut impl Stepping) -> Outlook {
-        let starts_one = step.starts_chain();
-        if !starts_one && self.chain(thread.register(SP as u8)).is_empty() {
+        let (starts_one, sp) = (step.starts_chain(), step.frame(thread));
+        if !starts_one && self.chain(sp).is_empty() {
             return Outlook::Idle;
         }
         let is_computed = step.flags & JUMPS != 0 && !step.target.is_fixed();
         let target = is_computed.then(|| step.target.find(thread)).flatten();
-        let is_new = |&to: &u64| step.leaves_for(to) && tables.destination(to).is_none();
+        let unfollowed = target.filter(|&to| step.leaves_for(to)).and_then(|to| tables.unfollowed(to, sp, thread));
         let is_full = starts_one && step.flags & JUMPS != 0 && self.are_cramped();
-        target.filter(is_new).map_or(if is_full { Outlook::Full } else { Outlook::Ready }, Outlook::Unfollowed)
+        unfollowed.unwrap_or(if is_full { Outlook::Full } else { Outlook::Ready })
     }
 
     /// Takes a step, after the other sites of its hook have fired.
     #[inline(never)]
     pub fn take(&self, tables: Tables, step: &Step, thread: &mut impl Stepping) {
-        let sp = thread.register(SP as u8);
+        let sp = step.frame(thread);
         let mut chain = self.chain(sp);
-        let is_current =
-            |last: &Note| step.holds(holder(last).0) && thread.word(sp) == Some(last[RETURN_ADDRESS].load(Relaxed));
+        if step.flags & BESIDE_CALL != 0 {
+            return self.pass_call(tables, step, (sp, chain), thread);
+        } else if step.flags & ENTERS != 0 {
+            return self.enter(tables, step, (sp, chain), thread);
+        }
+        // Code that is not followed may have jumped here.
+        let is_current = |last: &Note| {
+            (step.holds(holder(last).0) || holder(last).0 == ABROAD)
+                && thread.word(sp) == Some(last[RETURN_ADDRESS].load(Relaxed))
+        };
         if !self.part(&chain).last().is_none_or(is_current) {
             self.remove(&chain);
             chain.end = chain.start;
         }
-        let last = self.part(&chain).last();
-        let (at, flags) = last.map_or((0, 0), holder);
+        let flags = self.part(&chain).last().map_or(0, |last| holder(last).1);
         if step.flags & JUMPS != 0 {
             return self.jump(tables, step, (sp, chain, flags), thread);
         }
-        let enters = step.flags & ENTERS != 0;
-        if flags & if enters { HANDS_OVER } else { LODGES } == 0 {
-            tables.sites(step).iter().for_each(|&site| thread.fire(step, site as u32));
+        if flags & LODGES == 0 {
+            tables.sites(step).iter().for_each(|&site| thread.fire(step, sp, site as u32));
         }
-        if enters {
-            last.inspect(|last| set_holder(last, at, flags & !HANDS_OVER));
-        } else if last.is_some() {
-            self.fire(tables, &chain, thread);
+        if !chain.is_empty() {
+            self.fire(tables, (sp, chain), thread);
         }
+    }
+
+    /// Takes a step at an entry. Hand-written code can run into one, so another function's chain is left alone.
+    #[inline(always)]
+    fn enter(&self, tables: Tables, step: &Step, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
+        let mut is_due = true;
+        if let Some(last) = self.part(&chain).last().filter(|last| step.holds(holder(last).0)) {
+            match holder(last) {
+                (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc => {
+                    set_holder(last, at, flags & LODGES);
+                    is_due = flags & HANDS_OVER == 0;
+                }
+                _ => self.remove(&chain),
+            }
+        }
+        if is_due && step.has_sites() {
+            tables.sites(step).iter().for_each(|&site| thread.fire(step, sp, site as u32));
+        }
+    }
+
+    #[inline(never)]
+    fn pass_call(&self, tables: Tables, step: &Step, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
+        let returns_here =
+            |last: &Note| holder(last).0 == ABROAD && last[RETURN_ADDRESS].load(Relaxed) == step.function[1];
+        if step.flags & ENTERS != 0 && self.part(&chain).last().is_some_and(returns_here) {
+            return self.fire(tables, (sp, chain), thread);
+        }
+        self.remove(&chain);
     }
 
     /// Fires the returns of a chain, the innermost first.
     #[inline(never)]
-    fn fire(&self, tables: Tables, chain: &Range<usize>, thread: &mut impl Stepping) {
+    fn fire(&self, tables: Tables, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
         let mut allowed = MOST_FIRINGS;
-        for note in self.part(chain).iter().rev() {
+        for note in self.part(&chain).iter().rev() {
             // The probe may have been disabled since.
             let Some(jump) = tables.step(Step::key(note[NOTE_PC].load(Relaxed), false)) else { continue };
             let due = note[TIMES].load(Relaxed);
             for _ in 0..due.min(allowed) {
-                tables.sites(&jump).iter().for_each(|&site| thread.fire(&jump, site as u32));
+                tables.sites(&jump).iter().for_each(|&site| thread.fire(&jump, sp, site as u32));
             }
             if due > allowed {
                 thread.lose(due - allowed);
             }
             allowed = allowed.saturating_sub(due);
         }
-        self.remove(chain);
+        self.remove(&chain);
     }
 
     #[inline(never)]
@@ -374,7 +446,7 @@ impl<'a> Notes<'a> {
         let Some(to) = step.target.find(thread).filter(|&to| step.leaves_for(to)) else { return };
         let is_due = step.has_sites() && flags & LODGES == 0;
         let flags = step.flags & (LODGES | HANDS_OVER) | if step.has_sites() { 0 } else { flags & LODGES };
-        let holder = if step.target.is_fixed() { to } else { tables.destination(to).unwrap_or(0) };
+        let holder = if step.target.is_fixed() { to } else { tables.holder_at(to, sp, thread).unwrap_or(0) };
         if holder == 0 {
             let waiting = self.part(&chain).iter().map(|note| note[TIMES].load(Relaxed));
             thread.lose(waiting.fold(is_due.into(), u64::wrapping_add));
@@ -384,6 +456,6 @@ impl<'a> Notes<'a> {
             last if !is_due && (last.is_some() || flags == 0) => last,
             _ => self.add(chain, [sp, step.pc, is_due.into()], thread),
         };
-        last.inspect(|last| set_holder(last, holder, flags));
+        last.inspect(|last| set_holder(last, holder, flags | IN_FLIGHT));
     }
 }

@@ -34,9 +34,9 @@ impl Stepping for AtHook<'_> {
         Memory(self.id.tid).word(address)
     }
 
-    fn fire(&mut self, step: &Step, site: u32) {
+    fn fire(&mut self, step: &Step, sp: u64, site: u32) {
         let (hook, mut general) = (Hook { sites: vec![site], ..self.hook.clone() }, *self.general);
-        general[PC] = step.pc;
+        (general[PC], general[SP]) = (step.pc, sp);
         self.owners.services().fire_site(self.id.tid, &hook, &general, self.context);
     }
 
@@ -82,24 +82,34 @@ impl AtHook<'_> {
             tracees.space_mut(space)?.look_for_tasks();
             tasks::find_path(tracees, tid, slot);
         }
-        slot.task.roamer(self.general[SP], |address| Memory(tid).word(address))
+        slot.task.roamer(step.frame(self), |address| Memory(tid).word(address))
     }
 
     /// Starts to follow the code that the thread is about to jump to, if it must be. The thread must then not run on
     /// before the change is made.
     pub fn look_ahead(&mut self) {
-        let outlook = self.with_step(|this, notes, tables, step| notes.outlook(tables, step, this));
-        let (Some(Outlook::Unfollowed(address)), ThreadId { pid, space, .. }) = (outlook, self.id) else { return };
-        if self.owners.tracees.space_mut(space).is_some_and(|space| !space.follow(address)) {
+        let ThreadId { pid, space: id, .. } = self.id;
+        let outlook = |this: &mut Self| this.with_step(|this, notes, tables, step| notes.outlook(tables, step, this));
+        let mut next = outlook(self);
+        let is_news = matches!(next, Some(Outlook::Unfollowed(_) | Outlook::Unawaited(_)));
+        if let Some(Outlook::Unfollowed(address)) = next {
+            self.owners.tracees.space_mut(id).into_iter().for_each(|space| space.follow(address));
+            next = outlook(self);
+        }
+        if let Some(Outlook::Unawaited(address)) = next
+            && self.owners.tracees.space_mut(id).is_some_and(|space| !space.await_return(address))
+        {
             self.owners.outbox.notice_once(format!("tail call {pid}"), || {
-                let process = procfs::describe(pid);
                 format!(
-                    "a function in {process} ends by jumping to {address:#x}, where no probe can be put, so its \
-                     `return` is missing for such calls; probe its caller instead"
+                    "a function in {} is called from generated code, at {address:#x}, and ends by jumping to generated \
+                     code; no probe can be put in either, so its `return` is missing for such calls",
+                    procfs::describe(pid)
                 )
             });
         }
-        self.owners.enabler().reconcile(space);
+        if is_news {
+            self.owners.enabler().reconcile(id);
+        }
     }
 
     /// Fires the hook's sites, and takes its step if it has one.

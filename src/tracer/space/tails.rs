@@ -1,7 +1,7 @@
 //! The hooks that carry a `return` through tail calls, as [`crate::agent::tails`] describes it.
 //!
 //! What a direct jump leads to is followed from the start. What a pointer or the PLT leads to is followed when a thread
-//! is first about to go there.
+//! is first about to go there. If that is generated code, the call instruction that the thread has come from gets steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,16 +11,27 @@ use hashbrown::HashMap;
 
 use super::{Loaded, Space, Wanted};
 use crate::address::{Address, FileAddress, Point};
-use crate::agent::tails::{ENTERS, HANDS_OVER, JUMPS, LODGES, ROAMS, Step, Target};
-use crate::arch::code::Code;
+use crate::agent::tails::{BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, RETURN_MARK, ROAMS, Step, Target};
+use crate::arch::code::{Callee, Code};
 use crate::elf::vdso::clock_offset;
 use crate::elf::{Module, demangle};
 use crate::probe::{Name, Passage, Site};
 use crate::tracer::script::Hook;
 use crate::vm::{Facts, VerifyError};
 
-/// Where tail calls through pointers have been seen to arrive in a module.
-pub(super) type Arrivals = BTreeSet<FileAddress>;
+/// Where tail calls through pointers have been seen to lead in a module.
+#[derive(Clone, Default)]
+pub(super) struct Arrivals {
+    jumps: BTreeSet<FileAddress>,
+    /// The start and the end of each call instruction whose call has gone on to code that cannot be followed.
+    calls: BTreeSet<(FileAddress, FileAddress)>,
+}
+
+impl Arrivals {
+    pub fn clear(&mut self) {
+        *self = Arrivals::default();
+    }
+}
 
 /// A step, in the addresses of a file.
 #[derive(Clone)]
@@ -80,9 +91,8 @@ impl Steps {
         Ok(())
     }
 
-    /// Plans a step at each exit of the code at `arrivals`, and of all the code that direct jumps lead on to.
-    fn close(&mut self, module: &Module, mut arrivals: Vec<FileAddress>) {
-        let code = Code::new(&module.elf);
+    /// Plans a step at the entry and at each exit of the code at `arrivals`, and of all the code that direct jumps lead on to.
+    fn close(&mut self, (module, code): (&Module, &Code<'_>), mut arrivals: Vec<FileAddress>) {
         loop {
             for (&point, step) in self.planned.iter_mut().filter(|(_, it)| it.flags & JUMPS != 0 && it.target.is_none())
             {
@@ -99,7 +109,8 @@ impl Steps {
                 }
                 let callee = module.maps_code(address).then(|| code.callee(address)).flatten();
                 self.followed.insert(address, callee.is_some());
-                let Some((function, exits)) = callee else { continue };
+                let Some(Callee { function, entry, exits }) = callee else { continue };
+                entry.inspect(|&point| _ = self.plan(point, &function, ENTERS));
                 exits
                     .iter()
                     .for_each(|exit| _ = self.plan(exit.point, &function, if exit.is_tail_call { JUMPS } else { 0 }));
@@ -108,7 +119,8 @@ impl Steps {
     }
 
     pub fn has_followed(&self, arrivals: &Arrivals) -> bool {
-        arrivals.iter().all(|address| self.followed.contains_key(address))
+        arrivals.jumps.iter().all(|address| self.followed.contains_key(address))
+            && arrivals.calls.iter().all(|&(call, _)| self.planned.contains_key(&Point::reached(call)))
     }
 }
 
@@ -117,16 +129,23 @@ impl Wanted {
     /// every clause that a step may come to fire.
     pub(super) fn follow(&mut self, (module, pid): (&Module, i32), arrivals: &Arrivals, facts: Facts) {
         let steps = &mut self.steps;
-        if steps.planned.is_empty() && arrivals.is_empty() {
+        let Arrivals { jumps, calls } = arrivals;
+        if steps.planned.is_empty() && jumps.is_empty() && calls.is_empty() {
             return;
         }
+        let code = Code::new(&module.elf);
+        for &(call, next) in calls {
+            steps.plan(Point::reached(call), &(call..next), BESIDE_CALL);
+            steps.plan(code.return_point(next), &(call..next), BESIDE_CALL | ENTERS);
+        }
         // A table of commands leads to many probed functions, and each would stop the process in its turn.
-        let others = steps.returning.iter().filter(|_| !arrivals.is_disjoint(&steps.returning));
-        steps.close(module, arrivals.iter().chain(others).copied().collect());
+        let others = steps.returning.iter().filter(|_| !jumps.is_disjoint(&steps.returning));
+        steps.close((module, &code), jumps.iter().chain(others).copied().collect());
         for (&point, step) in &steps.planned {
             let hook = Rc::make_mut(self.hooks.entry(point).or_default());
             hook.step = Some(Step::key(module.address(point.address).0, step.flags & ENTERS != 0));
-            if step.flags & (JUMPS | ENTERS) == 0 {
+            let fires_chains = [0, BESIDE_CALL | ENTERS].contains(&(step.flags & !ROAMS));
+            if fires_chains {
                 hook.reads_globals |= facts.reads_globals;
                 hook.writes_globals |= facts.writes_globals;
                 hook.reach = hook.reach.merge(facts.reach);
@@ -164,8 +183,8 @@ impl Space {
         self.steps = tables(&self.modules, &self.destinations, &HashMap::new()).into();
     }
 
-    /// Has the next [`Self::prepare`] follow the code at `address`. Returns false if that is in no file.
-    pub fn follow(&mut self, address: u64) -> bool {
+    /// Has the next [`Self::prepare`] follow the code at `address`, if that is in a file.
+    pub fn follow(&mut self, address: u64) {
         if self.loaded_at(address).is_none() && !self.modules.iter().any(|loaded| loaded.module.is_vdso()) {
             self.modules.extend(Module::vdso_of(self.any_thread()).map(Loaded::new));
         }
@@ -179,13 +198,27 @@ impl Space {
         let is_clock =
             |loaded: &Loaded, within: FileAddress| loaded.module.is_vdso() && clock_offset() == Some(within.0);
         let found = self.loaded_at(lead).filter(|(loaded, within)| !is_clock(loaded, *within));
-        let is_found = found.map(|(loaded, within)| loaded.arrivals.insert(within)).is_some();
-        self.destinations.insert(address, if is_found { lead } else { 0 });
+        let is_found = found.map(|(loaded, within)| loaded.arrivals.jumps.insert(within)).is_some();
+        self.add_destination(address, if is_found { lead } else { 0 });
+    }
+
+    /// Has the next [`Self::prepare`] put steps beside the call that returns to `address`. Returns false if no file has one.
+    pub fn await_return(&mut self, address: u64) -> bool {
+        log::debug!("awaiting a return to {address:#x}");
+        let call = |(loaded, next): (&mut Loaded, FileAddress)| {
+            Some(loaded.arrivals.calls.insert((Code::new(&loaded.module.elf).call_before(next)?, next)))
+        };
+        let is_found = self.loaded_at(address).and_then(call).is_some();
+        self.add_destination(address | RETURN_MARK, if is_found { address } else { 0 });
+        is_found
+    }
+
+    fn add_destination(&mut self, address: u64, lead: u64) {
+        self.destinations.insert(address, lead);
         self.tabulate_steps();
         // The agent's tables are written only with a change.
         let hooked = self.modules.iter_mut().filter(|it| !it.wanted.hooks.is_empty());
         hooked.min_by_key(|it| it.wanted.hooks.len()).into_iter().for_each(|it| it.current = false);
-        is_found
     }
 }
 

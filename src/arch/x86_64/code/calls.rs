@@ -32,6 +32,15 @@ impl Code<'_> {
     /// The exits of the function in `range`. A jump into the middle of one of its `siblings`, whose exits are counted
     /// along with its own, is none.
     pub fn exits(&self, range: &Range<FileAddress>, siblings: &[Range<FileAddress>]) -> Vec<Exit> {
+        self.parts(range, siblings).1
+    }
+
+    /// The parts of that function, of which the first is the main one, and its exits.
+    pub(super) fn parts(
+        &self,
+        range: &Range<FileAddress>,
+        siblings: &[Range<FileAddress>],
+    ) -> (Vec<Rc<Function>>, Vec<Exit>) {
         let mut parts = vec![self.decode(range.clone())];
         let mut exits = Vec::new();
         let mut next = 0;
@@ -70,7 +79,22 @@ impl Code<'_> {
                 }
             }
         }
-        exits
+        (parts, exits)
+    }
+
+    /// Whether the function with these `parts` can come back to its `entry` in a way that looks like a call: by a table,
+    /// from another part, or by way of its `endbr64`.
+    pub(super) fn comes_back(&self, parts: &[Rc<Function>], entry: Point) -> bool {
+        let Some(main) = parts.first().filter(|main| !self.is_go_at(main.range.start)) else { return false };
+        let is_head = |to: &FileAddress| (main.range.start..=entry.address).contains(to);
+        parts.iter().any(|part| {
+            let jumps = part.instructions.iter().filter(|at| !at.is_call_near()).filter_map(direct_target);
+            let mut jumps = jumps.filter(|&to| to != entry.address || !Rc::ptr_eq(part, main));
+            let dispatches =
+                |index: usize| part.instructions[index].is_jmp_near_indirect() && self.is_dispatch(part, index);
+            jumps.any(|to| is_head(&to))
+                || (0..part.instructions.len()).any(dispatches) && self.table_targets(part).iter().any(is_head)
+        })
     }
 
     /// Whether `target` is in the function, after adding to `parts` the one that holds it. What a table points at is

@@ -54,6 +54,12 @@ impl Convention {
 }
 
 impl Code<'_> {
+    /// The convention of the function at `start`.
+    pub fn convention_at(&self, start: FileAddress) -> Convention {
+        let name = || self.elf.symbol_at(start).map_or("", |symbol| symbol.name);
+        if self.elf.is_go() { self.convention_in_go(name(), start) } else { Convention::NATIVE }
+    }
+
     /// The convention of the function `name` at `start`, in a file that holds Go code. Only C has unwind tables there.
     pub fn convention_in_go(&self, name: &str, start: FileAddress) -> Convention {
         match self.frames.is_frameless_at(start) {

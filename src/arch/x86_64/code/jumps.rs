@@ -1,16 +1,24 @@
-//! Where a tail call leads, and the exits of the code that it leads to. The stubs of a PLT count as such code.
+//! Where a tail call leads, and the entry and the exits of the code that it leads to. The stubs of a PLT count as such code.
 
 use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::calls::{Exit, passing};
+use super::calls::{Exit, after_endbr, passing};
 use super::{Code, direct_target};
-use crate::address::{FileAddress, Point};
+use crate::address::{FileAddress, Point, When};
 use crate::agent::tails::Target;
 
 /// No stub of a PLT has more instructions, on its way to the dynamic linker.
 const LONGEST_STUB: usize = 8;
+
+/// The function or the stub that a jump arrives in.
+pub struct Callee {
+    pub function: Range<FileAddress>,
+    /// A point that each call passes exactly once. A stub has none, since its exit follows at once.
+    pub entry: Option<Point>,
+    pub exits: Vec<Exit>,
+}
 
 /// The DWARF number of a general register.
 pub(super) fn number(register: Register) -> Option<u8> {
@@ -74,14 +82,29 @@ impl Code<'_> {
         self.stub(address).filter(|&(_, pushes)| pushes).map(|(jump, _)| FileAddress(jump.ip_rel_memory_address()))
     }
 
-    /// The function or the stub that a jump to `address` arrives in, with its exits.
-    pub fn callee(&self, address: FileAddress) -> Option<(Range<FileAddress>, Vec<Exit>)> {
+    /// The call instruction that returns to `address` in its own function.
+    pub fn call_before(&self, address: FileAddress) -> Option<FileAddress> {
+        let function = self.function_at(address)?;
+        let call = function.instructions[..function.index_of(address)?].last()?;
+        (call.is_call_near() || call.is_call_near_indirect()).then(|| FileAddress(call.ip()))
+    }
+
+    /// The point that a return to `address` passes, and that the function's own branches do not.
+    pub fn return_point(&self, address: FileAddress) -> Point {
+        Point { address: after_endbr(self.elf, address), when: When::Entered }
+    }
+
+    /// What a jump to `address` arrives in.
+    pub fn callee(&self, address: FileAddress) -> Option<Callee> {
         if let Some((jump, false)) = self.stub(address) {
             let exit = Exit { point: passing(&jump), is_tail_call: true };
-            return Some((address..FileAddress(jump.next_ip()), vec![exit]));
+            return Some(Callee { function: address..FileAddress(jump.next_ip()), entry: None, exits: vec![exit] });
         }
         let range = self.extent(self.bounds(address)?.start).filter(|range| range.contains(&address));
-        let range = range.or_else(|| self.bounds(address))?;
-        Some((range.clone(), if self.is_endless(range.start) { Vec::new() } else { self.exits(&range, &[]) }))
+        let function = range.or_else(|| self.bounds(address))?;
+        let (parts, exits) =
+            if self.is_endless(function.start) { Default::default() } else { self.parts(&function, &[]) };
+        let entry = (!exits.is_empty()).then(|| self.entry(&function, self.convention_at(function.start)));
+        Some(Callee { entry: entry.filter(|&entry| !self.comes_back(&parts, entry)), function, exits })
     }
 }

@@ -23,6 +23,7 @@ pub use convention::{Convention, before_call};
 pub use decoding::{Code, Function, direct_target, ends_flow};
 pub use fixed::Fixed;
 pub use go::ThreadOffset;
+pub use jumps::Callee;
 pub use operand::parse_operands;
 pub use passing::{Class, Leaf, Passed};
 pub use paths::Fate;
