@@ -89,6 +89,8 @@ pub const WATCHES_EINTR: u32 = 256;
 pub const STEP: u32 = 1 << 10;
 /// That step stands at a function's entry.
 pub const ENTRY_STEP: u32 = 1 << 11;
+/// That step has no work to do in a thread that has no notes.
+pub const PASSIVE_STEP: u32 = 1 << 15;
 /// It stands before or after a `syscall` instruction, and keeps the slot's [`transit`] word.
 pub const BRACKETS: u32 = 1 << 14;
 /// It has exactly one site.

@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::host;
-use super::layout::{ENTRY_STEP, HookHead, Slot};
+use super::layout::{ENTRY_STEP, HookHead, PASSIVE_STEP, Slot};
 use super::roaming::{Entry, MOST_SEGMENTS, segment_words};
 use super::span::{self, header};
 use super::tails::{ELSEWHERE, Notes, Outlook, ROAMS, Step, Stepping};
@@ -12,22 +12,28 @@ use crate::arch::abi::SP;
 use crate::arch::resident::{Frame, slot};
 use crate::vm::Host;
 
+#[cold]
+#[inline(never)]
+fn proved_word(frame: &mut Frame, address: u64) -> Option<u64> {
+    frame.load(address, 8).ok()
+}
+
 impl Stepping for Frame {
     #[inline(always)]
     fn register(&mut self, number: u8) -> u64 {
         Host::register(self, number)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
-        self.load(address, 8).ok()
+        self.try_load(address, 8).or_else(|| proved_word(self, address))
     }
 
     #[inline(never)]
-    fn fire(&mut self, step: &Step, sp: u64, site: u32) {
+    fn fire(&mut self, step: Step, sp: u64, site: u32) {
         // The hook's index decides the program counter, and so which function a stack begins with.
         let own = (self.hook, self.registers[SP]);
-        (self.hook, self.registers[SP]) = (step.hook.unwrap_or(self.hook), sp);
+        (self.hook, self.registers[SP]) = (step.hook().unwrap_or(self.hook), sp);
         // SAFETY: the offset comes from the tracer's tables.
         host::fire_site(self, slot(), unsafe { span::site(site) });
         (self.hook, self.registers[SP]) = own;
@@ -63,8 +69,8 @@ fn search(
 
 /// The notes for a step, unless the helper must find them. Those of a goroutine last as long as the `entry`.
 #[inline(always)]
-fn notes(frame: &mut Frame, slot: &Slot, step: &Step, entry: &mut Option<Entry<'static>>) -> Option<Notes<'static>> {
-    if step.flags & ROAMS != 0 {
+fn notes(frame: &mut Frame, slot: &Slot, step: Step, entry: &mut Option<Entry<'static>>) -> Option<Notes<'static>> {
+    if step.has(ROAMS) {
         (!slot.task.wants_path()).then_some(())?;
         let sp = step.frame(frame);
         if let Some(roamer) = slot.task.roamer(sp, |address| frame.word(address)) {
@@ -75,6 +81,12 @@ fn notes(frame: &mut Frame, slot: &Slot, step: &Step, entry: &mut Option<Entry<'
             return Some(entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes));
         }
     }
+    own_notes(slot)
+}
+
+/// The thread's own notes, unless only the helper can reach them.
+#[inline(always)]
+fn own_notes(slot: &Slot) -> Option<Notes<'static>> {
     Some(Notes::new(match slot.notes.load(Relaxed) {
         0 => &[],
         ELSEWHERE => return None,
@@ -85,28 +97,34 @@ fn notes(frame: &mut Frame, slot: &Slot, step: &Step, entry: &mut Option<Entry<'
     }))
 }
 
+/// Whether the step of this hook is sure to do nothing, as it is for most calls of a followed function.
+#[inline(always)]
+pub fn is_idle(slot: &Slot, head: &HookHead) -> bool {
+    head.traits & PASSIVE_STEP != 0 && own_notes(slot).is_some_and(|notes| notes.are_none())
+}
+
 /// # Safety
 /// As for [`host::run`].
 #[inline(never)]
 pub unsafe fn run(frame: &mut Frame, slot: &Slot, head: &HookHead) {
-    let tables = span::steps();
-    let step = tables.step(Step::key(head.pc, head.traits & ENTRY_STEP != 0));
-    let mut entry = None;
-    let found = step.as_ref().and_then(|step| notes(frame, slot, step, &mut entry));
-    let notes = found.unwrap_or(Notes::new(&[]));
-    let outlook = match &step {
-        Some(_) if found.is_none() => Outlook::Full,
-        Some(step) => notes.outlook(tables, step, frame),
-        None => Outlook::Idle,
-    };
-    if outlook == Outlook::Idle || outlook == Outlook::Ready && host::may_fire(frame, slot, head, || true) {
-        // SAFETY: the caller has promised what `run` needs.
-        unsafe { host::run(frame, slot, frame.hook, head) };
-        if let Some(step) = step.as_ref().filter(|_| outlook == Outlook::Ready) {
-            notes.take(tables, step, frame);
+    let (tables, mut entry) = (span::steps(), None);
+    if let Some(step) = tables.step(Step::key(head.pc, head.traits & ENTRY_STEP != 0)) {
+        let notes = notes(frame, slot, step, &mut entry);
+        match notes.map(|notes| (notes.outlook(tables, step, frame), notes)) {
+            Some((Outlook::Idle, _)) => {}
+            // The hook must not be handed over once this is decided, or the helper would take the step too.
+            Some((Outlook::Ready, notes)) if host::may_fire(frame, slot, head, || true) => {
+                span::sites(head).for_each(|site| host::fire_site(frame, slot, site));
+                return notes.take(tables, step, frame);
+            }
+            _ if header().closed.load(Relaxed) != 0 => return,
+            _ => {
+                drop(entry);
+                return frame.hand_over(frame.hook);
+            }
         }
-    } else if header().closed.load(Relaxed) == 0 {
-        drop(entry);
-        frame.hand_over(frame.hook);
     }
+    drop(entry);
+    // SAFETY: the caller has promised what `run` needs.
+    unsafe { host::run(frame, slot, frame.hook, head) };
 }

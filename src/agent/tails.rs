@@ -73,8 +73,9 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Step {
+/// What a step is made from.
+#[cfg(not(rdtrace_agent))]
+pub struct NewStep {
     pub pc: u64,
     /// The start and the end of the function that it belongs to, or of the call instruction that it stands beside.
     pub function: [u64; 2],
@@ -88,14 +89,9 @@ pub struct Step {
 
 const STEP_WORDS: usize = 6;
 
-impl Step {
-    /// An entry and a jump can share an address.
-    pub fn key(pc: u64, enters: bool) -> u64 {
-        pc << 1 | u64::from(!enters)
-    }
-
-    #[cfg(not(rdtrace_agent))]
-    pub fn to_words(self) -> [u64; STEP_WORDS] {
+#[cfg(not(rdtrace_agent))]
+impl NewStep {
+    pub fn to_words(&self) -> [u64; STEP_WORDS] {
         let Target { displacement, base, index, scale, is_stored } = self.target;
         let [base, index] = [base, index].map(|register| register.unwrap_or(u8::MAX));
         let [a, b, c, d] = self.hook.unwrap_or(u32::MAX).to_le_bytes();
@@ -103,40 +99,79 @@ impl Step {
         let (key, [first, count]) = (Step::key(self.pc, self.flags & ENTERS != 0), self.sites.map(u64::from));
         [key, self.function[0], self.function[1], displacement, small, first | count << 32]
     }
+}
 
-    #[inline(always)]
-    fn from_words(&[key, start, end, displacement, small, sites]: &[u64; STEP_WORDS]) -> Step {
-        let [flags, base, index, scale, ..] = small.to_le_bytes();
-        let register = |number| Some(number).filter(|&number| number != u8::MAX);
-        let target =
-            Target { displacement, base: register(base), index: register(index), scale, is_stored: flags >= 128 };
-        let hook = Some((small >> 32) as u32).filter(|&hook| hook != u32::MAX);
-        Step { pc: key >> 1, function: [start, end], target, flags, hook, sites: [sites as u32, (sites >> 32) as u32] }
+/// The words of a [`NewStep`]. They are read where they lie, since most firings need few of them.
+#[derive(Clone, Copy)]
+pub struct Step<'a>(&'a [u64; STEP_WORDS]);
+
+impl Step<'_> {
+    /// An entry and a jump can share an address.
+    pub fn key(pc: u64, enters: bool) -> u64 {
+        pc << 1 | u64::from(!enters)
     }
 
-    fn has_sites(&self) -> bool {
-        self.sites[1] != 0
+    pub fn pc(self) -> u64 {
+        self.0[0] >> 1
+    }
+
+    fn function(self) -> Range<u64> {
+        self.0[1]..self.0[2]
+    }
+
+    fn flags(self) -> u8 {
+        self.0[4] as u8
+    }
+
+    /// Whether it has any of these flags.
+    pub fn has(self, flags: u8) -> bool {
+        self.flags() & flags != 0
+    }
+
+    #[inline(always)]
+    pub fn target(self) -> Target {
+        let [flags, base, index, scale, ..] = self.0[4].to_le_bytes();
+        let register = |number| Some(number).filter(|&number| number != u8::MAX);
+        Target { displacement: self.0[3], base: register(base), index: register(index), scale, is_stored: flags >= 128 }
+    }
+
+    pub fn hook(self) -> Option<u32> {
+        Some((self.0[4] >> 32) as u32).filter(|&hook| hook != u32::MAX)
+    }
+
+    fn sites(self) -> [usize; 2] {
+        [self.0[5] as u32 as usize, (self.0[5] >> 32) as usize]
+    }
+
+    fn has_sites(self) -> bool {
+        self.sites()[1] != 0
     }
 
     /// The place of its frame's return address, under which the frame's notes are kept.
     #[inline(always)]
-    pub fn frame(&self, thread: &mut impl Stepping) -> u64 {
-        thread.register(SP as u8).wrapping_sub(if self.flags & BESIDE_CALL != 0 { RETURN_ADDRESS_BYTES } else { 0 })
+    pub fn frame(self, thread: &mut impl Stepping) -> u64 {
+        thread.register(SP as u8).wrapping_sub(if self.has(BESIDE_CALL) { RETURN_ADDRESS_BYTES } else { 0 })
     }
 
     /// Whether it has work to do for a frame that has no notes.
     #[inline(always)]
-    pub fn starts_chain(&self) -> bool {
-        self.has_sites() || self.flags & (LODGES | HANDS_OVER) != 0
+    pub fn starts_chain(self) -> bool {
+        self.has_sites() || self.has(LODGES | HANDS_OVER)
+    }
+
+    /// Whether it has no work to do in a thread that has no notes of its own.
+    #[cfg(not(rdtrace_agent))]
+    pub fn is_passive(self) -> bool {
+        !self.starts_chain() && !self.has(ROAMS)
     }
 
     /// Whether a jump to `address` is a call, and not a `switch` after all.
-    pub fn leaves_for(&self, address: u64) -> bool {
-        !self.holds(address) || address == self.function[0]
+    pub fn leaves_for(self, address: u64) -> bool {
+        !self.holds(address) || address == self.function().start
     }
 
-    fn holds(&self, address: u64) -> bool {
-        (self.function[0]..self.function[1]).contains(&address)
+    fn holds(self, address: u64) -> bool {
+        self.function().contains(&address)
     }
 }
 
@@ -164,8 +199,8 @@ impl<'a> Tables<'a> {
     }
 
     #[inline(always)]
-    pub fn step(self, key: u64) -> Option<Step> {
-        Tables::row(self.parts()?.0, key).map(Step::from_words)
+    pub fn step(self, key: u64) -> Option<Step<'a>> {
+        Tables::row(self.parts()?.0, key).map(Step)
     }
 
     fn destination(self, address: u64) -> Option<u64> {
@@ -189,8 +224,9 @@ impl<'a> Tables<'a> {
         followed(address).or_else(|| followed(thread.word(sp)? | RETURN_MARK).map(|_| ABROAD))
     }
 
-    fn sites(self, step: &Step) -> &'a [u64] {
-        let [first, count] = step.sites.map(|number| number as usize);
+    #[inline(always)]
+    fn sites(self, step: Step) -> &'a [u64] {
+        let [first, count] = step.sites();
         self.parts().and_then(|(.., sites)| sites.get(first..)?.get(..count)).unwrap_or_default()
     }
 }
@@ -202,7 +238,7 @@ pub trait Stepping {
     fn word(&mut self, address: u64) -> Option<u64>;
 
     /// Fires the site at this offset of the image, as if the thread stood at `step` with the stack pointer `sp`.
-    fn fire(&mut self, step: &Step, sp: u64, site: u32);
+    fn fire(&mut self, step: Step, sp: u64, site: u32);
 
     /// Counts firings that will not happen.
     fn lose(&mut self, count: u64);
@@ -268,7 +304,7 @@ impl<'a> Notes<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn are_none(&self) -> bool {
+    pub fn are_none(&self) -> bool {
         self.live().is_empty()
     }
 
@@ -296,13 +332,19 @@ impl<'a> Notes<'a> {
     #[inline(always)]
     fn chain(&self, sp: u64) -> Range<usize> {
         let live = self.live();
-        if live.last().is_none_or(|last| last[NOTE_SP].load(Relaxed) > sp) {
-            return live.len()..live.len();
+        let is_above = |note: &Note| note[NOTE_SP].load(Relaxed) > sp;
+        match live.split_last() {
+            Some((last, earlier)) if last[NOTE_SP].load(Relaxed) == sp && earlier.last().is_none_or(is_above) => {
+                earlier.len()..live.len()
+            }
+            Some((last, _)) if !is_above(last) => {
+                live.partition_point(is_above)..live.partition_point(|note| note[NOTE_SP].load(Relaxed) >= sp)
+            }
+            _ => live.len()..live.len(),
         }
-        live.partition_point(|note| note[NOTE_SP].load(Relaxed) > sp)
-            ..live.partition_point(|note| note[NOTE_SP].load(Relaxed) >= sp)
     }
 
+    #[inline(always)]
     fn remove(&self, range: &Range<usize>) {
         let later = self.live().get(range.end..).unwrap_or_default();
         self.all.iter().skip(range.start).zip(later).for_each(|(to, from)| copy(to, from));
@@ -310,6 +352,8 @@ impl<'a> Notes<'a> {
     }
 
     /// Drops the notes from position `from` on whose frames have been written over. Returns whether there is room.
+    #[cold]
+    #[inline(never)]
     fn sweep(&self, from: usize, thread: &mut impl Stepping) -> bool {
         let mut kept = from;
         for note in self.live().iter().skip(from) {
@@ -323,6 +367,7 @@ impl<'a> Notes<'a> {
     }
 
     /// Adds a note to the end of a chain, and gives the chain's last.
+    #[inline(always)]
     fn add(&self, chain: Range<usize>, [sp, pc, times]: [u64; 3], thread: &mut impl Stepping) -> Option<&Note> {
         let notes = self.part(&chain);
         if let Some(same) = notes.iter().skip(LONGEST_CHAIN).find(|note| note[NOTE_PC].load(Relaxed) == pc) {
@@ -344,26 +389,26 @@ impl<'a> Notes<'a> {
 
     /// Changes nothing.
     #[inline(always)]
-    pub fn outlook(&self, tables: Tables, step: &Step, thread: &mut impl Stepping) -> Outlook {
+    pub fn outlook(&self, tables: Tables, step: Step, thread: &mut impl Stepping) -> Outlook {
         let (starts_one, sp) = (step.starts_chain(), step.frame(thread));
         if !starts_one && self.chain(sp).is_empty() {
             return Outlook::Idle;
         }
-        let is_computed = step.flags & JUMPS != 0 && !step.target.is_fixed();
-        let target = is_computed.then(|| step.target.find(thread)).flatten();
+        let is_computed = step.has(JUMPS) && !step.target().is_fixed();
+        let target = is_computed.then(|| step.target().find(thread)).flatten();
         let unfollowed = target.filter(|&to| step.leaves_for(to)).and_then(|to| tables.unfollowed(to, sp, thread));
-        let is_full = starts_one && step.flags & JUMPS != 0 && self.are_cramped();
+        let is_full = starts_one && step.has(JUMPS) && self.are_cramped();
         unfollowed.unwrap_or(if is_full { Outlook::Full } else { Outlook::Ready })
     }
 
     /// Takes a step, after the other sites of its hook have fired.
-    #[inline(never)]
-    pub fn take(&self, tables: Tables, step: &Step, thread: &mut impl Stepping) {
+    #[inline(always)]
+    pub fn take(&self, tables: Tables, step: Step, thread: &mut impl Stepping) {
         let sp = step.frame(thread);
         let mut chain = self.chain(sp);
-        if step.flags & BESIDE_CALL != 0 {
+        if step.has(BESIDE_CALL) {
             return self.pass_call(tables, step, (sp, chain), thread);
-        } else if step.flags & ENTERS != 0 {
+        } else if step.has(ENTERS) {
             return self.enter(tables, step, (sp, chain), thread);
         }
         // Code that is not followed may have jumped here.
@@ -376,7 +421,7 @@ impl<'a> Notes<'a> {
             chain.end = chain.start;
         }
         let flags = self.part(&chain).last().map_or(0, |last| holder(last).1);
-        if step.flags & JUMPS != 0 {
+        if step.has(JUMPS) {
             return self.jump(tables, step, (sp, chain, flags), thread);
         }
         if flags & LODGES == 0 {
@@ -389,11 +434,11 @@ impl<'a> Notes<'a> {
 
     /// Takes a step at an entry. Hand-written code can run into one, so another function's chain is left alone.
     #[inline(always)]
-    fn enter(&self, tables: Tables, step: &Step, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
+    fn enter(&self, tables: Tables, step: Step, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
         let mut is_due = true;
         if let Some(last) = self.part(&chain).last().filter(|last| step.holds(holder(last).0)) {
             match holder(last) {
-                (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc => {
+                (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc() => {
                     set_holder(last, at, flags & LODGES);
                     is_due = flags & HANDS_OVER == 0;
                 }
@@ -406,17 +451,17 @@ impl<'a> Notes<'a> {
     }
 
     #[inline(never)]
-    fn pass_call(&self, tables: Tables, step: &Step, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
+    fn pass_call(&self, tables: Tables, step: Step, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
         let returns_here =
-            |last: &Note| holder(last).0 == ABROAD && last[RETURN_ADDRESS].load(Relaxed) == step.function[1];
-        if step.flags & ENTERS != 0 && self.part(&chain).last().is_some_and(returns_here) {
+            |last: &Note| holder(last).0 == ABROAD && last[RETURN_ADDRESS].load(Relaxed) == step.function().end;
+        if step.has(ENTERS) && self.part(&chain).last().is_some_and(returns_here) {
             return self.fire(tables, (sp, chain), thread);
         }
         self.remove(&chain);
     }
 
     /// Fires the returns of a chain, the innermost first.
-    #[inline(never)]
+    #[inline(always)]
     fn fire(&self, tables: Tables, (sp, chain): (u64, Range<usize>), thread: &mut impl Stepping) {
         let mut allowed = MOST_FIRINGS;
         for note in self.part(&chain).iter().rev() {
@@ -424,7 +469,7 @@ impl<'a> Notes<'a> {
             let Some(jump) = tables.step(Step::key(note[NOTE_PC].load(Relaxed), false)) else { continue };
             let due = note[TIMES].load(Relaxed);
             for _ in 0..due.min(allowed) {
-                tables.sites(&jump).iter().for_each(|&site| thread.fire(&jump, sp, site as u32));
+                tables.sites(jump).iter().for_each(|&site| thread.fire(jump, sp, site as u32));
             }
             if due > allowed {
                 thread.lose(due - allowed);
@@ -434,19 +479,19 @@ impl<'a> Notes<'a> {
         self.remove(&chain);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn jump(
         &self,
         tables: Tables,
-        step: &Step,
+        step: Step,
         (sp, chain, flags): (u64, Range<usize>, u8),
         thread: &mut impl Stepping,
     ) {
         // A jump through a bad pointer faults.
-        let Some(to) = step.target.find(thread).filter(|&to| step.leaves_for(to)) else { return };
+        let Some(to) = step.target().find(thread).filter(|&to| step.leaves_for(to)) else { return };
         let is_due = step.has_sites() && flags & LODGES == 0;
-        let flags = step.flags & (LODGES | HANDS_OVER) | if step.has_sites() { 0 } else { flags & LODGES };
-        let holder = if step.target.is_fixed() { to } else { tables.holder_at(to, sp, thread).unwrap_or(0) };
+        let flags = step.flags() & (LODGES | HANDS_OVER) | if step.has_sites() { 0 } else { flags & LODGES };
+        let holder = if step.target().is_fixed() { to } else { tables.holder_at(to, sp, thread).unwrap_or(0) };
         if holder == 0 {
             let waiting = self.part(&chain).iter().map(|note| note[TIMES].load(Relaxed));
             thread.lose(waiting.fold(is_due.into(), u64::wrapping_add));
@@ -454,7 +499,7 @@ impl<'a> Notes<'a> {
         }
         let last = match self.part(&chain).last() {
             last if !is_due && (last.is_some() || flags == 0) => last,
-            _ => self.add(chain, [sp, step.pc, is_due.into()], thread),
+            _ => self.add(chain, [sp, step.pc(), is_due.into()], thread),
         };
         last.inspect(|last| set_holder(last, holder, flags | IN_FLIGHT));
     }

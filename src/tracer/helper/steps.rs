@@ -34,9 +34,9 @@ impl Stepping for AtHook<'_> {
         Memory(self.id.tid).word(address)
     }
 
-    fn fire(&mut self, step: &Step, sp: u64, site: u32) {
+    fn fire(&mut self, step: Step, sp: u64, site: u32) {
         let (hook, mut general) = (Hook { sites: vec![site], ..self.hook.clone() }, *self.general);
-        (general[PC], general[SP]) = (step.pc, sp);
+        (general[PC], general[SP]) = (step.pc(), sp);
         self.owners.services().fire_site(self.id.tid, &hook, &general, self.context);
     }
 
@@ -45,7 +45,7 @@ impl Stepping for AtHook<'_> {
     }
 }
 
-fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: &Step) -> Option<Entry<'a>> {
+fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: Step) -> Option<Entry<'a>> {
     let words = |(position, block)| &pages::words(block)[..segment_words(position)];
     let all = || segments.iter().enumerate().map(words);
     let claim = || all().filter(|_| step.starts_chain()).find_map(|segment| roamer.claim(segment));
@@ -53,31 +53,31 @@ fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: &Step) -> Option<En
 }
 
 impl AtHook<'_> {
-    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, &Step) -> T) -> Option<T> {
+    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, Step) -> T) -> Option<T> {
         let (key, tracees) = (self.hook.step?, &mut self.owners.tracees);
         let words = tracees.space(self.id.space).filter(|_| tracees.phase() == Phase::Running)?.steps.clone();
         let (step, slot) = (Tables(&words).step(key)?, tracees.slot(self.id.tid)?);
-        let Some(roamer) = self.roamer(&step, &slot) else {
+        let Some(roamer) = self.roamer(step, &slot) else {
             let block = slot.place_notes();
-            return Some(body(self, Notes::new(pages::words(&block)), Tables(&words), &step));
+            return Some(body(self, Notes::new(pages::words(&block)), Tables(&words), step));
         };
         let mut segments = self.owners.tracees.space_mut(self.id.space)?.roaming_notes.place(&slot);
-        let mut entry = entry_in(&segments, roamer, &step);
+        let mut entry = entry_in(&segments, roamer, step);
         if entry.is_none() && step.starts_chain() {
             drop(entry);
             let table = &mut self.owners.tracees.space_mut(self.id.space)?.roaming_notes;
             table.grow();
             segments = table.place(&slot);
-            entry = entry_in(&segments, roamer, &step);
+            entry = entry_in(&segments, roamer, step);
         }
         // With no room, the step counts its firing as lost.
-        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), &step))
+        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), step))
     }
 
     /// The frame that takes the step, if it is a goroutine's.
-    fn roamer(&mut self, step: &Step, slot: &SlotRef) -> Option<Roamer> {
+    fn roamer(&mut self, step: Step, slot: &SlotRef) -> Option<Roamer> {
         let (ThreadId { tid, space, .. }, tracees) = (self.id, &mut self.owners.tracees);
-        (step.flags & ROAMS != 0).then_some(())?;
+        (step.has(ROAMS)).then_some(())?;
         if !slot.task.is_settled() {
             tracees.space_mut(space)?.look_for_tasks();
             tasks::find_path(tracees, tid, slot);
@@ -126,10 +126,11 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
     let space = owners.tracees.space(id.space).filter(|_| owners.tracees.is_halting(id.space))?;
     let (mut general, index) = AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid))?;
     let hook = space.hooks.get(&index)?.1.clone();
-    let step = Tables(&space.steps).step(hook.step?).filter(|it| it.flags & JUMPS != 0 && !it.target.is_fixed())?;
+    let words = space.steps.clone();
+    let step = Tables(&words).step(hook.step?).filter(|it| it.has(JUMPS) && !it.target().is_fixed())?;
     let at_hook = &mut AtHook { owners, id, hook: &hook, general: &general, context: Context::given(&[]) };
     // A `switch` may need the flags, which are not put back.
-    general[PC] = step.target.find(at_hook).filter(|&to| step.leaves_for(to))?;
+    general[PC] = step.target().find(at_hook).filter(|&to| step.leaves_for(to))?;
     stop.registers.set_general(general);
     stop.registers.leave_syscall();
     Some(())

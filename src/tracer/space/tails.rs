@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 
 use super::{Loaded, Space, Wanted};
 use crate::address::{Address, FileAddress, Point};
-use crate::agent::tails::{BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, RETURN_MARK, ROAMS, Step, Target};
+use crate::agent::tails::{BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, NewStep, RETURN_MARK, ROAMS, Step, Target};
 use crate::arch::code::{Callee, Code};
 use crate::elf::vdso::clock_offset;
 use crate::elf::{Module, demangle};
@@ -232,7 +232,7 @@ pub(super) fn tables(modules: &[Loaded], destinations: &BTreeMap<u64, u64>, inde
         for (&point, step) in planned {
             let is_dead_end = |to: &Target| to.is_fixed() && destinations.get(&to.displacement) == Some(&0);
             steps.push(
-                Step {
+                NewStep {
                     pc: at(point.address),
                     function: [step.function.start, step.function.end].map(at),
                     target: step.target.filter(|target| !is_dead_end(target)).unwrap_or_default(),
