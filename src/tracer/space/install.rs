@@ -15,9 +15,10 @@ use super::slots::{SlotSetup, shelf_mapper};
 use super::{Access, Loaded, Space, tails};
 use crate::address::{Address, Point, When};
 use crate::agent::layout::{
-    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, BRACKETS, ENTRY_STEP, LACKS_RETURN, LOADER, STEP, WATCHES_EINTR, WHOLE_FRAME,
+    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, BRACKETS, ENTRY_STEP, LACKS_RETURN, LOADER, PASSIVE_STEP, STEP, WATCHES_EINTR,
+    WHOLE_FRAME,
 };
-use crate::agent::tails::Step;
+use crate::agent::tails::{Step, Tables};
 use crate::arch::agent::AGENT;
 use crate::arch::patch::{Patch, Trampoline};
 use crate::arch::registers::{BREAKPOINT, SYSCALL};
@@ -97,6 +98,7 @@ impl Space {
                 (hook.holds_thread() || hook.derivation.is_some(), LOADER),
                 (hook.step.is_some(), STEP),
                 (hook.step == Some(Step::key(*pc, true)), ENTRY_STEP),
+                (hook.step.and_then(|key| Tables(&steps).step(key)).is_some_and(Step::is_passive), PASSIVE_STEP),
                 (hook.watches_eintr(), WATCHES_EINTR),
                 (hook.syscall.is_some() && self.syscalls.needs().brackets, BRACKETS),
             ];
