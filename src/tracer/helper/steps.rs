@@ -135,3 +135,9 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
     stop.registers.leave_syscall();
     Some(())
 }
+
+/// Gives a new process the notes of the thread that has forked it, since the calls that are under way return in both.
+pub fn hand_down(owners: &mut Owners, parent: i32, child: i32) -> Option<()> {
+    let notes = owners.tracees.thread(parent)?.slot.as_ref()?.copy_notes()?;
+    owners.tracees.slot(child).map(|slot| slot.show_notes(notes))
+}

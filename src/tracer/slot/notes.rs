@@ -16,10 +16,11 @@ pub fn placed(old: Block, bytes: usize, pool: Option<&Pool>) -> Block {
     let pool = pool.filter(|_| grows || old.address.is_none());
     let new =
         pool.and_then(|pool| pool.take(bytes, Purpose::Firing).ok()).or_else(|| grows.then(|| Block::private(bytes)));
-    for (to, from) in new.iter().flat_map(pages::words).zip(pages::words(&old)) {
-        to.store(from.load(Relaxed), Relaxed);
-    }
-    new.unwrap_or(old)
+    new.inspect(|new| copy(new, &old)).unwrap_or(old)
+}
+
+fn copy(to: &Block, from: &Block) {
+    pages::words(to).iter().zip(pages::words(from)).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
 }
 
 impl SlotRef {
@@ -38,7 +39,14 @@ impl SlotRef {
         earlier.notes_block.take().into_iter().for_each(|block| self.show_notes(block));
     }
 
-    fn show_notes(&self, block: Block) {
+    /// A copy of its notes, if it has any. The thread must be stopped.
+    pub fn copy_notes(&self) -> Option<Block> {
+        let own = self.notes_block.take()?;
+        self.notes_block.set(Some(own.clone()));
+        (!Notes::new(pages::words(&own)).are_none()).then(|| Block::private(own.bytes())).inspect(|new| copy(new, &own))
+    }
+
+    pub fn show_notes(&self, block: Block) {
         self.notes.store(block.address.unwrap_or(ELSEWHERE), Relaxed);
         self.note_words.store(block.bytes() as u64 / 8, Relaxed);
         self.notes_block.set(Some(block));
