@@ -144,3 +144,11 @@ fn a_jump_to_generated_code_returns_when_its_caller_goes_on() {
         }
     }
 }
+
+#[test]
+fn a_call_that_forks_returns_in_both_processes() {
+    for engine in ENGINES {
+        let counts = counts(&trace(engine, &returns("split"), &c("tails/forks.c", &[])));
+        assert_eq!([counts["split"], counts["sum split"]], [10, 5], "{engine}");
+    }
+}

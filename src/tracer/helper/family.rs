@@ -26,6 +26,8 @@ fn claim(owners: &mut Owners, child: i32, parent: ThreadId, flags: i32) {
     {
         // It has its parent's patches, which are harmless only once tracing has ended. It is detached then.
         owners.outbox.fail(format!("cannot follow a fork: {why}"));
+    } else if flags & libc::CLONE_THREAD == 0 {
+        super::steps::hand_down(owners, parent.tid, child);
     }
 }
 
