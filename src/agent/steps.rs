@@ -7,7 +7,7 @@ use super::host;
 use super::layout::{ENTRY_STEP, HookHead, PASSIVE_STEP, Slot};
 use super::roaming::{Entry, MOST_SEGMENTS, segment_words};
 use super::span::{self, header};
-use super::tails::{ELSEWHERE, Notes, Outlook, ROAMS, Step, Stepping};
+use super::tails::{ELSEWHERE, Notes, Outlook, RETURN_ADDRESS_BYTES, ROAMS, Step, Stepping};
 use crate::arch::abi::SP;
 use crate::arch::resident::{Frame, slot};
 use crate::vm::Host;
@@ -27,6 +27,11 @@ impl Stepping for Frame {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
         self.try_load(address, 8).or_else(|| proved_word(self, address))
+    }
+
+    fn put_return_address(&mut self, address: u64) {
+        // SAFETY: the word is in the red zone, which the trampoline has stepped over, and the call is about to overwrite it.
+        unsafe { (self.registers[SP].wrapping_sub(RETURN_ADDRESS_BYTES) as *mut u64).write_unaligned(address) };
     }
 
     #[inline(never)]

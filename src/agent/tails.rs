@@ -11,6 +11,8 @@
 //! Generated code cannot be followed. A chain that leads there is fired by a step after the call instruction that began
 //! it, and a step before that instruction throws away what an earlier call has left.
 //!
+//! A step before a call also fires the `entry` of a function that is called in its middle, and so has no one place for it.
+//!
 //! The agent and the helper both run this, on the same notes. The tables are the helper's and can be trusted. The notes
 //! are the target's to forge.
 
@@ -39,7 +41,7 @@ const IN_FLIGHT: u8 = 64;
 const ABROAD: u64 = 1;
 /// A return address has this bit among the destinations of the [`Tables`].
 pub const RETURN_MARK: u64 = 1 << 63;
-const RETURN_ADDRESS_BYTES: u64 = 8;
+pub const RETURN_ADDRESS_BYTES: u64 = 8;
 
 /// The most calls of one thread that can be waiting for their `return`.
 const MOST_NOTES: usize = 1 << 17;
@@ -203,6 +205,12 @@ impl<'a> Tables<'a> {
         Tables::row(self.parts()?.0, key).map(Step)
     }
 
+    /// The first step at or after `address`.
+    fn step_from(self, address: u64) -> Option<Step<'a>> {
+        let steps = self.parts()?.0;
+        steps.get(steps.partition_point(|row| row[0] < Step::key(address, true))).map(Step)
+    }
+
     fn destination(self, address: u64) -> Option<u64> {
         Tables::row(self.parts()?.1, address).map(|row| row[1])
     }
@@ -236,6 +244,9 @@ pub trait Stepping {
     fn register(&mut self, number: u8) -> u64;
 
     fn word(&mut self, address: u64) -> Option<u64>;
+
+    /// Writes the word just below the stack pointer, as the call that the thread is about to make will.
+    fn put_return_address(&mut self, address: u64);
 
     /// Fires the site at this offset of the image, as if the thread stood at `step` with the stack pointer `sp`.
     fn fire(&mut self, step: Step, sp: u64, site: u32);
@@ -458,6 +469,11 @@ impl<'a> Notes<'a> {
             return self.fire(tables, (sp, chain), thread);
         }
         self.remove(&chain);
+        // The sites fire as if the call had been made, so that a stack begins in the function that is called.
+        if let Some(inside) = tables.step_from(step.target().displacement).filter(|_| step.has_sites()) {
+            thread.put_return_address(step.function().end);
+            tables.sites(step).iter().for_each(|&site| thread.fire(inside, sp, site as u32));
+        }
     }
 
     /// Fires the returns of a chain, the innermost first.

@@ -41,6 +41,7 @@ use contents::Contents;
 pub use error::Error;
 pub use files::{Files, open_regular};
 pub use folding::JOIN;
+pub use go::GoArguments;
 pub use library::{Flat, Image, is_own_library};
 pub use module::{Module, Modules};
 pub use program::{find_program, program_behind_linker};

@@ -111,6 +111,8 @@ pub enum Passage {
     Handover,
     /// An entry that fires unless the call has come by a `Handover`.
     SharedEntry,
+    /// A call into the middle of a function, which is that function's entry. The code that it is in is the call instruction.
+    Call,
 }
 
 /// A way in which a site falls short, with its cause.

@@ -9,6 +9,8 @@ use tempfile::TempDir;
 
 use super::command::{Cmd, command};
 
+pub const GO_CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/go");
+
 /// The path of a file in `tests/fixtures/`.
 pub fn fixture(name: &str) -> String {
     format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -75,7 +77,7 @@ pub fn build(compiler: &[&str], name: &str, flags: &[&str]) -> String {
     let output = if flags.contains(&"-shared") { format!("lib{stem}.so") } else { stem.to_owned() };
     let folder = cached((compiler, name, flags), contents(&source), |folder| {
         let compile = command(compiler[0]).args(&compiler[1..]).arg("-o").arg(folder.join(&output));
-        compile.arg(&source).args(flags).env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go")).run().success();
+        compile.arg(&source).args(flags).env("GOCACHE", GO_CACHE).run().success();
     });
     folder.join(output).to_str().unwrap().to_owned()
 }

@@ -24,7 +24,7 @@ mod work;
 use std::collections::BTreeMap;
 
 pub use command::{Cmd, Namespace, command, command_line, rdtrace};
-pub use fixtures::{Jdk, build, c, cxx, every_jdk, fixture, go, jdks, pythons, scratch};
+pub use fixtures::{GO_CACHE, Jdk, build, c, cxx, every_jdk, fixture, go, jdks, pythons, scratch};
 pub use nix::sys::signal::Signal;
 pub use postgres::{Postgres, postgres_program};
 pub use process::{DEADLINE, Output, Process, wait_until};

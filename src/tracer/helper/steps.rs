@@ -2,7 +2,7 @@
 
 use super::owners::Owners;
 use crate::agent::roaming::{Entry, Roamer, segment_words};
-use crate::agent::tails::{JUMPS, Notes, Outlook, ROAMS, Step, Stepping, Tables};
+use crate::agent::tails::{JUMPS, Notes, Outlook, RETURN_ADDRESS_BYTES, ROAMS, Step, Stepping, Tables};
 use crate::arch::abi::{General, PC, SP};
 use crate::arch::agent::AGENT;
 use crate::events::Loss;
@@ -32,6 +32,10 @@ impl Stepping for AtHook<'_> {
 
     fn word(&mut self, address: u64) -> Option<u64> {
         Memory(self.id.tid).word(address)
+    }
+
+    fn put_return_address(&mut self, address: u64) {
+        Memory(self.id.tid).write(self.general[SP].wrapping_sub(RETURN_ADDRESS_BYTES), &address.to_ne_bytes());
     }
 
     fn fire(&mut self, step: Step, sp: u64, site: u32) {

@@ -43,6 +43,13 @@ struct Planned {
     sites: Vec<u32>,
 }
 
+impl Planned {
+    /// Whether the code that its instruction passes control to must be followed.
+    fn leads_on(&self) -> bool {
+        self.flags & JUMPS != 0 || self.flags & BESIDE_CALL != 0 && !self.sites.is_empty()
+    }
+}
+
 /// The steps that are wanted in one module.
 #[derive(Clone, Default)]
 pub(super) struct Steps {
@@ -81,6 +88,7 @@ impl Steps {
             Passage::Lodger => (JUMPS | LODGES, false),
             Passage::Handover => (JUMPS | HANDS_OVER, false),
             Passage::SharedEntry => (ENTERS, true),
+            Passage::Call => (BESIDE_CALL, true),
         };
         self.returning.extend((*passage == Passage::TailCall).then_some(function.start));
         let step = self.plan(point, function, flags);
@@ -94,8 +102,7 @@ impl Steps {
     /// Plans a step at the entry and at each exit of the code at `arrivals`, and of all the code that direct jumps lead on to.
     fn close(&mut self, (module, code): (&Module, &Code<'_>), mut arrivals: Vec<FileAddress>) {
         loop {
-            for (&point, step) in self.planned.iter_mut().filter(|(_, it)| it.flags & JUMPS != 0 && it.target.is_none())
-            {
+            for (&point, step) in self.planned.iter_mut().filter(|(_, it)| it.leads_on() && it.target.is_none()) {
                 let target = step.target.insert(code.jump_target(point, module.bias).unwrap_or_default());
                 arrivals.extend(target.is_fixed().then(|| module.file_address(Address(target.displacement))));
             }

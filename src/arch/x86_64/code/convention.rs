@@ -1,12 +1,14 @@
 //! Calling conventions: where a function's arguments and result are.
 
+use std::ops::Range;
+
 use super::Code;
 use crate::address::FileAddress;
 use crate::vm::{Location, Operand};
 
 const RAX: u8 = 0;
 const RSP: u8 = 7;
-const ARGUMENTS: usize = 10;
+pub(super) const ARGUMENTS: usize = 10;
 
 /// How a function takes its integer arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,20 +39,18 @@ impl Convention {
     /// The same, without end.
     pub fn all_arguments(self) -> impl Iterator<Item = Operand> {
         let registers = self.integer_registers().iter().map(|&number| Location::Register { number, shift: 0 });
-        let stack =
-            (1..).map(|slot| Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: slot * 8 });
-        registers.chain(stack).map(Operand::word)
+        registers.map(Operand::word).chain((0..).map(|slot| on_stack(slot * 8)))
     }
 
     /// The values of the first two, in a thread that stands at the entry.
     pub fn first_arguments(self, general: &crate::arch::abi::General) -> [u64; 2] {
         [0, 1].map(|index| self.integer_registers().get(index).map_or(0, |&number| general[usize::from(number)]))
     }
+}
 
-    /// The integer result at a `ret`.
-    pub fn result() -> Operand {
-        Operand::word(Location::Register { number: RAX, shift: 0 })
-    }
+/// The word that lies `offset` bytes after the return address, at a function's entry or at its `ret`.
+pub(super) fn on_stack(offset: u64) -> Operand {
+    Operand::word(Location::Memory { base: Some(RSP), index: None, scale: 1, displacement: offset + 8 })
 }
 
 impl Code<'_> {
@@ -60,12 +60,20 @@ impl Code<'_> {
         if self.elf.is_go() { self.convention_in_go(name(), start) } else { Convention::NATIVE }
     }
 
-    /// The convention of the function `name` at `start`, in a file that holds Go code. Only C has unwind tables there.
+    /// The convention of the function `name` at `start`, in a file that holds Go code.
     pub fn convention_in_go(&self, name: &str, start: FileAddress) -> Convention {
-        match self.frames.is_frameless_at(start) {
-            Some(_) => Convention::SystemV,
-            None if name.ends_with(".abi0") => Convention::GoAssembly,
-            None => Convention::Go,
+        match self.is_go_at(start) {
+            false => Convention::SystemV,
+            true if self.is_abi0(name, start) => Convention::GoAssembly,
+            true => Convention::Go,
+        }
+    }
+
+    /// The integer result of the function in `range`, at its `ret`.
+    pub fn result(&self, range: &Range<FileAddress>, convention: Convention) -> Operand {
+        match convention {
+            Convention::GoAssembly => self.abi0_result(range),
+            Convention::SystemV | Convention::Go => Operand::word(Location::Register { number: RAX, shift: 0 }),
         }
     }
 }

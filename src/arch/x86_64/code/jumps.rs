@@ -33,7 +33,7 @@ impl Code<'_> {
         self.decode(address..address + 15).instructions.first().copied()
     }
 
-    /// Where the tail call at `point` leads, in a process that has loaded the file with `bias`.
+    /// Where the call or the tail call at `point` leads, in a process that has loaded the file with `bias`.
     pub fn jump_target(&self, point: Point, bias: u64) -> Option<Target> {
         let jump = self.instruction(point.address)?;
         let fixed = |address: FileAddress| Target { displacement: address.loaded(bias).0, ..Target::default() };
@@ -104,7 +104,8 @@ impl Code<'_> {
         let function = range.or_else(|| self.bounds(address))?;
         let (parts, exits) =
             if self.is_endless(function.start) { Default::default() } else { self.parts(&function, &[]) };
-        let entry = (!exits.is_empty()).then(|| self.entry(&function, self.convention_at(function.start)));
+        let has_entry = !exits.is_empty() && !self.is_entered_midway(function.start);
+        let entry = has_entry.then(|| self.entry(&function, self.convention_at(function.start)));
         Some(Callee { entry: entry.filter(|&entry| !self.comes_back(&parts, entry)), function, exits })
     }
 }

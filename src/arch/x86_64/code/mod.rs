@@ -1,5 +1,6 @@
 //! What finding probes needs to know of x86-64: operands, system calls, and the shape of compiled functions.
 
+mod abi0;
 mod callers;
 mod calls;
 mod convention;

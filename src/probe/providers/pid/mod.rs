@@ -167,7 +167,10 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
         named.extend(is_literal.then(|| (Symbol { address: range.start, ..symbol }, subject.name.clone())));
         let Subject { name: function, caveat, siblings } = &subject;
         let convention = call.convention;
-        let arguments = probes.arguments(convention);
+        let arguments = match convention {
+            Convention::GoAssembly => code.abi0_arguments(&range).into(),
+            _ => probes.arguments(convention),
+        };
         let site = |point, operands, passage| Site {
             caveats: Vec::from_iter(caveat.clone()),
             passage,
@@ -179,8 +182,11 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
             let is_shared = handovers.iter().any(|jump| jump.to == range.start);
             let passage = is_shared.then(|| (Passage::SharedEntry, range.clone()));
             let scope = Some(Scope::new(&program, Occasion::Entry(call.clone())));
-            let entry = site(code.entry(&range, convention), arguments.clone(), passage);
-            probes.add(function, "entry", Site { scope, ..entry });
+            let at_call = |call: code::Call| (call.point, Some((Passage::Call, call.point.address..call.next)));
+            let entries = code.midway_calls(&range).map(|calls| Vec::from_iter(calls.into_iter().map(at_call)));
+            for (point, passage) in entries.unwrap_or_else(|| vec![(code.entry(&range, convention), passage)]) {
+                probes.add(function, "entry", Site { scope: scope.clone(), ..site(point, arguments.clone(), passage) });
+            }
             for jump in own_handovers() {
                 probes.add(
                     function,
@@ -197,7 +203,7 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
             probes.add(&own_name, &format!("{offset:x}"), Site::new(Place::Code(point), arguments.clone()));
         }
         if name.matches("return") && !code.is_endless(range.start) {
-            let lodgers = ifuncs.lodgers(&subject, &range);
+            let (lodgers, result) = (ifuncs.lodgers(&subject, &range), code.result(&range, convention));
             let exits = code.exits(&range, siblings).into_iter();
             for exit in exits.filter(|exit| own_handovers().all(|jump| jump.point != exit.point)) {
                 let offset = Operand::word(Location::Constant(exit.point.address - range.start));
@@ -206,7 +212,7 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
                     (false, true) => Passage::Return,
                     (false, false) => Passage::SharedReturn,
                 };
-                let mut site = site(exit.point, [offset, Convention::result()].into(), Some((passage, range.clone())));
+                let mut site = site(exit.point, [offset, result].into(), Some((passage, range.clone())));
                 let occasion = Occasion::Return { call: call.clone(), offset: exit.point.address - range.start };
                 site.scope = Some(Scope::new(&program, occasion));
                 probes.add(function, "return", site);
@@ -229,7 +235,7 @@ fn functions<'a>(
     symbols: impl Iterator<Item = Symbol<'a>>,
 ) -> impl Iterator<Item = (Range<FileAddress>, Symbol<'a>)> {
     let mut named: BTreeMap<FileAddress, Symbol<'a>> = BTreeMap::new();
-    for symbol in symbols {
+    for symbol in symbols.filter(|symbol| !code.is_abi_wrapper(symbol.name, symbol.address)) {
         let starts = match symbol.kind {
             SymbolKind::Indirect => code.implementations(symbol.address),
             _ => vec![symbol.address],
