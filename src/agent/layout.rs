@@ -52,7 +52,7 @@ pub struct Constants {
     pub lists: u64,
     /// The address of the linker's image.
     pub image: u64,
-    /// The address of the words of [`super::tails::Tables`], and their number.
+    /// The address of the words of [`super::step_tables::Tables`], and their number.
     pub steps: [u64; 2],
     /// The address of the table of facts, or 0. It is mapped when a hook first asks for one.
     pub facts: u64,

@@ -10,6 +10,7 @@ pub mod facts;
 #[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod layout;
 pub mod roaming;
+pub mod step_tables;
 pub mod tails;
 pub mod task;
 

@@ -1,7 +1,7 @@
 //! The parts of the span, as the agent finds them at fixed distances from its own code.
 
 use super::layout::{CONSTANTS, Constants, GLOBALS, HEADER, Header, HookHead};
-use super::tails::Tables;
+use super::step_tables::Tables;
 #[cfg(not(test))]
 use crate::arch::resident::span;
 use crate::unwind::cache::Cache;

@@ -20,28 +20,13 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::abi::{SP, general};
+use super::step_tables::*;
 
-/// The step stands before a jump. With neither this nor [`ENTERS`], it stands before a `ret`.
-pub const JUMPS: u8 = 1;
-/// It stands at an entry, which fires unless the call has been handed over.
-pub const ENTERS: u8 = 2;
-/// It jumps into the middle of another function, whose own `return` is therefore not due.
-pub const LODGES: u8 = 4;
-/// It jumps to another implementation of the same function, whose `entry` is therefore not due.
-pub const HANDS_OVER: u8 = 8;
-/// It is in Go code, whose notes are kept as [`super::roaming`] describes.
-pub const ROAMS: u8 = 16;
-/// It stands before a call instruction or, with [`ENTERS`], where that returns to. Its frame is that of the function called.
-pub const BESIDE_CALL: u8 = 32;
-/// A chain has this flag from a jump until the entry of the function that the jump leads to.
+/// A chain has this flag from a jump until the entry of the function that the jump leads to. No step has it.
 const IN_FLIGHT: u8 = 64;
 
 /// The holder of a chain that has gone to code which cannot be followed.
 const ABROAD: u64 = 1;
-/// A return address has this bit among the destinations of the [`Tables`].
-pub const RETURN_MARK: u64 = 1 << 63;
-pub const RETURN_ADDRESS_BYTES: u64 = 8;
 
 /// The most calls of one thread that can be waiting for their `return`.
 const MOST_NOTES: usize = 1 << 17;
@@ -52,169 +37,7 @@ const LONGEST_CHAIN: usize = 64;
 /// The most firings at one `ret`.
 const MOST_FIRINGS: u64 = 1 << 22;
 
-/// Where a jump leads: to `base + index * scale + displacement`, or to the address that is stored there.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Target {
-    pub displacement: u64,
-    pub base: Option<u8>,
-    pub index: Option<u8>,
-    pub scale: u8,
-    pub is_stored: bool,
-}
-
-impl Target {
-    pub fn is_fixed(&self) -> bool {
-        !self.is_stored && self.base.is_none()
-    }
-
-    pub fn find(&self, thread: &mut impl Stepping) -> Option<u64> {
-        let mut value = |register: Option<u8>| register.map_or(0, |number| thread.register(general(number)));
-        let scaled = value(self.index).wrapping_mul(self.scale.into());
-        let address = value(self.base).wrapping_add(scaled).wrapping_add(self.displacement);
-        if self.is_stored { thread.word(address) } else { Some(address) }
-    }
-}
-
-/// What a step is made from.
-#[cfg(not(rdtrace_agent))]
-pub struct NewStep {
-    pub pc: u64,
-    /// The start and the end of the function that it belongs to, or of the call instruction that it stands beside.
-    pub function: [u64; 2],
-    pub target: Target,
-    pub flags: u8,
-    /// The index of its hook in the span, if it has a jump.
-    pub hook: Option<u32>,
-    /// The position and the count of the sites that only the step may fire, among those of the [`Tables`].
-    pub sites: [u32; 2],
-}
-
-const STEP_WORDS: usize = 6;
-
-#[cfg(not(rdtrace_agent))]
-impl NewStep {
-    pub fn to_words(&self) -> [u64; STEP_WORDS] {
-        let Target { displacement, base, index, scale, is_stored } = self.target;
-        let [base, index] = [base, index].map(|register| register.unwrap_or(u8::MAX));
-        let [a, b, c, d] = self.hook.unwrap_or(u32::MAX).to_le_bytes();
-        let small = u64::from_le_bytes([self.flags | u8::from(is_stored) << 7, base, index, scale, a, b, c, d]);
-        let (key, [first, count]) = (Step::key(self.pc, self.flags & ENTERS != 0), self.sites.map(u64::from));
-        [key, self.function[0], self.function[1], displacement, small, first | count << 32]
-    }
-}
-
-/// The words of a [`NewStep`]. They are read where they lie, since most firings need few of them.
-#[derive(Clone, Copy)]
-pub struct Step<'a>(&'a [u64; STEP_WORDS]);
-
-impl Step<'_> {
-    /// An entry and a jump can share an address.
-    pub fn key(pc: u64, enters: bool) -> u64 {
-        pc << 1 | u64::from(!enters)
-    }
-
-    pub fn pc(self) -> u64 {
-        self.0[0] >> 1
-    }
-
-    fn function(self) -> Range<u64> {
-        self.0[1]..self.0[2]
-    }
-
-    fn flags(self) -> u8 {
-        self.0[4] as u8
-    }
-
-    /// Whether it has any of these flags.
-    pub fn has(self, flags: u8) -> bool {
-        self.flags() & flags != 0
-    }
-
-    #[inline(always)]
-    pub fn target(self) -> Target {
-        let [flags, base, index, scale, ..] = self.0[4].to_le_bytes();
-        let register = |number| Some(number).filter(|&number| number != u8::MAX);
-        Target { displacement: self.0[3], base: register(base), index: register(index), scale, is_stored: flags >= 128 }
-    }
-
-    pub fn hook(self) -> Option<u32> {
-        Some((self.0[4] >> 32) as u32).filter(|&hook| hook != u32::MAX)
-    }
-
-    fn sites(self) -> [usize; 2] {
-        [self.0[5] as u32 as usize, (self.0[5] >> 32) as usize]
-    }
-
-    fn has_sites(self) -> bool {
-        self.sites()[1] != 0
-    }
-
-    /// The place of its frame's return address, under which the frame's notes are kept.
-    #[inline(always)]
-    pub fn frame(self, thread: &mut impl Stepping) -> u64 {
-        thread.register(SP as u8).wrapping_sub(if self.has(BESIDE_CALL) { RETURN_ADDRESS_BYTES } else { 0 })
-    }
-
-    /// Whether it has work to do for a frame that has no notes.
-    #[inline(always)]
-    pub fn starts_chain(self) -> bool {
-        self.has_sites() || self.has(LODGES | HANDS_OVER)
-    }
-
-    /// Whether it has no work to do in a thread that has no notes of its own.
-    #[cfg(not(rdtrace_agent))]
-    pub fn is_passive(self) -> bool {
-        !self.starts_chain() && !self.has(ROAMS)
-    }
-
-    /// Whether a jump to `address` is a call, and not a `switch` after all.
-    pub fn leaves_for(self, address: u64) -> bool {
-        !self.holds(address) || address == self.function().start
-    }
-
-    fn holds(self, address: u64) -> bool {
-        self.function().contains(&address)
-    }
-}
-
-/// The steps of one process. The words are the counts of steps and of destinations, then the steps in the order of their
-/// keys, the destinations in order, and the sites. A *destination* is an address that has been jumped to, with the
-/// address of the followed code that it leads to, or 0 if that cannot be followed. A return address with the
-/// [`RETURN_MARK`] is one too, and has 0 if its call can have no steps beside it.
-#[derive(Clone, Copy)]
-pub struct Tables<'a>(pub &'a [u64]);
-
-type Rows<'a, const WORDS: usize> = &'a [[u64; WORDS]];
-
-impl<'a> Tables<'a> {
-    #[inline(always)]
-    fn parts(self) -> Option<(Rows<'a, STEP_WORDS>, Rows<'a, 2>, &'a [u64])> {
-        let (&[steps, destinations], rest) = self.0.split_first_chunk()?;
-        let (steps, rest) = rest.split_at_checked((steps as usize).wrapping_mul(STEP_WORDS))?;
-        let (destinations, sites) = rest.split_at_checked((destinations as usize).wrapping_mul(2))?;
-        Some((steps.as_chunks().0, destinations.as_chunks().0, sites))
-    }
-
-    #[inline(always)]
-    fn row<const N: usize>(rows: Rows<'a, N>, key: u64) -> Option<&'a [u64; N]> {
-        rows.get(rows.binary_search_by_key(&key, |row| row[0]).ok()?)
-    }
-
-    #[inline(always)]
-    pub fn step(self, key: u64) -> Option<Step<'a>> {
-        Tables::row(self.parts()?.0, key).map(Step)
-    }
-
-    /// The first step at or after `address`.
-    fn step_from(self, address: u64) -> Option<Step<'a>> {
-        let steps = self.parts()?.0;
-        steps.get(steps.partition_point(|row| row[0] < Step::key(address, true))).map(Step)
-    }
-
-    fn destination(self, address: u64) -> Option<u64> {
-        Tables::row(self.parts()?.1, address).map(|row| row[1])
-    }
-
+impl Tables<'_> {
     /// What must be followed before a thread with the frame at `sp` jumps to `address`.
     fn unfollowed(self, address: u64, sp: u64, thread: &mut impl Stepping) -> Option<Outlook> {
         match self.destination(address) {
@@ -230,12 +53,6 @@ impl<'a> Tables<'a> {
     fn holder_at(self, address: u64, sp: u64, thread: &mut impl Stepping) -> Option<u64> {
         let followed = |address| self.destination(address).filter(|&it| it != 0);
         followed(address).or_else(|| followed(thread.word(sp)? | RETURN_MARK).map(|_| ABROAD))
-    }
-
-    #[inline(always)]
-    fn sites(self, step: Step) -> &'a [u64] {
-        let [first, count] = step.sites();
-        self.parts().and_then(|(.., sites)| sites.get(first..)?.get(..count)).unwrap_or_default()
     }
 }
 
@@ -267,7 +84,7 @@ const RETURN_ADDRESS: usize = 3;
 const HOLDER: usize = 4;
 
 fn copy(to: &Note, from: &Note) {
-    to.iter().zip(from).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
+    (0..NOTE_WORDS).for_each(|index| to[index].store(from[index].load(Relaxed), Relaxed));
 }
 
 fn holder(note: &Note) -> (u64, u8) {
@@ -358,7 +175,9 @@ impl<'a> Notes<'a> {
     #[inline(always)]
     fn remove(&self, range: &Range<usize>) {
         let later = self.live().get(range.end..).unwrap_or_default();
-        self.all.iter().skip(range.start).zip(later).for_each(|(to, from)| copy(to, from));
+        if !later.is_empty() {
+            self.all.iter().skip(range.start).zip(later).for_each(|(to, from)| copy(to, from));
+        }
         self.set_count(range.start.wrapping_add(later.len()));
     }
 
@@ -391,10 +210,12 @@ impl<'a> Notes<'a> {
         }
         let (count, return_address) = (self.live().len(), thread.word(sp)?);
         let moved = self.all.get(chain.end..count + 1)?;
-        moved.iter().skip(1).zip(moved).rev().for_each(|(to, from)| copy(to, from));
+        moved.array_windows().rev().for_each(|[from, to]| copy(to, from));
         self.set_count(count + 1);
         let note = moved.first()?;
-        note.iter().zip([sp, pc, times, return_address]).for_each(|(to, word)| to.store(word, Relaxed));
+        for (index, word) in [(NOTE_SP, sp), (NOTE_PC, pc), (TIMES, times), (RETURN_ADDRESS, return_address)] {
+            note.get(index)?.store(word, Relaxed);
+        }
         Some(note)
     }
 
@@ -422,20 +243,21 @@ impl<'a> Notes<'a> {
         } else if step.has(ENTERS) {
             return self.enter(tables, step, (sp, chain), thread);
         }
-        // Code that is not followed may have jumped here.
-        let is_current = |last: &Note| {
-            (step.holds(holder(last).0) || holder(last).0 == ABROAD)
-                && thread.word(sp) == Some(last[RETURN_ADDRESS].load(Relaxed))
-        };
-        if !self.part(&chain).last().is_none_or(is_current) {
-            self.remove(&chain);
-            chain.end = chain.start;
+        let mut flags = 0;
+        if let Some(last) = self.part(&chain).last() {
+            let (at, own) = holder(last);
+            // Code that is not followed may have jumped here.
+            if (step.holds(at) || at == ABROAD) && thread.word(sp) == Some(last[RETURN_ADDRESS].load(Relaxed)) {
+                flags = own;
+            } else {
+                self.remove(&chain);
+                chain.end = chain.start;
+            }
         }
-        let flags = self.part(&chain).last().map_or(0, |last| holder(last).1);
         if step.has(JUMPS) {
             return self.jump(tables, step, (sp, chain, flags), thread);
         }
-        if flags & LODGES == 0 {
+        if step.has_sites() && flags & LODGES == 0 {
             tables.sites(step).iter().for_each(|&site| thread.fire(step, sp, site as u32));
         }
         if !chain.is_empty() {

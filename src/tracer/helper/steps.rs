@@ -2,7 +2,8 @@
 
 use super::owners::Owners;
 use crate::agent::roaming::{Entry, Roamer, segment_words};
-use crate::agent::tails::{JUMPS, Notes, Outlook, RETURN_ADDRESS_BYTES, ROAMS, Step, Stepping, Tables};
+use crate::agent::step_tables::{JUMPS, RETURN_ADDRESS_BYTES, ROAMS, Step, Tables};
+use crate::agent::tails::{Notes, Outlook, Stepping};
 use crate::arch::abi::{General, PC, SP};
 use crate::arch::agent::AGENT;
 use crate::events::Loss;

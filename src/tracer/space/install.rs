@@ -18,7 +18,7 @@ use crate::agent::layout::{
     AFTER_SYSCALL, ANY, BEFORE_SYSCALL, BRACKETS, ENTRY_STEP, LACKS_RETURN, LOADER, PASSIVE_STEP, STEP, WATCHES_EINTR,
     WHOLE_FRAME,
 };
-use crate::agent::tails::{Step, Tables};
+use crate::agent::step_tables::{Step, Tables};
 use crate::arch::agent::AGENT;
 use crate::arch::patch::{Patch, Trampoline};
 use crate::arch::registers::{BREAKPOINT, SYSCALL};

@@ -11,7 +11,9 @@ use hashbrown::HashMap;
 
 use super::{Loaded, Space, Wanted};
 use crate::address::{Address, FileAddress, Point};
-use crate::agent::tails::{BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, NewStep, RETURN_MARK, ROAMS, Step, Target};
+use crate::agent::step_tables::{
+    BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, NewStep, RETURN_MARK, ROAMS, Step, Tables, Target,
+};
 use crate::arch::code::{Callee, Code};
 use crate::elf::vdso::clock_offset;
 use crate::elf::{Module, demangle};
@@ -229,7 +231,7 @@ impl Space {
     }
 }
 
-/// The words of [`crate::agent::tails::Tables`]. `indexes` has those of the hooks with jumps, by their keys.
+/// The words of [`Tables`]. `indexes` has those of the hooks with jumps, by their keys.
 pub(super) fn tables(modules: &[Loaded], destinations: &BTreeMap<u64, u64>, indexes: &HashMap<u64, u32>) -> Vec<u64> {
     let (mut steps, mut destinations, mut sites) = (Vec::new(), destinations.clone(), Vec::new());
     for Loaded { module, wanted, .. } in modules {
@@ -238,21 +240,16 @@ pub(super) fn tables(modules: &[Loaded], destinations: &BTreeMap<u64, u64>, inde
         destinations.extend(followed.iter().map(|(&address, &is)| (at(address), if is { at(address) } else { 0 })));
         for (&point, step) in planned {
             let is_dead_end = |to: &Target| to.is_fixed() && destinations.get(&to.displacement) == Some(&0);
-            steps.push(
-                NewStep {
-                    pc: at(point.address),
-                    function: [step.function.start, step.function.end].map(at),
-                    target: step.target.filter(|target| !is_dead_end(target)).unwrap_or_default(),
-                    flags: step.flags,
-                    hook: indexes.get(&Step::key(at(point.address), step.flags & ENTERS != 0)).copied(),
-                    sites: [sites.len(), step.sites.len()].map(|number| number as u32),
-                }
-                .to_words(),
-            );
-            sites.extend(step.sites.iter().copied().map(u64::from));
+            steps.push(NewStep {
+                pc: at(point.address),
+                function: [step.function.start, step.function.end].map(at),
+                target: step.target.filter(|target| !is_dead_end(target)).unwrap_or_default(),
+                flags: step.flags,
+                hook: indexes.get(&Step::key(at(point.address), step.flags & ENTERS != 0)).copied(),
+                sites: [sites.len(), step.sites.len()].map(|number| number as u32),
+            });
+            sites.extend(&step.sites);
         }
     }
-    steps.sort_unstable();
-    let rows = steps.iter().flatten().copied().chain(destinations.iter().flat_map(|(&from, &to)| [from, to]));
-    [steps.len() as u64, destinations.len() as u64].into_iter().chain(rows).chain(sites).collect()
+    Tables::words(&steps, &destinations, &sites)
 }

@@ -7,7 +7,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use super::calls::{Exit, after_endbr, passing};
 use super::{Code, direct_target};
 use crate::address::{FileAddress, Point, When};
-use crate::agent::tails::Target;
+use crate::agent::step_tables::Target;
 
 /// No stub of a PLT has more instructions, on its way to the dynamic linker.
 const LONGEST_STUB: usize = 8;
