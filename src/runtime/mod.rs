@@ -26,6 +26,7 @@ use stacks::{Load, Parked, Stepped, Unloadable};
 pub use tasks::{TaskThread, Tasks};
 pub use threads::{Futex, Holder, Lock, Roster, Subject, Threads};
 
+use crate::address::Address;
 use crate::elf::Module;
 use crate::events::Frame;
 use crate::unwind::{Memory, Reader};
@@ -49,6 +50,8 @@ pub struct Runtime {
     environment: fn(&Script, Inherited) -> Option<Setting>,
     /// Its part of [`advice`].
     advice: fn(&[Module], &Reader, &Script) -> Option<Vec<Advice>>,
+    /// Its part of [`switches`].
+    switch: fn(&Module, &Reader, &Script) -> Option<Address>,
     /// Whether a frame is its own work, and not the program's.
     is_own: fn(&Frame) -> bool,
     /// Finds the machine code that it has generated in a process.
@@ -66,6 +69,7 @@ impl Runtime {
     const PLAIN: Runtime = Runtime {
         environment: |_, _| None,
         advice: |_, _, _| Some(Vec::new()),
+        switch: |_, _, _| None,
         is_own: |_| false,
         generated_code: None,
         interpreter: None,
@@ -119,6 +123,12 @@ pub fn advice(modules: &[Module], memory: &dyn Memory, script: &Script) -> Optio
     let reader = Reader::new(memory);
     let each: Option<Vec<_>> = RUNTIMES.iter().map(|runtime| (runtime.advice)(modules, &reader, script)).collect();
     Some(each?.into_iter().flatten().collect())
+}
+
+/// The boolean flags in `module` that are to be true for as long as the script runs.
+pub fn switches(module: &Module, memory: &dyn Memory, script: &Script) -> Vec<Address> {
+    let reader = Reader::new(memory);
+    RUNTIMES.iter().filter_map(|runtime| (runtime.switch)(module, &reader, script)).collect()
 }
 
 /// The address of a symbol that a runtime exports, from its library or from an executable that it is linked into.

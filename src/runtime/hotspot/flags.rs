@@ -1,10 +1,11 @@
-//! The `-XX` flags that a script needs: given to a JVM that is about to start, and checked in one that runs.
+//! The `-XX` flags that a script needs: given to a JVM that is about to start, and checked or raised in one that runs.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::Jvm;
 use super::tables::Tables;
+use crate::address::Address;
 use crate::elf::Module;
 use crate::probe::catalogue;
 use crate::runtime::{Advice, Script, Setting, Unloadable};
@@ -69,6 +70,14 @@ pub fn environment(script: &Script, inherited: &dyn Fn(&str) -> Option<OsString>
     Some(Setting { variable: VARIABLE, value, notice })
 }
 
+/// The compilers read that flag as each compilation begins, so it can be raised in a JVM that runs.
+pub fn switch(module: &Module, reader: &Reader, script: &Script) -> Option<Address> {
+    needs_exact_inlining(script).then_some(())?;
+    let tables = Tables::load(std::slice::from_ref(module), reader).ok()?;
+    (!tables.is_flag_given(EXACT_INLINING, reader)?).then_some(())?;
+    tables.flag_address(EXACT_INLINING, reader).map(Address)
+}
+
 pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Vec<Advice>> {
     let needed = needed(script);
     if needed.is_empty() && !script.jstack {
@@ -101,7 +110,12 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
                 .map_or(String::new(), |(_, probes)| format!(", or use {probes}")),
         ));
     }
-    let is_inexact = needs_exact_inlining(script) && is_off(EXACT_INLINING);
+    let is_late = || tables.is_flag_given(EXACT_INLINING, reader) == Some(false);
+    let inexact = match needs_exact_inlining(script) {
+        true if is_off(EXACT_INLINING) => Some("this JVM's compiled code"),
+        true if is_late() => Some("code that was compiled before tracing began"),
+        _ => None,
+    };
     if needs_returns(script) && !["DTraceMethodProbes", "Inline", "TieredCompilation"].into_iter().any(is_off) {
         advice.push(format!(
             "method-return will not fire when an exception leaves an inlined method; for every return, restart this \
@@ -110,10 +124,10 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
     }
     if script.jstack && Jvm::describe(tables, reader).is_none() {
         advice.push("jstack() cannot show Java frames: this JVM's structures are not those of JDK 17 to 25".into());
-    } else if is_inexact {
+    } else if let Some(code) = inexact {
         advice.push(format!(
-            "jstack() places inlined code by the next safepoint, so a short inlined method counts toward its \
-             neighbour; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"
+            "{code} records its inlined methods only at safepoints, so jstack() counts one that has none toward its \
+             caller or a neighbour; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"
         ));
     }
     Some(silent.into_iter().map(Advice::Silent).chain(advice.into_iter().map(Advice::Notice)).collect())

@@ -52,6 +52,7 @@ const DISPATCHERS: [&str; 5] = ["adapters", "vtable", "resolve_", "wrong_method"
 pub const RUNTIME: Runtime = Runtime {
     environment: flags::environment,
     advice: flags::advice,
+    switch: flags::switch,
     is_own: |frame| match frame {
         Frame::Java { class, .. } => class.starts_with("java/lang/RdtraceProbes"),
         _ => super::own_frames::is_in(frame, &[MODULE, "libjvm.so", "libjli.so", "librdtrace-java"]),

@@ -63,7 +63,8 @@ pub struct NmethodOffsets {
     descriptor_pc: Field,
     descriptor_scope: Field,
     excluded_bytes: u64,
-    records_every_instruction: bool,
+    /// Its maps of object pointers, and their count. Each safepoint has one.
+    maps: [Field; 2],
 }
 
 /// A scope, and whether its methods have their lines.
@@ -119,7 +120,7 @@ impl NmethodOffsets {
             descriptor_pc: tables.field("PcDesc::_pc_offset")?,
             descriptor_scope: tables.field("PcDesc::_scope_decode_offset")?,
             excluded_bytes: excluded_bytes(tables, reader)?,
-            records_every_instruction: tables.flag("DebugNonSafepoints", reader) == Some(true),
+            maps: [Field::pointer(tables.offset("CodeBlob::_oop_maps")?), tables.field("ImmutableOopMapSet::_count")?],
         })
     }
 
@@ -129,7 +130,13 @@ impl NmethodOffsets {
         let listed = self.descriptors.of(header, reader)?..self.descriptors_end.of(header, reader)?;
         let descriptor = |at| Some((self.descriptor_pc.of(at, reader)?, self.descriptor_scope.of(at, reader)?));
         let descriptors = listed.step_by(self.descriptor_size).take(MAX_DESCRIPTORS).map_while(descriptor);
+        let descriptors = descriptors.filter(|&(_, scope)| scope != 0);
+        let descriptors = Vec::from_iter(descriptors.map(|(offset, scope)| (code.wrapping_add(offset), scope)));
+        let maps = self.maps[0].of(header, reader)?;
+        let safepoints = if maps == 0 { 0 } else { self.maps[1].of(maps, reader)? };
         Some(Nmethod {
+            // `DebugNonSafepoints` does not tell, since it may have been raised or lowered after this was compiled.
+            records_every_instruction: descriptors.len() as u64 > safepoints,
             is_wrapper,
             body: code.wrapping_add(self.frame_complete.of(header, reader)?),
             stubs: self.stubs.of(header, reader)?,
@@ -137,13 +144,10 @@ impl NmethodOffsets {
             deopt_handlers: [self.deopt_handlers[0].of(header, reader)?, self.deopt_handlers[1].of(header, reader)?],
             original_pc: self.original_pc.of(header, reader)?,
             method: self.method.of(header, reader)?,
-            descriptors: (descriptors.filter(|&(_, scope)| scope != 0))
-                .map(|(offset, scope)| (code.wrapping_add(offset), scope))
-                .collect(),
+            descriptors,
             scopes: self.scopes.of(header, reader)?,
             metadata: self.metadata.of(header, reader)?,
             excluded_bytes: self.excluded_bytes,
-            records_every_instruction: self.records_every_instruction,
             named: RefCell::default(),
         })
     }

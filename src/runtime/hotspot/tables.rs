@@ -126,11 +126,26 @@ impl Tables {
 
     /// The value of the boolean `-XX` flag `name`.
     pub fn flag(&self, name: &str, reader: &Reader) -> Option<bool> {
+        Some(reader.unsigned(self.flag_address(name, reader)?, 1)? != 0)
+    }
+
+    pub fn flag_address(&self, name: &str, reader: &Reader) -> Option<u64> {
+        reader.pointer(self.described_flag(name, reader)?, self.offset("JVMFlag::_addr")?)
+    }
+
+    /// Whether an option, or the JVM itself, has given the flag a value.
+    pub fn is_flag_given(&self, name: &str, reader: &Reader) -> Option<bool> {
+        const ORIGIN: u64 = 15;
+        let bits = self.described_flag(name, reader)?.wrapping_add(self.offset("JVMFlag::_flags")?);
+        Some(reader.unsigned(bits, 4)? & ORIGIN != 0)
+    }
+
+    /// The address of the flag's `JVMFlag`.
+    fn described_flag(&self, name: &str, reader: &Reader) -> Option<u64> {
         let (first, size) = (self.value("JVMFlag::flags", reader)?, self.size("JVMFlag")?);
-        let (name_at, value_at) = (self.offset("JVMFlag::_name")?, self.offset("JVMFlag::_addr")?);
+        let name_at = self.offset("JVMFlag::_name")?;
         let count = self.value("JVMFlag::numFlags", reader)?.min(MAX_ENTRIES);
         let is_it = |flag: &u64| reader.pointer(*flag, name_at).and_then(|at| reader.name(at)).as_deref() == Some(name);
-        let flag = (0..count).map(|index| first.wrapping_add(index.wrapping_mul(size))).find(is_it)?;
-        Some(reader.unsigned(reader.pointer(flag, value_at)?, 1)? != 0)
+        (0..count).map(|index| first.wrapping_add(index.wrapping_mul(size))).find(is_it)
     }
 }
