@@ -59,6 +59,27 @@ fn a_running_jvm_s_hot_loop_is_found_in_its_inlined_leaf() {
 }
 
 #[test]
+fn a_running_jvm_records_the_leaves_of_what_it_compiles_while_it_is_traced() {
+    let methods = ["Hot.straight", "Hot.middle", "Hot.outer", "Hot.main"];
+    for (jdk, engine) in setups() {
+        let mut java = start(&jdk, "Hot", &["-Xbatch", "-XX:+UnlockDiagnosticVMOptions"], &["straight", "later"]);
+        let pid = java.pid().to_string();
+        let trace = |script: &str| rdtrace(["-qn", script, "-p", &pid]).engine(engine).spawn();
+        let flag = || command(jdk.tool("jinfo")).args(["-flag", "DebugNonSafepoints", &pid]).run().success().to_owned();
+        let ready = r#"int ready; BEGIN { printf("begun\n"); } syscall::write:entry /arg0 == 1/ { ready = 1; }"#;
+        let mut tracer = trace(&format!("{ready} {}", sampler("profile-997", "ready", SAMPLES)));
+        tracer.wait_for("begun");
+        java.send("");
+        assert_mostly(&stacks(tracer.finish().success()), &methods);
+        assert_eq!(flag().trim(), "-XX:-DebugNonSafepoints");
+        // The code keeps its records, though the flag is down again.
+        let once = "wall-once { jstack(200); } tick-1ms { exit(0); }";
+        let shows_leaf = || stacks(trace(once).finish().success()).iter().any(|stack| stack.managed() == methods);
+        wait_until("a dump shows the leaf", shows_leaf);
+    }
+}
+
+#[test]
 fn a_started_jvm_s_leaf_is_found_even_without_a_safepoint() {
     for (jdk, engine) in setups() {
         let ready = r#"int ready; pid$target:libjava:Java_java_io_FileOutputStream_writeBytes:entry { ready = 1; }"#;

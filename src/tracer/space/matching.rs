@@ -18,6 +18,12 @@ fn has_returns(script: &Script, process: Process) -> bool {
     script.descriptions().iter().any(|(it, _)| it.could_match("pid", process.pid, "return"))
 }
 
+impl Wanted {
+    fn is_empty(&self) -> bool {
+        self.hooks.is_empty() && self.semaphores.is_empty()
+    }
+}
+
 impl Loaded {
     pub(super) fn new(module: Module) -> Loaded {
         let (found, driven, questions, wanted, patches, raised, arrivals) = Default::default();
@@ -275,6 +281,7 @@ impl Space {
         for loaded in self.modules.iter_mut().filter(|it| has_news || it.generation != script.generation()) {
             loaded.consult(&self.drivers, script, process);
         }
+        let memory = self.memory();
         let is_stale =
             |it: &Loaded| it.generation != script.generation() || !it.wanted.steps.has_followed(&it.arrivals);
         for loaded in self.modules.iter_mut().filter(|loaded| is_stale(loaded)) {
@@ -283,9 +290,12 @@ impl Space {
             } else {
                 loaded.want(script, process, (&self.syscalls, plans.as_deref_mut()), &mut self.probes, &mut caveats)
             };
+            if loaded.generation != script.generation() {
+                wanted.semaphores.extend(loaded.switches(script, process.pid, memory));
+            }
             wanted.follow((&loaded.module, process.pid), &loaded.arrivals, script.for_target(&self.probes));
             loaded.generation = script.generation();
-            loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
+            loaded.current &= wanted.is_empty() && loaded.wanted.is_empty();
             if !wanted.hooks.is_empty() {
                 // A plan that is in place stays good. A new one would have less room in Go code that has run since.
                 let kept = loaded.wanted.plan.clone().filter(|_| wanted.hooks.keys().eq(loaded.wanted.hooks.keys()));
@@ -306,7 +316,7 @@ impl Space {
     pub fn want_nothing(&mut self) {
         self.syscalls = Syscalls::default();
         for loaded in &mut self.modules {
-            loaded.current &= loaded.wanted.hooks.is_empty();
+            loaded.current &= loaded.wanted.is_empty();
             loaded.wanted = Rc::default();
         }
     }

@@ -4,7 +4,9 @@
 use super::Loaded;
 use crate::address::Address;
 use crate::os::memory::{CodeMemory, Memory};
+use crate::runtime;
 use crate::tracer::jump::Change;
+use crate::tracer::script::Script;
 
 fn add(text: &CodeMemory, Address(address): Address, change: impl Fn(u16) -> u16) {
     if let Ok(&[low, high]) = text.read(address, 2).as_deref() {
@@ -22,6 +24,16 @@ pub fn change((address, before): (&Address, &u16)) -> Change {
 }
 
 impl Loaded {
+    /// The flags of its runtime that `script` needs, which are raised as semaphores are. One that is true already is left alone.
+    pub(super) fn switches(&self, script: &Script, pid: i32, memory: Memory) -> Vec<Address> {
+        let enables = |(provider, name): (&str, &str)| {
+            script.descriptions().iter().any(|it| it.0.could_match(provider, pid, name))
+        };
+        let mut switches = script.for_runtime(pid, &enables, |script| runtime::switches(&self.module, &memory, script));
+        switches.retain(|address| self.raised.contains_key(address) || memory.bytes(address.0) == Some([0]));
+        switches
+    }
+
     fn unraised(&self) -> impl Iterator<Item = Address> {
         self.wanted.semaphores.iter().copied().filter(|address| !self.raised.contains_key(address))
     }
