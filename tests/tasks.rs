@@ -62,21 +62,43 @@ fn each_goroutine_has_its_own_track() {
     assert_eq!(Vec::from_iter(slices.into_values().filter(|&count| count != 0)), [30; 40]);
 }
 
+const JOBS: &str = r#"
+    pid$target:libc:access:entry { this->path = copyinstr(arg0); }
+    pid$target:libc:access:entry /dirname(this->path) == "/job/begin"/ { self->job = basename(this->path); }
+    pid$target:libc:access:entry /dirname(this->path) == "/job/end"/ { @ = sum(self->job == basename(this->path)); }"#;
+
+const ZGC: [&str; 3] = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseZGC", "-XX:+ZGenerational"];
+
 #[test]
 fn variables_belong_to_the_virtual_thread() {
-    let script = r#"
-        pid$target:libc:access:entry { this->path = copyinstr(arg0); }
-        pid$target:libc:access:entry /dirname(this->path) == "/job/begin"/ { self->job = basename(this->path); }
-        pid$target:libc:access:entry /dirname(this->path) == "/job/end"/ { @ = sum(self->job == basename(this->path)); }"#;
     for (jdk, engine) in every_jdk().iter().flat_map(|jdk| ENGINES.map(|engine| (jdk, engine))) {
-        let zgc = ["-XX:+IgnoreUnrecognizedVMOptions", "-XX:+UseZGC", "-XX:+ZGenerational"];
-        for flags in [&[][..], &zgc] {
+        for flags in [&[][..], &ZGC] {
             let mut target = jdk.command("tasks/Jobs.java", flags).spawn();
             target.wait_for("ready");
-            let tracer = attach(rdtrace(["-qn", script]).engine(engine), target.pid());
+            let tracer = attach(rdtrace(["-qn", JOBS]).engine(engine), target.pid());
             target.send("");
             target.finish().success();
             assert_eq!(counts(tracer.finish().success())[""], 401, "{jdk:?} {flags:?} {engine}");
+        }
+    }
+}
+
+#[test]
+fn a_jvm_without_symbols_is_refused_where_its_virtual_threads_cannot_be_told_apart() {
+    for jdk in every_jdk() {
+        let folder = scratch();
+        let (home, library) = (folder.path().join("jdk"), "lib/server/libjvm.so");
+        command("cp").arg("-rs").arg(&jdk.home).arg(&home).run().success();
+        std::fs::remove_file(home.join(library)).unwrap();
+        command("strip").arg(jdk.home.join(library)).arg("-o").arg(home.join(library)).run().success();
+        let stripped = format!("-XXaltjvm={}/lib/server", home.display());
+        let flags = [&ZGC[..], &[&stripped]].concat();
+        let argv = command_line(jdk.argv("tasks/Jobs.java", &flags));
+        let out = rdtrace(["-qn", JOBS, "-c", &argv]).stdin("\n").run();
+        if (21..24).contains(&jdk.version) {
+            out.exits(1).says("only if libjvm.so has its symbols");
+        } else {
+            assert_eq!(counts(out.success())[""], 401, "{jdk:?}");
         }
     }
 }

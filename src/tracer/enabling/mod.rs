@@ -97,10 +97,8 @@ impl Enabler<'_> {
     fn find_tasks(&mut self, id: SpaceId) -> bool {
         let Some(space) = self.tracees.space_mut(id).filter(|_| self.script.follows_tasks()) else { return false };
         space.find_tasks().unwrap_or_else(|why| {
-            let text = || {
-                format!("`self->` and the nesting of calls follow threads in {}: {why}", procfs::describe(space.pid))
-            };
-            self.outbox.notice_once(format!("tasks {}", space.pid), text);
+            let process = procfs::describe(space.pid);
+            self.outbox.fail(format!("`self->` and the nesting of calls would be wrong in {process}: {why}"));
             false
         })
     }
