@@ -478,6 +478,7 @@ fn postgresql_lock_waits() {
         holder.send("begin; lock stock; select 'held';");
         holder.wait_for("held");
         server.psql().args(["-c", "set lock_timeout = 30", "-c", "table stock"]).run().says("lock timeout");
+        server.psql().args(["-c", "begin; lock stock nowait"]).run().says("could not obtain lock");
         let waiter = server.psql().args(["-c", "delete from stock"]).spawn();
         wait_until("the delete waits", || server.query("select count(*) from pg_locks where not granted") == "1");
         holder.finish().success();

@@ -18,10 +18,24 @@ self string query;
 self uint64_t start;
 self uint32_t type;
 self int mode;
+self int slept;
 
 BEGIN
 {
     printf("%8s %8s  %-13s %-20s %-7s  %s\n", "PID", "MS", "LOCK", "MODE", "OUTCOME", "STATEMENT");
+}
+
+syscall::epoll_*wait*:entry
+/self->start/
+{
+    self->slept = 1;
+}
+
+/* PostgreSQL 17 fires both lock probes for a NOWAIT or SKIP LOCKED request that it refuses, which is no wait. */
+postgresql:::lock-wait-done
+/!self->slept/
+{
+    self->start = 0;
 }
 
 /* A wait that ends in a timeout or a deadlock never reaches lock-wait-done, and a function may catch the error. */
@@ -39,6 +53,7 @@ postgresql:::statement-status
 postgresql:::lock-wait-start
 {
     self->start = timestamp;
+    self->slept = 0;
     self->type = args->lock_type;
     self->mode = args->mode;
 }
