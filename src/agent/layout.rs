@@ -52,7 +52,7 @@ pub struct Constants {
     pub lists: u64,
     /// The address of the linker's image.
     pub image: u64,
-    /// The address of the words of [`super::tails::Tables`], and their number.
+    /// The address of the words of [`super::step_tables::Tables`], and their number.
     pub steps: [u64; 2],
     /// The address of the table of facts, or 0. It is mapped when a hook first asks for one.
     pub facts: u64,
@@ -89,6 +89,8 @@ pub const WATCHES_EINTR: u32 = 256;
 pub const STEP: u32 = 1 << 10;
 /// That step stands at a function's entry.
 pub const ENTRY_STEP: u32 = 1 << 11;
+/// That step has no work to do in a thread that has no notes.
+pub const PASSIVE_STEP: u32 = 1 << 15;
 /// It stands before or after a `syscall` instruction, and keeps the slot's [`transit`] word.
 pub const BRACKETS: u32 = 1 << 14;
 /// It has exactly one site.

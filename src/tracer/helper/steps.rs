@@ -2,7 +2,8 @@
 
 use super::owners::Owners;
 use crate::agent::roaming::{Entry, Roamer, segment_words};
-use crate::agent::tails::{JUMPS, Notes, Outlook, ROAMS, Step, Stepping, Tables};
+use crate::agent::step_tables::{JUMPS, RETURN_ADDRESS_BYTES, ROAMS, Step, Tables};
+use crate::agent::tails::{Notes, Outlook, Stepping};
 use crate::arch::abi::{General, PC, SP};
 use crate::arch::agent::AGENT;
 use crate::events::Loss;
@@ -34,9 +35,13 @@ impl Stepping for AtHook<'_> {
         Memory(self.id.tid).word(address)
     }
 
-    fn fire(&mut self, step: &Step, site: u32) {
+    fn put_return_address(&mut self, address: u64) {
+        Memory(self.id.tid).write(self.general[SP].wrapping_sub(RETURN_ADDRESS_BYTES), &address.to_ne_bytes());
+    }
+
+    fn fire(&mut self, step: Step, sp: u64, site: u32) {
         let (hook, mut general) = (Hook { sites: vec![site], ..self.hook.clone() }, *self.general);
-        general[PC] = step.pc;
+        (general[PC], general[SP]) = (step.pc(), sp);
         self.owners.services().fire_site(self.id.tid, &hook, &general, self.context);
     }
 
@@ -45,7 +50,7 @@ impl Stepping for AtHook<'_> {
     }
 }
 
-fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: &Step) -> Option<Entry<'a>> {
+fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: Step) -> Option<Entry<'a>> {
     let words = |(position, block)| &pages::words(block)[..segment_words(position)];
     let all = || segments.iter().enumerate().map(words);
     let claim = || all().filter(|_| step.starts_chain()).find_map(|segment| roamer.claim(segment));
@@ -53,53 +58,63 @@ fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: &Step) -> Option<En
 }
 
 impl AtHook<'_> {
-    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, &Step) -> T) -> Option<T> {
+    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, Step) -> T) -> Option<T> {
         let (key, tracees) = (self.hook.step?, &mut self.owners.tracees);
         let words = tracees.space(self.id.space).filter(|_| tracees.phase() == Phase::Running)?.steps.clone();
         let (step, slot) = (Tables(&words).step(key)?, tracees.slot(self.id.tid)?);
-        let Some(roamer) = self.roamer(&step, &slot) else {
+        let Some(roamer) = self.roamer(step, &slot) else {
             let block = slot.place_notes();
-            return Some(body(self, Notes::new(pages::words(&block)), Tables(&words), &step));
+            return Some(body(self, Notes::new(pages::words(&block)), Tables(&words), step));
         };
         let mut segments = self.owners.tracees.space_mut(self.id.space)?.roaming_notes.place(&slot);
-        let mut entry = entry_in(&segments, roamer, &step);
+        let mut entry = entry_in(&segments, roamer, step);
         if entry.is_none() && step.starts_chain() {
             drop(entry);
             let table = &mut self.owners.tracees.space_mut(self.id.space)?.roaming_notes;
             table.grow();
             segments = table.place(&slot);
-            entry = entry_in(&segments, roamer, &step);
+            entry = entry_in(&segments, roamer, step);
         }
         // With no room, the step counts its firing as lost.
-        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), &step))
+        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), step))
     }
 
     /// The frame that takes the step, if it is a goroutine's.
-    fn roamer(&mut self, step: &Step, slot: &SlotRef) -> Option<Roamer> {
+    fn roamer(&mut self, step: Step, slot: &SlotRef) -> Option<Roamer> {
         let (ThreadId { tid, space, .. }, tracees) = (self.id, &mut self.owners.tracees);
-        (step.flags & ROAMS != 0).then_some(())?;
+        (step.has(ROAMS)).then_some(())?;
         if !slot.task.is_settled() {
             tracees.space_mut(space)?.look_for_tasks();
             tasks::find_path(tracees, tid, slot);
         }
-        slot.task.roamer(self.general[SP], |address| Memory(tid).word(address))
+        slot.task.roamer(step.frame(self), |address| Memory(tid).word(address))
     }
 
     /// Starts to follow the code that the thread is about to jump to, if it must be. The thread must then not run on
     /// before the change is made.
     pub fn look_ahead(&mut self) {
-        let outlook = self.with_step(|this, notes, tables, step| notes.outlook(tables, step, this));
-        let (Some(Outlook::Unfollowed(address)), ThreadId { pid, space, .. }) = (outlook, self.id) else { return };
-        if self.owners.tracees.space_mut(space).is_some_and(|space| !space.follow(address)) {
+        let ThreadId { pid, space: id, .. } = self.id;
+        let outlook = |this: &mut Self| this.with_step(|this, notes, tables, step| notes.outlook(tables, step, this));
+        let mut next = outlook(self);
+        let is_news = matches!(next, Some(Outlook::Unfollowed(_) | Outlook::Unawaited(_)));
+        if let Some(Outlook::Unfollowed(address)) = next {
+            self.owners.tracees.space_mut(id).into_iter().for_each(|space| space.follow(address));
+            next = outlook(self);
+        }
+        if let Some(Outlook::Unawaited(address)) = next
+            && self.owners.tracees.space_mut(id).is_some_and(|space| !space.await_return(address))
+        {
             self.owners.outbox.notice_once(format!("tail call {pid}"), || {
-                let process = procfs::describe(pid);
                 format!(
-                    "a function in {process} ends by jumping to {address:#x}, where no probe can be put, so its \
-                     `return` is missing for such calls; probe its caller instead"
+                    "a function in {} is called from generated code, at {address:#x}, and ends by jumping to generated \
+                     code; no probe can be put in either, so its `return` is missing for such calls",
+                    procfs::describe(pid)
                 )
             });
         }
-        self.owners.enabler().reconcile(space);
+        if is_news {
+            self.owners.enabler().reconcile(id);
+        }
     }
 
     /// Fires the hook's sites, and takes its step if it has one.
@@ -116,11 +131,18 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
     let space = owners.tracees.space(id.space).filter(|_| owners.tracees.is_halting(id.space))?;
     let (mut general, index) = AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid))?;
     let hook = space.hooks.get(&index)?.1.clone();
-    let step = Tables(&space.steps).step(hook.step?).filter(|it| it.flags & JUMPS != 0 && !it.target.is_fixed())?;
+    let words = space.steps.clone();
+    let step = Tables(&words).step(hook.step?).filter(|it| it.has(JUMPS) && !it.target().is_fixed())?;
     let at_hook = &mut AtHook { owners, id, hook: &hook, general: &general, context: Context::given(&[]) };
     // A `switch` may need the flags, which are not put back.
-    general[PC] = step.target.find(at_hook).filter(|&to| step.leaves_for(to))?;
+    general[PC] = step.target().find(at_hook).filter(|&to| step.leaves_for(to))?;
     stop.registers.set_general(general);
     stop.registers.leave_syscall();
     Some(())
+}
+
+/// Gives a new process the notes of the thread that has forked it, since the calls that are under way return in both.
+pub fn hand_down(owners: &mut Owners, parent: i32, child: i32) -> Option<()> {
+    let notes = owners.tracees.thread(parent)?.slot.as_ref()?.copy_notes()?;
+    owners.tracees.slot(child).map(|slot| slot.show_notes(notes))
 }

@@ -1,7 +1,7 @@
 //! The hooks that carry a `return` through tail calls, as [`crate::agent::tails`] describes it.
 //!
 //! What a direct jump leads to is followed from the start. What a pointer or the PLT leads to is followed when a thread
-//! is first about to go there.
+//! is first about to go there. If that is generated code, the call instruction that the thread has come from gets steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,23 +11,45 @@ use hashbrown::HashMap;
 
 use super::{Loaded, Space, Wanted};
 use crate::address::{Address, FileAddress, Point};
-use crate::agent::tails::{ENTERS, HANDS_OVER, JUMPS, LODGES, ROAMS, Step, Target};
-use crate::arch::code::Code;
+use crate::agent::step_tables::{
+    BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, NewStep, RETURN_MARK, ROAMS, Step, Tables, Target,
+};
+use crate::arch::code::{Callee, Code};
 use crate::elf::vdso::clock_offset;
 use crate::elf::{Module, demangle};
 use crate::probe::{Name, Passage, Site};
 use crate::tracer::script::Hook;
 use crate::vm::{Facts, VerifyError};
 
+/// Where tail calls through pointers have been seen to lead in a module.
+#[derive(Clone, Default)]
+pub(super) struct Arrivals {
+    jumps: BTreeSet<FileAddress>,
+    /// The start and the end of each call instruction whose call has gone on to code that cannot be followed.
+    calls: BTreeSet<(FileAddress, FileAddress)>,
+}
+
+impl Arrivals {
+    pub fn clear(&mut self) {
+        *self = Arrivals::default();
+    }
+}
+
 /// A step, in the addresses of a file.
 #[derive(Clone)]
 struct Planned {
     function: Range<FileAddress>,
     flags: u8,
-    roams: bool,
     /// `None` until its instruction has been looked at.
     target: Option<Target>,
     sites: Vec<u32>,
+}
+
+impl Planned {
+    /// Whether the code that its instruction passes control to must be followed.
+    fn leads_on(&self) -> bool {
+        self.flags & JUMPS != 0 || self.flags & BESIDE_CALL != 0 && !self.sites.is_empty()
+    }
 }
 
 /// The steps that are wanted in one module.
@@ -42,7 +64,7 @@ pub(super) struct Steps {
 
 impl Steps {
     fn plan(&mut self, point: Point, function: &Range<FileAddress>, flags: u8) -> &mut Planned {
-        let new = || Planned { function: function.clone(), flags, roams: false, target: None, sites: Vec::new() };
+        let new = || Planned { function: function.clone(), flags, target: None, sites: Vec::new() };
         let step = self.planned.entry(point).or_insert_with(new);
         // Two functions can share their end.
         step.function = step.function.start.min(function.start)..step.function.end.max(function.end);
@@ -68,6 +90,7 @@ impl Steps {
             Passage::Lodger => (JUMPS | LODGES, false),
             Passage::Handover => (JUMPS | HANDS_OVER, false),
             Passage::SharedEntry => (ENTERS, true),
+            Passage::Call => (BESIDE_CALL, true),
         };
         self.returning.extend((*passage == Passage::TailCall).then_some(function.start));
         let step = self.plan(point, function, flags);
@@ -78,17 +101,16 @@ impl Steps {
         Ok(())
     }
 
-    /// Plans a step at each exit of the code at `arrivals`, and of all the code that direct jumps lead on to.
-    fn close(&mut self, module: &Module, mut arrivals: Vec<FileAddress>) {
-        let code = Code::new(&module.elf);
+    /// Plans a step at the entry and at each exit of the code at `arrivals`, and of all the code that direct jumps lead on to.
+    fn close(&mut self, (module, code): (&Module, &Code<'_>), mut arrivals: Vec<FileAddress>) {
         loop {
-            for (&point, step) in self.planned.iter_mut().filter(|(_, it)| it.flags & JUMPS != 0 && it.target.is_none())
-            {
+            for (&point, step) in self.planned.iter_mut().filter(|(_, it)| it.leads_on() && it.target.is_none()) {
                 let target = step.target.insert(code.jump_target(point, module.bias).unwrap_or_default());
                 arrivals.extend(target.is_fixed().then(|| module.file_address(Address(target.displacement))));
             }
             if arrivals.is_empty() {
-                return self.planned.values_mut().for_each(|step| step.roams = code.is_go_at(step.function.start));
+                let in_go = self.planned.values_mut().filter(|step| code.is_go_at(step.function.start));
+                return in_go.for_each(|step| step.flags |= ROAMS);
             }
             for address in std::mem::take(&mut arrivals) {
                 if self.followed.contains_key(&address) {
@@ -96,7 +118,8 @@ impl Steps {
                 }
                 let callee = module.maps_code(address).then(|| code.callee(address)).flatten();
                 self.followed.insert(address, callee.is_some());
-                let Some((function, exits)) = callee else { continue };
+                let Some(Callee { function, entry, exits }) = callee else { continue };
+                entry.inspect(|&point| _ = self.plan(point, &function, ENTERS));
                 exits
                     .iter()
                     .for_each(|exit| _ = self.plan(exit.point, &function, if exit.is_tail_call { JUMPS } else { 0 }));
@@ -104,26 +127,34 @@ impl Steps {
         }
     }
 
-    pub fn has_followed(&self, arrivals: &BTreeSet<FileAddress>) -> bool {
-        arrivals.iter().all(|address| self.followed.contains_key(address))
+    pub fn has_followed(&self, arrivals: &Arrivals) -> bool {
+        arrivals.jumps.iter().all(|address| self.followed.contains_key(address))
+            && arrivals.calls.iter().all(|&(call, _)| self.planned.contains_key(&Point::reached(call)))
     }
 }
 
 impl Wanted {
     /// Adds the hooks for its steps, given the `arrivals` that threads have been seen to jump to. `facts` are those of
     /// every clause that a step may come to fire.
-    pub(super) fn follow(&mut self, (module, pid): (&Module, i32), arrivals: &BTreeSet<FileAddress>, facts: Facts) {
+    pub(super) fn follow(&mut self, (module, pid): (&Module, i32), arrivals: &Arrivals, facts: Facts) {
         let steps = &mut self.steps;
-        if steps.planned.is_empty() && arrivals.is_empty() {
+        let Arrivals { jumps, calls } = arrivals;
+        if steps.planned.is_empty() && jumps.is_empty() && calls.is_empty() {
             return;
         }
+        let code = Code::new(&module.elf);
+        for &(call, next) in calls {
+            steps.plan(Point::reached(call), &(call..next), BESIDE_CALL);
+            steps.plan(code.return_point(next), &(call..next), BESIDE_CALL | ENTERS);
+        }
         // A table of commands leads to many probed functions, and each would stop the process in its turn.
-        let others = steps.returning.iter().filter(|_| !arrivals.is_disjoint(&steps.returning));
-        steps.close(module, arrivals.iter().chain(others).copied().collect());
+        let others = steps.returning.iter().filter(|_| !jumps.is_disjoint(&steps.returning));
+        steps.close((module, &code), jumps.iter().chain(others).copied().collect());
         for (&point, step) in &steps.planned {
             let hook = Rc::make_mut(self.hooks.entry(point).or_default());
             hook.step = Some(Step::key(module.address(point.address).0, step.flags & ENTERS != 0));
-            if step.flags == 0 {
+            let fires_chains = [0, BESIDE_CALL | ENTERS].contains(&(step.flags & !ROAMS));
+            if fires_chains {
                 hook.reads_globals |= facts.reads_globals;
                 hook.writes_globals |= facts.writes_globals;
                 hook.reach = hook.reach.merge(facts.reach);
@@ -161,8 +192,8 @@ impl Space {
         self.steps = tables(&self.modules, &self.destinations, &HashMap::new()).into();
     }
 
-    /// Has the next [`Self::prepare`] follow the code at `address`. Returns false if that is in no file.
-    pub fn follow(&mut self, address: u64) -> bool {
+    /// Has the next [`Self::prepare`] follow the code at `address`, if that is in a file.
+    pub fn follow(&mut self, address: u64) {
         if self.loaded_at(address).is_none() && !self.modules.iter().any(|loaded| loaded.module.is_vdso()) {
             self.modules.extend(Module::vdso_of(self.any_thread()).map(Loaded::new));
         }
@@ -176,17 +207,31 @@ impl Space {
         let is_clock =
             |loaded: &Loaded, within: FileAddress| loaded.module.is_vdso() && clock_offset() == Some(within.0);
         let found = self.loaded_at(lead).filter(|(loaded, within)| !is_clock(loaded, *within));
-        let is_found = found.map(|(loaded, within)| loaded.arrivals.insert(within)).is_some();
-        self.destinations.insert(address, if is_found { lead } else { 0 });
+        let is_found = found.map(|(loaded, within)| loaded.arrivals.jumps.insert(within)).is_some();
+        self.add_destination(address, if is_found { lead } else { 0 });
+    }
+
+    /// Has the next [`Self::prepare`] put steps beside the call that returns to `address`. Returns false if no file has one.
+    pub fn await_return(&mut self, address: u64) -> bool {
+        log::debug!("awaiting a return to {address:#x}");
+        let call = |(loaded, next): (&mut Loaded, FileAddress)| {
+            Some(loaded.arrivals.calls.insert((Code::new(&loaded.module.elf).call_before(next)?, next)))
+        };
+        let is_found = self.loaded_at(address).and_then(call).is_some();
+        self.add_destination(address | RETURN_MARK, if is_found { address } else { 0 });
+        is_found
+    }
+
+    fn add_destination(&mut self, address: u64, lead: u64) {
+        self.destinations.insert(address, lead);
         self.tabulate_steps();
         // The agent's tables are written only with a change.
         let hooked = self.modules.iter_mut().filter(|it| !it.wanted.hooks.is_empty());
         hooked.min_by_key(|it| it.wanted.hooks.len()).into_iter().for_each(|it| it.current = false);
-        is_found
     }
 }
 
-/// The words of [`crate::agent::tails::Tables`]. `indexes` has those of the hooks with jumps, by their keys.
+/// The words of [`Tables`]. `indexes` has those of the hooks with jumps, by their keys.
 pub(super) fn tables(modules: &[Loaded], destinations: &BTreeMap<u64, u64>, indexes: &HashMap<u64, u32>) -> Vec<u64> {
     let (mut steps, mut destinations, mut sites) = (Vec::new(), destinations.clone(), Vec::new());
     for Loaded { module, wanted, .. } in modules {
@@ -195,21 +240,16 @@ pub(super) fn tables(modules: &[Loaded], destinations: &BTreeMap<u64, u64>, inde
         destinations.extend(followed.iter().map(|(&address, &is)| (at(address), if is { at(address) } else { 0 })));
         for (&point, step) in planned {
             let is_dead_end = |to: &Target| to.is_fixed() && destinations.get(&to.displacement) == Some(&0);
-            steps.push(
-                Step {
-                    pc: at(point.address),
-                    function: [step.function.start, step.function.end].map(at),
-                    target: step.target.filter(|target| !is_dead_end(target)).unwrap_or_default(),
-                    flags: step.flags | if step.roams { ROAMS } else { 0 },
-                    hook: indexes.get(&Step::key(at(point.address), step.flags & ENTERS != 0)).copied(),
-                    sites: [sites.len(), step.sites.len()].map(|number| number as u32),
-                }
-                .to_words(),
-            );
-            sites.extend(step.sites.iter().copied().map(u64::from));
+            steps.push(NewStep {
+                pc: at(point.address),
+                function: [step.function.start, step.function.end].map(at),
+                target: step.target.filter(|target| !is_dead_end(target)).unwrap_or_default(),
+                flags: step.flags,
+                hook: indexes.get(&Step::key(at(point.address), step.flags & ENTERS != 0)).copied(),
+                sites: [sites.len(), step.sites.len()].map(|number| number as u32),
+            });
+            sites.extend(&step.sites);
         }
     }
-    steps.sort_unstable();
-    let rows = steps.iter().flatten().copied().chain(destinations.iter().flat_map(|(&from, &to)| [from, to]));
-    [steps.len() as u64, destinations.len() as u64].into_iter().chain(rows).chain(sites).collect()
+    Tables::words(&steps, &destinations, &sites)
 }

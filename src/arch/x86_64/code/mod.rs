@@ -1,5 +1,6 @@
 //! What finding probes needs to know of x86-64: operands, system calls, and the shape of compiled functions.
 
+mod abi0;
 mod callers;
 mod calls;
 mod convention;
@@ -23,6 +24,7 @@ pub use convention::{Convention, before_call};
 pub use decoding::{Code, Function, direct_target, ends_flow};
 pub use fixed::Fixed;
 pub use go::ThreadOffset;
+pub use jumps::Callee;
 pub use operand::parse_operands;
 pub use passing::{Class, Leaf, Passed};
 pub use paths::Fate;
