@@ -83,6 +83,20 @@ fn a_push_under_a_breakpoint_works_on_a_stack_that_must_grow_or_is_private() {
 }
 
 #[test]
+fn a_process_that_is_not_dumpable_is_let_go_when_it_forks() {
+    let (program, script) = (c("safety/private.c", &[]), "private*:::tick { @ = count(); }");
+    let out = rdtrace(["-qn", script, "-c", &program]).unprivileged().stdin("\n").run();
+    assert!(out.says("not dumpable").success().contains("finished") && counts(&out.stdout)[""] == 2, "{out:?}");
+
+    let mut target = command(&program).unprivileged().spawn();
+    target.wait_for("ready");
+    let tracer = attach(rdtrace(["-qn", script]).unprivileged(), target.pid());
+    target.send("");
+    assert!(target.finish().success().contains("finished"));
+    assert_eq!(counts(tracer.finish().says("not dumpable").success())[""], 2);
+}
+
+#[test]
 fn release_leaves_only_the_shared_part_of_the_span() {
     let target = ready("selfcheck.c", &[]);
     for _ in 0..2 {

@@ -46,6 +46,11 @@ pub fn has_handler(tid: i32, signal: i32) -> io::Result<bool> {
     Ok(Fields::status(tid)?.mask("SigCgt") >> (signal - 1) & 1 != 0)
 }
 
+/// Whether a thread's process is closed to this one, as it is to an unprivileged user once it is not dumpable.
+pub fn is_closed(tid: i32) -> bool {
+    fs::read_link(format!("/proc/{tid}/exe")).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
 /// The process that is known to be tracing a thread.
 pub fn tracer(tid: i32) -> Option<i32> {
     Fields::status(tid).ok()?.get("TracerPid").filter(|&tracer| tracer != 0)

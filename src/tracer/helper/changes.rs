@@ -22,6 +22,7 @@ pub fn advance(owners: &mut Owners) -> bool {
             Purpose::Release => let_go(owners, id, pid, &tids),
         }
     }
+    owners.tracees.detach_unfollowed();
     warden::leave(owners.tracees.take_overlong_waits());
     !halted.is_empty()
 }
@@ -88,7 +89,8 @@ fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     if !owed.is_empty() && owners.tracees.is_patient(id) {
         return owners.tracees.nudge(id, &owed);
     }
-    if owners.tracees.space(id).is_some_and(|space| space.modules().next().is_some()) {
+    let is_open = tids.first().is_some_and(|&tid| !procfs::is_closed(tid));
+    if is_open && owners.tracees.space(id).is_some_and(|space| space.modules().next().is_some()) {
         // A library may have gone since its linker last said so.
         owners.enabler().rescan(id);
     }

@@ -1,7 +1,6 @@
 //! Following a process into its new program, or letting it go there if tracing would change that program.
 
 use std::fmt::Display;
-use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -117,7 +116,7 @@ fn give_up(Owners { tracees, commands, outbox, .. }: &mut Owners, thread: Stoppe
         outbox.notice(format!("{} runs without any set-id privileges that it has: {why}", procfs::describe(pid)));
     };
     // The kernel hides which file such a program is, so any of them may be set-id.
-    if std::fs::read_link(format!("/proc/{pid}/exe")).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+    if procfs::is_closed(pid) {
         let Ok((thread, starts_again)) = inject::repeat_unreadable_exec(thread) else { return };
         if !starts_again {
             warn(outbox, &"its file has gone");

@@ -1,7 +1,9 @@
 //! Following threads and processes as they are made and as they end.
 
+use std::io::ErrorKind;
+
 use super::owners::Owners;
-use super::{proc_probes, syscalls};
+use super::{guards, proc_probes, syscalls};
 use crate::arch::agent::Zone;
 use crate::events::Event;
 use crate::os::memory::Memory;
@@ -12,7 +14,7 @@ use crate::tracer::firing::Context;
 use crate::tracer::ids::ThreadId;
 use crate::tracer::space::Space;
 use crate::tracer::thread::Thread;
-use crate::tracer::tracees::{Phase, Stop};
+use crate::tracer::tracees::{Phase, Stop, refusal};
 
 /// Of a parent's threads, how many are looked at before a child's SIGCHLD can wake one.
 const OBSERVED_THREADS: usize = 16;
@@ -21,11 +23,20 @@ const OBSERVED_THREADS: usize = 16;
 fn claim(owners: &mut Owners, child: i32, parent: ThreadId, flags: i32) {
     log::debug!("thread {} has made {child}, with the flags {flags:#x}", parent.tid);
     owners.services().note_birth(parent.space, flags);
-    if let Err(why) = owners.tracees.add_child(child, parent, flags)
+    if let Err(error) = owners.tracees.add_child(child, parent, flags)
         && !procfs::has_ended(child)
     {
-        // It has its parent's patches, which are harmless only once tracing has ended. It is detached then.
-        owners.outbox.fail(format!("cannot follow a fork: {why}"));
+        // It has its parent's patches, which are harmless only once the parent has been let go.
+        owners.tracees.detach_after(child, parent.space);
+        if error.kind() == ErrorKind::PermissionDenied {
+            guards::let_go(
+                owners,
+                parent.space,
+                "it is not dumpable, so following its forks needs sudo or CAP_SYS_PTRACE",
+            );
+        } else {
+            owners.outbox.fail(format!("cannot follow a fork: {}", refusal::explain_error(child, &error)));
+        }
     } else if flags & libc::CLONE_THREAD == 0 {
         super::steps::hand_down(owners, parent.tid, child);
     }

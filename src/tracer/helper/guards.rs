@@ -29,7 +29,7 @@ fn space_of(tracees: &Tracees, caller: ThreadId, tid: i32) -> Option<SpaceId> {
 }
 
 /// Lets a process go before it does what tracing would break.
-fn let_go(Owners { tracees, commands, enabling, outbox, .. }: &mut Owners, id: SpaceId, why: &str) {
+pub fn let_go(Owners { tracees, commands, enabling, outbox, .. }: &mut Owners, id: SpaceId, why: &str) {
     let Some(pid) = tracees.space(id).map(|space| space.pid) else { return };
     let notice = || format!("{} is no longer traced: {why}", procfs::describe(pid));
     outbox.notice_once(format!("{why} {}", procfs::name(pid)), notice);

@@ -8,7 +8,7 @@ pub mod faults;
 mod grace;
 mod halts;
 pub mod moved;
-mod refusal;
+pub mod refusal;
 mod requeued;
 mod resuming;
 mod stop;
@@ -28,7 +28,6 @@ pub use self::grace::{Awaited, FIRING_PATIENCE};
 pub use self::halts::Purpose;
 use self::requeued::Requeued;
 pub use self::stop::Stop;
-use super::Error;
 use super::ids::{SpaceId, ThreadId};
 use super::slot::{Identity, SlotRef};
 use super::space::{Access, Drivers, Scene, Space};
@@ -85,6 +84,8 @@ pub struct Tracees {
     /// Threads that were given up before they stopped, and are detached when they do. Each comes with whether it must
     /// first be made to forget its slot.
     abandoned: HashMap<i32, bool>,
+    /// Children that could not be taken on, each with the space of its parent.
+    unfollowed: Vec<(i32, SpaceId)>,
     /// The waits of detached threads that need a warden.
     overlong: Vec<Overlong>,
     /// Threads to resume once the others have had their turn.
@@ -103,7 +104,7 @@ impl Tracees {
         let (threads, processes, spaces, halts, unclaimed, claimed, abandoned, served, requeued, named, files) =
             Default::default();
         let (phase, last_space, first_named) = (Phase::Starting, 0, None);
-        let (unseized, families, overlong) = Default::default();
+        let (unseized, families, unfollowed, overlong) = Default::default();
         Tracees {
             phase,
             front,
@@ -117,6 +118,7 @@ impl Tracees {
             unclaimed,
             claimed,
             abandoned,
+            unfollowed,
             overlong,
             served,
             requeued,
@@ -278,15 +280,12 @@ impl Tracees {
     }
 
     /// Takes on the `child` that the thread `parent` has made with the `CLONE_*` `flags`.
-    pub fn add_child(&mut self, child: i32, parent: ThreadId, flags: i32) -> Result<(), Error> {
+    pub fn add_child(&mut self, child: i32, parent: ThreadId, flags: i32) -> io::Result<()> {
         let mut id = ThreadId { tid: child, ..parent };
         if flags & libc::CLONE_VM == 0 {
             // The memory of a process that is not dumpable cannot be opened anew.
-            let copy = self
-                .spaces
-                .get(&parent.space)
-                .map_or(Err(io::ErrorKind::NotFound.into()), |space| space.forked(child, &self.files));
-            id.space = self.add_space(copy.map_err(|error| refusal::explain_error(child, &error))?);
+            let copy = self.spaces.get(&parent.space).ok_or(io::ErrorKind::NotFound)?.forked(child, &self.files)?;
+            id.space = self.add_space(copy);
             self.halt(id.space, self.purpose_for_successor(parent.space));
         }
         if let Some(process) = self.processes.get(&parent.pid).filter(|_| flags & libc::CLONE_THREAD == 0) {

@@ -175,6 +175,21 @@ impl Tracees {
         parked.thread.detach(0);
     }
 
+    /// Keeps a `child` that cannot be traced from running until the space `of` its parent has gone.
+    pub fn detach_after(&mut self, child: i32, of: SpaceId) {
+        self.unfollowed.push((child, of));
+    }
+
+    /// Detaches those of such children whose time has come, or arranges to if they have yet to stop.
+    pub fn detach_unfollowed(&mut self) {
+        for (child, _) in self.unfollowed.extract_if(.., |(_, of)| !self.spaces.contains_key(of)) {
+            match self.unclaimed.remove(&child) {
+                Some((stopped, _)) => stopped.detach(0),
+                None => _ = self.abandoned.insert(child, false),
+            }
+        }
+    }
+
     /// The waits that detaching has lengthened, once no more spaces are being halted.
     pub fn take_overlong_waits(&mut self) -> Vec<Overlong> {
         if self.is_any_halting() { Vec::new() } else { std::mem::take(&mut self.overlong) }
