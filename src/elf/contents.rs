@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, PoisonError};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -18,7 +20,7 @@ const MAX_FILE: u64 = 64 << 30;
 pub const MAX_READ: u64 = 1 << 30;
 
 pub(super) enum Contents {
-    File { file: File, copy: MmapRaw, loaded: Mutex<Vec<bool>> },
+    File { file: File, copy: MmapRaw, loaded: Box<[AtomicBool]>, loading: Mutex<()> },
     Memory(Vec<u8>),
 }
 
@@ -29,7 +31,8 @@ impl Contents {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         let copy = MmapOptions::new().len(length as usize).no_reserve_swap().map_anon()?.into();
-        Ok(Self::File { file, copy, loaded: Mutex::new(vec![false; (length as usize).div_ceil(PAGE)]) })
+        let loaded = (0..(length as usize).div_ceil(PAGE)).map(|_| AtomicBool::new(false)).collect();
+        Ok(Self::File { file, copy, loaded, loading: Mutex::default() })
     }
 
     pub fn length(&self) -> u64 {
@@ -54,15 +57,25 @@ impl Contents {
             return None;
         }
         let (start, end) = (offset as usize, (offset + size) as usize);
-        let (file, copy, loaded) = match self {
-            Self::File { file, copy, loaded } => (file, copy, loaded),
+        let (copy, loaded) = match self {
+            Self::File { copy, loaded, .. } => (copy, loaded),
             Self::Memory(bytes) => return Some(&bytes[start..end]),
         };
-        let mut loaded = loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut at = start / PAGE * PAGE;
-        for run in loaded[start / PAGE..end.div_ceil(PAGE)].chunk_by_mut(|a, b| a == b) {
+        let pages = start / PAGE..end.div_ceil(PAGE);
+        if !loaded[pages.clone()].iter().all(|page| page.load(Acquire)) {
+            self.load(pages);
+        }
+        // SAFETY: the range is inside the mapping, which lives as long as `self`; loaded pages are never written.
+        Some(unsafe { std::slice::from_raw_parts(copy.as_ptr().add(start), end - start) })
+    }
+
+    #[cold]
+    fn load(&self, pages: Range<usize>) {
+        let Self::File { file, copy, loaded, loading } = self else { return };
+        let (_alone, mut at) = (loading.lock().unwrap_or_else(PoisonError::into_inner), pages.start * PAGE);
+        for run in loaded[pages].chunk_by(|a, b| a.load(Acquire) == b.load(Acquire)) {
             let length = (run.len() * PAGE).min(copy.len() - at);
-            if !run[0] {
+            if !run[0].load(Acquire) {
                 if run.len() >= MANY_PAGES {
                     // One call costs less than a fault for each page. Kernels before 5.14 refuse it.
                     let _ = copy.advise_range(Advice::PopulateWrite, at, length);
@@ -70,12 +83,10 @@ impl Contents {
                 // SAFETY: the range is inside the mapping, no slice of a page that is not yet loaded has been handed
                 // out, and the lock keeps other loaders away.
                 fill(file, at as u64, unsafe { std::slice::from_raw_parts_mut(copy.as_mut_ptr().add(at), length) });
-                run.fill(true);
+                run.iter().for_each(|page| page.store(true, Release));
             }
             at += length;
         }
-        // SAFETY: the range is inside the mapping, which lives as long as `self`; loaded pages are never written.
-        Some(unsafe { std::slice::from_raw_parts(copy.as_ptr().add(start), end - start) })
     }
 
     /// Fills `buffer` from `offset` without keeping a copy, for one pass over something large.

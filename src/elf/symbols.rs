@@ -17,6 +17,7 @@ use crate::address::FileAddress;
 const EXCERPTS: usize = 6;
 /// How far an excerpt reaches on each side of the address that it was made for.
 const REACH: u64 = 32 << 10;
+const EVERYWHERE: Range<u64> = 0..u64::MAX;
 
 /// Hand-written code nests a few symbols inside others.
 const NESTING: usize = 8;
@@ -60,6 +61,8 @@ pub(super) struct Tables {
     excerpts: [OnceLock<(Range<u64>, Vec<Entry>)>; EXCERPTS],
     /// The symbols of each name that has been searched for. A search reads every name in the file.
     sought: Mutex<HashMap<String, Vec<Entry>>>,
+    /// The same for the exported symbols.
+    exports: Mutex<HashMap<String, Option<Entry>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +89,19 @@ impl Elf {
         let (table, mut selections) = (self.table(), self.selections.lock().unwrap_or_else(PoisonError::into_inner));
         let search = || (0..table.len()).filter(|&index| wanted(&self.resolve(&table[index]))).collect();
         selections.entry_ref(key).or_insert_with(search).iter().map(|&index| self.resolve(&table[index])).collect()
+    }
+
+    /// Skips the excerpts if look-ups near all of these `addresses`, which are in order, would outgrow them.
+    pub fn expect_lookups(&self, addresses: impl Iterator<Item = FileAddress>) {
+        let mut covered = 0;
+        let apart = addresses.filter(|address| {
+            let is_apart = address.0 >= covered;
+            covered = if is_apart { address.0.saturating_add(REACH) } else { covered };
+            is_apart
+        });
+        if apart.count() > EXCERPTS {
+            self.table();
+        }
     }
 
     /// The symbol that covers `address`, by its best name.
@@ -159,13 +175,18 @@ impl Elf {
 
     /// The symbol that the file exports as `name`.
     pub fn exported(&self, name: &str) -> Option<Symbol<'_>> {
+        let mut exports = self.symbols.exports.lock().unwrap_or_else(PoisonError::into_inner);
+        exports.entry_ref(name).or_insert_with(|| self.export_called(name)).map(|entry| self.resolve(&entry))
+    }
+
+    fn export_called(&self, name: &str) -> Option<Entry> {
         let table = self.sections().symbols(LE, &self.contents, elf::SHT_DYNSYM).ok()?;
         let strings = self.sections().section(table.string_section()).ok()?;
         let (base, names) = (strings.sh_offset(LE), strings.data(LE, &self.contents).ok()?);
         let wanted = [name.as_bytes(), b"\0"].concat();
         let offsets: Vec<_> = memchr::memmem::find_iter(names, &wanted).collect();
-        let named = table.iter().filter(|symbol| offsets.contains(&(symbol.st_name(LE) as usize)));
-        named.filter_map(|symbol| entry(symbol, base, false)).next().map(|entry| self.resolve(&entry))
+        let mut named = table.iter().filter(|symbol| offsets.contains(&(symbol.st_name(LE) as usize)));
+        named.find_map(|symbol| entry(symbol, base, false))
     }
 
     /// Whether more than the exported symbols are known.
@@ -180,18 +201,22 @@ impl Elf {
         }
     }
 
+    /// The offset of a table of symbols, how many it has, and the offset of its strings.
+    fn symbol_table(&self, kind: elf::SectionType) -> Option<(u64, usize, u64)> {
+        let sections = self.sections();
+        let header = sections.iter().find(|header| header.sh_type(LE) == kind)?;
+        let strings = sections.section(header.link(LE)).ok()?.sh_offset(LE);
+        let (offset, size) = (header.sh_offset(LE), header.sh_size(LE));
+        let count = size as usize / size_of::<Sym64<LE>>();
+        (self.contents.has(offset, size) && size <= MAX_READ).then_some((offset, count, strings))
+    }
+
     /// Shows `visit` each symbol of a table, with the offset of the table's strings. Nothing is kept, as fresh memory
     /// costs more than reading a table again.
     pub(super) fn scan_symbols(&self, kind: elf::SectionType, mut visit: impl FnMut(&Sym64<LE>, u64)) {
-        let sections = self.sections();
-        let Some(header) = sections.iter().find(|header| header.sh_type(LE) == kind) else { return };
-        let Ok(strings) = sections.section(header.link(LE)).map(|strings| strings.sh_offset(LE)) else { return };
-        let (offset, size) = (header.sh_offset(LE), header.sh_size(LE));
-        if !self.contents.has(offset, size) || size > MAX_READ {
-            return;
-        }
-        let (mut buffer, count) = (vec![Sym64::default(); 1024], size as usize / size_of::<Sym64<LE>>());
-        for first in (0..count).step_by(buffer.len()) {
+        let Some((offset, count, strings)) = self.symbol_table(kind) else { return };
+        let mut buffer = vec![Sym64::default(); count.min(1024)];
+        for first in (0..count).step_by(buffer.len().max(1)) {
             let length = buffer.len().min(count - first);
             let block = &mut buffer[..length];
             self.contents.read(offset + (first * size_of::<Sym64<LE>>()) as u64, object::bytes_of_slice_mut(block));
@@ -204,6 +229,9 @@ impl Elf {
         let mut entries = Vec::new();
         let (holder, is_debug_file) = self.holder_of_symbols();
         let tables = [(holder, elf::SHT_SYMTAB, is_debug_file), (self, elf::SHT_DYNSYM, false)];
+        if *range == EVERYWHERE {
+            entries.reserve(tables.iter().filter_map(|(file, kind, _)| Some(file.symbol_table(*kind)?.1)).sum());
+        }
         for (file, kind, in_debug_file) in tables {
             file.scan_symbols(kind, |symbol, strings| {
                 if symbol.st_value(LE).wrapping_sub(range.start) < range.end - range.start {
@@ -248,7 +276,7 @@ impl Elf {
     }
 
     fn table(&self) -> &[Entry] {
-        self.symbols.whole.get_or_init(|| self.entries(&(0..u64::MAX)))
+        self.symbols.whole.get_or_init(|| self.entries(&EVERYWHERE))
     }
 
     fn resolve(&self, entry: &Entry) -> Symbol<'_> {

@@ -3,7 +3,7 @@
 //! x86-64 can be decoded only from a known start. Starts come from `.eh_frame`, then from symbols; code that neither
 //! describes is decoded from the end of the last function before it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,6 +19,8 @@ use crate::elf::{Elf, SymbolKind};
 
 /// Nothing beyond this much of one function is decoded.
 const LONGEST_FUNCTION: u64 = 8 << 20;
+/// How many decoded instructions are kept before [`Code::forget_functions`] has their memory used again.
+const KEPT_INSTRUCTIONS: usize = 2048;
 
 /// The code of one file.
 pub struct Code<'a> {
@@ -28,6 +30,8 @@ pub struct Code<'a> {
     /// The functions that have been looked up, by their starts. Guesses at tables ask for the same ones again and again.
     functions: RefCell<BTreeMap<FileAddress, Rc<Function>>>,
     decoded: RefCell<HashMap<Range<FileAddress>, Rc<Function>>>,
+    /// How many instructions have been decoded since functions were last forgotten.
+    fresh: Cell<usize>,
 }
 
 /// A stretch of code, decoded: a function, or a part of one that the compiler placed elsewhere.
@@ -68,6 +72,7 @@ impl<'a> Code<'a> {
             sequences: OnceCell::new(),
             functions: RefCell::default(),
             decoded: RefCell::default(),
+            fresh: Cell::new(0),
         }
     }
 
@@ -144,22 +149,49 @@ impl<'a> Code<'a> {
     pub fn decode(&self, range: Range<FileAddress>) -> Rc<Function> {
         let decode = || {
             let bytes = self.elf.bytes(range.start, (range.end - range.start).min(LONGEST_FUNCTION));
-            let decoder = Decoder::with_ip(64, bytes, range.start.0, DecoderOptions::NONE);
-            let instructions = decoder.into_iter().take_while(|instruction| !instruction.is_invalid()).collect();
+            let instructions = decode_all(bytes, range.start);
+            self.fresh.set(self.fresh.get() + instructions.len());
             Rc::new(Function { range: range.clone(), instructions, table_targets: OnceCell::new() })
         };
         self.decoded.borrow_mut().entry(range.clone()).or_insert_with(decode).clone()
     }
 
-    pub(super) fn forget_functions(&self) {
-        self.functions.borrow_mut().clear();
-        self.decoded.borrow_mut().clear();
+    /// For a caller that has finished with one part of the file. Fresh memory for each function would cost more than
+    /// decoding it does. Long functions are kept, since many others may lead to them.
+    pub fn forget_functions(&self) {
+        if self.fresh.get() > KEPT_INSTRUCTIONS {
+            self.fresh.set(0);
+            self.functions.borrow_mut().clear();
+            self.decoded.borrow_mut().retain(|_, function| function.instructions.len() > KEPT_INSTRUCTIONS);
+        }
     }
 
     /// Where exceptions land in `function`. `None` if it has a table of them that cannot be read.
     pub fn landing_pads(&self, function: &Function) -> Option<Vec<FileAddress>> {
         self.frames.landing_pads(function.range.start)
     }
+}
+
+/// Builds the decoder's tables ahead of its first use, which would otherwise wait for them.
+pub fn build_decoder() {
+    let _ = Decoder::new(64, &[], DecoderOptions::NONE);
+}
+
+/// The instructions in `bytes`, up to the first that is invalid.
+fn decode_all(bytes: &[u8], start: FileAddress) -> Vec<Instruction> {
+    let mut decoder = Decoder::with_ip(64, bytes, start.0, DecoderOptions::NONE);
+    // An instruction has some four bytes.
+    let mut instructions = Vec::with_capacity(bytes.len() * 2 / 7 + 2);
+    while decoder.can_decode() {
+        // It is decoded in place, because copying fields that have just been written stalls the processor.
+        let instruction = instructions.push_mut(Instruction::default());
+        decoder.decode_out(instruction);
+        if instruction.is_invalid() {
+            instructions.pop();
+            break;
+        }
+    }
+    instructions
 }
 
 /// Where a direct jump or call goes.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use iced_x86::{Code as Opcode, Instruction};
+
 use super::Code;
 use crate::address::FileAddress;
 
@@ -50,10 +52,13 @@ impl Code<'_> {
         before.iter().rev().take(8).any(|sequence| sequence.end > range.start)
     }
 
-    /// Why the instruction in `range` must stay as it is, if it must. `function` is where its function starts.
-    pub fn fixed(&self, range: &Range<FileAddress>, function: FileAddress) -> Option<Fixed> {
-        let starts_signal_return =
-            |at: u64| self.elf.bytes(FileAddress(at), SIGNAL_RETURN.len() as u64) == SIGNAL_RETURN;
+    /// Why `instruction` must stay as it is, if it must. `function` is where its function starts.
+    pub fn fixed(&self, instruction: &Instruction, function: FileAddress) -> Option<Fixed> {
+        let range = &(FileAddress(instruction.ip())..FileAddress(instruction.next_ip()));
+        let starts_signal_return = |at: u64| {
+            matches!(instruction.code(), Opcode::Mov_rm64_imm32 | Opcode::Syscall)
+                && self.elf.bytes(FileAddress(at), SIGNAL_RETURN.len() as u64) == SIGNAL_RETURN
+        };
         let is_safe_fetch =
             || self.elf.aliases(range.start).any(|it| SAFE_FETCH.iter().any(|name| it.name.starts_with(name)));
         match range.end - range.start {

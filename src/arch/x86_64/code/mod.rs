@@ -20,7 +20,7 @@ mod thread_local;
 pub use callers::Call;
 pub use calls::{after_endbr, cold_owner, is_within, passing};
 pub use convention::{Convention, before_call};
-pub use decoding::{Code, Function, direct_target, ends_flow};
+pub use decoding::{Code, Function, build_decoder, direct_target, ends_flow};
 pub use fixed::Fixed;
 pub use go::ThreadOffset;
 pub use operand::parse_operands;

@@ -2,7 +2,7 @@
 //!
 //! The two bytes also occur inside other instructions and in data, so each is checked by decoding its function.
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use super::{Code, Function, direct_target, ends_flow};
@@ -44,6 +44,7 @@ impl Code<'_> {
             candidates.extend(finder.find_iter(block).map(|offset| start + offset as u64));
         });
         candidates.dedup();
+        self.elf.expect_lookups(candidates.iter().copied());
         let (mut sites, mut rest) = (Vec::new(), &candidates[..]);
         while let Some(&first) = rest.first() {
             let function = self.function_at(first);
@@ -51,7 +52,6 @@ impl Code<'_> {
             let own;
             (own, rest) = rest.split_at(count.max(1));
             sites.extend(function.iter().flat_map(|function| self.sites_in(function, own)));
-            // Fresh memory for each would cost more than decoding it.
             self.forget_functions();
         }
         sites
@@ -86,36 +86,49 @@ impl Code<'_> {
 struct Flow<'a> {
     instructions: &'a [Instruction],
     real: Vec<bool>,
-    /// The direct branches to each instruction.
-    sources: HashMap<usize, Vec<usize>>,
-    /// The instructions that are reached with registers of which nothing is known.
-    entries: HashSet<usize>,
+    /// The target and the index of each direct jump within the function, in order.
+    jumps: Vec<(u64, usize)>,
+    /// The addresses that are reached with registers of which nothing is known, in order.
+    entries: Vec<u64>,
 }
 
 impl<'a> Flow<'a> {
     fn of(code: &Code<'_>, function: &'a Function) -> Flow<'a> {
-        let (mut sources, mut entries) = (HashMap::<_, Vec<_>>::new(), HashSet::from([0]));
+        let (mut jumps, mut entries) = (Vec::new(), vec![function.range.start.0]);
         for (index, instruction) in function.instructions.iter().enumerate() {
-            match direct_target(instruction).and_then(|target| function.index_of(target)) {
-                Some(target) if instruction.is_call_near() => _ = entries.insert(target),
-                Some(target) => sources.entry(target).or_default().push(index),
+            match direct_target(instruction).filter(|target| function.range.contains(target)) {
+                Some(target) if instruction.is_call_near() => entries.push(target.0),
+                Some(target) => jumps.push((target.0, index)),
                 None => {}
             }
         }
         if function.jumps_indirectly() {
-            entries.extend(code.table_targets(function).iter().filter_map(|&target| function.index_of(target)));
+            entries.extend(code.table_targets(function).iter().map(|target| target.0));
         }
-        Flow { instructions: &function.instructions, real: code.real_instructions(function), sources, entries }
+        jumps.sort_unstable();
+        entries.sort_unstable();
+        Flow { instructions: &function.instructions, real: code.real_instructions(function), jumps, entries }
+    }
+
+    /// The instructions that jump to the one at `index`.
+    fn sources(&self, index: usize) -> impl Iterator<Item = usize> {
+        let address = self.instructions[index].ip();
+        let rest = &self.jumps[self.jumps.partition_point(|&(target, _)| target < address)..];
+        rest.iter().take_while(move |&&(target, _)| target == address).map(|&(_, source)| source)
+    }
+
+    fn is_entry(&self, index: usize) -> bool {
+        self.entries.binary_search(&self.instructions[index].ip()).is_ok()
     }
 
     /// The instructions that control comes from. `None` if it may come from somewhere unseen.
     fn predecessors(&self, index: usize) -> Option<Vec<usize>> {
         let is_padding =
-            |at: usize| self.instructions[at].mnemonic() == Mnemonic::Nop && !self.sources.contains_key(&at);
-        let above = (0..index).rfind(|&at| !is_padding(at) || self.entries.contains(&at));
-        let mut all = self.sources.get(&index).cloned().unwrap_or_default();
-        all.extend(above.filter(|&above| !ends_flow(&self.instructions[above])));
-        (!self.entries.contains(&index) && !all.is_empty()).then_some(all)
+            |at: usize| self.instructions[at].mnemonic() == Mnemonic::Nop && self.sources(at).next().is_none();
+        let above = (0..index).rfind(|&at| !is_padding(at) || self.is_entry(at));
+        let above = above.filter(|&above| !ends_flow(&self.instructions[above]));
+        let all = Vec::from_iter(self.sources(index).chain(above));
+        (!self.is_entry(index) && !all.is_empty()).then_some(all)
     }
 
     /// The constants that can be in `eax` at the instruction `index`, found by following every path backwards.
@@ -138,12 +151,13 @@ impl<'a> Flow<'a> {
 
     /// The constant that the instruction `index` puts in `al`, if `eax` has just been cleared. musl saves a byte so.
     fn byte_in_cleared_eax(&self, index: usize) -> Option<u32> {
-        let (&[before], set) = (&self.predecessors(index)?[..], &self.instructions[index]) else { return None };
+        let is_set = |set: &&Instruction| set.mnemonic() == Mnemonic::Mov && set.op0_register() == Register::AL;
+        let set = Some(&self.instructions[index]).filter(is_set)?;
+        let &[before] = &self.predecessors(index)?[..] else { return None };
         let clear = &self.instructions[before];
         let is_cleared =
             clear.mnemonic() == Mnemonic::Xor && [clear.op0_register(), clear.op1_register()] == [Register::EAX; 2];
-        let is_set = set.mnemonic() == Mnemonic::Mov && set.op0_register() == Register::AL;
-        set.try_immediate(1).ok().filter(|_| is_cleared && is_set).map(|byte| byte as u32)
+        set.try_immediate(1).ok().filter(|_| is_cleared).map(|byte| byte as u32)
     }
 
     /// Whether the next thing that the code does after the call at `index` is to call `exit`.

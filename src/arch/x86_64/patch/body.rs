@@ -93,9 +93,7 @@ impl Body {
                 (piece.pinned, piece.cost) = (true, None);
             }
         }
-        for piece in
-            body.pieces.iter_mut().filter(|piece| code.fixed(&(piece.start()..piece.end()), range.start).is_some())
-        {
+        for piece in body.pieces.iter_mut().filter(|piece| code.fixed(&piece.instruction, range.start).is_some()) {
             (piece.pinned, piece.cost) = (true, None);
         }
         body.pin(range.start);
@@ -126,6 +124,9 @@ impl Body {
 
     /// Adds a function that lies further on.
     pub fn append(&mut self, mut function: Self) {
+        if self.pieces.is_empty() {
+            return *self = function;
+        }
         let sources = function.pieces.iter_mut().flat_map(|piece| &mut piece.sources);
         sources.for_each(|source| *source += self.pieces.len());
         self.pieces.append(&mut function.pieces);

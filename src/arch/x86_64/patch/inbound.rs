@@ -25,6 +25,11 @@ const LONGEST: usize = 6;
 const RUN: usize = 4096;
 /// Each cluster costs a pass over the code.
 const MOST_CLUSTERS: usize = 3;
+const GRANULES: usize = 1 << 17;
+const AT_ONCE: usize = 4;
+
+/// Room for offsets in a run.
+type Starts = [u16; RUN + AT_ONCE];
 
 /// What may lead into the functions of interest. Each list is in the order of its targets.
 pub(super) struct Inbound<'a> {
@@ -48,10 +53,11 @@ impl<'a> Inbound<'a> {
     pub fn scan(elf: &'a Elf, functions: &'a [Range<FileAddress>]) -> Self {
         let (interest, clusters) = (Interest::new(functions), clusters(functions));
         let mut guesses = elf.scan_code(LONGEST, |start, block, guesses| {
+            let mut starts = [0; _];
             for (code, offset) in block.array_windows().step_by(RUN).zip((0..).step_by(RUN)) {
                 for cluster in &clusters {
-                    search(start + offset, code, cluster, |target, source| {
-                        if cluster.contains(&target.0) && interest.has(target) {
+                    search(start + offset, code, (cluster, &mut starts), |target, source| {
+                        if interest.has(target) && cluster.contains(&target.0) {
                             guesses.push((target, source));
                         }
                     });
@@ -146,17 +152,37 @@ impl Band {
     }
 }
 
-/// Marks each byte that looks like the start of a branch whose displacement is in `band`. Returns whether there is any.
-#[multiversion::multiversion(targets("x86_64+avx2"))]
-fn mark(code: &[u8; RUN + LONGEST], band: &Band, marks: &mut [u8; RUN]) -> bool {
-    let (in_band, mut any) = (|third: u8| third.wrapping_sub(band.first) <= band.more, 0);
-    // With no branch of its own, this loop is vectorised.
-    for at in 0..RUN {
-        let is_conditional = (code[at] == ESCAPE) & (code[at + 1] & 0xf0 == 0x80);
-        marks[at] = u8::from((code[at] | 1 == JUMP) & in_band(code[at + 3]) | is_conditional & in_band(code[at + 4]));
-        any |= marks[at];
+/// Lists the offset of each byte that looks like the start of a branch whose displacement is in `band`, in no order.
+/// Returns how many there are.
+#[multiversion::multiversion(targets("x86_64+avx512bw+bmi1+popcnt", "x86_64+avx2+bmi1+popcnt"))]
+fn list(code: &[u8; RUN + LONGEST], band: &Band, starts: &mut Starts) -> usize {
+    const PART: usize = RUN / 8;
+    let in_band = |third: u8| third.wrapping_sub(band.first) <= band.more;
+    // Bit `part` of `marks[at]` stands for byte `at` of that part of the code.
+    let mut marks = [0u8; PART];
+    for (part, code) in code.array_windows::<{ PART + LONGEST }>().step_by(PART).enumerate() {
+        // With no branch of its own, this loop is vectorised.
+        for at in 0..PART {
+            let is_conditional = (code[at] == ESCAPE) & (code[at + 1] & 0xf0 == 0x80);
+            let is_branch = (code[at] | 1 == JUMP) & in_band(code[at + 3]) | is_conditional & in_band(code[at + 4]);
+            marks[at] |= if is_branch { 1 << part } else { 0 };
+        }
     }
-    any != 0
+    let mut count = 0;
+    for (word, first) in marks.as_chunks().0.iter().zip((0..).step_by(8)) {
+        let (mut bits, mut next) = (u64::from_le_bytes(*word), count);
+        count += bits.count_ones() as usize;
+        while bits != 0 {
+            // A JVM has half a million branches. To write a few too many costs less than to mispredict how many follow.
+            for start in &mut starts[next..next + AT_ONCE] {
+                let bit = bits.trailing_zeros() as u16;
+                *start = bit % 8 * PART as u16 + first + bit / 8;
+                bits &= bits.wrapping_sub(1);
+            }
+            next += AT_ONCE;
+        }
+    }
+    count
 }
 
 /// Gives `found` the target and the source of everything in a run that looks like a branch into `cluster`, and of some
@@ -164,26 +190,14 @@ fn mark(code: &[u8; RUN + LONGEST], band: &Band, marks: &mut [u8; RUN]) -> bool 
 fn search(
     start: FileAddress,
     code: &[u8; RUN + LONGEST],
-    cluster: &Range<u64>,
+    (cluster, starts): (&Range<u64>, &mut Starts),
     mut found: impl FnMut(FileAddress, FileAddress),
 ) {
-    let mut marks = [0; RUN];
-    if !mark(code, &Band::new(start, cluster), &mut marks) {
-        return;
-    }
-    // A JVM has half a million branches, which can be too close together for `memchr` to pay.
-    for (stride, offset) in marks.as_chunks::<64>().0.iter().zip((0..).step_by(64)) {
-        // Bit `8 * j + i` stands for byte `j` of word `i`.
-        let words = stride.as_chunks().0.iter().enumerate();
-        let mut bits = words.fold(0, |bits, (index, word)| bits | u64::from_le_bytes(*word) << index);
-        while bits != 0 {
-            let bit = bits.trailing_zeros() as usize;
-            bits &= bits - 1;
-            let at = offset + bit % 8 * 8 + bit / 8;
-            let end = at + 5 + usize::from(code[at] == ESCAPE);
-            let displacement = i32::from_le_bytes([code[end - 4], code[end - 3], code[end - 2], code[end - 1]]);
-            found(start + end as u64 + displacement as u64, start + at as u64);
-        }
+    let count = list(code, &Band::new(start, cluster), starts);
+    for at in starts[..count].iter().map(|&at| usize::from(at) % RUN) {
+        let end = at + 5 + usize::from(code[at] == ESCAPE);
+        let displacement = i32::from_le_bytes([code[end - 4], code[end - 3], code[end - 2], code[end - 1]]);
+        found(start + end as u64 + displacement as u64, start + at as u64);
     }
 }
 
@@ -191,17 +205,17 @@ fn search(
 struct Interest<'a> {
     functions: &'a [Range<FileAddress>],
     /// Whether any of them touches a granule with this number, modulo the length. It spares most searches.
-    granules: Box<[bool; 1 << 16]>,
+    granules: Box<[u64; GRANULES / 64]>,
 }
 
 impl<'a> Interest<'a> {
-    const GRANULE: u64 = 256;
+    const GRANULE: u64 = 128;
 
     fn new(functions: &'a [Range<FileAddress>]) -> Self {
-        let mut granules = Box::new([false; 1 << 16]);
+        let mut granules = Box::new([0; _]);
         for Range { start, end } in functions.iter().map(padded) {
-            for granule in (start / Self::GRANULE..=end / Self::GRANULE).take(granules.len()) {
-                granules[usize::from(granule as u16)] = true;
+            for granule in (start / Self::GRANULE..=end / Self::GRANULE).take(GRANULES) {
+                granules[granule as usize % GRANULES / 64] |= 1 << (granule % 64);
             }
         }
         Self { functions, granules }
@@ -209,7 +223,8 @@ impl<'a> Interest<'a> {
 
     #[inline(always)]
     fn has(&self, address: FileAddress) -> bool {
-        self.granules[(address.0 / Self::GRANULE) as u16 as usize] && {
+        let granule = address.0 / Self::GRANULE;
+        self.granules[granule as usize % GRANULES / 64] >> (granule % 64) & 1 != 0 && {
             let next = self.functions.partition_point(|range| padded(range).end <= address.0);
             self.functions.get(next).is_some_and(|range| padded(range).start <= address.0)
         }
@@ -248,7 +263,7 @@ mod tests {
             let (mut code, mut found) = ([0; RUN + LONGEST], Vec::new());
             code[at..][..branch.len()].copy_from_slice(&branch);
             for cluster in clusters(functions).iter().filter(|cluster| cluster.contains(&target.0)) {
-                search(run, &code, cluster, |target, source| found.push((target, source)));
+                search(run, &code, (cluster, &mut [0; _]), |target, source| found.push((target, source)));
             }
             assert!(found.contains(&(target, source)), "{functions:?} {source} {target}");
         }

@@ -43,6 +43,15 @@ pub struct Plan {
     /// No patch moves or overwrites the instructions of these points, or their [`back_edges`], so they can take
     /// breakpoints.
     pub refused: Vec<(Point, Refusal)>,
+    /// Whether every point has a patch that [stands alone](Patch::stands_alone).
+    is_piecemeal: bool,
+}
+
+impl Plan {
+    /// Whether a plan that was made apart, for other points of the same file, can be applied together with this one.
+    pub fn can_take(&self, other: &Plan) -> bool {
+        self.is_piecemeal && other.is_piecemeal
+    }
 }
 
 /// Why a point cannot be made to jump.
@@ -74,7 +83,7 @@ impl Refusal {
     pub fn if_fixed(code: &Code<'_>, point: Point) -> Option<Refusal> {
         let function = code.function_at(point.address)?;
         let instruction = function.holding(point.address)?;
-        Some(match code.fixed(&(point.address..FileAddress(instruction.next_ip())), function.range.start)? {
+        Some(match code.fixed(instruction, function.range.start)? {
             Fixed::Restartable => Refusal::Restartable,
             Fixed::SignalReturn => Refusal::SignalReturn,
             Fixed::KnownFault => Refusal::KnownFault,
@@ -126,6 +135,15 @@ impl Patch {
         &self.points
     }
 
+    /// Whether it only replaces the instruction at its point with a jump, and so uses nothing that another point needs.
+    fn stands_alone(&self) -> bool {
+        let ([point], [moved], [jump]) = (&self.points[..], &self.moved[..], &self.jumps[..]) else { return false };
+        point.when == When::Reached
+            && [moved.address, jump.at] == [point.address; 2]
+            && jump.to == Destination::Copy(point.address)
+            && jump.original.len() <= moved.bytes.len()
+    }
+
     /// The bytes of the file that the patch overwrites.
     pub fn overwrites(&self) -> impl Iterator<Item = Range<FileAddress>> {
         self.jumps.iter().map(|jump| jump.at..jump.at + jump.original.len() as u64)
@@ -135,7 +153,8 @@ impl Patch {
 /// Functions that are planned together, in order.
 type Group = Vec<Range<FileAddress>>;
 
-/// Plans jumps for all the points wanted in `elf`. Plans made apart for one file must not be applied together.
+/// Plans jumps for all the points wanted in `elf`. Plans made apart for one file must not be applied together,
+/// unless [`Plan::can_take`] allows it.
 ///
 /// Go code that `has_run` may have preempted goroutines in it, which leaves less room for jumps.
 /// `memo` holds the parts of the file's earlier plans.
@@ -238,6 +257,7 @@ impl Planner<'_> {
         let functions = Vec::from_iter(
             (0..groups.len()).filter(|&index| is_searched(index)).flat_map(|index| groups[index].clone()),
         );
+        elf.expect_lookups(functions.iter().map(|function| function.start));
         let inbound = LazyCell::new(|| Inbound::scan(elf, &functions));
         let (mut plan, mut floor) = (Plan::default(), FileAddress(0));
         for (index, task) in tasks.into_iter().enumerate() {
@@ -248,6 +268,7 @@ impl Planner<'_> {
                 true => plan_group(self.code, &inbound, &task, floor),
                 false => plan_group(self.code, &Inbound::scan(elf, &task.group), &task, floor),
             });
+            self.code.forget_functions();
             let end = task.group[task.group.len() - 1].end;
             let parts = self.memo.0.entry(task).or_default();
             parts.extend(made.map(|made| (floor, made)));
@@ -263,6 +284,7 @@ impl Planner<'_> {
             let fixed = Refusal::if_fixed(self.code, *point);
             *refusal = fixed.or(is_beside.then_some(Refusal::Restartable)).unwrap_or(*refusal);
         }
+        plan.is_piecemeal = plan.refused.is_empty() && plan.patches.iter().all(Patch::stands_alone);
         plan
     }
 }

@@ -61,11 +61,12 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
     let mut providers = HashMap::new();
     let mut positions = HashMap::new();
     let mut probes: Vec<Probe> = Vec::new();
-    for note in module.elf.sdt_notes() {
+    let notes = Vec::from_iter(module.elf.sdt_notes().iter().filter(|note| {
         let matches_provider = || description.matches_provider(&note.provider, process);
-        if !*providers.entry(&note.provider).or_insert_with(matches_provider) || !name.matches(&note.name) {
-            continue;
-        }
+        *providers.entry(&note.provider).or_insert_with(matches_provider) && name.matches(&note.name)
+    }));
+    module.elf.expect_lookups(notes.iter().map(|note| note.site));
+    for note in notes {
         let holder = note.function(&module.elf);
         let calls = holder.linked.starts_with(STUB).then(|| callers.get(&holder.start)).flatten();
         for place in places(&module.elf, note, calls.map_or(&[], Vec::as_slice)) {
