@@ -4,7 +4,6 @@
 //! undone in a target, so it is first tried on a throwaway child.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::ptrace::{Options, interrupt, seize};
@@ -12,7 +11,6 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::fork;
 use super::memory::Memory;
 use super::ptrace::{self, Cause, Report};
 
@@ -42,12 +40,21 @@ fn fails_to_stop(child: Pid) -> bool {
     }
 }
 
+extern "C" fn idle(_: *mut libc::c_void) -> libc::c_int {
+    // SAFETY: the call only reads the time. Unlike the C library's sleep, it leaves the state of the parent's thread alone.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &libc::timespec { tv_sec: 10, tv_nsec: 0 }, 0usize) as libc::c_int }
+}
+
 fn has_broken_ptrace() -> bool {
-    let idle = || {
-        std::thread::sleep(Duration::from_secs(10));
-        0
+    const STACK_BYTES: usize = 32 << 10;
+    let mut stack = Vec::<u8>::with_capacity(STACK_BYTES);
+    // It shares this process's memory, which a fork would have to copy page by page, as it is written.
+    // SAFETY: the child uses no memory but its stack, which outlives it, and the helper has blocked every signal.
+    let child = unsafe {
+        let top = stack.as_mut_ptr().add(STACK_BYTES).cast();
+        libc::clone(idle, top, libc::CLONE_VM | libc::SIGCHLD, std::ptr::null_mut())
     };
-    let Ok(child) = fork::child(idle).map(Pid::from_raw) else { return false };
+    let Ok(child) = Errno::result(child).map(Pid::from_raw) else { return false };
     let fails = fails_to_stop(child);
     let _ = kill(child, Signal::SIGKILL);
     while let Ok(WaitStatus::Stopped(..) | WaitStatus::PtraceEvent(..)) | Err(Errno::EINTR) = waitpid(child, None) {}

@@ -12,6 +12,9 @@ const HIERARCHIES: [[&str; 4]; 2] = [
     ["/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "],
 ];
 
+/// Version 1 shows a number above this for a group that has no limit.
+const UNLIMITED: u64 = 1 << 62;
+
 /// The bytes that are free in the machine or in the tightest of the process's cgroups, whichever is less.
 pub fn available(pid: i32) -> Option<u64> {
     let machine = fs::read_to_string("/proc/meminfo").ok().and_then(|text| Fields(text).get::<u64>("MemAvailable"));
@@ -31,7 +34,7 @@ fn least_room(mount: &Path, group: &Path, [limit, used, cache]: [&str; 3]) -> Op
     let room = |group: &Path| {
         let read = |file| fs::read_to_string(mount.join(group).join(file)).ok();
         let number = |file| read(file)?.trim().parse::<u64>().ok();
-        let limit = number(limit)?;
+        let limit = number(limit).filter(|&limit| limit < UNLIMITED)?;
         let cache = read("memory.stat")?.lines().find_map(|line| line.strip_prefix(cache)?.parse().ok());
         Some(limit.saturating_sub(number(used)?.saturating_sub(cache.unwrap_or(0))))
     };

@@ -1,5 +1,6 @@
 //! A session's life: start, receive, stop.
 
+use std::cell::OnceCell;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -29,8 +30,12 @@ pub(super) struct Progress {
     woken: bool,
     failure: Option<String>,
     ended: Option<Ended>,
-    /// The default of `aggsize`, which is measured when tracing starts.
-    aggsize: Option<u64>,
+    /// The default of `aggsize`, which is measured when the commands start, or before that if there are results.
+    aggsize: OnceCell<Option<u64>>,
+}
+
+fn default_aggsize() -> Option<u64> {
+    procfs::memory::available(std::process::id() as i32).map(|free| free / AGGREGATIONS_SHARE)
 }
 
 impl Session {
@@ -39,8 +44,6 @@ impl Session {
         if !self.progress.started {
             self.tracer.go()?;
             self.progress.started = true;
-            self.progress.aggsize =
-                procfs::memory::available(std::process::id() as i32).map(|free| free / AGGREGATIONS_SHARE);
         }
         Ok(())
     }
@@ -55,6 +58,8 @@ impl Session {
         self.start()?;
         self.tracer.start_commands()?;
         self.targets.commands_have_started();
+        // Nothing waits for the front at this moment.
+        self.progress.aggsize.get_or_init(default_aggsize);
         Ok(())
     }
 
@@ -127,7 +132,7 @@ impl Session {
     fn parts(&mut self) -> (&mut Results, LiveRun<'_>) {
         (
             &mut self.results,
-            LiveRun { options: &mut self.options, tracer: &mut self.tracer, aggsize: self.progress.aggsize },
+            LiveRun { options: &mut self.options, tracer: &mut self.tracer, aggsize: &self.progress.aggsize },
         )
     }
 
@@ -190,7 +195,7 @@ impl Session {
 struct LiveRun<'a> {
     options: &'a mut Options,
     tracer: &'a mut Tracer,
-    aggsize: Option<u64>,
+    aggsize: &'a OnceCell<Option<u64>>,
 }
 
 impl Run for LiveRun<'_> {
@@ -200,7 +205,8 @@ impl Run for LiveRun<'_> {
 
     fn buffers(&self) -> Buffers {
         let Options { buffers, keep_records, .. } = *self.options;
-        Buffers { aggsize: buffers.aggsize.or(self.aggsize), keeps_history: keep_records, ..buffers }
+        let aggsize = buffers.aggsize.or_else(|| *self.aggsize.get_or_init(default_aggsize));
+        Buffers { aggsize, keeps_history: keep_records, ..buffers }
     }
 
     fn set_option(&mut self, name: &str, value: Option<&str>) -> std::result::Result<(), String> {

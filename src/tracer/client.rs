@@ -64,6 +64,8 @@ pub struct Tracer {
     inbox: Inbox,
     /// Events that arrived while a reply was awaited.
     events: VecDeque<Event>,
+    /// The settings that the helper has.
+    config: Config,
 }
 
 impl Tracer {
@@ -72,9 +74,9 @@ impl Tracer {
         let start = || -> std::io::Result<Tracer> {
             let (socket, other) = UnixStream::pair()?;
             let sender = Stopper(Arc::new(Mutex::new(socket.try_clone()?)));
-            let helper = Pid::from_raw(fork::child(move || helper::main(config, other))?);
+            let helper = Pid::from_raw(fork::child(|| helper::main(config.clone(), other))?);
             log::debug!("the helper is process {helper}");
-            Ok(Tracer { helper, socket, sender, inbox: Inbox::default(), events: VecDeque::new() })
+            Ok(Tracer { helper, socket, sender, inbox: Inbox::default(), events: VecDeque::new(), config })
         };
         start().map_err(|error| Error::cannot_start(&error))
     }
@@ -116,7 +118,11 @@ impl Tracer {
 
     /// Replaces the settings, for the clauses enabled from now on.
     pub fn configure(&mut self, config: Config) -> Result<()> {
-        self.call(Command::Configure(config)).map(drop)
+        if config != self.config {
+            self.call(Command::Configure(config.clone()))?;
+            self.config = config;
+        }
+        Ok(())
     }
 
     /// Gives all that the user's provider files say, for the clauses enabled from now on.

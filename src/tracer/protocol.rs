@@ -26,7 +26,7 @@ pub enum Engine {
 }
 
 /// What a tracer is started with.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Config {
     pub engine: Engine,
     /// `-Z`: a description may match nothing yet.

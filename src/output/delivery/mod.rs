@@ -88,13 +88,16 @@ impl Results {
 
     /// Takes in one event. Those that only steer a session, such as `Synced`, are ignored.
     pub fn deliver(&mut self, event: Event, run: &mut impl Run, consumer: &mut dyn Consumer) -> io::Result<()> {
-        let (Buffers { policy, aggsize, .. }, is_quiet) = (run.buffers(), run.style().quiet);
+        let is_quiet = run.style().quiet;
         let mut delivery = Delivery { schema: &self.schema, gathered: &mut self.gathered, run, consumer };
         match event {
             Event::Probe(probe) => _ = self.schema.probes.insert(probe.id, probe),
             Event::Stack { id, frames } => _ = self.gathered.symbols.stacks.insert(id, frames),
-            Event::Records(batch) => delivery.records(events::records(&batch), policy)?,
-            Event::Deltas(deltas) => deltas::merge(&deltas, &mut self.gathered, aggsize, consumer)?,
+            Event::Records(batch) => {
+                let policy = delivery.run.buffers().policy;
+                delivery.records(events::records(&batch), policy)?
+            }
+            Event::Deltas(deltas) => deltas::merge(&deltas, &mut self.gathered, run.buffers().aggsize, consumer)?,
             Event::Lost { what, count } => delivery.lose(what, count)?,
             Event::Notice(text) => consumer.message(Message::Notice(text))?,
             Event::ProcessExited { .. } if is_quiet => {}

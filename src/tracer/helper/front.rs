@@ -51,8 +51,8 @@ impl Helper {
             Command::Configure(config) => owners.config = config,
             Command::Declare(signatures) => owners.script.declare(signatures),
             Command::Spawn(arguments) => {
+                arguments.first().into_iter().for_each(|name| owners.enabler().foresee_guards_of_command(name));
                 let pid = owners.commands.spawn(&arguments, &owners.config, &mut owners.tracees)?;
-                owners.enabler().foresee_guards(pid);
                 return self.take_in().map(|()| Some(Reply::Pids(vec![pid])));
             }
             Command::Attach(pid) => {

@@ -1,9 +1,9 @@
 //! Planning on spare threads what a process is likely to need. A wrong guess only wastes a spare thread's time.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use super::study::Study;
+use super::study::{Study, lock};
 use crate::address::Point;
 use crate::elf::Module;
 use crate::os::parallel::CORES;
@@ -25,7 +25,7 @@ pub struct Guess {
 }
 
 impl Guess {
-    fn plan(self) {
+    pub fn plan(self) {
         let (syscalls, in_go) = (Syscalls::without_probes(self.is_threaded), self.module.elf.is_go());
         let sites = if syscalls.concern(&self.module) { self.study.syscall_sites() } else { &[] };
         let at_calls = sites.iter().flat_map(|site| syscalls.wanted_at(site, in_go)).map(|(point, ..)| point);
@@ -35,37 +35,35 @@ impl Guess {
     }
 }
 
+type Job = Box<dyn FnOnce() + Send>;
+
 #[derive(Default)]
 struct Queue {
-    guesses: VecDeque<Guess>,
+    jobs: VecDeque<Job>,
     threads: usize,
 }
 
-/// Plans guesses in the order that they come.
+/// Does jobs in the order that they come.
 #[derive(Clone, Default)]
 pub struct Forecaster(Arc<Mutex<Queue>>);
 
 impl Forecaster {
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The guess that is next in turn. If there is none, the thread that asks must end.
-    fn next(&self) -> Option<Guess> {
-        let mut queue = self.queue();
-        queue.threads -= usize::from(queue.guesses.is_empty());
-        queue.guesses.pop_front()
+    /// The job that is next in turn. If there is none, the thread that asks must end.
+    fn next(&self) -> Option<Job> {
+        let mut queue = lock(&self.0);
+        queue.threads -= usize::from(queue.jobs.is_empty());
+        queue.jobs.pop_front()
     }
 
     /// If there is no thread for it, the helper does the work when it needs the result.
-    pub fn add(&self, guess: Guess) {
-        let (mut queue, this) = (self.queue(), self.clone());
-        let work = move || std::iter::from_fn(|| this.next()).for_each(Guess::plan);
+    pub fn add(&self, job: impl FnOnce() + Send + 'static) {
+        let (mut queue, this) = (lock(&self.0), self.clone());
+        let work = move || std::iter::from_fn(|| this.next()).for_each(|job| job());
         if queue.threads < most_threads() && std::thread::Builder::new().spawn(work).is_ok() {
             queue.threads += 1;
         }
         if queue.threads > 0 {
-            queue.guesses.push_back(guess);
+            queue.jobs.push_back(Box::new(job));
         }
     }
 }

@@ -6,11 +6,13 @@ mod forecast;
 mod study;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use self::forecast::{Forecaster, Guess};
 use self::study::Study;
 use crate::address::Point;
+use crate::arch::agent::AGENT;
+use crate::arch::code;
 use crate::elf::{Elf, Module};
 
 /// A server's workers and a build's commands keep loading the same files.
@@ -38,13 +40,22 @@ impl Plans {
 
     fn foresee(&mut self, module: &Module, points: &BTreeSet<Point>, is_threaded: bool) {
         let study = self.study(&module.elf);
-        self.forecaster.add(Guess { study, module: module.clone(), points: points.clone(), is_threaded });
+        let guess = Guess { study, module: module.clone(), points: points.clone(), is_threaded };
+        self.forecaster.add(|| guess.plan());
+    }
+
+    /// Starts on what the first change of any process needs, before it is known which files that has.
+    pub fn warm_up(&self) {
+        self.forecaster.add(|| {
+            code::build_decoder();
+            LazyLock::force(&AGENT);
+        });
     }
 
     /// Starts to plan the hooks that a process with these `modules` needs whatever the script is.
     pub fn foresee_guards(&mut self, modules: &[Module], is_threaded: bool) {
         // A large program's turn comes with its probes, since each plan takes a pass over all its code.
-        let due = modules.iter().filter(|module| !module.elf.is_dynamic_linker() && !super::syscalls::is_large(module));
+        let due = modules.iter().filter(|module| !super::syscalls::is_large(module));
         due.for_each(|module| self.foresee(module, &BTreeSet::new(), is_threaded));
     }
 
@@ -64,7 +75,7 @@ impl Plans {
         expected.retain(|(_, points)| points.len() <= MOST_EXPECTED);
         expected.sort_by_key(|(_, points)| points.is_empty());
         for is_threaded in [false, true] {
-            // The helper needs these two at once, so it would only wait for another thread to plan them.
+            // The helper needs these two at once, so it would only wait for another thread to plan the script's probes there.
             let comes_first = |module: &Module| module.is_main || module.elf.is_dynamic_linker();
             let due = expected.iter().filter(|(module, _)| is_threaded || !comes_first(module));
             due.for_each(|(module, points)| self.foresee(module, points, is_threaded));
