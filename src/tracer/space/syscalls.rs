@@ -162,7 +162,8 @@ impl Syscalls {
             Some(numbers) => numbers.iter().copied().any(is),
             None => (0..ROWS as u32).any(is),
         };
-        let [enters, returns] = [0, 1].map(|side| may(&|number| self.hooks(number)[side].is_some()));
+        let [enters, returns] =
+            [0, 1].map(|side| self.are_sites() && may(&|number| self.hooks(number)[side].is_some()));
         let guards = self.needs.guards && may(&|number| GUARDED.contains(&number));
         let waits = self.needs.waits && !in_go && may(&|number| Wait::of_call(number.into()).is_some());
         let changes = self.needs.descriptors && may(&|number| DESCRIPTOR_CALLS.contains(&number));
