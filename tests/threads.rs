@@ -8,12 +8,6 @@ use std::fs;
 
 use common::*;
 
-fn ready(target: Cmd) -> Process {
-    let mut target = target.spawn();
-    target.wait_for("ready");
-    target
-}
-
 fn states(pid: i32) -> Vec<String> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
     // The thread that registers a process with `membarrier` may end at any moment.
@@ -95,14 +89,14 @@ fn holders_are_found_in_a_process_that_has_other_ids_in_its_container() {
         ("native/thread-dump", command(c("threads/stuck.c", &[])), "left"),
         ("java/thread-dump", jdks()[0].command("threads/Stuck.java", &[]), "transfer-from-left-to-right"),
     ] {
-        let target = ready(target.inside(&namespace));
+        let target = when_ready(target.inside(&namespace));
         wait_until("the deadlock shows", || deadlocked(on(&target, &["--tool", tool]).run().success()).contains(name));
     }
 }
 
 #[test]
 fn a_thread_that_cannot_be_stopped_is_dumped_too() {
-    let target = ready(command(c("threads/borrows.c", &["-fno-omit-frame-pointer"])));
+    let target = when_ready(command(c("threads/borrows.c", &["-fno-omit-frame-pointer"])));
     until_all_are("D", &target);
     let out = on(&target, &["--tool", "native/thread-dump"]).run();
     let parent = &threads_in(out.success())["borrows"];
@@ -124,7 +118,7 @@ fn a_deadlock_in_java_agrees_with_jstack() {
     ]);
     cases.extend((newest.version >= 25).then_some((newest, "-XX:+UseCompactObjectHeaders")));
     for (jdk, flag) in cases {
-        let target = ready(jdk.command("threads/Stuck.java", &[flag, "-Xmx16m"]));
+        let target = when_ready(jdk.command("threads/Stuck.java", &[flag, "-Xmx16m"]));
         let out = on(&target, &["--tool", "java/thread-dump"]).run();
         let threads = threads_in(out.success());
         let jstack = command(jdk.tool("jstack")).args(["-J-Dfile.encoding=UTF-8", "-J-Dstdout.encoding=UTF-8"]);
@@ -169,7 +163,7 @@ fn a_deadlock_in_python_shows_each_thread_at_its_line() {
     let source = fixture("threads/stuck.py");
     let line = fs::read_to_string(&source).unwrap().lines().position(|line| line.contains("with other")).unwrap() + 1;
     for (python, engine) in pythons().iter().flat_map(|python| ENGINES.map(|engine| (python, engine))) {
-        let target = ready(command(python).arg(&source));
+        let target = when_ready(command(python).arg(&source));
         let dump = || threads_in(on(&target, &["--tool", "python/thread-dump"]).engine(engine).run().success());
         // The two may yet be on their way to the second lock.
         wait_until("both threads are stuck", || dump().values().all(|thread| thread.state == "sleeping"));
@@ -187,7 +181,7 @@ fn a_deadlock_in_python_shows_each_thread_at_its_line() {
 #[test]
 fn python_gil_names_the_thread_that_keeps_it() {
     for python in pythons() {
-        let target = ready(command(&python).arg(fixture("threads/stuck.py")).arg("hog"));
+        let target = when_ready(command(&python).arg(fixture("threads/stuck.py")).arg("hog"));
         let dump = || threads_in(on(&target, &["--tool", "python/thread-dump"]).run().success());
         wait_until("one thread waits for another", || dump()["eager"].state.contains("the GIL, held by \"hog\""));
         let out = on(&target, &["--tool", "python/gil", "-n", "wall-199 /++n == 200/ { exit(0); }"]).run();
@@ -202,7 +196,7 @@ fn python_gil_names_the_thread_that_keeps_it() {
 
 /// The counts by `threadname` of a probe, in a target that goes on after a line of input.
 fn counts_by_name(target: Cmd, probe: &str, engine: &str) -> BTreeMap<String, i64> {
-    let mut target = ready(target);
+    let mut target = when_ready(target);
     let script = format!("{probe} /threadname == curlwpsinfo->pr_name/ {{ @[threadname] = count(); }}");
     let tracer = attach(rdtrace(["-qn", &script]).engine(engine), target.pid());
     target.send("");
@@ -236,7 +230,7 @@ fn a_name_is_whole_and_current_after_each_rename() {
 #[test]
 fn wall_fires_once_a_period_in_each_sleeper_with_its_whole_stack_and_follows_a_rename() {
     for (flags, engine) in [(&[][..], "breakpoint"), (&["-O0"], "jump"), (&["-fno-omit-frame-pointer"], "jump")] {
-        let mut target = ready(command(c("threads/stuck.c", flags)).unprivileged());
+        let mut target = when_ready(command(c("threads/stuck.c", flags)).unprivileged());
         until_all_are("S", &target);
         let script = r#"
             wall-199 { self->firings++; }
@@ -257,7 +251,7 @@ fn wall_fires_once_a_period_in_each_sleeper_with_its_whole_stack_and_follows_a_r
 
 #[test]
 fn wall_divides_a_threads_time_as_it_was_spent_and_cuts_no_call_short() {
-    let mut target = ready(command(c("threads/phases.c", &[])));
+    let mut target = when_ready(command(c("threads/phases.c", &[])));
     let enough = r#"wall-499 /threadname == "mixed" && ++n == 1500/ { printf("enough\n"); }"#;
     let mut tracer = attach(rdtrace(["-qn", "wall-499 { @[ustack()] = count(); }", "-n", enough]), target.pid());
     // The process is halted once more as the probe starts, which may cut a write short.
@@ -290,7 +284,7 @@ fn the_wall_profiles_show_where_threads_wait() {
         ("python/wall-profile", python, "transfer-from-first-to-second", "transfer ("),
     ] {
         let (target, enough) =
-            (ready(target), format!("wall-49 /threadname == \"{name}\" && ++n == 5/ {{ exit(0); }}"));
+            (when_ready(target), format!("wall-49 /threadname == \"{name}\" && ++n == 5/ {{ exit(0); }}"));
         let out = on(&target, &["--tool", tool, "-n", &enough]).run();
         let row = out.success().split_once(name).unwrap().1;
         assert!(stacks(row)[0].frames.iter().any(|it| it.starts_with(frame)), "{out:?}");
@@ -300,7 +294,7 @@ fn the_wall_profiles_show_where_threads_wait() {
 #[test]
 fn a_wall_sample_is_an_execution_sample_of_the_flight_recorder() {
     let (folder, jdk) = (scratch(), jdks().remove(0));
-    let (target, path) = (ready(jdk.command("threads/Stuck.java", &[])), folder.path().join("wall.jfr"));
+    let (target, path) = (when_ready(jdk.command("threads/Stuck.java", &[])), folder.path().join("wall.jfr"));
     let script = r#"wall-97 /threadname == "queued-1"/ { jstack(); n++; } wall-97 /n == 7/ { exit(0); }"#;
     on(&target, &["--format=jfr", "-qn", script]).arg("-o").arg(&path).run().success();
     let printed = command(jdk.tool("jfr")).args(["print", "--stack-depth", "99", "--events", "jdk.ExecutionSample"]);
@@ -318,7 +312,7 @@ fn a_stack_with_no_thread_is_explained_once() {
 
 #[test]
 fn wall_once_fires_for_a_clause_that_is_added_at_the_prompt() {
-    let target = ready(command(c("threads/stuck.c", &[])));
+    let target = when_ready(command(c("threads/stuck.c", &[])));
     let clauses = "wall-once { @first = count(); }\nwall-once { @second = count(); }\n";
     let out =
         on(&target, &[]).stdin(format!("{clauses}printa(\"%@d and \", @first); printa(\"%@d.\", @second);\n")).run();

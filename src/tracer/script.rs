@@ -119,10 +119,19 @@ fn renumber(code: &vm::Bytecode, fetches: &[Fetch], passed: &[Fetch]) -> Option<
     has_all.then_some(copy)
 }
 
+/// It starts at 1, so that 0 can stand for no script at all.
+struct Generation(u64);
+
+impl Default for Generation {
+    fn default() -> Self {
+        Generation(1)
+    }
+}
+
 #[derive(Default)]
 pub struct Script {
     clauses: BTreeMap<u32, (TracedClause, Facts)>,
-    generation: u64,
+    generation: Generation,
     descriptions: Vec<(Description, Vec<u32>)>,
     /// The enabled probes that belong to no module, each with its clauses.
     standing: BTreeMap<Name, (Probe, Vec<u32>)>,
@@ -177,7 +186,7 @@ impl Script {
         for (&id, (clause, _)) in &self.clauses {
             clause.descriptions.iter().for_each(|description| by_description.entry(description).or_default().push(id));
         }
-        self.generation += 1;
+        self.generation.0 += 1;
         self.descriptions.clear();
         self.standing.clear();
         let mut for_targets = Vec::new();
@@ -218,7 +227,7 @@ impl Script {
 
     /// A number that changes whenever the clauses do, and is never 0.
     pub fn generation(&self) -> u64 {
-        self.generation + 1
+        self.generation.0
     }
 
     /// The distinct descriptions that a module could match, each with its clauses.

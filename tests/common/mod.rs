@@ -30,7 +30,7 @@ pub use postgres::{Postgres, postgres_program};
 pub use process::{DEADLINE, Output, Process, wait_until};
 pub use stacks::{Stack, UNWALKABLE, stacks, weight};
 pub use terminal::Terminal;
-pub use work::{Work, attach, ready, without};
+pub use work::{Work, attach, ready, when_ready, without};
 
 /// The values of `-x engine=` that every tracing test runs with.
 pub const ENGINES: [&str; 2] = ["jump", "breakpoint"];

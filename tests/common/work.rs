@@ -59,7 +59,13 @@ pub fn without(call: i64, arguments: &[&str]) -> Cmd {
 /// Starts one of the programs in `fixtures/safety`, and waits until it is ready.
 #[track_caller]
 pub fn ready(name: &str, arguments: &[&str]) -> Process {
-    let mut target = super::command(super::c(&format!("safety/{name}"), &[])).args(arguments).spawn();
+    when_ready(super::command(super::c(&format!("safety/{name}"), &[])).args(arguments))
+}
+
+/// Starts a program, and waits until it says that it is ready.
+#[track_caller]
+pub fn when_ready(target: Cmd) -> Process {
+    let mut target = target.spawn();
     target.wait_for("ready");
     target
 }

@@ -187,11 +187,7 @@ impl Signature {
     }
 
     fn parse(provider: &str, line: &str, reader: &mut TypeReader) -> Option<Self> {
-        let (line, about) = line.split_once(" # ").unwrap_or((line, ""));
-        let (name, rest) = line.split_once('(')?;
-        let (function, name) = name.split_once(':').unwrap_or(("", name));
-        let (args, attributes) = rest.rsplit_once(')')?;
-        let attribute = |key| attributes.split(' ').skip_while(|word| *word != key).nth(1).map(String::from);
+        let line @ Line { function, name, args, about, .. } = Line::split(line)?;
         let argument = |text: &str| {
             let types = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
             let (declared, c_type) = types.split_once(" = ").unwrap_or((types, types));
@@ -219,11 +215,39 @@ impl Signature {
             args: passed,
             translated,
             about: about.into(),
-            flag: attribute("needs"),
-            companion: attribute("with"),
+            flag: line.flag().map(String::from),
+            companion: line.attribute("with").map(String::from),
             ..Self::default()
         };
         Some(signature.with_types(types, reader))
+    }
+}
+
+/// The parts of a probe's line, as [`parse`] describes them.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    function: &'a str,
+    name: &'a str,
+    args: &'a str,
+    attributes: &'a str,
+    about: &'a str,
+}
+
+impl<'a> Line<'a> {
+    fn split(line: &'a str) -> Option<Self> {
+        let (line, about) = line.split_once(" # ").unwrap_or((line, ""));
+        let (name, rest) = line.split_once('(')?;
+        let (function, name) = name.split_once(':').unwrap_or(("", name));
+        let (args, attributes) = rest.rsplit_once(')')?;
+        Some(Line { function, name, args, attributes, about })
+    }
+
+    fn attribute(&self, key: &str) -> Option<&'a str> {
+        self.attributes.split(' ').skip_while(|word| *word != key).nth(1)
+    }
+
+    fn flag(&self) -> Option<&'a str> {
+        self.attribute("needs")
     }
 }
 
@@ -274,10 +298,10 @@ pub fn signatures(provider: &str) -> &'static [Signature] {
     }
 }
 
-/// The probes of a built-in provider that need a flag, each with it. They are read far sooner than all of its [`signatures`].
+/// The probes of a built-in provider that need a flag, each with it. Unlike [`signatures`], this reads no types.
 pub fn flagged(provider: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
     let lines = BUILT_IN.into_iter().filter(move |(name, _)| *name == provider).flat_map(|(_, text)| text.lines());
-    lines.filter_map(|line| Some((line.split_once('(')?.0, line.split_once(") needs ")?.1.split(' ').next()?)))
+    lines.filter_map(Line::split).filter_map(|line| Some((line.name, line.flag()?)))
 }
 
 /// One probe of a built-in provider, in either spelling. A probe that changed between versions is listed once for
