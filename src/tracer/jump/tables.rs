@@ -21,11 +21,19 @@ pub struct Tables {
     lists_written: usize,
     /// The offset of each list.
     offsets: HashMap<Vec<u32>, u32>,
+    /// The heads as they were last written, and the address of the image that they point into.
+    heads: (Vec<[u64; 4]>, u64),
 }
 
 impl Default for Tables {
     fn default() -> Tables {
-        Tables { image_written: 0, lists: vec![0], lists_written: 0, offsets: HashMap::new() }
+        Tables {
+            image_written: 0,
+            lists: vec![0],
+            lists_written: 0,
+            offsets: HashMap::new(),
+            heads: Default::default(),
+        }
     }
 }
 
@@ -54,16 +62,21 @@ impl Span {
     }
 
     /// Copies what is new of the linker's image, and says what each hook is to run. `hooks` gives the index, the
-    /// address, the traits and the sites of each.
+    /// address, the traits and the sites of each. If they `only_add`, the others stay as they were.
     pub fn write_tables<'a>(
         &mut self,
         (text, map): (&CodeMemory, Mapper),
         (linker, steps): (&Linker, &[u64]),
-        hooks: impl Iterator<Item = (u32, u64, u32, &'a [u32])>,
+        (hooks, only_add): (impl Iterator<Item = (u32, u64, u32, &'a [u32])>, bool),
     ) -> io::Result<()> {
         let image = self.shelve((text, map), Shelf::Image, linker.image(), self.tables.image_written)?;
         self.tables.image_written = linker.image().len();
-        let mut heads = vec![[0u64; 4]; self.journal.hook_count()];
+        let (mut heads, former) = Some(std::mem::take(&mut self.tables.heads)).filter(|_| only_add).unwrap_or_default();
+        let mut unchanged = if former == image { heads.len() } else { 0 };
+        for [_, site, first, _] in heads[unchanged..].iter_mut().filter(|head| **head != [0; 4]) {
+            [*site, *first] = [*site, *first].map(|address| address.wrapping_sub(former).wrapping_add(image));
+        }
+        heads.resize(self.journal.hook_count(), [0; 4]);
         const _: () = assert!(size_of::<HookHead>() == size_of::<[u64; 4]>());
         for (index, pc, traits, sites) in hooks {
             let linked = || sites.iter().filter_map(|&offset| linker.site(offset));
@@ -76,13 +89,20 @@ impl Span {
                 _ => (0, 0, 0, self.tables.list(sites)),
             };
             let [site, first] = [site, first].map(|offset| image.wrapping_add(offset.into()));
+            unchanged = unchanged.min(index as usize);
             heads[index as usize] = [pc, site, first, u64::from(list) << 32 | u64::from(traits | FENCED | whole | one)];
         }
         let bytes = bytes_of_slice(&self.tables.lists).to_vec();
         let lists = self.shelve((text, map), Shelf::Lists, &bytes, self.tables.lists_written)?;
         self.tables.lists_written = bytes.len();
         let steps_at = self.shelve((text, map), Shelf::Steps, bytes_of_slice(steps), 0)?;
-        let hooks = self.shelve((text, map), Shelf::Hooks, bytes_of_slice(heads.as_flattened()), 0)?;
+        let hooks = self.shelve(
+            (text, map),
+            Shelf::Hooks,
+            bytes_of_slice(heads.as_flattened()),
+            unchanged * size_of::<HookHead>(),
+        )?;
+        self.tables.heads = (heads, image);
         text.write(
             self.base + (CONSTANTS + offset_of!(Constants, hooks)) as u64,
             bytes_of_slice(&[hooks, lists, image, steps_at, steps.len() as u64]),

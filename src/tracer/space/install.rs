@@ -110,7 +110,7 @@ impl Space {
         if std::mem::replace(&mut span.sizes, *self.probes.linker.sizes()) != span.sizes {
             threads.iter().filter_map(|thread| thread.shared_slot()).for_each(|slot| slot.set_ready(false));
         }
-        span.write_tables((&self.text, &mut shelf_mapper(threads, &self.text)), (&self.probes.linker, &steps), heads)?;
+        span.write_tables((&self.text, &mut shelf_mapper(threads, &self.text)), (&self.probes.linker, &steps), (heads, false))?;
         span.write_filter(&self.text, &tables.filter)?;
         span.write_clock(&self.text, self.syscalls.are_sites())
     }
