@@ -66,6 +66,23 @@ fn every_call_of_a_command_is_counted_in_its_threads_children_and_later_modules(
 }
 
 #[test]
+fn the_probes_of_each_new_module_leave_those_of_the_earlier_ones_as_they_were() {
+    let script =
+        "py$target:late*::entry { @[probemod] = sum(arg0); } py$target:late*::return { @r[\"returns\"] = count(); }";
+    for (python, engine) in on_each_engine() {
+        // With so many jumps, each of the agent's tables and the journal outgrow their first places.
+        let (modules, functions) = if engine == "jump" { (60, 50) } else { (6, 50) };
+        let program = format!("{python} {} {modules} {functions}", fixture("python/late.py"));
+        let out = rdtrace(["-qn", script, "-c", &program]).engine(engine).run();
+        let rounds = |number| if number == 0 { modules + 1 } else { 1 };
+        let sums =
+            (0..modules).map(|number| (format!("late{number}"), rounds(number) * functions * (functions - 1) / 2));
+        let expected = sums.chain([("returns".into(), 2 * modules * functions)]);
+        assert_eq!(counts(out.success()), BTreeMap::from_iter(expected), "{python}");
+    }
+}
+
+#[test]
 fn a_running_program_is_counted_and_then_restored() {
     for (python, engine) in on_each_engine() {
         let mut target = start(&python);

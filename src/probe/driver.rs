@@ -53,6 +53,14 @@ pub struct Progress {
     pub failure: Option<String>,
 }
 
+/// How far a driver has come. While its demand and its `era` stay the same, it takes no probe and no site away.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Revision {
+    pub era: u32,
+    /// How often it has added a probe or changed one.
+    pub changes: usize,
+}
+
 /// It is dropped when its address space goes. Some releases cannot wait, so that may happen with no last demand.
 pub trait Driver {
     /// Takes a demand that differs from the last.
@@ -62,8 +70,11 @@ pub trait Driver {
     /// busy, and ten times a second otherwise.
     fn poll(&mut self, target: &Target) -> Progress;
 
-    /// Those of its probes that `description` matches and whose sites are in `module`.
-    fn find(&self, description: &Description, process: Process, module: &Module) -> Vec<Probe>;
+    fn revision(&self) -> Revision;
+
+    /// Those of its probes that `description` matches and whose sites are in `module`. It may leave out a probe that has
+    /// not changed since it had made `since` changes.
+    fn find(&self, description: &Description, process: Process, module: &Module, since: usize) -> Vec<Probe>;
 
     /// Called once every site that it has named since it last changed is patched.
     fn installed(&mut self, _: &Target) {}

@@ -16,7 +16,7 @@ mod trigger;
 mod wording;
 
 pub use description::{Description, Name};
-pub use driver::{Demand, Driver, Parked, Progress, Request, Standing, Target};
+pub use driver::{Demand, Driver, Parked, Progress, Request, Revision, Standing, Target};
 pub use errno::errno_offset;
 pub(crate) use providers::STUB;
 pub use providers::{driver, driving, environment, explain, find, foresees, in_process, late_signature, standing};

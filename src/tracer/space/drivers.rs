@@ -10,7 +10,7 @@ use nix::sys::eventfd::EventFd;
 use crate::address::{Address, Point};
 use crate::elf::Module;
 use crate::os::{MILLISECOND, now};
-use crate::probe::{self, Demand, Description, Driver, Parked, Probe, Process, Progress, Request, Target};
+use crate::probe::{self, Demand, Description, Driver, Parked, Probe, Process, Progress, Request, Revision, Target};
 use crate::tracer::script::Script;
 
 const BUSY_INTERVAL: u64 = MILLISECOND;
@@ -35,8 +35,22 @@ struct Driven {
     driver: Box<dyn Driver>,
     /// `None` in a forked child until it has been told.
     demand: Option<Demand>,
+    /// How many demands it has been given.
+    demands: u32,
     /// Whether it has changed, and has yet to hear that its sites are patched.
     awaits_patches: bool,
+}
+
+/// How far each driver had come at some moment, and how many demands it had been given.
+#[derive(Clone, Default)]
+pub(super) struct Revisions(Vec<(u32, Revision)>);
+
+impl Revisions {
+    /// Whether no driver can have taken anything away since `earlier`.
+    pub fn continue_from(&self, earlier: &Revisions) -> bool {
+        let era = |&(demands, revision): &(u32, Revision)| (demands, revision.era);
+        self.0.iter().map(era).eq(earlier.0.iter().map(era))
+    }
 }
 
 /// What a driver's [`Target`] is made from.
@@ -63,7 +77,13 @@ pub struct Drivers {
 impl Drivers {
     pub fn forked(&self) -> Drivers {
         let copy = |it: &Driven| {
-            Some(Driven { provider: it.provider, driver: it.driver.forked()?, demand: None, awaits_patches: true })
+            Some(Driven {
+                provider: it.provider,
+                driver: it.driver.forked()?,
+                demand: None,
+                demands: 0,
+                awaits_patches: true,
+            })
         };
         Drivers {
             each: self.each.iter().filter_map(copy).collect(),
@@ -89,7 +109,7 @@ impl Drivers {
                 requests
                     .push((provider, Request { description: description.clone(), fetches: script.fetches(clauses) }));
                 if self.each.iter().all(|driven| driven.provider != provider) {
-                    let new = |driver| Driven { provider, driver, demand: None, awaits_patches: false };
+                    let new = |driver| Driven { provider, driver, demand: None, demands: 0, awaits_patches: false };
                     self.each.extend(probe::driver(provider).map(new));
                 }
             }
@@ -101,6 +121,7 @@ impl Drivers {
                 requests => Demand { requests, strsize: script.strsize(), follows_tasks: script.follows_tasks() },
             };
             if driven.demand.as_ref() != Some(&demand) {
+                driven.demands += 1;
                 driven.driver.want(driven.demand.insert(demand).clone(), target);
             }
         });
@@ -172,11 +193,24 @@ impl Drivers {
         self.visit(scene, |driven, target| driven.driver.while_parked(parked, target));
     }
 
-    pub(super) fn find(&self, description: &Description, process: Process, module: &Module) -> Vec<Probe> {
-        let is_asked = |driven: &&Driven| {
+    pub(super) fn revisions(&self) -> Revisions {
+        Revisions(self.each.iter().map(|driven| (driven.demands, driven.driver.revision())).collect())
+    }
+
+    /// The probes in `module` that `description` matches, but perhaps not those that are as they were `since`.
+    pub(super) fn find(
+        &self,
+        description: &Description,
+        process: Process,
+        module: &Module,
+        since: &Revisions,
+    ) -> Vec<Probe> {
+        let is_asked = |(driven, _): &(&Driven, usize)| {
             driven.demand.iter().flat_map(|it| &it.requests).any(|request| request.description == *description)
         };
-        self.each.iter().filter(is_asked).flat_map(|driven| driven.driver.find(description, process, module)).collect()
+        let changes = since.0.iter().map(|(_, revision)| revision.changes).chain(std::iter::repeat(0));
+        let asked = self.each.iter().zip(changes).filter(is_asked);
+        asked.flat_map(|(driven, since)| driven.driver.find(description, process, module, since)).collect()
     }
 
     pub(super) fn questions(&self, module: &Module) -> Vec<Point> {

@@ -44,6 +44,7 @@ pub enum Fallback {
 /// What one module is to have.
 #[derive(Default)]
 pub(super) struct Goal {
+    /// Those that it is to have besides its settled ones.
     pub patches: Vec<Rc<(Patch, Trampoline)>>,
     pub breakpoints: BTreeMap<u64, Breakpoint>,
     /// The semaphores to raise, with their values now.
@@ -108,8 +109,8 @@ impl Space {
 
     /// Decides between a jump and a breakpoint for each point of a module, and makes the code that each needs.
     pub(super) fn goal(&mut self, index: usize, installation: &mut Installation) -> Goal {
-        let Loaded { module, wanted, patches, .. } = &self.modules[index];
-        let (module, wanted) = (module.clone(), wanted.clone());
+        let Loaded { module, wanted, patches, settled, .. } = &self.modules[index];
+        let (module, wanted, patches, settled) = (module.clone(), wanted.clone(), &patches[*settled..], *settled);
         let installed: HashMap<_, _> =
             patches.iter().map(|installed| (installed.0.points()[0], installed.clone())).collect();
         let writes = patches.iter().flat_map(|installed| &installed.1.writes);
@@ -121,7 +122,7 @@ impl Space {
             None => left.extend(wanted.hooks.keys().map(|&point| (point, None))),
             Some(plan) => left.extend(plan.refused.iter().map(|(point, refusal)| (*point, Some(refusal.to_string())))),
         }
-        let planned = wanted.plan.iter().flat_map(|plan| &plan.patches);
+        let planned = wanted.plan.iter().flat_map(|plan| &plan.patches[settled..]);
         let mut room: usize = planned.clone().map(|patch| patch.size() + 16).sum();
         for patch in planned {
             let made = self.require_span(installation).and_then(|()| {

@@ -33,15 +33,16 @@ pub enum Outcome {
 }
 
 impl Loaded {
-    fn planned(&self) -> &[Patch] {
+    pub(super) fn planned(&self) -> &[Patch] {
         self.wanted.plan.as_ref().map_or(&[], |plan| &plan.patches)
     }
 
     /// The patches in place that the plan no longer has.
     fn obsolete(&self) -> impl Iterator<Item = &Trampoline> {
-        let planned: HashMap<_, _> = self.planned().iter().map(|patch| (patch.points()[0], patch)).collect();
+        let planned: HashMap<_, _> =
+            self.planned()[self.settled..].iter().map(|patch| (patch.points()[0], patch)).collect();
         let kept = move |patch: &Patch| planned.get(&patch.points()[0]) == Some(&patch);
-        self.patches.iter().filter(move |installed| !kept(&installed.0)).map(|installed| &installed.1)
+        self.patches[self.settled..].iter().filter(move |installed| !kept(&installed.0)).map(|installed| &installed.1)
     }
 }
 
@@ -52,16 +53,32 @@ impl Space {
             Some(_) => format!("the jump engine's memory cannot be mapped into it: {reason}"),
             None => reason.to_string(),
         });
-        self.modules.iter_mut().for_each(|loaded| loaded.current &= loaded.patches.is_empty());
+        for loaded in &mut self.modules {
+            loaded.current &= loaded.patches.is_empty();
+            loaded.settled = 0;
+        }
     }
 
-    /// Tells the agent what every hook runs, as it will be once `goals` are met.
-    fn write_tables(&mut self, threads: &mut [&mut Thread], goals: &BTreeMap<usize, Goal>) -> io::Result<()> {
+    /// Tells the agent what every hook runs, as it will be once `goals` are met. If they `only_add` to settled patches,
+    /// the other hooks are left as they are.
+    fn write_tables(
+        &mut self,
+        threads: &mut [&mut Thread],
+        goals: &BTreeMap<usize, Goal>,
+        only_add: bool,
+    ) -> io::Result<()> {
         let Some(span) = &mut self.span else { return Ok(()) };
-        self.hooks.clear();
+        if !only_add {
+            self.hooks.clear();
+        }
+        let mut written = Vec::new();
         for (index, loaded) in self.modules.iter().enumerate() {
-            let patches = goals.get(&index).map_or(&loaded.patches, |goal| &goal.patches);
-            let points = BTreeSet::from_iter(patches.iter().flat_map(|installed| installed.0.points()).copied());
+            let (staying, coming) = match goals.get(&index) {
+                Some(goal) => (&loaded.patches[..loaded.settled], &goal.patches[..]),
+                None => (&loaded.patches[..], &[][..]),
+            };
+            let patches = staying.iter().take_while(|_| !only_add).chain(coming);
+            let points = BTreeSet::from_iter(patches.flat_map(|installed| installed.0.points()).copied());
             for &point in &points {
                 let mut hook = (
                     loaded.module.address(point.address).0,
@@ -74,16 +91,21 @@ impl Space {
                     Rc::make_mut(&mut hook.1).syscall =
                         Some(SyscallHook::Before { lacks_return: !points.contains(&after) });
                 }
-                self.hooks.insert(span.index(&loaded.module, point)?, hook);
+                let index = span.index(&loaded.module, point)?;
+                self.hooks.insert(index, hook);
+                written.push(index);
             }
         }
         let tables = self.syscalls.tables(|(address, when), hook| {
-            span.index_at(address, when).inspect(|&index| _ = self.hooks.insert(index, (0, hook.clone())))
+            let index = span.index_at(address, when)?;
+            written.extend(self.hooks.insert(index, (0, hook.clone())).is_none().then_some(index));
+            io::Result::Ok(index)
         })?;
         let indexes =
             HashMap::<_, _>::from_iter(self.hooks.iter().filter_map(|(&index, (_, it))| Some((it.step?, index))));
         let steps = tails::tables(&self.modules, &self.destinations, &indexes);
-        let heads = self.hooks.iter().map(|(&index, (pc, hook))| {
+        let heads = written.into_iter().map(|index| {
+            let (pc, hook) = &self.hooks[&index];
             let (kind, list) = match hook.syscall {
                 Some(SyscallHook::Before { lacks_return: true }) => {
                     (BEFORE_SYSCALL | LACKS_RETURN | WHOLE_FRAME, &tables.before)
@@ -110,7 +132,11 @@ impl Space {
         if std::mem::replace(&mut span.sizes, *self.probes.linker.sizes()) != span.sizes {
             threads.iter().filter_map(|thread| thread.shared_slot()).for_each(|slot| slot.set_ready(false));
         }
-        span.write_tables((&self.text, &mut shelf_mapper(threads, &self.text)), (&self.probes.linker, &steps), (heads, false))?;
+        span.write_tables(
+            (&self.text, &mut shelf_mapper(threads, &self.text)),
+            (&self.probes.linker, &steps),
+            (heads, only_add),
+        )?;
         span.write_filter(&self.text, &tables.filter)?;
         span.write_clock(&self.text, self.syscalls.are_sites())
     }
@@ -149,16 +175,17 @@ impl Space {
         }
 
         let staying: HashSet<_> = goal.patches.iter().map(Rc::as_ptr).collect();
-        let leaving = || loaded.patches.iter().filter(|installed| !staying.contains(&Rc::as_ptr(installed)));
+        let settled = std::mem::take(&mut loaded.settled);
+        let leaving = || loaded.patches[settled..].iter().filter(|installed| !staying.contains(&Rc::as_ptr(installed)));
         leaving().try_for_each(|installed| positions.shift(threads, |pc| installed.1.evacuate(pc)))?;
         let undone = leaving().flat_map(|installed| &installed.1.writes).rev();
         text.write_many(undone.map(|write| (write.address.0, &write.original[..])))?;
         leaving().try_for_each(|installed| positions.shift(threads, |pc| installed.1.original(pc)))?;
-        loaded.patches.retain(|installed| staying.contains(&Rc::as_ptr(installed)));
+        loaded.patches.extract_if(settled.., |installed| !staying.contains(&Rc::as_ptr(installed))).for_each(drop);
 
-        let present: HashSet<_> = loaded.patches.iter().map(Rc::as_ptr).collect();
+        let present: HashSet<_> = loaded.patches[settled..].iter().map(Rc::as_ptr).collect();
         loaded.patches.extend(goal.patches.into_iter().filter(|installed| !present.contains(&Rc::as_ptr(installed))));
-        let coming = &loaded.patches[present.len()..];
+        let coming = &loaded.patches[settled + present.len()..];
         coming.iter().try_for_each(|installed| positions.shift(threads, |pc| installed.1.enter(pc)))?;
         let writes = coming.iter().flat_map(|installed| &installed.1.writes);
         text.write_many(writes.map(|write| (write.address.0, &write.patched[..])))?;
@@ -232,7 +259,8 @@ impl Space {
         }
         let has_looked = !std::mem::replace(&mut self.recovered, true);
         let has_go = self.modules().any(|module| module.elf.is_go());
-        self.has_go |= has_go;
+        // Go changes what every hook must save.
+        let has_gained_go = has_go && !std::mem::replace(&mut self.has_go, true);
         let has_stale_slots = self.inherited.is_some() || !leftovers.slots.is_empty();
 
         let mut installation = Installation {
@@ -254,8 +282,11 @@ impl Space {
         let Installation { threads, batch, shortfalls, .. } = installation;
         batch.write(&self.text)?;
 
-        self.write_tables(threads, &goals)?;
-        self.write_journal(threads, &goals)?;
+        let only_adds =
+            |(&index, goal): (&usize, &Goal)| self.modules[index].settled > 0 && goal.breakpoints.is_empty();
+        let only_add = !goals.is_empty() && goals.iter().all(only_adds) && !has_gained_go;
+        self.write_tables(threads, &goals, only_add)?;
+        if only_add { self.extend_journal(threads, &goals) } else { self.write_journal(threads, &goals) }?;
         self.equip(threads, setup)?;
         self.explain_earlier_eintrs(threads, &positions);
         for (index, mut goal) in goals {
@@ -265,7 +296,9 @@ impl Space {
             // The linker may be halfway through mapping the module. Its hook follows when it has finished.
             loaded.current = loaded.set_semaphores(raisable, &self.text);
         }
-        self.prune_journal(threads)?;
+        if !only_add {
+            self.prune_journal(threads)?;
+        }
         Ok(Outcome::Done(shortfalls))
     }
 }

@@ -1,8 +1,11 @@
 //! Working out what the script wants of each module.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use hashbrown::HashMap;
+
+use super::drivers::Revisions;
 use super::syscalls::{self, Needs, Syscalls};
 use super::{Drivers, Loaded, Plans, Space, Wanted};
 use crate::address::Point;
@@ -18,18 +21,108 @@ fn has_returns(script: &Script, process: Process) -> bool {
     script.descriptions().iter().any(|(it, _)| it.could_match("pid", process.pid, "return"))
 }
 
+/// The probes that a description matches in a module, with its clauses.
+pub(super) type Found<'a> = (&'a (Description, Vec<u32>), Rc<[Probe]>);
+
+fn fatal(text: String) -> Caveat {
+    Caveat { argument: None, fatal: true, text: text.into() }
+}
+
+impl Wanted {
+    /// Links the clauses of the probes that have been `found` in `module`.
+    pub(super) fn linked(
+        found: &[Found],
+        module: &Module,
+        (script, process): (&Script, Process),
+        linked: &mut LinkedProbes,
+        caveats: &mut Vec<Caveat>,
+    ) -> Wanted {
+        let (mut wanted, mut shortfalls) = (Wanted::default(), Vec::new());
+        // Two descriptions may give a probe different sites, and a probe may have several at one point.
+        let mut enabled = BTreeMap::<(&Name, Point, usize), (&Probe, &Site, Vec<u32>)>::new();
+        for ((description, clauses), probes) in found {
+            let lacks = script.code(clauses).flat_map(|code| source::shortfalls(probes.iter(), code));
+            shortfalls.extend(lacks.map(|(_, text)| Caveat { argument: None, fatal: false, text: text.into() }));
+            // A wildcard keeps entries and returns in pairs, for the scripts that follow the flow of calls.
+            let is_exact = !probes.is_empty() && description.is_exact();
+            let has_inlined = is_exact || !has_returns(script, process);
+            for probe in probes.iter() {
+                let mut counts = BTreeMap::new();
+                for site in
+                    probe.sites.iter().filter(|it| has_inlined || it.scope.as_ref().is_none_or(|it| !it.is_inlined()))
+                {
+                    let Some(point) = site.place.point_in(module) else { continue };
+                    let nth = *counts.entry(point).and_modify(|count| *count += 1).or_insert(0);
+                    enabled.entry((&probe.name, point, nth)).or_insert((probe, site, Vec::new())).2.extend(clauses);
+                    wanted.named.extend(is_exact.then_some(point));
+                }
+            }
+        }
+
+        let mut last_name: Option<Rc<Name>> = None;
+        for ((_, point, _), (probe, site, mut clauses)) in enabled {
+            clauses.sort_unstable();
+            clauses.dedup();
+            if let Err(why) = probe.check_floats(script.floats(&clauses)) {
+                caveats.push(fatal(why));
+                continue;
+            }
+            let name =
+                last_name.take().filter(|last| **last == probe.name).unwrap_or_else(|| Rc::new(probe.name.clone()));
+            let (name, read) = (last_name.insert(name), script.facts(&clauses).arguments);
+            shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
+            let link = |hook: &mut Hook| script.link(linked, (probe, site), &clauses, hook);
+            let hook = Rc::make_mut(wanted.hooks.entry(point).or_default());
+            caveats.extend(wanted.steps.link((site, point), hook, link).err().map(|error| fatal(error.to_string())));
+            wanted.names.insert(point, name.clone());
+            wanted.semaphores.extend(&site.semaphores);
+        }
+        caveats.append(&mut shortfalls);
+        wanted
+    }
+
+    fn hook(&mut self, point: Point) -> &mut Hook {
+        Rc::make_mut(self.hooks.entry(point).or_default())
+    }
+}
+
 impl Loaded {
     pub(super) fn new(module: Module) -> Loaded {
-        let (found, driven, questions, wanted, patches, raised, arrivals) = Default::default();
-        Loaded { module, found, driven, questions, generation: 0, wanted, current: true, patches, raised, arrivals }
+        let (found, driven, questions, revisions, wanted, patches, raised, arrivals) = Default::default();
+        let (generation, current, settled) = (0, true, 0);
+        Loaded {
+            module,
+            found,
+            driven,
+            questions,
+            revisions,
+            generation,
+            wanted,
+            current,
+            settled,
+            patches,
+            raised,
+            arrivals,
+        }
+    }
+
+    /// The probes that drivers have in it, but perhaps not those that are as they were `since`.
+    pub(super) fn driven_since(
+        &self,
+        since: &Revisions,
+        drivers: &Drivers,
+        (script, process): (&Script, Process),
+    ) -> HashMap<Description, Rc<[Probe]>> {
+        let each = script.descriptions().iter().map(|(it, _)| (it, drivers.find(it, process, &self.module, since)));
+        let each = each.filter(|(_, probes)| !probes.is_empty());
+        each.map(|(description, probes)| (description.clone(), probes.into())).collect()
     }
 
     /// Takes the probes and the questions that drivers have in it now.
     fn consult(&mut self, drivers: &Drivers, script: &Script, process: Process) {
         let had_any = !self.driven.is_empty() || !self.questions.is_empty();
-        let each = script.descriptions().iter().map(|(it, _)| (it, drivers.find(it, process, &self.module)));
-        let each = each.filter(|(_, probes)| !probes.is_empty());
-        self.driven = each.map(|(description, probes)| (description.clone(), probes.into())).collect();
+        self.revisions = drivers.revisions();
+        self.driven = self.driven_since(&Revisions::default(), drivers, (script, process));
         self.questions = drivers.questions(&self.module);
         if had_any || !self.driven.is_empty() || !self.questions.is_empty() {
             self.generation = 0;
@@ -57,72 +150,28 @@ impl Loaded {
         linked: &mut LinkedProbes,
         caveats: &mut Vec<Caveat>,
     ) -> Wanted {
-        let mut fail = |text: String| caveats.push(Caveat { argument: None, fatal: true, text: text.into() });
-        let (mut found, mut named, mut shortfalls) = (Vec::new(), BTreeSet::new(), Vec::new());
-        for (description, clauses) in script.descriptions() {
-            let in_file = self.find(description, process).inspect_err(|error| fail(error.to_string()));
-            for probes in in_file.into_iter().chain(self.driven.get(description).cloned()) {
-                let sites = probes.iter().filter(|_| description.is_exact()).flat_map(|probe| &probe.sites);
-                named.extend(sites.filter_map(|site| site.place.point_in(&self.module)));
-                let lacks = script.code(clauses).flat_map(|code| source::shortfalls(probes.iter(), code));
-                shortfalls.extend(lacks.map(|(_, text)| Caveat { argument: None, fatal: false, text: text.into() }));
-                // A wildcard keeps entries and returns in pairs, for the scripts that follow the flow of calls.
-                found.push((probes, clauses, description.is_exact() || !has_returns(script, process)));
-            }
+        let mut found = Vec::new();
+        for entry @ (description, _) in script.descriptions() {
+            let in_file = self.find(description, process).inspect_err(|error| caveats.push(fatal(error.to_string())));
+            found.extend(in_file.into_iter().chain(self.driven.get(description).cloned()).map(|it| (entry, it)));
         }
-        // Two descriptions may give a probe different sites, and a probe may have several at one point.
-        let mut enabled = BTreeMap::<(&Name, Point, usize), (&Probe, &Site, Vec<u32>)>::new();
-        for (probes, clauses, has_inlined) in &found {
-            for probe in probes.iter() {
-                let mut counts = BTreeMap::new();
-                for site in
-                    probe.sites.iter().filter(|it| *has_inlined || it.scope.as_ref().is_none_or(|it| !it.is_inlined()))
-                {
-                    let Some(point) = site.place.point_in(&self.module) else { continue };
-                    let nth = *counts.entry(point).and_modify(|count| *count += 1).or_insert(0);
-                    enabled.entry((&probe.name, point, nth)).or_insert((probe, site, Vec::new())).2.extend(*clauses);
-                }
-            }
-        }
-
-        let (mut wanted, mut hooks) = (Wanted { named, ..Wanted::default() }, BTreeMap::<Point, Hook>::new());
-        let mut last_name: Option<Rc<Name>> = None;
-        for ((_, point, _), (probe, site, mut clauses)) in enabled {
-            clauses.sort_unstable();
-            clauses.dedup();
-            if let Err(why) = probe.check_floats(script.floats(&clauses)) {
-                fail(why);
-                continue;
-            }
-            let name =
-                last_name.take().filter(|last| **last == probe.name).unwrap_or_else(|| Rc::new(probe.name.clone()));
-            let (name, read) = (last_name.insert(name), script.facts(&clauses).arguments);
-            shortfalls.extend(site.caveats(|argument| argument < 16 && read & 1 << argument != 0).cloned());
-            let link = |hook: &mut Hook| script.link(linked, (probe, site), &clauses, hook);
-            if let Err(error) = wanted.steps.link((site, point), hooks.entry(point).or_default(), link) {
-                fail(error.to_string());
-            }
-            wanted.names.insert(point, name.clone());
-            wanted.semaphores.extend(&site.semaphores);
-        }
-        caveats.append(&mut shortfalls);
+        let mut wanted = Wanted::linked(&found, &self.module, (script, process), linked, caveats);
         let has_descriptions = !script.descriptions().is_empty();
         if let Some(point) = self.module.linker_hook().filter(|_| has_descriptions || syscalls.needs().guards) {
-            hooks.entry(point).or_default().loader = true;
+            wanted.hook(point).loader = true;
             wanted.optional.extend((!has_descriptions).then_some((point, true)));
         }
         for &point in &self.questions {
-            hooks.entry(point).or_default().asks = true;
+            wanted.hook(point).asks = true;
         }
         if let Some(plans) = plans.filter(|_| syscalls.concern(&self.module) && !self.module.is_own_library()) {
             let (study, in_go) = (plans.study(&self.module.elf), self.module.elf.is_go());
             let mapped = study.syscall_sites().iter().filter(|site| self.module.maps_code(site.address));
             for (point, hook, serves_probes) in mapped.flat_map(|site| syscalls.wanted_at(site, in_go)) {
-                hooks.insert(point, hook);
+                wanted.hooks.insert(point, Rc::new(hook));
                 wanted.optional.insert(point, serves_probes);
             }
         }
-        wanted.hooks = hooks.into_iter().map(|(point, hook)| (point, Rc::new(hook))).collect();
         wanted
     }
 }
@@ -229,10 +278,9 @@ impl Space {
             self.syscalls.obstruct(reason.clone());
         }
         self.is_threaded |= self.threads.len() > 1;
-        let can_hook = jumps && self.barred.is_none() && !self.modules.is_empty();
-        let has_probes = can_hook && syscalls::has_probes(script) && self.syscalls.obstacle().is_none();
         // Tracing alone can cut a wait short or get in a sanitizer's way, even with no script.
-        let guards = can_hook;
+        let guards = jumps && self.barred.is_none() && !self.modules.is_empty();
+        let has_probes = guards && syscalls::has_probes(script) && self.syscalls.obstacle().is_none();
         let descriptors = guards && script.for_targets().descriptors && !self.awaits_libc();
         // These go in before they are known to be needed, since a later halt could cut a system call short.
         let brackets = guards && script.samples() && !self.awaits_libc() && has_spare_core() && !counter::is_allowed();
@@ -265,7 +313,7 @@ impl Space {
         let mut caveats = Vec::new();
         self.place_globals(script);
         if let Err(error) = self.prepare_syscalls(script, plans.is_some()) {
-            caveats.push(Caveat { argument: None, fatal: true, text: error.to_string().into() });
+            caveats.push(fatal(error.to_string()));
         }
         if !has_returns(script, process) {
             self.destinations.clear();
@@ -273,7 +321,10 @@ impl Space {
         }
         let has_news = self.drivers.take_news();
         for loaded in self.modules.iter_mut().filter(|it| has_news || it.generation != script.generation()) {
-            loaded.consult(&self.drivers, script, process);
+            let (context, plans) = ((script, process), plans.as_deref_mut());
+            if !loaded.take_additions(&self.drivers, context, plans, &mut self.probes, &mut caveats) {
+                loaded.consult(&self.drivers, script, process);
+            }
         }
         let is_stale =
             |it: &Loaded| it.generation != script.generation() || !it.wanted.steps.has_followed(&it.arrivals);
@@ -284,7 +335,7 @@ impl Space {
                 loaded.want(script, process, (&self.syscalls, plans.as_deref_mut()), &mut self.probes, &mut caveats)
             };
             wanted.follow((&loaded.module, process.pid), &loaded.arrivals, script.for_target(&self.probes));
-            loaded.generation = script.generation();
+            (loaded.generation, loaded.settled) = (script.generation(), 0);
             loaded.current &= wanted.hooks.is_empty() && loaded.wanted.hooks.is_empty();
             if !wanted.hooks.is_empty() {
                 // A plan that is in place stays good. A new one would have less room in Go code that has run since.
@@ -307,7 +358,7 @@ impl Space {
         self.syscalls = Syscalls::default();
         for loaded in &mut self.modules {
             loaded.current &= loaded.wanted.hooks.is_empty();
-            loaded.wanted = Rc::default();
+            (loaded.wanted, loaded.settled) = (Rc::default(), 0);
         }
     }
 }

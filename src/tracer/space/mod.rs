@@ -3,6 +3,7 @@
 //! Working out what is wanted stops nobody. Bringing the code into line with it is done while every thread is parked.
 
 mod access;
+mod additions;
 mod breakpoints;
 mod drivers;
 mod goals;
@@ -71,14 +72,18 @@ struct Wanted {
 struct Loaded {
     module: Module,
     found: HashMap<Description, Rc<[Probe]>>,
-    /// The probes that drivers have in it, and the points of their questions.
+    /// The probes that were last taken from drivers for each description, the points of their questions, and how far the
+    /// drivers had come then.
     driven: HashMap<Description, Rc<[Probe]>>,
     questions: Vec<Point>,
+    revisions: drivers::Revisions,
     /// That of the script when `wanted` was worked out.
     generation: u64,
     wanted: Rc<Wanted>,
     /// Whether the code is in line with `wanted`.
     current: bool,
+    /// While it is not, so many patches at the start of the plan and of `patches` are known to stay, with their hooks.
+    settled: usize,
     patches: Vec<Rc<(Patch, Trampoline)>>,
     /// Each semaphore that has been raised, with its value before.
     raised: BTreeMap<Address, u16>,

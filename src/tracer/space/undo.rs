@@ -10,6 +10,7 @@ use super::goals::Goal;
 use super::slots::shelf_mapper;
 use super::{Loaded, Space, semaphores};
 use crate::address::Address;
+use crate::arch::patch::{Patch, Trampoline};
 use crate::arch::registers::BREAKPOINT;
 use crate::tracer::jump::{Change, Undo};
 use crate::tracer::thread::Thread;
@@ -18,13 +19,23 @@ fn change(address: u64, original: &[u8], patched: &[u8]) -> Change {
     Change { address, original: original.into(), patched: patched.into() }
 }
 
+fn jumps<'a>(patches: impl Iterator<Item = &'a Rc<(Patch, Trampoline)>>) -> impl Iterator<Item = Change> {
+    let writes = patches.flat_map(|installed| &installed.1.writes);
+    writes.map(|write| change(write.address.0, &write.original, &write.patched))
+}
+
+impl Loaded {
+    fn undo(&self, changes: impl Iterator<Item = Change>) -> Undo {
+        Undo { path: self.module.path.clone(), bias: self.module.bias, changes: changes.collect() }
+    }
+}
+
 impl Space {
     /// What is in place in a module, and then what `goal` will add.
     fn undo(&self, loaded: &Loaded, goal: &Goal) -> Undo {
         let present: HashSet<_> = loaded.patches.iter().map(Rc::as_ptr).collect();
         let coming = goal.patches.iter().filter(|installed| !present.contains(&Rc::as_ptr(installed)));
-        let writes = loaded.patches.iter().chain(coming).flat_map(|installed| &installed.1.writes);
-        let jumps = writes.map(|write| change(write.address.0, &write.original, &write.patched));
+        let jumps = jumps(loaded.patches.iter().chain(coming));
 
         let extent = loaded.module.extent();
         let present = self.breakpoints.iter().filter(|(address, _)| extent.contains(&Address(**address)));
@@ -32,8 +43,7 @@ impl Space {
         let breakpoints = present.chain(coming).map(|(&at, it)| change(at, &it.instruction.bytes()[..1], &BREAKPOINT));
 
         let raised = loaded.raised.iter().chain(goal.raisable.iter().map(|(address, before)| (address, before)));
-        let changes = jumps.chain(breakpoints).chain(raised.map(semaphores::change)).collect();
-        Undo { path: loaded.module.path.clone(), bias: loaded.module.bias, changes }
+        loaded.undo(jumps.chain(breakpoints).chain(raised.map(semaphores::change)))
     }
 
     /// Records what is in place, and what `goals` will add.
@@ -49,6 +59,23 @@ impl Space {
         let Some(span) = &mut self.span else { return Ok(()) };
         span.journal.undo = undo;
         span.write_journal(&self.text, &mut shelf_mapper(threads, &self.text))
+    }
+
+    /// Records `goals` that only add jumps and semaphores to what is in place.
+    pub(super) fn extend_journal(
+        &mut self,
+        threads: &mut [&mut Thread],
+        goals: &BTreeMap<usize, Goal>,
+    ) -> io::Result<()> {
+        let undo = goals.iter().map(|(&index, goal)| {
+            let raised = goal.raisable.iter().map(|(address, before)| semaphores::change((address, before)));
+            self.modules[index].undo(jumps(goal.patches.iter()).chain(raised))
+        });
+        let Some(span) = &mut self.span else { return Ok(()) };
+        match span.journal.append(&self.text, span.base, undo.collect())? {
+            true => Ok(()),
+            false => span.write_journal(&self.text, &mut shelf_mapper(threads, &self.text)),
+        }
     }
 
     /// Takes out of the journal what has just been undone, if anything has.

@@ -10,7 +10,7 @@ use super::shared::Shared;
 use crate::address::{FileAddress, Point};
 use crate::arch::code::Convention;
 use crate::elf::Module;
-use crate::probe::{Demand, Description, Driver, Place, Probe, Process, Progress, Site, Target};
+use crate::probe::{Demand, Description, Driver, Place, Probe, Process, Progress, Revision, Site, Target};
 use crate::procfs;
 
 /// The variable from which every JVM takes options.
@@ -55,7 +55,11 @@ impl Driver for JvmDriver {
         self.0.as_ref().map(|shared| shared.progress()).unwrap_or_default()
     }
 
-    fn find(&self, description: &Description, process: Process, module: &Module) -> Vec<Probe> {
+    fn revision(&self) -> Revision {
+        self.0.as_ref().map(|shared| shared.lock().registry.revision()).unwrap_or_default()
+    }
+
+    fn find(&self, description: &Description, process: Process, module: &Module, since: usize) -> Vec<Probe> {
         let table = (module.name == *LIBRARY_NAME).then(|| module.elf.symbol("rdtrace_sites")).flatten();
         let Some((table, shared)) = table.zip(self.0.as_ref()) else { return Vec::new() };
         let site = |(fetches, number): &(Arc<[_]>, u16)| {
@@ -64,7 +68,7 @@ impl Driver for JvmDriver {
             Site { fetches: Some(fetches.clone()), ..Site::new(Place::Code(point), operands) }
         };
         let state = shared.lock();
-        let probes = state.registry.probes(description);
+        let probes = state.registry.probes(description, since);
         probes
             .map(|(key, sites)| Probe {
                 name: key.in_process(process.pid),

@@ -14,7 +14,7 @@ use super::pattern::{Key, Pattern, Point, overload, reason};
 use super::plan::{Owner, plan};
 use super::protocol::{PLAN_COUNT, Plan, VALUES};
 use crate::lang::Fetch;
-use crate::probe::{Demand, Description, Request};
+use crate::probe::{Demand, Description, Request, Revision};
 use crate::runtime::hotspot::{Method, Obstacle, modified_utf8};
 
 /// The most methods that are rewritten in one JVM.
@@ -42,6 +42,8 @@ pub struct Registry {
     site_count: usize,
     /// The probes that each description has matched.
     matched: HashMap<Description, BTreeSet<Key>>,
+    /// The probe that each change to `sites` or `matched` was for, in order.
+    changed: Vec<Key>,
     /// The token of each plan, by its bytes.
     tokens: HashMap<Vec<u8>, u32>,
     /// The plans that the library has not been given yet.
@@ -72,9 +74,18 @@ impl Registry {
         self.told.clear();
     }
 
-    /// The probes that `description` has matched, each with its sites.
-    pub fn probes(&self, description: &Description) -> impl Iterator<Item = (&Key, &[NumberedSite])> {
-        self.matched.get(description).into_iter().flatten().filter_map(|key| Some((key, &**self.sites.get(key)?)))
+    pub fn revision(&self) -> Revision {
+        Revision { era: self.run, changes: self.changed.len() }
+    }
+
+    /// The probes that `description` has matched, each with its sites. Only those are given that have changed after the
+    /// first `since` changes.
+    pub fn probes(&self, description: &Description, since: usize) -> impl Iterator<Item = (&Key, &[NumberedSite])> {
+        let matched = self.matched.get(description);
+        let changed = BTreeSet::from_iter(self.changed.iter().skip(since)).into_iter();
+        changed
+            .filter(move |key| matched.is_some_and(|matched| matched.contains(key)))
+            .filter_map(|key| Some((key, &**self.sites.get(key)?)))
     }
 
     /// The site of a probe that the requests at these positions match, and what it passes.
@@ -82,7 +93,10 @@ impl Registry {
         let mut fetches = BTreeSet::new();
         for request in requests.iter().map(|&index| &self.requests[index]) {
             fetches.extend(request.fetches.iter().cloned());
-            self.version += u64::from(self.matched.entry(request.description.clone()).or_default().insert(key.clone()));
+            if self.matched.entry(request.description.clone()).or_default().insert(key.clone()) {
+                self.changed.push(key.clone());
+                self.version += 1;
+            }
         }
         let fetches: Arc<[Fetch]> = fetches.into_iter().collect();
         if fetches.len() > VALUES {
@@ -96,6 +110,7 @@ impl Registry {
         }
         let site = (fetches, numbered(self.site_count)? as u16);
         self.sites.entry(key.clone()).or_default().push(site.clone());
+        self.changed.push(key.clone());
         (self.site_count, self.version) = (self.site_count + 1, self.version + 1);
         Ok(site)
     }

@@ -15,7 +15,7 @@ use crate::arch::code;
 use crate::elf::Module;
 use crate::os::memory::Memory;
 use crate::os::{MILLISECOND, now};
-use crate::probe::{Demand, Description, Driver, Parked, Probe, Process, Progress, Standing, Target};
+use crate::probe::{Demand, Description, Driver, Parked, Probe, Process, Progress, Revision, Standing, Target};
 use crate::runtime::python::protocol::*;
 use crate::runtime::python::resident::{self, IMAGE, Resident};
 use crate::runtime::python::{Build, Functions, INTERPRETER};
@@ -284,15 +284,21 @@ impl Driver for PythonDriver {
         }
     }
 
-    fn find(&self, description: &Description, process: Process, module: &Module) -> Vec<Probe> {
+    fn revision(&self) -> Revision {
+        Revision { era: 0, changes: self.registry.changes() }
+    }
+
+    fn find(&self, description: &Description, process: Process, module: &Module, since: usize) -> Vec<Probe> {
         if !IMAGE.is(module) {
             return Vec::new();
         }
         let with_site = |(supplied, probe): (Supplied, Probe)| {
             Some(Probe { sites: vec![self.registry.supplied_site(supplied, &probe)?], ..probe })
         };
-        let supplied = supplied::matching(description, process, &self.modules).filter_map(with_site);
-        supplied.chain(self.registry.find(description, process)).collect()
+        // These change only with the demand.
+        let supplied = (since == 0).then(|| supplied::matching(description, process, &self.modules));
+        let supplied = supplied.into_iter().flatten().filter_map(with_site);
+        supplied.chain(self.registry.find(description, process, since)).collect()
     }
 
     fn installed(&mut self, _: &Target) {

@@ -3,7 +3,7 @@
 //! A firing may be under way when the script changes. So a site never comes to mean another probe, and the values that
 //! it passes are only ever added to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::offset_of;
 use std::sync::Arc;
 
@@ -27,6 +27,8 @@ pub struct Registry {
     requests: Arc<[(Pattern, Vec<Fetch>)]>,
     /// By module, function and end. One stays when its probe is no longer wanted.
     slots: BTreeMap<Key, Slot>,
+    /// The key of each slot that has been made or changed, in the order of those changes.
+    changed: Vec<Key>,
     /// Functions that have been defined, and get their sites when any function that lacks one is first called.
     deferred: Vec<Function>,
     /// The site of each supplied probe that has ever been wanted.
@@ -93,6 +95,7 @@ impl Registry {
                 ));
             }
         };
+        self.changed.push(key.clone());
         self.slots.insert(key, slot);
         Ok(true)
     }
@@ -106,7 +109,7 @@ impl Registry {
     /// Gives sites to the functions within some code that is about to run, which is that of `function` if it is one's.
     /// Returns whether any is new.
     pub fn meet(&mut self, function: Option<&Function>, within: Vec<Function>) -> Result<bool, String> {
-        /// A change takes time in proportion to all the sites. Beyond so many, it is not made for each new module.
+        /// A change stops the process. Beyond so many sites, one is not made for each new module.
         const FEW: usize = 256;
         let keys = |it: &Function| [0, 1].map(|end| (it.module.clone(), it.name.clone(), end));
         let is_lacking = |key: &Key| !self.slots.contains_key(key) && self.requests_for(key).next().is_some();
@@ -123,15 +126,21 @@ impl Registry {
         self.add(&deferred)
     }
 
-    pub fn find(&self, description: &Description, process: Process) -> Vec<Probe> {
+    pub fn changes(&self) -> usize {
+        self.changed.len()
+    }
+
+    /// The probes that `description` matches, of those that have changed after the first `since` changes.
+    pub fn find(&self, description: &Description, process: Process, since: usize) -> Vec<Probe> {
         let Some(pattern) = Pattern::new(description) else { return Vec::new() };
         let probe = |((module, function, end), slot): (&Key, &Slot)| Probe {
             name: name(process, module, function, *end),
             sites: vec![Site { fetches: Some(slot.fetches.clone()), ..site(slot.site, slot.fetches.len()) }],
             signature: None,
         };
-        self.slots
-            .iter()
+        BTreeSet::from_iter(self.changed.iter().skip(since))
+            .into_iter()
+            .filter_map(|key| self.slots.get_key_value(key))
             .filter(|((module, function, end), _)| pattern.matches(module, function, *end))
             .map(probe)
             .collect()
