@@ -67,7 +67,8 @@ pub struct HookHead {
     pub site: u64,
     pub first: u64,
     pub traits: u32,
-    /// If the hook lacks the trait `ONE_SITE`, this is the offset of its list of sites among the lists.
+    /// If the hook lacks the trait `ONE_SITE`, this is the offset of its list of sites among the lists. Otherwise it
+    /// says where the handler of its first instruction lies from the table of handlers.
     pub list: u32,
 }
 

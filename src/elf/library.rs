@@ -26,7 +26,7 @@ pub fn is_own_library(path: &Path) -> bool {
 /// The segments of a file that needs no other, as they lie in memory.
 pub struct Flat {
     pub bytes: Vec<u8>,
-    /// Each word that holds an address, and the offset that it points at.
+    /// Each word that holds an address, and the offset that it points at, in order.
     relocations: Vec<(usize, u64)>,
 }
 
@@ -38,7 +38,14 @@ impl Flat {
             bytes.extend(segment.data().ok()?);
         }
         let relocations = file.dynamic_relocations().into_iter().flatten();
-        Some(Flat { bytes, relocations: relocations.map(|(at, it)| (at as usize, it.addend() as u64)).collect() })
+        let mut relocations = Vec::from_iter(relocations.map(|(at, it)| (at as usize, it.addend() as u64)));
+        relocations.sort_unstable();
+        Some(Flat { bytes, relocations })
+    }
+
+    /// The offset that the word at `offset` points at, if it holds an address.
+    pub fn pointer_at(&self, offset: usize) -> Option<u64> {
+        Some(self.relocations[self.relocations.binary_search_by_key(&offset, |&(at, _)| at).ok()?].1)
     }
 
     /// The bytes as they must be at `base`.

@@ -196,6 +196,12 @@ impl<'a> Site<'a> {
         self.header().first
     }
 
+    /// The number of the function that runs that instruction.
+    #[cfg(not(rdtrace_agent))]
+    pub fn first_handler(self) -> u16 {
+        Counter::new(self.at(self.first_offset())).linked().handler
+    }
+
     /// The general registers that its clauses may read, or show to the tracer.
     pub fn registers(self) -> RegisterSet {
         self.header().registers

@@ -12,7 +12,12 @@ use super::registers::{General, PC, Registers};
 use crate::elf::Flat;
 use crate::os::memory::Memory;
 
-static FILE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
+/// The parser wants aligned bytes.
+#[repr(C, align(8))]
+struct Aligned<T: ?Sized>(T);
+
+static IMAGE: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/agent.so")));
+static FILE: &[u8] = &IMAGE.0;
 pub static AGENT: LazyLock<Agent> = LazyLock::new(|| Agent::load().expect("build.rs links a valid image"));
 
 /// The agent as `build.rs` has compiled it, with the offsets of its labels.
@@ -23,6 +28,7 @@ pub struct Agent {
     pub enter: u64,
     /// The system call that starts a thread which registers the process with `membarrier`.
     pub enlist: u64,
+    handlers: u64,
     gate: u64,
     entered: u64,
     check: u64,
@@ -46,9 +52,7 @@ pub enum Zone {
 
 impl Agent {
     fn load() -> Option<Agent> {
-        // The parser wants aligned bytes, which the allocator gives and `include_bytes` does not.
-        let copy = FILE.to_vec();
-        let file = object::File::parse(&*copy).ok()?;
+        let file = object::File::parse(FILE).ok()?;
         let flat = Flat::of(&file)?;
         assert!(flat.bytes.len() <= crate::agent::layout::CONSTANTS, "the agent has outgrown its part of the span");
         let label = |name: &str| Some(file.symbol_by_name(&format!("rdtrace_{name}"))?.address());
@@ -59,6 +63,7 @@ impl Agent {
             version: hasher.finish() | 1,
             enter: label("enter")?,
             enlist: label("enlist")?,
+            handlers: label("handlers")?,
             gate: label("gate")?,
             entered: label("entered")?,
             check: label("check")?,
@@ -72,6 +77,12 @@ impl Agent {
 
     pub fn relocated(&self, base: u64) -> Vec<u8> {
         self.flat.relocated(base)
+    }
+
+    /// Where the handler with this number lies from the table of handlers, as a signed distance.
+    pub fn handler(&self, number: u16) -> u32 {
+        let handler = self.flat.pointer_at(self.handlers as usize + 8 * usize::from(number));
+        handler.expect("the linker gives only the numbers in the table").wrapping_sub(self.handlers) as u32
     }
 
     pub fn extent(&self, base: u64) -> Range<u64> {
@@ -155,8 +166,7 @@ mod tests {
     use super::*;
 
     fn instructions() -> Vec<iced_x86::Instruction> {
-        let copy = FILE.to_vec();
-        let file = object::File::parse(&*copy).unwrap();
+        let file = object::File::parse(FILE).unwrap();
         let text = file.section_by_name(".text").unwrap();
         Decoder::with_ip(64, text.data().unwrap(), text.address(), DecoderOptions::NONE).into_iter().collect()
     }
@@ -177,8 +187,7 @@ mod tests {
 
     #[test]
     fn operations_jump_to_each_other_and_so_take_no_stack() {
-        let copy = FILE.to_vec();
-        let file = object::File::parse(&*copy).unwrap();
+        let file = object::File::parse(FILE).unwrap();
         let named = |part: &str| -> Vec<_> {
             let symbols = file.symbols().filter(|symbol| symbol.name().unwrap().contains(part));
             symbols.map(|symbol| symbol.address()..symbol.address() + symbol.size()).collect()

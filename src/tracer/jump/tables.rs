@@ -10,6 +10,7 @@ use super::shelves::{Mapper, Shelf};
 use super::span::Span;
 use crate::agent::layout::{CONSTANTS, Constants, FENCED, HookHead, ONE_SITE, STEP, WHOLE_FRAME};
 use crate::arch::abi::ALWAYS_SAVED;
+use crate::arch::agent::AGENT;
 use crate::os::memory::CodeMemory;
 use crate::vm::Linker;
 
@@ -83,8 +84,8 @@ impl Span {
             let whole = if linked().any(|site| site.registers() & !ALWAYS_SAVED != 0) { WHOLE_FRAME } else { 0 };
             let (site, first, one, list) = match *sites {
                 [] => (0, 0, 0, 0),
-                [only] if traits & STEP == 0 => {
-                    (only, linked().next().map_or(0, |site| site.first_offset()), ONE_SITE, 0)
+                [only] if let Some(site) = linked().next().filter(|_| traits & STEP == 0) => {
+                    (only, site.first_offset(), ONE_SITE, AGENT.handler(site.first_handler()))
                 }
                 _ => (0, 0, 0, self.tables.list(sites)),
             };

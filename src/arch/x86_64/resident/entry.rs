@@ -17,7 +17,9 @@ const SYS_MEMBARRIER: u64 = 324;
 const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED: u64 = 4;
 
 const _: () = assert!(size_of::<HookHead>().is_power_of_two());
+const _: () = assert!(offset_of!(HookHead, list) == offset_of!(HookHead, traits) + 4);
 
+#[unsafe(export_name = "rdtrace_handlers")]
 static HANDLERS: [Handler<Frame>; threaded::HANDLER_COUNT] = threaded::first_handlers();
 
 // A trampoline has stepped over the red zone, pushed its hook's index and called here.
@@ -28,6 +30,7 @@ global_asm!(
     "   lea r8, [rbp + 136 + 16 + 128]",
     "   mov [rbp + 64], r8",
     ".endm",
+    ".hidden rdtrace_handlers",
     ".p2align 6",
     ".globl rdtrace_enter",
     "rdtrace_enter:",
@@ -52,7 +55,9 @@ global_asm!(
     "   shl edx, {head_shift}",
     "   add rdx, [rip + __ehdr_start + {hooks}]",
     "   mov eax, [rip + __ehdr_start + {divert}]",
-    "   and eax, [rdx + {traits}]",
+    // One load gives both the traits and the handler.
+    "   mov r9, [rdx + {traits}]",
+    "   and eax, r9d",
     "   and rsp, -16",
     "   cmp eax, [rsi + {readiness}]",
     "   jne 5f",
@@ -61,9 +66,10 @@ global_asm!(
     "   mov rdx, [rdx + {first}]",
     "   add rsi, {state}",
     "   mov qword ptr [rsi + {time}], 0",
-    "   movzx eax, word ptr [rdx + {handler}]",
+    "   sar r9, 32",
     "   lea r8, [rip + {handlers}]",
-    "   call [r8 + 8 * rax]",
+    "   add r8, r9",
+    "   call r8",
     "3: mov rsp, rbp",
     "   inc dword ptr gs:[{sequence}]",
     "rdtrace_check:",
@@ -134,7 +140,6 @@ global_asm!(
     first = const offset_of!(HookHead, first),
     state = const offset_of!(Slot, state),
     time = const threaded::TIME_OFFSET,
-    handler = const threaded::HANDLER_OFFSET,
     handlers = sym HANDLERS,
     traits = const offset_of!(HookHead, traits),
     readiness = const offset_of!(Slot, readiness),
