@@ -36,7 +36,9 @@ fn random_script(random: &mut Rng) -> String {
     let statements = "@a = count() | @b[arg1] = count() | @c[copyinstr(arg0)] = count() | @c[copyinstr(arg4)] = count() \
         | @d[copyinstr(arg0)] = sum(%) | @e = quantize(arg2) | @e = quantize(%) | @f[%] = sum(%) | @g[$, %] = max(%) \
         | @h[$] = avg(%) | @i[%] = lquantize(%, 0, 9) | self->t = timestamp | self->t = % | self->depth++ | self->depth-- \
-        | self->a[self->depth] = % | self->a[%] += % | this->x = % | g += % | ga[%] = % | trace(%) | trace($)";
+        | self->a[self->depth] = % | self->a[%] += % | this->x = % | g += % | ga[%] = % | trace(%) | trace($) \
+        | @j[probefunc] = count() | @f[arg1] = sum(arg2) | @e = quantize(timestamp - self->t); self->t = 0 \
+        | @k[$] = quantize(timestamp - self->t); self->t = 0";
     let mut script = "self long t, depth, a[long]; this long x; long g, ga[long];\n".to_owned();
     for _ in 0..random.usize(1..5) {
         let body: Vec<_> = (0..random.usize(1..4)).map(|_| pick(random, statements)).collect();

@@ -47,10 +47,16 @@ impl Kind {
         }
     }
 
-    /// Adds a value to a `Count` or a `Sum`, the two kinds that most firings use. For other kinds it returns `false`.
+    /// Whether it is `Count` or `Sum`, the two kinds that most firings use.
+    #[inline(always)]
+    pub(super) fn is_added(self) -> bool {
+        self as u8 >= Kind::Count as u8
+    }
+
+    /// Adds a value to data of those kinds. For others it returns `false`.
     #[inline(always)]
     pub(super) fn add(self, cells: &Cells, value: impl Fn() -> u64) -> bool {
-        let adds = self as u8 >= Kind::Count as u8;
+        let adds = self.is_added();
         if adds {
             let sample = if self == Kind::Count { Kind::Count.sample(0)[0] } else { value() };
             cells[0].set(cells[0].get().wrapping_add(sample));

@@ -3,11 +3,11 @@
 //! Names seldom move, and comparing one where it lies costs a fraction of copying, hashing and comparing it. A hint
 //! only says which entry to compare with, so a string that has changed is never taken for the old one.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::host::Host;
 use super::state::Hint;
-use super::table::{CELLS, Cells, Header, Sought, Table, TextKey};
+use super::table::{Cells, Hasher, Header, Sought, Table, TextKey};
 
 /// Strings of this length or more get no hint.
 const LENGTHS: usize = 1 << 12;
@@ -28,7 +28,8 @@ fn expect(holds: bool) -> Option<()> {
 impl Table {
     #[inline(always)]
     fn hint(&self, header: Header, address: u64) -> &Hint {
-        let hash = ((address ^ header.0 >> 16) as u32).wrapping_mul(0x2c92_77b5) as usize >> 16;
+        // The length of the key is left out, and the bucket must reach the low bits of the result.
+        let hash = (address ^ header.0 >> 16).wrapping_mul(Hasher::MIX) as usize >> 32;
         // SAFETY: the tracer keeps the pointer valid, and there are as many hints as slots.
         unsafe { &*self.hints.pointer::<Hint>().add(hash & self.mask.fixed()) }
     }
@@ -49,6 +50,18 @@ impl Table {
         Some(cells)
     }
 
+    /// As `look_up`. A string that is a constant, such as a probe's name, has a `handle` that serves as its address.
+    #[inline(always)]
+    pub(super) fn look_up_text<const THOROUGH: bool>(&self, key: TextKey, handle: Option<u64>) -> Option<&Cells> {
+        let slot = match handle {
+            Some(handle) if THOROUGH => return self.look_up_and_hint(handle, key),
+            None if THOROUGH => return self.look_up::<true>(key),
+            Some(handle) => self.hint(key.0, handle).load(Relaxed) / LENGTHS as u32,
+            None => self.slot(key.hash()).load(Acquire),
+        };
+        self.matching(slot, key)
+    }
+
     /// The data of the key that is the string at `address`, if it is the one that was last found there. The string ends
     /// at its NUL or at `limit`, and is not recalled if it is longer than `strsize`.
     #[inline(always)]
@@ -65,8 +78,8 @@ impl Table {
         let (start, len) = ((place / LENGTHS as u32).wrapping_sub(1) as usize, place as usize % LENGTHS);
         expect(len as u64 <= limit)?;
         expect(len <= strsize as usize)?;
-        let (key, cells) = self.heap().get(start..start + 3 + len / 8 + CELLS)?.split_last_chunk()?;
-        let [found, _, words @ .., last_word] = key else { return None };
+        let (key, cells) = self.heap().get(start..)?.split_at_checked(len / 8 + 3)?;
+        let ([found, _, words @ .., last_word], Some(cells)) = (key, cells.first_chunk()) else { return None };
         expect(Header(found.get()).with_key_words(1) == header)?;
         let is_equal = |index: usize, word| words.get(index).is_some_and(|own| own.get() == word);
         let last = host.try_scan(address, words.len(), is_equal)?;

@@ -36,12 +36,16 @@ pub struct Known {
     pub inputs: [Option<u64>; 3],
     pub kind: Option<Kind>,
     pub has_plain_array: bool,
+    /// The operation of the instruction after it.
+    pub next: Option<Op>,
+    /// Whether its commonest case has just been tried.
+    pub is_retry: bool,
 }
 
 impl Known {
     #[inline(always)]
     pub fn only(op: Op) -> Known {
-        Known { op, inputs: [None; 3], kind: None, has_plain_array: false }
+        Known { op, inputs: [None; 3], kind: None, has_plain_array: false, next: None, is_retry: false }
     }
 }
 
@@ -79,7 +83,11 @@ impl ThreadState {
                 host.try_estimate_time().or_else(|| THOROUGH.then(|| host.estimate_time()))?
             }
             0 => THOROUGH.then(|| host.builtin(Builtin::Timestamp))?,
-            time => time,
+            time => {
+                // Few clauses read it twice.
+                core::hint::cold_path();
+                time
+            }
         };
         self.time.set(time);
         Some(time)
@@ -172,7 +180,8 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
     let source = || unsafe { counter.source(site) };
     // Clauses often end after these operations, and testing for `End` here is cheaper than dispatching to it.
     // SAFETY: `End` does not call this.
-    let done = || if unsafe { counter.skip(1) }.instruction().op == Op::End { Step::End } else { Step::Next };
+    let next = || known.next.unwrap_or_else(|| unsafe { counter.skip(1) }.instruction().op);
+    let done = || if next() == Op::End { Step::End } else { Step::Next };
     let store = |cell: &Word, value: u64| {
         cell.set(value);
         done()
@@ -279,16 +288,21 @@ pub fn step<'a, const THOROUGH: bool, H: Host>(
         }
         Op::AggregateByInteger => aggregate!(thread.gathered::<THOROUGH>(IntegerKey(header(), b()))),
         Op::AggregateByText => {
-            aggregate!(thread.gathered::<THOROUGH>(TextKey(header(), or_decline!(thread.text(site, TextHandle(b()))))))
+            let text = TextHandle(b());
+            let key = TextKey(header(), or_decline!(thread.text(site, text)));
+            aggregate!(thread.table().look_up_text::<THOROUGH>(key, text.is_constant().then_some(text.0)))
         }
         Op::AggregateByArgument => {
             let ((address, limit), strsize) = (or_decline!(source().try_string(host, site)), counter.linked().strsize);
-            aggregate!(match thread.table().recall(host, header(), address, limit, strsize) {
-                None => {
-                    core::hint::cold_path();
+            let recalled = match known.is_retry && header().kind().is_added() {
+                true => None,
+                false => thread.table().recall(host, header(), address, limit, strsize),
+            };
+            aggregate!(match recalled {
+                None if THOROUGH => {
                     let string =
                         or_decline!(try_read_string(host, thread, address, limit, strsize as usize, temporaries));
-                    Some(or_decline!(thread.table().look_up_and_hint(address, TextKey(header(), string))))
+                    thread.table().look_up_and_hint(address, TextKey(header(), string))
                 }
                 recalled => recalled,
             })

@@ -52,14 +52,22 @@ const fn element(op: Op, key: Input, value: Input) -> Part {
     Part { inputs: [value, key, Unread], has_plain_array: true, ..any(op) }
 }
 
+const fn sum(key: Input, value: Input) -> Part {
+    Part { inputs: [value, key, Zero], kind: Some(Sum), ..any(AggregateByInteger) }
+}
+
 const ARGUMENT: Part = load(ArgumentRegister);
 const VARIABLE: Part = load(LoadVariable);
+/// The parts of `quantize(timestamp - self->start); self->start = 0;` that depend on neither the key nor the loads.
+const ELAPSED: Part = on(Subtract, From(0), From(1));
+const BUCKET: Part = on(Quantize, From(2), Unread);
+const CLEAR: Part = on(StoreVariable, Unread, Zero);
 
 #[cfg(any(rdtrace_agent, test, fuzzing))]
-pub const MOST_PARTS: usize = 3;
+pub const MOST_PARTS: usize = 6;
 
 /// The sequences that the ready-made tools and the manual's one-liners use. The linker takes the first that fits, and
-/// `threaded::handlers` numbers them. Every part but the last must give a result.
+/// `threaded::handlers` numbers them. A jump can only be the last part. One that ends in `End` need not test for it.
 pub const SEQUENCES: &[&[Part]] = &[
     // `/arg0 == 1/`, and the other signed comparisons.
     &[ARGUMENT, on(JumpEqual, From(0), Zero)],
@@ -70,18 +78,25 @@ pub const SEQUENCES: &[&[Part]] = &[
     &[ARGUMENT, on(JumpGreaterOrEqual, From(0), Zero)],
     // `/self->start/`
     &[VARIABLE, on(JumpEqual, From(0), Zero)],
-    // `count()` with no key, by `copyinstr(arg0)` and by `arg0`.
+    // `count()` with no key, by `copyinstr(arg0)`, by `arg0` and by `probefunc`.
+    &[count(AggregateUnkeyed, Unread, Zero), load(End)],
     &[count(AggregateUnkeyed, Unread, Zero)],
     &[count(AggregateByArgument, Unread, Zero)],
     &[ARGUMENT, count(AggregateByInteger, From(0), Zero)],
-    // `@[key] = sum(arg0)`, for a key that is a number or a stack.
-    &[ARGUMENT, Part { inputs: [From(0), Any, Zero], kind: Some(Sum), ..any(AggregateByInteger) }],
+    &[load(ProbeName), count(AggregateByText, From(0), Zero)],
+    // `@[key] = sum(arg0)`, for a key that is a number or a stack, and for one that is another argument.
+    &[ARGUMENT, sum(Any, From(0))],
+    &[ARGUMENT, ARGUMENT, sum(From(0), From(1)), load(End)],
+    &[ARGUMENT, ARGUMENT, sum(From(0), From(1))],
     // `@ = quantize(arg0)`, and `quantize` of any other value.
+    &[ARGUMENT, on(Quantize, From(0), Unread), count(AggregateUnkeyed, Unread, From(1)), load(End)],
     &[ARGUMENT, on(Quantize, From(0), Unread), count(AggregateUnkeyed, Unread, From(1))],
     &[on(Quantize, Any, Unread), count(AggregateUnkeyed, Unread, From(0))],
-    // `self->start = timestamp` and `timestamp - self->start`.
+    // `self->start = timestamp`, the statements that end such a timing with no key or by a string, and the difference alone.
     &[load(Timestamp), on(StoreVariable, Unread, From(0))],
-    &[load(Timestamp), VARIABLE, on(Subtract, From(0), From(1))],
+    &[load(Timestamp), VARIABLE, ELAPSED, BUCKET, count(AggregateUnkeyed, Unread, From(3)), CLEAR],
+    &[load(Timestamp), VARIABLE, ELAPSED, BUCKET, count(AggregateByText, Any, From(3)), CLEAR],
+    &[load(Timestamp), VARIABLE, ELAPSED],
     // `self->depth++`, and loads and stores of `self->start[self->depth]`.
     &[VARIABLE, on(StoreVariable, Unread, From(0))],
     &[VARIABLE, element(LoadElement, From(0), Unread)],

@@ -115,7 +115,7 @@ impl Header {
 pub struct Hasher(u64);
 
 impl Hasher {
-    const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+    pub(super) const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
     #[inline(always)]
     pub fn new(header: Header) -> Hasher {
@@ -124,8 +124,8 @@ impl Hasher {
 
     #[inline(always)]
     pub fn add(&mut self, word: u64) {
-        let product = u128::from(self.0 ^ word) * u128::from(Hasher::MIX);
-        self.0 = product as u64 ^ (product >> 64) as u64;
+        // The high bits of a product are the best mixed, and the next one spreads the low bits.
+        self.0 = (self.0 ^ word).wrapping_mul(Hasher::MIX).rotate_left(26);
     }
 
     /// 24 bits, which is enough for the largest index.
@@ -324,7 +324,7 @@ impl Table {
 
     /// The data of the entry that a slot names, if it has this key.
     #[inline(always)]
-    fn matching(&self, slot: u32, key: impl Sought) -> Option<&Cells> {
+    pub(super) fn matching(&self, slot: u32, key: impl Sought) -> Option<&Cells> {
         let start = slot.wrapping_sub(1) as usize;
         // No key is longer than the mask, which spares a check for overflow.
         let (header, rest) = self.heap().get(start..start + 1 + (key.len() & 0xffff) + CELLS)?.split_first()?;

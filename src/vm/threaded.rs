@@ -10,7 +10,7 @@ use core::mem::offset_of;
 
 use super::code::{Op, for_each_op};
 use super::host::Host;
-use super::image::{Counter, Linked, Site, Start};
+use super::image::{Counter, Site, Start};
 use super::machine::Machine;
 use super::quick::{Known, Step, step};
 use super::sequences::{EACH_CLAUSE, Input, MOST_PARTS, Part, SEQUENCES, any};
@@ -99,9 +99,7 @@ pub const fn first_handlers<'a, H: Resident + 'a>() -> [Handler<'a, H>; HANDLER_
     handlers::<H>()
 }
 
-/// Where that caller finds the number of an instruction's handler, a `u16`.
-pub const HANDLER_OFFSET: usize = offset_of!(Linked, handler);
-/// The word of the thread's state that it must clear first.
+/// The word of the thread's state that such a caller must clear first.
 pub const TIME_OFFSET: usize = offset_of!(ThreadState, time);
 
 /// Runs the clauses enabled at a site.
@@ -125,7 +123,8 @@ const fn handlers<'a, S: Stage<'a>>() -> [Handler<'a, S>; HANDLER_COUNT] {
         ($($number:literal)*) => { [$(run::<S, { Op::ALL.len() as u8 + $number }>),*] };
     }
     let operations: [Handler<S>; Op::ALL.len()] = for_each_op!(run::<S>);
-    let sequences: [Handler<S>; SEQUENCES.len()] = numbered!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17);
+    let sequences: [Handler<S>; SEQUENCES.len()] =
+        numbered!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24);
     let mut all = [each_clause::<S> as Handler<S>; _];
     let (first, second) = all.split_at_mut(operations.len());
     first.copy_from_slice(&operations);
@@ -203,8 +202,8 @@ const fn part(handler: u8, at: usize) -> Option<Part> {
 /// Repeats code for each place in a sequence. A loop might not be unrolled, and each part must be compiled for itself.
 macro_rules! each_place {
     ($at:ident => $body:expr) => {
-        const { assert!(MOST_PARTS == 3) };
-        each_place!($at => $body; 0 1 2)
+        const { assert!(MOST_PARTS == 6) };
+        each_place!($at => $body; 0 1 2 3 4 5)
     };
     ($at:ident => $body:expr; $($number:literal)*) => {
         $({
@@ -236,7 +235,8 @@ fn attempt<'a, S: Stage<'a>, const HANDLER: u8, const THOROUGH: bool>(
             Input::Unread | Input::Zero => Some(0),
             Input::From(earlier) => results[earlier],
         };
-        let known = Known { op, inputs: [value(a), value(b), value(c)], kind, has_plain_array };
+        let next = const { part(HANDLER, AT + 1) }.map(|next| next.op);
+        let known = Known { op, inputs: [value(a), value(b), value(c)], kind, has_plain_array, next, is_retry: THOROUGH };
         let (temporaries, globals) = (stage.temporaries(), stage.host().globals());
         match step::<THOROUGH, _>(known, stage.host(), thread, globals, site, counter, temporaries) {
             Step::Next => {}
