@@ -71,6 +71,14 @@ impl Listener {
     }
 }
 
+/// Starts a thread for the next [`Watch`], if there is none. A target would otherwise stay parked until it had a core.
+pub fn keep_listener_ready() {
+    if idle().is_empty() {
+        // If it cannot be started, the watch tries again and reports that.
+        Listener::start().into_iter().for_each(|listener| idle().push(listener));
+    }
+}
+
 impl Job {
     fn run(self) {
         let (header, mut heard): (&Header, _) = (self.region.get(HEADER), 0);
