@@ -37,10 +37,17 @@ impl Commands {
         Ok(Commands { inheritance: Inheritance::set_aside()?, launches: Vec::new(), condemned: Vec::new() })
     }
 
-    /// Forks a command and seizes it. It is held before its exec until [`Self::start`].
-    pub fn spawn(&mut self, arguments: &[OsString], config: &Config, tracees: &mut Tracees) -> Result<i32, Error> {
+    /// Forks a command, calls `meanwhile` and seizes it. It is held before its exec until [`Self::start`].
+    pub fn spawn(
+        &mut self,
+        arguments: &[OsString],
+        config: &Config,
+        tracees: &mut Tracees,
+        meanwhile: impl FnOnce(),
+    ) -> Result<i32, Error> {
         let launch = Launch::fork(arguments, self.inheritance, config)?;
         let pid = launch.pid;
+        meanwhile();
         if let Err(error @ elf::Error::Is32Bit { .. }) = Elf::open(&launch.program) {
             return Err(Error(error.to_string()));
         }

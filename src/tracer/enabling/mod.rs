@@ -6,8 +6,6 @@ mod discovery;
 mod judging;
 mod notices;
 
-use std::ffi::OsStr;
-
 use self::discovery::Discovery;
 use super::commands::Commands;
 use super::ids::SpaceId;
@@ -30,6 +28,13 @@ pub struct Enabling {
 }
 
 impl Enabling {
+    /// Starts on what the first change of a process needs, whichever it is.
+    pub fn warm_up(&self, config: &Config) {
+        if config.engine != Engine::Breakpoint {
+            self.plans.warm_up();
+        }
+    }
+
     /// Starts to plan the patches that the commands are expected to need.
     pub fn plan_ahead(&mut self) {
         self.plans.foresee_expected();
@@ -183,21 +188,16 @@ impl Enabler<'_> {
 
     /// Starts to plan the hooks that a process which has just been named will need in any case.
     pub fn foresee_guards(&mut self, pid: i32) {
-        let is_threaded = self.tracees.process(pid).is_some_and(|process| process.threads > 1);
-        self.foresee_guards_in(|files| files.modules(pid).ok(), is_threaded);
-    }
-
-    /// The same for a command that is about to be forked, whose program is called `name`.
-    pub fn foresee_guards_of_command(&mut self, name: &OsStr) {
-        self.foresee_guards_in(|files| files.program(&elf::find_program(name).ok()?).ok(), false);
-    }
-
-    fn foresee_guards_in(&mut self, find: impl FnOnce(&mut elf::Files) -> Option<elf::Modules>, is_threaded: bool) {
-        if self.config.engine != Engine::Breakpoint {
-            self.enabling.plans.warm_up();
-            let modules = find(&mut self.tracees.files().borrow_mut());
-            modules.into_iter().for_each(|modules| self.enabling.plans.foresee_guards(&modules.loaded, is_threaded));
+        if self.config.engine == Engine::Breakpoint {
+            return;
         }
+        let (files, program) = (self.tracees.files(), self.commands.held().find(|&(held, _)| held == pid));
+        let modules = match program {
+            Some((_, path)) => files.borrow_mut().program(path),
+            None => files.borrow_mut().modules(pid),
+        };
+        let is_threaded = self.tracees.process(pid).is_some_and(|process| process.threads > 1);
+        modules.into_iter().for_each(|modules| self.enabling.plans.foresee_guards(&modules.loaded, is_threaded));
     }
 
     /// Works out what the script wants of a space that is only enrolled, and then seizes it and starts that change.

@@ -51,11 +51,14 @@ impl Helper {
             Command::Configure(config) => owners.config = config,
             Command::Declare(signatures) => owners.script.declare(signatures),
             Command::Spawn(arguments) => {
-                arguments.first().into_iter().for_each(|name| owners.enabler().foresee_guards_of_command(name));
-                let pid = owners.commands.spawn(&arguments, &owners.config, &mut owners.tracees)?;
+                // A fork would hold up a thread that was already at work, so the warm-up begins after it.
+                let warm_up = || owners.enabling.warm_up(&owners.config);
+                let pid = owners.commands.spawn(&arguments, &owners.config, &mut owners.tracees, warm_up)?;
+                owners.enabler().foresee_guards(pid);
                 return self.take_in().map(|()| Some(Reply::Pids(vec![pid])));
             }
             Command::Attach(pid) => {
+                owners.enabling.warm_up(&owners.config);
                 owners.tracees.enrol_named(pid)?;
                 owners.enabler().foresee_guards(pid);
                 owners.enabler().enrol_descendants();

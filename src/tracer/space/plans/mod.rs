@@ -6,14 +6,14 @@ mod forecast;
 mod study;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use self::forecast::{Forecaster, Guess};
 use self::study::Study;
 use crate::address::Point;
-use crate::arch::agent::AGENT;
 use crate::arch::code;
 use crate::elf::{Elf, Module};
+use crate::tracer::jump::bell::keep_listener_ready;
 
 /// A server's workers and a build's commands keep loading the same files.
 const KEPT_FILES: usize = 256;
@@ -48,7 +48,7 @@ impl Plans {
     pub fn warm_up(&self) {
         self.forecaster.add(|| {
             code::build_decoder();
-            LazyLock::force(&AGENT);
+            keep_listener_ready();
         });
     }
 
