@@ -28,6 +28,13 @@ pub struct Enabling {
 }
 
 impl Enabling {
+    /// Starts on what the first change of a process needs, whichever it is.
+    pub fn warm_up(&self, config: &Config) {
+        if config.engine != Engine::Breakpoint {
+            self.plans.warm_up();
+        }
+    }
+
     /// Starts to plan the patches that the commands are expected to need.
     pub fn plan_ahead(&mut self) {
         self.plans.foresee_expected();
