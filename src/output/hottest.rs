@@ -23,7 +23,7 @@ pub fn from_program(frames: &[Frame]) -> &[Frame] {
 /// At most `count` functions, the hottest first. Native code counts toward the program's function that called it.
 pub fn hottest(table: &Table, count: usize) -> Vec<Hot> {
     let (mut weights, mut whole) = (HashMap::<Frame, (i128, i128)>::new(), 0);
-    for row in table.rows().filter(|_| count > 0) {
+    for row in table.rows().take_while(|_| count > 0) {
         let stack = row.keys().find_map(|key| if let Value::Stack(frames) = key { Some(frames) } else { None });
         let (Some(stack), Measure::Number(weight @ 1..)) = (stack.map(from_program), row.measure(0)) else { continue };
         let weight = i128::from(weight);

@@ -36,6 +36,8 @@ const MOST_ARRAY_BYTES: u64 = 16 << 20;
 /// The size that scratch memory starts with. It holds the record of a fault, which any clause may have.
 const FIRST_SCRATCH_BYTES: usize = 248;
 const FEWEST_WORDS: usize = 64;
+/// Testing each slot by itself would cost a mispredicted branch.
+const CLEARED_AT_ONCE: usize = 64;
 
 /// What firings have had to leave out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -233,8 +235,11 @@ impl ThreadStore {
         if number != self.active() {
             self.put(number, None, 0);
         } else if !heap.is_empty() {
-            let in_use = table.slots().iter().chain(table.all_hints()).filter(|slot| slot.load(Relaxed) != 0);
-            in_use.for_each(|slot| slot.store(0, Relaxed));
+            // A page that is all zeroes may never have been given memory.
+            let runs = [table.slots(), table.all_hints()].into_iter().flat_map(|slots| slots.chunks(CLEARED_AT_ONCE));
+            for run in runs.filter(|run| run.iter().any(|slot| slot.load(Relaxed) != 0)) {
+                run.iter().for_each(|slot| slot.store(0, Relaxed));
+            }
             heap.iter().for_each(|word| word.set(0));
             table.used().0.store(0, Release);
         }
