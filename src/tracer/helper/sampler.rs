@@ -30,8 +30,8 @@ use crate::tracer::tracees::{Tracee, Tracees};
 
 /// Threads are sampled at least this often, however slow the probes, so that a scale soon has something to rest on.
 const LONGEST_INTERVAL: u64 = 50 * MILLISECOND;
-/// A thread with a counter is taken to stay out of the kernel after so many of its timer's samples.
-const QUIET_SAMPLES: u32 = 48;
+/// A thread with a counter is taken to stay out of the kernel after so much time in its own code.
+const QUIET: u64 = 150 * MILLISECOND;
 /// How many threads are checked at a time for having blocked the signal.
 const CHECKED_AT_ONCE: usize = 32;
 
@@ -55,8 +55,8 @@ struct Counting {
     sampled: u64,
     /// It begins with a period of random length, so that short threads get their share on average.
     first: Option<u64>,
-    /// Its time in the kernel at the timer's last sample, and for how many samples that has not grown.
-    in_kernel: (u64, u32),
+    /// Its time in the kernel at the timer's last sample, and its `sampled` time when that last grew.
+    in_kernel: (u64, u64),
 }
 
 impl Counting {
@@ -68,10 +68,10 @@ impl Counting {
     /// Notes a sample of the timer's, and gives the gap until the next. While there is no time in the kernel to place,
     /// the timer's samples only cost the thread a stop each.
     fn next_gap(&mut self, interval: u64) -> u64 {
-        let (before, quiet) = self.in_kernel;
-        let time = self.time_in_kernel(interval).unwrap_or(before).max(before);
-        self.in_kernel = (time, if time == before { quiet.saturating_add(1) } else { 0 });
-        if self.in_kernel.1 < QUIET_SAMPLES { interval } else { LONGEST_INTERVAL }
+        if let Some(time) = self.time_in_kernel(interval).filter(|&time| time > self.in_kernel.0) {
+            self.in_kernel = (time, self.sampled);
+        }
+        if self.sampled - self.in_kernel.1 < QUIET { interval } else { LONGEST_INTERVAL }
     }
 }
 
