@@ -12,8 +12,8 @@ use crate::tracer::slot::{SlotKey, SlotRef};
 use crate::tracer::tracees::{Awaited, FIRING_PATIENCE};
 use crate::vm::Deltas;
 
-/// Past this size, changes to aggregations are sent without waiting for their time.
-const DELTA_BYTES: usize = 4 << 20;
+/// Past this size, changes to aggregations are sent without waiting for their time. More would outgrow the processor's cache.
+const DELTA_BYTES: usize = 1 << 20;
 
 /// A table that a thread has been switched away from, and that has yet to be drained.
 #[derive(Clone, Copy)]
