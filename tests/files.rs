@@ -82,6 +82,15 @@ fn threads_that_trade_descriptors_each_see_their_own_file() {
 }
 
 #[test]
+fn a_descriptor_that_io_uring_has_closed_loses_its_name() {
+    for engine in ENGINES {
+        let script = "syscall::fchmod:entry { @[fds[arg0].fi_name, arg1] = count(); }";
+        let (out, ..) = traced(command(c("threads/ring.c", &[])), rdtrace(["-qn", script]).engine(engine));
+        assert_eq!(counts(out.success()), [(format!("x {}", 0o600), 50), (format!("y {}", 0o640), 50)].into());
+    }
+}
+
+#[test]
 fn every_member_has_its_value() {
     let script = r#"syscall::fchown:entry /++n < 4 && n != 2 || fds[arg0].fi_remote != ""/ {
             printf("%s|%s|%s|%s|%d|%d|%s|%s|%s|%s|%s\n", fds[arg0].fi_dirname, fds[arg0].fi_name, fds[arg0].fi_fs,
