@@ -20,6 +20,8 @@ pub struct Leftovers {
     pub vdso: Range<u64>,
     /// Whether the process is known to have registered with `membarrier`. A fork passes that on.
     pub is_unfenced: bool,
+    /// Whether the span is a parent's, whose header still lets firings through.
+    pub is_live: bool,
 }
 
 impl Leftovers {
@@ -71,6 +73,6 @@ impl Inherited {
 
 impl From<Inherited> for Leftovers {
     fn from(Inherited { base, journal, slots, vdso, is_unfenced }: Inherited) -> Leftovers {
-        Leftovers { spans: vec![(base, Some((AGENT.version, journal)))], slots, vdso, is_unfenced }
+        Leftovers { spans: vec![(base, Some((AGENT.version, journal)))], slots, vdso, is_unfenced, is_live: true }
     }
 }

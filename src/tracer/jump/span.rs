@@ -59,8 +59,11 @@ impl Span {
         let usable = |(_, journal): &(u64, Option<(u64, Journal)>)| {
             journal.as_ref().is_none_or(|found| found.0 == AGENT.version)
         };
-        // These go first, since they are recognised by the header that is about to be replaced.
-        mapping::unmap(injector, leftovers.slots)?;
+        // These go first, since they are recognised by the header that is about to be replaced. But a killed helper's
+        // threads end in any order, so a child could then run while its parent's header still led its firings to them.
+        let (first, last) =
+            if leftovers.is_live { (Vec::new(), leftovers.slots) } else { (leftovers.slots, Vec::new()) };
+        mapping::unmap(injector, first)?;
         // The helper sets the file's length, and would get SIGXFSZ for going past its own limit.
         let file_size = getrlimit(Resource::RLIMIT_FSIZE)?.0.min(FILE_BYTES);
         let (base, journal, region) = match leftovers.spans.into_iter().find(usable) {
@@ -75,6 +78,7 @@ impl Span {
                 (base, None, region)
             }
         };
+        mapping::unmap(injector, last)?;
         if journal.is_none() {
             text.write(base, &AGENT.relocated(base))?;
         }
