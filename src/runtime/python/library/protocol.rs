@@ -203,6 +203,8 @@ api! {
     is_finalizing "Py_IsFinalizing|_Py_IsFinalizing" extern "C" fn() -> c_int;
     at_exit "Py_AtExit" extern "C" fn(extern "C" fn()) -> c_int;
     main_interpreter "PyInterpreterState_Main" extern "C" fn() -> O;
+    lock "PyThread_acquire_lock" extern "C" fn(O, c_int) -> c_int;
+    unlock "PyThread_release_lock" extern "C" fn(O);
     first_thread "PyInterpreterState_ThreadHead" extern "C" fn(O) -> O;
     next_thread "PyThreadState_Next" extern "C" fn(O) -> O;
     thread "PyThreadState_Get" extern "C" fn() -> O;

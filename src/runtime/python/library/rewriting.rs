@@ -27,6 +27,7 @@ const THREAD_HANDLED: u64 = 120;
 const INTERPRETER_EVALUATOR: u64 = 1424;
 /// The collector's three generations, and the objects that `gc.freeze` has set aside.
 const GENERATIONS: [u64; 4] = [672, 696, 720, 752];
+const RUNTIME_THREADS_LOCK: u64 = 32;
 const RUNTIME_AUDIT_HOOKS: u64 = 656;
 
 /// How many frames may come between an `exec` and its own, as those of audit hooks do. With more, it must have failed.
@@ -177,6 +178,17 @@ fn all_functions() -> Option<List<Owned>> {
     Some(functions)
 }
 
+/// The GIL does not guard the list of threads, and a new thread's state joins it before it has been filled in.
+fn innermost_frames() -> Option<List<Frame>> {
+    let (lock, mut frames) = (api().runtime.get(RUNTIME_THREADS_LOCK), List::new());
+    (api().lock)(lock, 1);
+    let first = (api().first_thread)((api().main_interpreter)()).some();
+    let threads = core::iter::successors(first, |&thread| (api().next_thread)(thread).some());
+    let listed = threads.map(Frame::of).filter(|frame| frame.0 != Object::NULL).try_for_each(|it| frames.push(it));
+    (api().unlock)(lock);
+    listed.map(|()| frames)
+}
+
 pub fn apply() -> Option<()> {
     let is_wanted = session::needs_calls();
     if !is_wanted && EXTRA.get().is_none() {
@@ -196,9 +208,8 @@ pub fn apply() -> Option<()> {
             function.write(FUNCTION_VERSION, 0u32);
         }
     }
-    let first = (api().first_thread)((api().main_interpreter)()).some();
-    for thread in core::iter::successors(first, |&thread| (api().next_thread)(thread).some()) {
-        core::iter::successors(Frame::of(thread).0.some().map(Frame), |frame| frame.previous()).for_each(meet_frame);
+    for &innermost in innermost_frames()?.iter() {
+        core::iter::successors(Some(innermost), |frame| frame.previous()).for_each(meet_frame);
     }
     let unused = known.iter().filter_map(|code| Record::of(**code)).filter(|it| it.copy.get() == Object::NULL);
     unused.filter(|_| !is_wanted).for_each(Record::discard);
