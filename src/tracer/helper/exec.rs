@@ -119,7 +119,7 @@ fn give_up(Owners { tracees, commands, outbox, .. }: &mut Owners, thread: Stoppe
     if procfs::is_closed(pid) {
         let Ok((thread, starts_again)) = inject::repeat_unreadable_exec(thread) else { return };
         if !starts_again {
-            warn(outbox, &"its file has gone");
+            warn(outbox, &"it cannot be started again");
         }
         return thread.detach(0);
     } else if !has_lost_privileges(pid) {

@@ -51,7 +51,10 @@ fn pass_stops(mut thread: Stopped, mut left: u32) -> io::Result<Stopped> {
 /// the helper, so the thread is made to find its own path, with the first `syscall` instruction that it comes to. Gives
 /// the thread, and whether it is going to start again.
 pub fn repeat_unreadable_exec(thread: Stopped) -> io::Result<(Stopped, bool)> {
-    let (stack, count) = (thread.registers()?.rsp, procfs::argument_count(thread.tid())?);
+    let start = thread.registers()?;
+    let (stack, Ok(count), true) = (start.rsp, procfs::argument_count(thread.tid()), start.is_64_bit()) else {
+        return Ok((thread, false));
+    };
     // It leaves the exec, and enters its first call.
     let mut thread = pass_stops(thread, 2)?;
     let own = thread.registers()?;
