@@ -127,6 +127,12 @@ impl PythonDriver {
         self.resident.iter().for_each(|it| it.write(memory, offset_of!(Control, next_site), bytes_of_slice(&notes)));
     }
 
+    /// Once the library has undone everything under the GIL, no firing is under way. The next run can then take the first
+    /// sites again, and with them the trampolines that would otherwise pile up.
+    fn free_sites(&self, memory: Memory) {
+        self.resident.iter().for_each(|it| it.write(memory, offset_of!(Control, next_site), &0u64.to_ne_bytes()));
+    }
+
     /// Whether a thread that was sent has done its work, and if so with what problem.
     fn outcome(&self, memory: Memory) -> Option<u64> {
         let read = |offset| self.resident.as_ref().map(|resident| resident.read(memory, offset));
@@ -265,7 +271,12 @@ impl Driver for PythonDriver {
 
     fn poll(&mut self, target: &Target) -> Progress {
         match (self.stage, self.outcome(Memory(target.tid))) {
-            (Stage::Sent, Some(problem)) => self.conclude(problem, target.process),
+            (Stage::Sent, Some(problem)) => {
+                if problem == 0 && !self.is_wanted() {
+                    self.free_sites(Memory(target.tid));
+                }
+                self.conclude(problem, target.process)
+            }
             // A program that embeds Python may end one interpreter and start another.
             (Stage::Met, Some(CANNOT_RUN_YET)) if self.is_wanted() => self.watch(),
             _ => {}
