@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::calls::Notes;
 use super::facts::Changing;
+use super::pulse::Pulse;
 use super::task::TaskFinder;
 use crate::arch::abi::{PAGE, REGISTERS};
 use crate::unwind::cache::{Detail, Question};
@@ -92,8 +93,6 @@ pub const STEP: u32 = 1 << 10;
 pub const ENTRY_STEP: u32 = 1 << 11;
 /// That step has no work to do in a thread that has no notes.
 pub const PASSIVE_STEP: u32 = 1 << 15;
-/// It stands before or after a `syscall` instruction, and keeps the slot's [`transit`] word.
-pub const BRACKETS: u32 = 1 << 14;
 /// It has exactly one site.
 pub const ONE_SITE: u32 = 16;
 /// A trait of every hook, by which the tracer can make all firings begin with a fence.
@@ -140,15 +139,6 @@ pub const SLOT_MAGIC: u32 = 0x7264_7472;
 /// The most pages whose proofs a thread keeps at once.
 pub const MOST_PROVED_PAGES: u64 = 4096;
 
-/// The values of a slot's word of this name, which is 0 until the thread has passed a hook that [`BRACKETS`].
-pub mod transit {
-    /// The thread is in a system call.
-    pub const INSIDE: u32 = 2;
-    pub const OUTSIDE: u32 = 4;
-    /// The tracer adds this to either, and is then called from the next such hook.
-    pub const SOUGHT: u32 = 1;
-}
-
 /// What the tracer shares with one thread. A register of the thread points to it: on x86-64, the gs base.
 #[repr(C, align(64))]
 pub struct Slot {
@@ -169,8 +159,6 @@ pub struct Slot {
     pub tid: AtomicU32,
     /// The error number of the last system call that the script saw return.
     pub errno: AtomicU32,
-    /// See [`transit`].
-    pub transit: AtomicU32,
     /// Where the C library's `errno` lies from the thread pointer, or 0 until the helper has been asked.
     pub errno_offset: AtomicU64,
     /// The handlers of SIGSEGV and SIGBUS when a page was last proved.
@@ -192,6 +180,7 @@ pub struct Slot {
     pub calls: Notes,
     pub changing: Changing,
     pub task: TaskFinder,
+    pub pulse: Pulse,
     pub mailbox: Mailbox,
     pub execname: [AtomicU8; 16],
     pub psargs: [AtomicU8; 80],
@@ -262,6 +251,10 @@ pub const CALL_PROOFS: u32 = 5;
 pub const CALL_MAPPED: u32 = 6;
 /// `Host::fact`. The third word is the offset in the text of the part that is wanted.
 pub const CALL_FACT: u32 = 7;
+/// So many instants of the thread's pulse have come in the system call that it has just left.
+pub const CALL_SAMPLE: u32 = 8;
+/// The program is about to use the signal of its threads' pulses.
+pub const CALL_SIGNAL: u32 = 9;
 
 // The tracer can answer any call with an errand. The thread runs it, and then makes the same call again.
 /// Map more of the pool. The result is the address of a page of it, and the third word says how much to map from there.

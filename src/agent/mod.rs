@@ -9,6 +9,8 @@ pub mod calls;
 pub mod facts;
 #[allow(dead_code, reason = "some of it is for the agent alone")]
 pub mod layout;
+#[allow(dead_code, reason = "some of it is for the agent alone")]
+pub mod pulse;
 pub mod roaming;
 pub mod step_tables;
 pub mod tails;
@@ -20,6 +22,8 @@ mod clock;
 pub mod host;
 #[cfg(any(rdtrace_agent, test))]
 mod mailbox;
+#[cfg(any(rdtrace_agent, test))]
+mod pulsing;
 #[cfg(any(rdtrace_agent, test))]
 mod reader;
 #[cfg(any(rdtrace_agent, test))]

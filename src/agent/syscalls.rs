@@ -1,11 +1,11 @@
 //! The hooks before and after a `syscall` instruction. The call itself is made between two firings, so a thread that
 //! waits in it holds nothing up.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::calls::{self, CHANGES_DESCRIPTOR, GUARD, NO_NUMBER, NOTE, NOTE_RETURN, Note, ROW_SHIFT, ROWS};
-use super::layout::{BRACKETS, CALL_FIRE, HookHead, LACKS_RETURN, Slot, WATCHES_EINTR, transit};
-use super::{host, span};
+use super::layout::{CALL_FIRE, HookHead, LACKS_RETURN, Slot, WATCHES_EINTR};
+use super::{host, pulsing, span};
 use crate::arch::abi::{PC, SP};
 use crate::arch::calls::{ARGUMENTS, NUMBER, descriptor_change, has_just_returned, rule_change};
 use crate::arch::resident::Frame;
@@ -27,14 +27,6 @@ fn fire(frame: &mut Frame, slot: &Slot, row: u32, number: u32) {
     }
 }
 
-/// Tells the tracer that the thread is entering or has left a call, if it wants to know.
-#[inline(always)]
-fn bracket(frame: &mut Frame, slot: &Slot, head: &HookHead, state: u32) {
-    if head.traits & BRACKETS != 0 && slot.transit.swap(state, SeqCst) & transit::SOUGHT != 0 {
-        frame.call(CALL_FIRE, [frame.hook.into(), 0, transit::SOUGHT.into()], PC as u8 + 1);
-    }
-}
-
 #[inline(always)]
 pub fn before(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     let number = frame.registers[NUMBER] as u32;
@@ -52,7 +44,9 @@ pub fn before(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     {
         slot.changing.begin(table, change, frame.registers[SP]);
     }
-    bracket(frame, slot, head, transit::INSIDE);
+    if slot.pulse.is_on() {
+        pulsing::before(frame, slot);
+    }
 }
 
 /// Lets the tracer act before a call that changes the rules, or whose return it must follow. Its answer is the first
@@ -82,7 +76,9 @@ pub fn after(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     if result == -EINTR && head.traits & WATCHES_EINTR != 0 && is_run_again(frame, slot, note) {
         return;
     }
-    bracket(frame, slot, head, transit::OUTSIDE);
+    if slot.pulse.is_on() {
+        pulsing::after(frame, slot);
+    }
     if let Some(Note { number, fires_return: true }) = note {
         let [.., error] = calls::given(number, result);
         slot.errno.store(error as u32, Relaxed);

@@ -6,11 +6,9 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::gettid;
 
 const PERF_TYPE_SOFTWARE: u64 = 1;
 const PERF_COUNT_SW_TASK_CLOCK: u64 = 1;
@@ -38,13 +36,6 @@ fn set_aside(descriptor: OwnedFd) -> io::Result<OwnedFd> {
     setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(moved?) })
-}
-
-/// Whether this process may have counters at all.
-pub fn is_allowed() -> bool {
-    static IS_ALLOWED: LazyLock<bool> =
-        LazyLock::new(|| Counter::start(gettid().as_raw(), i64::MAX as u64, libc::SIGURG).is_ok());
-    *IS_ALLOWED
 }
 
 impl Counter {

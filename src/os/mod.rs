@@ -1,6 +1,5 @@
 //! Thin, safe wrappers over the Linux interfaces that the tracer needs. Nearly all of its `unsafe` is here.
 
-pub mod affinity;
 pub mod counter;
 pub mod fence;
 pub mod fork;
@@ -9,13 +8,12 @@ pub mod memory;
 pub mod parallel;
 pub mod ptrace;
 pub mod socket;
-pub mod stirrer;
 pub mod user;
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use nix::time::{ClockId, clock_getres, clock_gettime};
+use nix::time::{ClockId, clock_gettime};
 
 /// Nanoseconds on `clock`, or 0 if it is the clock of a process that has gone.
 pub fn nanoseconds(clock: ClockId) -> u64 {
@@ -28,11 +26,6 @@ pub fn now() -> u64 {
 }
 
 pub const MILLISECOND: u64 = 1_000_000;
-
-/// The nanoseconds between two of the scheduler's ticks, which are also the steps of the coarse clock.
-pub fn tick() -> u64 {
-    clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).map_or(0, |step| step.tv_nsec() as u64).max(MILLISECOND)
-}
 
 pub fn random() -> u64 {
     RandomState::new().hash_one(())

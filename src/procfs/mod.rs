@@ -114,9 +114,9 @@ pub fn argument_count(pid: i32) -> io::Result<u64> {
     Ok(read_bytes(pid, "cmdline")?.iter().filter(|&&byte| byte == 0).count() as u64)
 }
 
-/// The ids of a process's timers that send `signal` with `value`.
-pub fn timers(pid: i32, signal: i32, value: u64) -> Vec<i32> {
-    let (list, sent) = (read(pid, "timers").unwrap_or_default(), format!("\nsignal: {signal}/{value:016x}\n"));
+/// The ids of a process's timers that send `value` with their signal.
+pub fn timers(pid: i32, value: u64) -> Vec<i32> {
+    let (list, sent) = (read(pid, "timers").unwrap_or_default(), format!("/{value:016x}\n"));
     list.split("ID: ")
         .filter(|timer| timer.contains(&sent))
         .filter_map(|timer| timer.lines().next()?.parse().ok())
@@ -137,6 +137,15 @@ pub fn children(tid: i32) -> Vec<i32> {
 pub fn is_socket(tid: i32, descriptor: u32) -> bool {
     fs::read_link(format!("/proc/{tid}/fd/{descriptor}"))
         .is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"socket:["))
+}
+
+/// The signals that can be read from some `signalfd` of a thread's.
+pub fn signals_in_descriptors(tid: i32) -> io::Result<u64> {
+    let is_for_signals =
+        |entry: &fs::DirEntry| fs::read_link(entry.path()).is_ok_and(|it| it == *"anon_inode:[signalfd]");
+    let entries = fs::read_dir(format!("/proc/{tid}/fd"))?.flatten().filter(is_for_signals);
+    let infos = entries.filter_map(|entry| Fields::descriptor(tid, entry.file_name().to_str()?.parse().ok()?).ok());
+    Ok(infos.fold(0, |signals, info| signals | info.mask("sigmask")))
 }
 
 /// The type of the file system of the mount with this id, and where it is mounted.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Fields, cpu_time, read};
+use super::{cpu_time, read};
 
 /// The scheduler's counts for one thread. They stay as they are for as long as it sleeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,25 +29,6 @@ impl Usage {
     pub fn of(tid: i32) -> io::Result<Usage> {
         let counted = Usage::counted(tid).ok().flatten();
         counted.map_or_else(|| cpu_time(tid).map(|cpu| Usage { cpu, ..Usage::default() }), Ok)
-    }
-}
-
-/// Tells a thread that has a CPU from one that waits for it, by whether it has begun more turns than it has ended.
-#[derive(Default)]
-pub struct Turns {
-    /// The kernel can fail to count the start of a turn, so this is the least difference that has been seen.
-    idle: i64,
-}
-
-impl Turns {
-    /// A kernel that keeps no such counts is taken to say yes.
-    pub fn is_on_cpu(&mut self, tid: i32) -> bool {
-        // In this order, a turn that comes between the two readings cannot lower the difference.
-        let ended = Fields::scheduler(tid).ok().and_then(|scheduler| scheduler.get::<i64>("nr_switches"));
-        let Some((ended, usage)) = ended.zip(Usage::counted(tid).ok().flatten()) else { return true };
-        let difference = usage.turns as i64 - ended;
-        self.idle = self.idle.min(difference);
-        difference > self.idle
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Agent {
     pub enter: u64,
     /// The system call that starts a thread which registers the process with `membarrier`.
     pub enlist: u64,
+    /// The system call after which a thread goes back by a detour's frame.
+    pub aside: u64,
     handlers: u64,
     gate: u64,
     entered: u64,
@@ -63,6 +65,7 @@ impl Agent {
             version: hasher.finish() | 1,
             enter: label("enter")?,
             enlist: label("enlist")?,
+            aside: label("aside")?,
             handlers: label("handlers")?,
             gate: label("gate")?,
             entered: label("entered")?,

@@ -16,7 +16,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, execvpe, getpgrp, setpgid, setsid};
 
-use crate::os::{affinity, fork};
+use crate::os::fork;
 use crate::tracer::{Config, Error};
 
 /// What the helper changes for itself and a command must find as the user had it.
@@ -53,7 +53,6 @@ impl Inheritance {
             setpgid(own, self.group).or_else(|_| setpgid(own, own))?;
         }
         setrlimit(Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1)?;
-        affinity::restore();
         // The front's handlers last until the exec, and Rust's runtime ignores SIGPIPE.
         for signal in [Signal::SIGPIPE, Signal::SIGINT, Signal::SIGTERM, Signal::SIGWINCH] {
             if signal == Signal::SIGPIPE || fork::is_handled(signal) {

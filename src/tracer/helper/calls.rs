@@ -4,9 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::owners::Owners;
 use super::steps::AtHook;
-use super::{drivers, guards, looks};
-use crate::agent::layout::CALL_FIRE;
-use crate::agent::layout::transit::SOUGHT;
+use super::{drivers, guards, sampling};
+use crate::agent::layout::{CALL_FIRE, CALL_SAMPLE, CALL_SIGNAL};
 use crate::arch::abi::{General, PC};
 use crate::os::now;
 use crate::os::parallel::has_spare_core;
@@ -67,6 +66,15 @@ fn answer(owners: &mut Owners, thread: ThreadId) -> bool {
     let Some(source) = owners.tracees.thread(thread.tid).and_then(Source::of) else { return true };
     match source.slot.call() {
         Some((CALL_FIRE, words)) => hand_over(owners, thread, &source, words),
+        Some((CALL_SAMPLE, [count, ..])) => {
+            sampling::take_samples_of_call(owners, thread, &source.slot.general_registers(), count);
+            source.slot.answer(Ok(0));
+            true
+        }
+        Some((CALL_SIGNAL, _)) => {
+            owners.sampler.suspend_pulses(&mut owners.tracees, thread);
+            guards::may_go_on(&owners.tracees, thread).then(|| source.slot.answer(Ok(0))).is_some()
+        }
         Some((call, words)) => owners.services().answer(&source, call, words),
         None => true,
     }
@@ -84,7 +92,6 @@ fn hand_over(owners: &mut Owners, id: ThreadId, source: &Source, [index, first, 
     }
     let general = source.slot.general_registers();
     let answer = match hook.syscall {
-        Some(_) if second == u64::from(SOUGHT) => looks::on_bracket(owners, id, &general),
         Some(SyscallHook::Before { .. }) => guards::before_call(owners, id, &general, first != 0),
         Some(SyscallHook::After { number, .. }) => {
             guards::after_eintr(owners, id, &general, number.or(first.try_into().ok())).map(u64::from)

@@ -150,7 +150,6 @@ pub fn remove_thread(owners: &mut Owners, tid: i32) -> Option<Thread> {
     owners.gatherer().shed_records(tid);
     owners.gatherer().empty_slot(tid);
     owners.sampler.forget(ids, owners.tracees.process(pid).is_none_or(|process| process.threads == 1));
-    owners.looks.forget(tid);
     if owners.tracees.space(id).is_some_and(|space| space.threads.len() == 1) {
         owners.tracees.give_up_firing(tid);
         owners.services().recall_globals(id);

@@ -88,6 +88,7 @@ pub fn before_call(owners: &mut Owners, id: ThreadId, general: &General, is_foll
     if let Some(space) = owners.tracees.space(id.space).filter(|_| change == Some(RuleChange::Filter)) {
         space.inspector.allow_asking_kernel(false);
         owners.tracees.await_firings(id.space);
+        owners.sampler.suspend_pulses(&mut owners.tracees, id);
     }
     match change {
         Some(RuleChange::Filter) if seccomp::is_installing_obstacle(general, memory) => {

@@ -11,19 +11,14 @@ mod exec;
 mod family;
 mod front;
 mod guards;
-mod looks;
 mod owners;
-mod pacing;
 mod proc_probes;
-mod rhythm;
-mod sampler;
 mod sampling;
 mod steps;
 mod stops;
 mod syscalls;
 mod timers;
 mod wall;
-mod weights;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -139,8 +134,6 @@ impl Helper {
                 | self.calls.serve(owners, self.crowded_until)
                 | changes::advance(owners);
             let worked = worked | drivers::serve(owners);
-            // Only the main loop runs the timers.
-            let until = if heed_front { until.min(owners.looks.due()) } else { until };
             let time = now();
             if worked {
                 quiet_since = Some(time);

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use nix::sys::eventfd::EventFd;
 
 use super::departures::Departures;
-use super::looks::Looks;
-use super::sampler::Sampler;
+use super::sampling::Sampler;
 use super::wall::Walls;
 use crate::tracer::Config;
 use crate::tracer::commands::Commands;
@@ -34,7 +33,6 @@ pub struct Owners {
     pub globals: Globals,
     pub symbols: Symbols,
     pub sampler: Sampler,
-    pub looks: Looks,
     pub walls: Walls,
     /// The space that is being halted for `wall-once`.
     pub awaiting_once: Option<SpaceId>,
@@ -57,7 +55,6 @@ impl Owners {
             globals: Globals::default(),
             symbols: Symbols::default(),
             sampler: Sampler::default(),
-            looks: Looks::default(),
             walls: Walls::default(),
             awaiting_once: None,
             departures: Departures::default(),

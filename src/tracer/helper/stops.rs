@@ -2,7 +2,7 @@
 
 use super::owners::Owners;
 use super::steps::{self, AtHook};
-use super::{changes, drivers, exec, family, looks, proc_probes, sampling, syscalls};
+use super::{changes, drivers, exec, family, proc_probes, sampling, syscalls};
 use crate::arch::agent::Zone;
 use crate::arch::inject::Parked;
 use crate::os::ptrace::{self, Cause, Report, signal_bit};
@@ -39,7 +39,6 @@ fn on_report(owners: &mut Owners, report: Report) {
     };
     let Some(stop) = owners.tracees.sift(thread, cause) else { return };
     log::debug!("thread {} has stopped at {:#x}: {cause:?}", stop.tid, stop.registers.pc());
-    let tid = stop.tid;
     match cause {
         Cause::Exec => exec::on_exec(owners, stop),
         Cause::Trap { group_stop } => on_trap(owners, stop, group_stop),
@@ -48,7 +47,6 @@ fn on_report(owners: &mut Owners, report: Report) {
         Cause::Birth => family::on_birth(owners, stop),
         Cause::Exiting => family::on_exiting(owners, stop),
     }
-    owners.looks.note_hold(tid);
     // A child may have reported its first stop before its parent reported the child.
     while let Some((stop, group_stop)) = owners.tracees.next_claimed() {
         on_trap(owners, stop, group_stop);
@@ -88,7 +86,6 @@ fn on_trap(owners: &mut Owners, mut stop: Stop, group_stop: bool) {
     let (id, may_run_on) = (thread.id.space, !thread.hold.is_wanted() && space.is_borrowed_by(thread));
     let lacks_slot = space.gives_slots() && thread.shared_slot().is_none();
     let needs_halt = lacks_slot && space.is_own_slot_base(stop.registers.slot_base());
-    looks::on_trap(owners, &stop);
     syscalls::settle(owners, &mut stop);
     steps::finish_jump(owners, &mut stop);
 
@@ -131,6 +128,7 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
     tracee.thread.waiting.run_again(&mut stop.registers);
     if is_sample {
         syscalls::settle(owners, &mut stop);
+        sampling::set_pulse_timer(owners, &mut stop);
         return owners.tracees.resume(stop.commit(), 0);
     }
     let cancels = moved::CANCELS.contains(&signal);
@@ -139,6 +137,7 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
     }
     syscalls::settle(owners, &mut stop);
     syscalls::note_signal(owners, &stop, signal);
+    sampling::note_signal(owners, &stop, signal);
     if let Some(tracee) = owners.tracees.get(stop.tid).filter(|_| cancels) {
         moved::show_own_call(tracee, &mut stop, signal);
     }

@@ -115,9 +115,6 @@ pub fn note_signal(owners: &mut Owners, stop: &Stop, signal: i32) {
     if !(is_unsettled || at_sites) || !procfs::has_handler(stop.tid, signal).unwrap_or(true) {
         return;
     }
-    if registers.may_restart_after_handler() {
-        owners.looks.bar(stop.tid);
-    }
     thread.waiting.deadline = None;
     let stopped_in = thread.call.finish();
     thread.followed_call.take_if(|sp| *sp == registers.sp() && is_unsettled);

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::owners::Owners;
-use super::{looks, sampling, wall};
+use super::{sampling, wall};
 use crate::arch::abi::PAGE;
 use crate::os::{MILLISECOND, now};
 use crate::probe::Trigger;
@@ -74,7 +74,6 @@ impl Timers {
         sampling::follow(owners, &self.sampled);
         owners.walls.restart(&self.walls);
         let next_round = wall::run(owners, time);
-        looks::run(owners, time);
         self.fire_probes(owners, time);
         if time >= self.next_chores {
             self.next_chores = time + CHORES;
@@ -134,8 +133,6 @@ impl Timers {
             turn.into_iter().for_each(|tid| owners.tracees.observe(tid));
         }
         owners.sampler.check_masks(&mut owners.tracees, || owners.walls.idle_threads());
-        owners.sampler.pacing.review(|| owners.walls.idle_threads());
-        looks::choose(owners);
         owners.tracees.spaces_mut().for_each(|(_, space)| inspection::review(space));
         if owners.tracees.phase() == Phase::Running {
             owners.enabler().search_new();

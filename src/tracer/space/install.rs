@@ -15,7 +15,7 @@ use super::slots::{SlotSetup, shelf_mapper};
 use super::{Access, Loaded, Space, tails};
 use crate::address::{Address, Point, When};
 use crate::agent::layout::{
-    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, BRACKETS, ENTRY_STEP, LACKS_RETURN, LOADER, PASSIVE_STEP, STEP, WATCHES_EINTR,
+    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, ENTRY_STEP, LACKS_RETURN, LOADER, PASSIVE_STEP, STEP, WATCHES_EINTR,
     WHOLE_FRAME,
 };
 use crate::agent::step_tables::{Step, Tables};
@@ -122,7 +122,6 @@ impl Space {
                 (hook.step == Some(Step::key(*pc, true)), ENTRY_STEP),
                 (hook.step.and_then(|key| Tables(&steps).step(key)).is_some_and(Step::is_passive), PASSIVE_STEP),
                 (hook.watches_eintr(), WATCHES_EINTR),
-                (hook.syscall.is_some() && self.syscalls.needs().brackets, BRACKETS),
             ];
             (
                 index,

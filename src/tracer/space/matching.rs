@@ -10,9 +10,7 @@ use super::syscalls::{self, Needs, Syscalls};
 use super::{Drivers, Loaded, Plans, Space, Wanted};
 use crate::address::Point;
 use crate::elf::{Error, Files, Module};
-use crate::os::counter;
 use crate::os::memory::Memory;
-use crate::os::parallel::has_spare_core;
 use crate::probe::{self, Caveat, Description, Name, Probe, Process, Site, source};
 use crate::tracer::script::{Hook, LinkedProbes, Script};
 use crate::vm::VerifyError;
@@ -287,7 +285,7 @@ impl Space {
         let has_probes = guards && syscalls::has_probes(script) && self.syscalls.obstacle().is_none();
         let descriptors = guards && script.for_targets().descriptors && !self.awaits_libc();
         // These go in before they are known to be needed, since a later halt could cut a system call short.
-        let brackets = guards && script.samples() && !self.awaits_libc() && has_spare_core() && !counter::is_allowed();
+        let brackets = guards && script.samples() && !self.awaits_libc();
         let waits = guards && self.is_threaded;
         let needs = Needs { probes: has_probes && !self.awaits_libc(), guards, waits, descriptors, brackets };
         if needs.probes && !self.modules.iter().any(|loaded| loaded.module.is_vdso()) {

@@ -282,8 +282,7 @@ impl Space {
         self.trampolines().find_map(|trampoline| trampoline.enter(Address(pc))).map_or(pc, |address| address.0)
     }
 
-    /// Go turns a fault into a panic.
-    pub fn never_retries_faults(&self) -> bool {
+    pub fn has_go(&self) -> bool {
         self.has_go
     }
 }

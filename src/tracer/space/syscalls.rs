@@ -9,7 +9,7 @@
 //! - Descriptors, which the agent can remember only while it sees each call that changes one.
 //! - Waits. Under ptrace a signal that is ignored can cut a thread's wait short even though another thread takes it.
 //!   The hook after the wait tells the helper, which has it run again.
-//! - Brackets, which tell the helper when a thread can be stopped for a sample without cutting a call short.
+//! - Brackets, which keep a thread's pulse for the `profile` probes.
 
 use std::rc::Rc;
 

@@ -60,7 +60,8 @@ pub fn show_own_address(Tracee { thread, space }: Tracee, stop: &mut Stop, signa
     let is_fatal = || procfs::has_handler(stop.tid, signal).is_ok_and(|has| !has);
     if space.catch_up(original) == original {
         thread.retry = Some(Retry { original, copy, sp: stop.registers.sp(), stops_left: PATIENCE });
-    } else if !space.never_retries_faults() && !is_fatal() {
+    } else if !space.has_go() && !is_fatal() {
+        // Go turns a fault into a panic, and so never retries it.
         return;
     }
     stop.registers.set_pc(original);

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Stop, Tracee, Tracees, faults};
 use crate::arch::agent::Zone;
+use crate::arch::cpu_timer::is_sample;
 use crate::arch::inject::Parked;
 use crate::os::ptrace::{self, Cause, FIRST_REAL_TIME, Stopped, signal_bit};
 use crate::procfs;
@@ -84,7 +85,9 @@ impl Tracees {
                 if let (Ok(mask), false) = (stop.thread.signal_mask(), is_plain_job_control(stop.tid, signal)) {
                     defer(signal);
                     let _ = stop.thread.set_signal_mask(mask | signal_bit(signal));
-                    if let Some(Ok(contents)) = (signal >= FIRST_REAL_TIME).then(|| stop.thread.signal_contents()) {
+                    // A sample may be taken away before it comes round again.
+                    let has_order = signal >= FIRST_REAL_TIME && !stop.thread.signal().is_ok_and(|it| is_sample(&it));
+                    if let Some(Ok(contents)) = has_order.then(|| stop.thread.signal_contents()) {
                         self.requeued.hand_back(id, signal, contents);
                     }
                 }

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "some of it is for the agent alone")]
 
+pub mod signals;
 #[cfg(not(rdtrace_agent))]
 pub mod types;
 

@@ -16,7 +16,7 @@ use std::io;
 use nix::errno::Errno;
 use object::pod;
 
-pub use self::detour::{can_detour, detour, is_waiting};
+pub use self::detour::{can_detour, detour, is_goroutine_cramped, is_waiting, set_timer_aside};
 pub use self::exec::{repeat_exec, repeat_unreadable_exec};
 pub use self::room::share_memory;
 use self::room::spare_room;

@@ -10,6 +10,7 @@ use core::mem::offset_of;
 
 use super::{Frame, SYS_RT_SIGPROCMASK};
 use crate::agent::layout::*;
+use crate::arch::detour_frame::{DetourFrame, RED_ZONE, detour_return};
 use crate::vm::threaded::{self, Handler};
 
 const SYS_EXIT: u64 = 60;
@@ -119,6 +120,10 @@ global_asm!(
     "7: mov eax, {exit}",
     "   xor edi, edi",
     "   syscall",
+    // The tracer sends a thread here, from any instruction, to make one system call. It has left a detour's frame.
+    "rdtrace_aside:",
+    "   syscall",
+    detour_return!(),
     "rdtrace_end:",
     "5: complete_frame",
     "   mov r8, [rsi + {stack_top}]",
@@ -155,6 +160,8 @@ global_asm!(
     register = const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED,
     fenced = const FENCED,
     exit = const SYS_EXIT,
+    mark = const offset_of!(DetourFrame, mark),
+    above = const 8 + RED_ZONE,
     fire_with_care = sym crate::agent::host::fire_with_care,
 );
 

@@ -16,8 +16,10 @@ pub use entry::span;
 pub const SYS_RT_SIGACTION: u64 = 13;
 pub const SYS_RT_SIGPROCMASK: u64 = 14;
 pub const SYS_MREMAP: u64 = 25;
+pub const SYS_RT_SIGTIMEDWAIT: u64 = 128;
 pub const SYS_MUNLOCK: u64 = 150;
 pub const SYS_FUTEX: u64 = 202;
+pub const SYS_TIMER_SETTIME: u64 = 223;
 pub const SYS_CLOCK_GETTIME: u64 = 228;
 
 /// The program's registers, as the entry saves them on the stack. The word below the frame holds the flags.
@@ -70,6 +72,13 @@ pub fn guarded_load(address: u64) -> u64 {
 pub fn counter() -> u64 {
     // SAFETY: changes nothing, and the tracer recovers from a fault.
     unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// Waits for every earlier instruction to be done.
+#[inline(always)]
+pub fn finish_instructions() {
+    // SAFETY: changes nothing.
+    unsafe { asm!("lfence", options(nostack, preserves_flags)) };
 }
 
 /// The low half of `xmm<index>`, which is still the program's, since the agent uses no vector register.

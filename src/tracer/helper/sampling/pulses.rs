@@ -1,0 +1,90 @@
+//! Whether the threads of a process have [pulses](crate::agent::pulse), and with which signal.
+//!
+//! A pulse blocks and unblocks its signal at will, so it needs one that the program does not use. A program that comes to
+//! use it, or to install a seccomp filter, loses its pulses before that call is made, and is then judged anew.
+
+use crate::arch::calls::signals::singles_out;
+use crate::arch::cpu_timer::{PULSE_SIGNAL, PULSE_SIGNAL_IN_GO};
+use crate::arch::seccomp;
+use crate::os::ptrace::{Stopped, signal_bit};
+use crate::os::{MILLISECOND, now};
+use crate::procfs::{self, Fields};
+use crate::tracer::space::Space;
+use crate::tracer::thread::Thread;
+
+/// How long a program is given to finish what it has lost its pulses for.
+const SUSPENSION: u64 = 100 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pulses {
+    #[default]
+    Undecided,
+    On(i32),
+    /// They are to end in the halt that is under way, and are not to begin again before that time.
+    Ending(i32, u64),
+    SuspendedUntil(u64),
+    Refused,
+}
+
+/// Whether every system call in the space passes hooks on both sides.
+fn is_bracketed(space: &Space) -> bool {
+    space.syscalls.are_bracketed() && space.gives_slots()
+}
+
+/// The signal for the pulses of a parked thread's process, if the program leaves it alone.
+fn unused_signal(thread: &Stopped, space: &Space) -> Option<i32> {
+    let signal = if space.has_go() { PULSE_SIGNAL_IN_GO } else { PULSE_SIGNAL };
+    let (status, mask, bit) = (Fields::status(thread.tid()).ok()?, thread.signal_mask().ok()?, signal_bit(signal));
+    let is_used = status.mask("SigCgt") & bit != 0
+        // A killed run may have left it blocked, but then it has left it ignored too.
+        || singles_out(mask, bit) && status.mask("SigIgn") & bit == 0
+        || mask & bit != 0 && procfs::signals_in_descriptors(thread.tid()).ok()? & bit != 0;
+    (!is_used && seccomp::allows_timers(thread) && procfs::cpu_time(thread.tid()).is_ok()).then_some(signal)
+}
+
+/// Ends the pulse of a thread in a halted process, and has it treat `signal` as it does the next.
+pub fn end(thread: &Thread, signal: i32) {
+    thread.shared_slot().inspect(|slot| slot.pulse.end());
+    let Some(parked) = thread.hold.parked() else { return };
+    let bit = signal_bit(signal);
+    if let Some(mask) = parked.thread.signal_mask().ok().filter(|mask| (mask ^ mask >> 1) & bit != 0) {
+        let _ = parked.thread.set_signal_mask(mask ^ bit);
+    }
+}
+
+impl Pulses {
+    /// The signal that is in use.
+    pub fn signal(self) -> Option<i32> {
+        if let Pulses::On(signal) | Pulses::Ending(signal, _) = self { Some(signal) } else { None }
+    }
+
+    /// Has the pulses end, for a while if they `must_rest`. Returns whether there are any, in which case the process
+    /// must be halted.
+    pub fn stop(&mut self, must_rest: bool) -> bool {
+        let until = if must_rest { now() + SUSPENSION } else { 0 };
+        self.signal().inspect(|&signal| *self = Pulses::Ending(signal, until)).is_some()
+    }
+
+    pub fn may_begin(self, space: &Space) -> bool {
+        is_bracketed(space)
+            && (self == Pulses::Undecided || matches!(self, Pulses::SuspendedUntil(time) if time <= now()))
+    }
+
+    /// Gives the signal of pulses that must end now, and takes them to have ended.
+    pub fn take_ending(&mut self, space: &Space) -> Option<i32> {
+        if !is_bracketed(space) {
+            self.stop(false);
+        }
+        let Pulses::Ending(signal, until) = *self else { return None };
+        *self = Pulses::SuspendedUntil(until);
+        Some(signal)
+    }
+
+    /// Gives the signal of pulses that can begin now, and takes them to have begun.
+    pub fn take_beginning(&mut self, thread: &Stopped, space: &Space) -> Option<i32> {
+        self.may_begin(space).then_some(())?;
+        *self = unused_signal(thread, space).map_or(Pulses::Refused, Pulses::On);
+        log::debug!("the pulses of process {} are {self:?}", space.pid);
+        self.signal()
+    }
+}
