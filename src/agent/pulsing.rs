@@ -7,12 +7,12 @@ use super::layout::{CALL_SAMPLE, CALL_SIGNAL, Slot};
 use super::pulse::{Pulse, Reading};
 use crate::arch::abi::PC;
 use crate::arch::calls::signals::{Cover, cover, uses_signal};
-use crate::arch::resident::{
-    Frame, SYS_RT_SIGPROCMASK, SYS_RT_SIGTIMEDWAIT, SYS_TIMER_SETTIME, finish_instructions, syscall,
-};
+use crate::arch::resident::{Frame, SYS_RT_SIGPROCMASK, SYS_RT_SIGTIMEDWAIT, SYS_TIMER_SETTIME, syscall};
 use crate::vm::Host;
 
 const SIG_BLOCK: u64 = 0;
+/// The hooks themselves take at least so many nanoseconds between their readings of the time.
+const HOOK_TIME: u64 = 25;
 const SECOND: u64 = 1_000_000_000;
 
 #[inline(always)]
@@ -69,8 +69,6 @@ pub fn before(frame: &mut Frame, slot: &Slot) {
         frame.call(CALL_SIGNAL, [0; 3], 0);
     }
     pulse.note_call();
-    // The processor would otherwise read the time ahead of the program's last instructions, and give theirs to the call.
-    finish_instructions();
     let mut now = time(slot);
     if !pulse.is_timer_set() && pulse.in_own_code.may_be_due(now) {
         pulse.pass_in_own_code(reading(now), true);
@@ -111,7 +109,7 @@ pub fn after(frame: &mut Frame, slot: &Slot) {
     let (pulse, mut now) = (&slot.pulse, time(slot));
     // If a handler has made calls meanwhile, its return has brought back the mask that this call had.
     let may_be_covered = !pulse.note_return() || pulse.is_covered.load(Relaxed);
-    if pulse.in_calls.may_be_due(now) {
+    if pulse.in_calls.may_be_due(now.wrapping_sub(HOOK_TIME)) {
         if let count @ 1.. = pass_in_calls(slot, now) {
             frame.call(CALL_SAMPLE, [count, 0, 0], PC as u8 + 1);
         }

@@ -74,13 +74,6 @@ pub fn counter() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
-/// Waits for every earlier instruction to be done.
-#[inline(always)]
-pub fn finish_instructions() {
-    // SAFETY: changes nothing.
-    unsafe { asm!("lfence", options(nostack, preserves_flags)) };
-}
-
 /// The low half of `xmm<index>`, which is still the program's, since the agent uses no vector register.
 #[inline(never)]
 pub fn vector_register(index: u8) -> u64 {
