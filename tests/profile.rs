@@ -19,11 +19,17 @@ fn shares(out: &str) -> ([(i64, i64); 4], f64) {
     (shares, samples as f64 / (time as f64 * 1999e-6))
 }
 
+/// Runs that sample by pulses, by a counter, and by ticks alone.
+fn samplers(arguments: [&str; 4]) -> [Cmd; 3] {
+    let on_breakpoints = [&["-xengine=breakpoint"], &arguments[..]].concat();
+    [rdtrace(arguments).unprivileged(), rdtrace(&on_breakpoints), without(libc::SYS_perf_event_open, &on_breakpoints)]
+}
+
 #[test]
 fn each_function_gets_its_time_with_that_of_its_system_calls_and_page_faults() {
     let server = command_line([&c("profile/server.c", &[]), "3", "60000"]);
     let arguments = ["-qn", SCRIPT, "-c", &server];
-    for tracer in [rdtrace(arguments).unprivileged(), without(libc::SYS_perf_event_open, &arguments)] {
+    for tracer in samplers(arguments) {
         let (shares, rate) = shares(tracer.run().success());
         assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 6), "{shares:?}");
         assert!((0.75..1.25).contains(&rate), "{rate}");
@@ -34,7 +40,7 @@ fn each_function_gets_its_time_with_that_of_its_system_calls_and_page_faults() {
 fn short_bursts_are_not_charged_to_the_sleep_after_them() {
     let server = command_line([&c("profile/server.c", &[]), "200", "400"]);
     let arguments = ["-qn", SCRIPT, "-c", &server];
-    for tracer in [rdtrace(arguments).unprivileged(), without(libc::SYS_perf_event_open, &arguments)] {
+    for tracer in samplers(arguments) {
         let (shares, _) = shares(tracer.run().success());
         assert!(shares.iter().map(|share| share.0).sum::<i64>() >= 75, "{shares:?}");
     }
@@ -44,10 +50,51 @@ fn short_bursts_are_not_charged_to_the_sleep_after_them() {
 fn bursts_that_wait_for_a_busy_cpu_do_not_fall_in_step_with_the_tick() {
     let cpu = nix::sched::sched_getcpu().unwrap().to_string();
     let _rivals = [(); 2].map(|()| command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]).spawn());
-    let server = command_line(["taskset", "-c", &cpu, &c("profile/server.c", &[]), "2000", "300"]);
+    let server = command_line(["taskset", "-c", &cpu, &c("profile/server.c", &[]), "1000", "300"]);
     let (shares, _) = shares(without(libc::SYS_perf_event_open, &["-qn", SCRIPT, "-c", &server]).run().success());
-    // The 400 or so samples leave each share a standard error of about 2.5 points.
-    assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 12), "{shares:?}");
+    assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 6), "{shares:?}");
+}
+
+#[test]
+fn a_thread_that_a_timer_keeps_in_step_with_the_tick_is_sampled_fairly_and_none_of_its_calls_is_cut_short() {
+    let program = command_line([&c("profile/metronome.c", &[]), "250", "20000", "600"]);
+    let arguments = ["-qn", SCRIPT, "-c", &program];
+    for tracer in [rdtrace(arguments).unprivileged(), without(libc::SYS_perf_event_open, &arguments)] {
+        let out = tracer.run();
+        let (stacks, rows) = (stacks(out.success()), rows(out.success()));
+        let parts = ["mix", "fetch", "relay", "touch", "encode"];
+        let within = |part: &str| weight(&stacks, |stack| stack.frames.contains(&format!("metronome`{part}")));
+        let times = parts.map(|part| rows.iter().find(|row| row.0 == part).unwrap().1);
+        let [sampled, used] = [parts.map(within), times].map(|all| all.map(|it| it * 100 / all.iter().sum::<i64>()));
+        // Ticks give nearly every sample to one function.
+        assert!(sampled.iter().zip(used).all(|(sampled, used)| (sampled - used).abs() <= 6), "{sampled:?} {used:?}");
+        assert!(within("pack") * 10 > within("relay"), "{} of {}", within("pack"), within("relay"));
+    }
+}
+
+#[test]
+fn a_program_that_minds_its_signals_finds_them_as_it_left_them() {
+    let program = c("profile/signals.c", &[]);
+    for case in ["masks", "waits", "restarts", "handler", "descriptor", "sigwait", "reset", "filter"] {
+        let out =
+            rdtrace(["-qn", "profile-4999 { @[ufunc(arg1)] = count(); }", "-c", &command_line([&program, case])]).run();
+        let samples = rows(out.success()).into_iter().find(|row| row.0 == "signals`work").map_or(0, |row| row.1);
+        assert!(out.stdout.starts_with("done\n") && samples > 100, "{case}: {samples} {}", out.stdout);
+    }
+}
+
+#[test]
+fn a_thread_that_waits_as_the_helper_is_killed_gets_its_own_mask_back() {
+    let mut target = command(c("profile/signals.c", &[])).arg("lines").spawn();
+    let mut tracer = attach(rdtrace(["-qn", "profile-997 { @ = count(); }"]), target.pid());
+    target.send("");
+    target.wait_for("worked");
+    let is_covered = || !state(target.pid()).contains(&format!("SigBlk:\t{:016x}", 0));
+    wait_until("it waits with the signal blocked", is_covered);
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(tracer.children()[0]), Signal::SIGKILL).unwrap();
+    wait_until("rdtrace has ended", || !tracer.is_running());
+    target.send("");
+    assert_eq!(target.finish().success().lines().last(), Some("done"));
 }
 
 /// What a profile may change in a process: its timers, and what each thread does with signals.

@@ -122,7 +122,9 @@ pub struct Header {
     pub stalled: AtomicU32,
     /// A number above 0 and below `PAGE`. Changing it makes threads prove their pages again.
     pub epoch: AtomicU64,
-    _own_cache_line: [AtomicU64; 5],
+    /// The bit of the signal of the threads' pulses, or 0. Without an owner, each thread puts it back in its own mask.
+    pub pulse_signal: AtomicU64,
+    _own_cache_line: [AtomicU64; 4],
     /// Counts calls to the tracer.
     pub bell: AtomicU32,
     /// Not zero while the tracer watches the bell, so that it need not be woken.

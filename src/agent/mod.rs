@@ -23,7 +23,7 @@ pub mod host;
 #[cfg(any(rdtrace_agent, test))]
 mod mailbox;
 #[cfg(any(rdtrace_agent, test))]
-mod pulsing;
+pub mod pulsing;
 #[cfg(any(rdtrace_agent, test))]
 mod reader;
 #[cfg(any(rdtrace_agent, test))]

@@ -14,7 +14,7 @@
 
 use core::num::NonZeroU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 
 /// A timer that is early by no more than so many nanoseconds is on time.
 const TOLERANCE: u64 = 10_000;
@@ -100,6 +100,18 @@ impl Series {
     }
 }
 
+/// Where a thread is, by the last hook that it has passed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    OwnCode,
+    /// In a call for which the timer's signal has been blocked.
+    CoveredCall,
+    /// In one for which that would have been done if the timer had been set.
+    OpenCall,
+    /// In one for which it must not be done.
+    BareCall,
+}
+
 #[repr(C)]
 #[derive(Default)]
 pub struct Pulse {
@@ -121,10 +133,7 @@ pub struct Pulse {
     passed: AtomicU64,
     credit: AtomicI32,
     is_lazy: AtomicBool,
-    /// Whether the last hook that it has passed stands before a call.
-    is_in_call: AtomicBool,
-    /// Whether the signal has been blocked for that call.
-    pub is_covered: AtomicBool,
+    place: AtomicU8,
 }
 
 impl Pulse {
@@ -133,13 +142,14 @@ impl Pulse {
         self.in_own_code.start(!seed);
         self.timer.store(timer, Relaxed);
         self.signal.store(signal, Relaxed);
-        self.is_in_call.store(false, Relaxed);
+        self.move_to(Place::OwnCode);
         self.note_timer(0, None);
         self.period.store(period, Release);
     }
 
     pub fn end(&self) {
         self.period.store(0, Release);
+        self.move_to(Place::OwnCode);
     }
 
     #[inline(always)]
@@ -167,28 +177,24 @@ impl Pulse {
     }
 
     #[inline(always)]
-    pub fn is_in_call(&self) -> bool {
-        self.is_in_call.load(Relaxed)
+    pub fn place(&self) -> Place {
+        let places = [Place::OwnCode, Place::CoveredCall, Place::OpenCall, Place::BareCall];
+        places[usize::from(self.place.load(Relaxed)) % places.len()]
     }
 
-    /// Returns whether the hook before the call was the last that the thread passed.
     #[inline(always)]
-    pub fn note_return(&self) -> bool {
-        let was_in_call = self.is_in_call();
-        self.is_in_call.store(false, Relaxed);
-        was_in_call
+    pub fn move_to(&self, place: Place) {
+        self.place.store(place as u8, Relaxed);
     }
 
     #[inline(always)]
     pub fn note_call(&self) {
-        self.is_in_call.store(true, Relaxed);
         self.calls.store(self.calls.load(Relaxed).saturating_add(1), Relaxed);
     }
 
     /// Notes how long it took to block the signal. Unblocking it takes as long again.
     #[inline(always)]
     pub fn note_cover(&self, time: u64) {
-        self.is_covered.store(true, Relaxed);
         self.covering.store(self.covering.load(Relaxed).wrapping_add(2 * time.min(LONGEST_COVER)), Relaxed);
     }
 

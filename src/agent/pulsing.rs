@@ -4,13 +4,17 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::clock;
 use super::layout::{CALL_SAMPLE, CALL_SIGNAL, Slot};
-use super::pulse::{Pulse, Reading};
+use super::pulse::{Place, Pulse, Reading};
+use super::span::header;
 use crate::arch::abi::PC;
-use crate::arch::calls::signals::{Cover, cover, uses_signal};
-use crate::arch::resident::{Frame, SYS_RT_SIGPROCMASK, SYS_RT_SIGTIMEDWAIT, SYS_TIMER_SETTIME, syscall};
+use crate::arch::calls::signals::{Cover, cover, uses_signal, without_pulse};
+use crate::arch::resident::{
+    Frame, SYS_RT_SIGPROCMASK, SYS_RT_SIGTIMEDWAIT, SYS_TIMER_SETTIME, swap_spare_flag, syscall,
+};
 use crate::vm::Host;
 
 const SIG_BLOCK: u64 = 0;
+const SIG_UNBLOCK: u64 = 1;
 /// The hooks themselves take at least so many nanoseconds between their readings of the time.
 const HOOK_TIME: u64 = 25;
 const SECOND: u64 = 1_000_000_000;
@@ -24,11 +28,33 @@ fn reading(now: u64) -> Reading {
     Reading { now, used: clock::used() }
 }
 
+/// Blocks or unblocks a `set` of signals, and gives the mask as it was.
+fn change_mask(how: u64, set: u64) -> u64 {
+    let mut before = 0u64;
+    // SAFETY: it reads one word and writes another.
+    unsafe { syscall(SYS_RT_SIGPROCMASK, [how, &raw const set as u64, &raw mut before as u64, 8]) };
+    before
+}
+
+/// Gives the thread the mask that it would have had without a pulse, whose signal has this `bit`.
+fn restore_mask(bit: u64) {
+    let mask = change_mask(SIG_BLOCK, 0);
+    if without_pulse(mask, bit) != mask {
+        change_mask(if mask & bit == 0 { SIG_BLOCK } else { SIG_UNBLOCK }, bit);
+    }
+}
+
+/// Runs at a hook once the helper has been killed. The thread may have no slot, so its flag tells whether it had a pulse.
+pub extern "C" fn abandon() {
+    if swap_spare_flag(false) {
+        restore_mask(header().pulse_signal.load(Relaxed));
+    }
+}
+
 /// Blocks the timer's signal, starting at the time `start`. Gives the time after that.
 fn block_signal(slot: &Slot, start: u64) -> u64 {
-    let set = slot.pulse.signal.load(Relaxed);
-    // SAFETY: it reads one word.
-    unsafe { syscall(SYS_RT_SIGPROCMASK, [SIG_BLOCK, &raw const set as u64, 0, 8]) };
+    swap_spare_flag(true);
+    change_mask(SIG_BLOCK, slot.pulse.signal.load(Relaxed));
     let end = time(slot);
     slot.pulse.note_cover(end.wrapping_sub(start));
     end
@@ -37,7 +63,7 @@ fn block_signal(slot: &Slot, start: u64) -> u64 {
 /// Has the signal unblocked as the firing ends.
 fn unblock_signal(slot: &Slot) {
     slot.deferred.fetch_or(slot.pulse.signal.load(Relaxed), Relaxed);
-    slot.pulse.is_covered.store(false, Relaxed);
+    swap_spare_flag(true);
 }
 
 /// Passes the instants for time in calls, and gives their number.
@@ -62,6 +88,19 @@ fn set_timer(pulse: &Pulse, delay: u64) {
     unsafe { syscall(SYS_TIMER_SETTIME, [pulse.timer.load(Relaxed) as u64, 0, setting.as_ptr() as u64, 0]) };
 }
 
+/// Readies the thread for a call that must not see the pulse in its mask. Gives the time after that.
+#[cold]
+fn uncover(slot: &Slot, cover: Cover, now: u64) -> u64 {
+    let pulse = &slot.pulse;
+    if cover == Cover::Stop && pulse.is_timer_set() {
+        set_timer(pulse, 0);
+        take_signal(pulse);
+        pulse.note_timer(now, None);
+    }
+    restore_mask(pulse.signal.load(Relaxed));
+    time(slot)
+}
+
 #[inline(never)]
 pub fn before(frame: &mut Frame, slot: &Slot) {
     let (pulse, registers) = (&slot.pulse, frame.registers);
@@ -74,17 +113,13 @@ pub fn before(frame: &mut Frame, slot: &Slot) {
         pulse.pass_in_own_code(reading(now), true);
         now = time(slot);
     }
-    match cover(&registers) {
-        Cover::Block if pulse.is_timer_set() => now = block_signal(slot, now),
-        Cover::Stop if pulse.is_timer_set() => {
-            set_timer(pulse, 0);
-            pulse.note_timer(now, None);
-            now = time(slot);
-        }
-        // A handler that has interrupted a call must not see that call's cover in its mask.
-        Cover::Nothing if pulse.is_covered.load(Relaxed) => unblock_signal(slot),
-        _ => {}
-    }
+    let place;
+    (place, now) = match cover(&registers) {
+        Cover::Block if pulse.is_timer_set() => (Place::CoveredCall, block_signal(slot, now)),
+        Cover::Block | Cover::Nothing => (Place::OpenCall, now),
+        cover => (Place::BareCall, uncover(slot, cover, now)),
+    };
+    pulse.move_to(place);
     if pulse.in_calls.may_be_due(now) {
         pass_in_calls(slot, now);
     }
@@ -108,7 +143,8 @@ fn check_timer(pulse: &Pulse, now: u64) {
 pub fn after(frame: &mut Frame, slot: &Slot) {
     let (pulse, mut now) = (&slot.pulse, time(slot));
     // If a handler has made calls meanwhile, its return has brought back the mask that this call had.
-    let may_be_covered = !pulse.note_return() || pulse.is_covered.load(Relaxed);
+    let may_be_covered = matches!(pulse.place(), Place::CoveredCall | Place::OwnCode);
+    pulse.move_to(Place::OwnCode);
     if pulse.in_calls.may_be_due(now.wrapping_sub(HOOK_TIME)) {
         if let count @ 1.. = pass_in_calls(slot, now) {
             frame.call(CALL_SAMPLE, [count, 0, 0], PC as u8 + 1);

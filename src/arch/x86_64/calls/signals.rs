@@ -27,7 +27,9 @@ pub enum Cover {
     Block,
     /// The timer is stopped, because the call hands the mask on, waits under another, or would see a pending signal.
     Stop,
-    /// The call reads or sets the mask, and nothing can cut it short.
+    /// The call reads the mask, and nothing can cut it short.
+    Hide,
+    /// The call only sets the mask.
     Nothing,
 }
 
@@ -36,6 +38,7 @@ pub enum Cover {
 pub fn cover(registers: &Saved) -> Cover {
     let has = |index: usize| registers[ARGUMENTS[index] as usize] != 0;
     match registers[NUMBER] as u32 {
+        RT_SIGPROCMASK if has(2) => Cover::Hide,
         RT_SIGPROCMASK => Cover::Nothing,
         super::CLONE | super::CLONE3 | FORK | VFORK | EXECVE | EXECVEAT => Cover::Stop,
         RT_SIGPENDING | RT_SIGTIMEDWAIT | RT_SIGSUSPEND => Cover::Stop,
@@ -46,10 +49,17 @@ pub fn cover(registers: &Saved) -> Cover {
     }
 }
 
-/// Whether a set has the signal with this `bit` for its own sake. A program that has no use for a signal treats it as it does the next.
+/// What `mask` would be without a pulse whose signal has this `bit`. A program that has no use for a signal treats it as
+/// it does the next.
+#[inline(always)]
+pub fn without_pulse(mask: u64, bit: u64) -> u64 {
+    mask & !bit | mask >> 1 & bit
+}
+
+/// Whether a set has that signal for its own sake.
 #[inline(always)]
 pub fn singles_out(set: u64, bit: u64) -> bool {
-    set & !(set >> 1) & bit != 0
+    set & !without_pulse(set, bit) != 0
 }
 
 /// Whether the call with these registers makes some use of that signal. `load` reads a word of the program's memory.

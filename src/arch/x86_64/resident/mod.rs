@@ -74,6 +74,22 @@ pub fn counter() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// Sets a flag of the processor's that no program uses and no system call changes, and gives what it was.
+#[inline(always)]
+pub fn swap_spare_flag(is_set: bool) -> bool {
+    /// It once told whether a processor had `cpuid`.
+    const ID: u64 = 1 << 21;
+    let flags: u64;
+    // SAFETY: no other flag changes.
+    unsafe {
+        asm!("pushfq; pop {}", out(reg) flags, options(preserves_flags));
+        if (flags & ID != 0) != is_set {
+            asm!("push {}; popfq", in(reg) flags ^ ID);
+        }
+    }
+    flags & ID != 0
+}
+
 /// The low half of `xmm<index>`, which is still the program's, since the agent uses no vector register.
 #[inline(never)]
 pub fn vector_register(index: u8) -> u64 {

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::weights::{Credit, Scale};
-use crate::agent::pulse::{Pulse, Reading};
+use crate::agent::pulse::{Place, Pulse, Reading};
 use crate::arch::cpu_timer::{self, SIGNAL};
 use crate::arch::inject::Injector;
 use crate::os::counter::Counter;
@@ -141,9 +141,11 @@ impl Account {
         self.next_gap.is_some()
     }
 
-    pub fn set_new_gap(&mut self, injector: &mut Injector) -> io::Result<()> {
-        let Some((ticks, gap)) = self.ticks.zip(self.next_gap.take()) else { return Ok(()) };
-        cpu_timer::start(injector, ticks, gap, gap).map(|()| self.gap = gap)
+    /// Gives its ticks the gap that has been asked for, if `set` can.
+    pub fn pace(&mut self, set: impl FnOnce(i32, u64) -> io::Result<()>) {
+        if let Some((_, gap)) = self.ticks.zip(self.next_gap.take()).filter(|&(ticks, gap)| set(ticks, gap).is_ok()) {
+            self.gap = gap;
+        }
     }
 
     /// The timer of its pulse and the delay to give it, if its last sample has left that to be done.
@@ -210,7 +212,7 @@ fn weigh_by_pulse(
     let count = pulse.pass_in_own_code(at, is_tick);
     pulse.note_timer(at.now, None);
     // The hook after the call will see to the timer, and the call's time has instants of its own.
-    (is_tick || !pulse.is_in_call()).then_some(())?;
+    (is_tick || pulse.place() == Place::OwnCode).then_some(())?;
     *delay = pulse.delay(at);
     (origin != Origin::Bracket).then_some(())?;
     Some((count.saturating_mul(interval).min(at.used) as f64 * (1.0 + excess)) as u64)

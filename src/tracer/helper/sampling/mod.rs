@@ -18,15 +18,15 @@ mod pulses;
 mod sampler;
 mod weights;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use self::account::Origin;
 pub use self::sampler::Sampler;
 use super::owners::Owners;
+use crate::agent::pulse::Place;
 use crate::arch::abi::{General, PC};
 use crate::arch::agent::AGENT;
-use crate::arch::cpu_timer::{SIGNALS, is_sample};
+use crate::arch::cpu_timer::{SIGNAL, SIGNALS, is_sample};
 use crate::arch::inject::{is_goroutine_cramped, set_timer_aside};
 use crate::arch::registers::Registers;
 use crate::os::memory::Memory;
@@ -76,6 +76,10 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
     let info = SIGNALS.contains(&signal).then(|| stop.thread.signal().ok()).flatten().filter(is_sample);
     let (Some(info), Some(tracee)) = (info, owners.tracees.get(stop.tid)) else { return false };
     let (id, place) = (tracee.thread.id, program_registers(tracee.space, stop.tid, &stop.registers));
+    if signal != SIGNAL && tracee.thread.shared_slot().is_some_and(|slot| slot.pulse.place() == Place::BareCall) {
+        // The signal came during the hook, which has therefore unblocked it for a call that must not see that.
+        pulses::restore_mask(&stop.thread, signal);
+    }
     let origin = place.map_or(Origin::OwnCode, |(_, origin)| origin);
     let weight = owners.sampler.weigh(&mut owners.tracees, id, &info, origin);
     if owners.sampler.account(id.tid).is_some_and(|account| account.is_in_step()) {
@@ -116,7 +120,7 @@ pub fn set_pulse_timer(Owners { sampler, tracees, .. }: &mut Owners, stop: &mut 
     let (pulse, entry) = (&thread.shared_slot()?.pulse, space.span.as_ref()?.base + AGENT.aside);
     cover(stop, sampler.pulse_signal(thread.id.pid)?, false);
     set_timer_aside(&stop.thread, &mut stop.registers, entry, timer, delay).ok()?;
-    pulse.note_return();
+    pulse.move_to(Place::OwnCode);
     pulse.note_timer(now(), Some(delay));
     Some(())
 }
@@ -130,12 +134,12 @@ pub fn note_signal(Owners { sampler, tracees, .. }: &mut Owners, stop: &Stop, si
         registers.syscall().is_none() || registers.may_restart_after_handler() || space.is_ours(registers.pc());
     if signal == own {
         // The kernel queues it again if the thread would have had it blocked.
-        cover(stop, own, stop.thread.signal_mask().is_ok_and(|mask| mask & signal_bit(own + 1) != 0));
+        pulses::restore_mask(&stop.thread, own);
         sampler.suspend_pulses(tracees, id);
-    } else if pulse.is_in_call() && has_call_ahead {
+    } else if matches!(pulse.place(), Place::OpenCall | Place::CoveredCall) && has_call_ahead {
         // The handler's own calls may set the timer, and it returns to a call that has already passed its hook.
         cover(stop, own, true);
-        pulse.is_covered.store(true, Relaxed);
+        pulse.move_to(Place::CoveredCall);
     }
     Some(())
 }

@@ -3,7 +3,9 @@
 //! A pulse blocks and unblocks its signal at will, so it needs one that the program does not use. A program that comes to
 //! use it, or to install a seccomp filter, loses its pulses before that call is made, and is then judged anew.
 
-use crate::arch::calls::signals::singles_out;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::arch::calls::signals::{singles_out, without_pulse};
 use crate::arch::cpu_timer::{PULSE_SIGNAL, PULSE_SIGNAL_IN_GO};
 use crate::arch::seccomp;
 use crate::os::ptrace::{Stopped, signal_bit};
@@ -31,9 +33,13 @@ fn is_bracketed(space: &Space) -> bool {
     space.syscalls.are_bracketed() && space.gives_slots()
 }
 
+fn signal_for(space: &Space) -> i32 {
+    if space.has_go() { PULSE_SIGNAL_IN_GO } else { PULSE_SIGNAL }
+}
+
 /// The signal for the pulses of a parked thread's process, if the program leaves it alone.
 fn unused_signal(thread: &Stopped, space: &Space) -> Option<i32> {
-    let signal = if space.has_go() { PULSE_SIGNAL_IN_GO } else { PULSE_SIGNAL };
+    let signal = signal_for(space);
     let (status, mask, bit) = (Fields::status(thread.tid()).ok()?, thread.signal_mask().ok()?, signal_bit(signal));
     let is_used = status.mask("SigCgt") & bit != 0
         // A killed run may have left it blocked, but then it has left it ignored too.
@@ -42,14 +48,24 @@ fn unused_signal(thread: &Stopped, space: &Space) -> Option<i32> {
     (!is_used && seccomp::allows_timers(thread) && procfs::cpu_time(thread.tid()).is_ok()).then_some(signal)
 }
 
-/// Ends the pulse of a thread in a halted process, and has it treat `signal` as it does the next.
+/// Gives a thread the mask that it would have had without a pulse.
+pub fn restore_mask(thread: &Stopped, signal: i32) {
+    let masks = thread.signal_mask().map(|mask| (mask, without_pulse(mask, signal_bit(signal))));
+    if let Some((_, own)) = masks.ok().filter(|(mask, own)| mask != own) {
+        let _ = thread.set_signal_mask(own);
+    }
+}
+
+/// Ends the pulse of a thread in a halted process.
 pub fn end(thread: &Thread, signal: i32) {
     thread.shared_slot().inspect(|slot| slot.pulse.end());
-    let Some(parked) = thread.hold.parked() else { return };
-    let bit = signal_bit(signal);
-    if let Some(mask) = parked.thread.signal_mask().ok().filter(|mask| (mask ^ mask >> 1) & bit != 0) {
-        let _ = parked.thread.set_signal_mask(mask ^ bit);
-    }
+    thread.hold.parked().inspect(|parked| restore_mask(&parked.thread, signal));
+}
+
+/// The signal of the pulses that a killed run has left in a process, if it has.
+pub fn left_behind(pid: i32, space: &Space) -> Option<i32> {
+    let is_ignored = |&signal: &i32| Fields::status(pid).is_ok_and(|it| it.mask("SigIgn") & signal_bit(signal) != 0);
+    Some(signal_for(space)).filter(is_ignored)
 }
 
 impl Pulses {
@@ -70,21 +86,30 @@ impl Pulses {
             && (self == Pulses::Undecided || matches!(self, Pulses::SuspendedUntil(time) if time <= now()))
     }
 
+    /// Tells the agent which signal it is to put right if the helper is killed.
+    fn publish(&mut self, state: Pulses, space: &Space) {
+        *self = state;
+        log::debug!("the pulses of process {} are {state:?}", space.pid);
+        space
+            .span
+            .iter()
+            .for_each(|span| span.header().pulse_signal.store(state.signal().map_or(0, signal_bit), SeqCst));
+    }
+
     /// Gives the signal of pulses that must end now, and takes them to have ended.
     pub fn take_ending(&mut self, space: &Space) -> Option<i32> {
         if !is_bracketed(space) {
             self.stop(false);
         }
         let Pulses::Ending(signal, until) = *self else { return None };
-        *self = Pulses::SuspendedUntil(until);
+        self.publish(Pulses::SuspendedUntil(until), space);
         Some(signal)
     }
 
     /// Gives the signal of pulses that can begin now, and takes them to have begun.
     pub fn take_beginning(&mut self, thread: &Stopped, space: &Space) -> Option<i32> {
         self.may_begin(space).then_some(())?;
-        *self = unused_signal(thread, space).map_or(Pulses::Refused, Pulses::On);
-        log::debug!("the pulses of process {} are {self:?}", space.pid);
+        self.publish(unused_signal(thread, space).map_or(Pulses::Refused, Pulses::On), space);
         self.signal()
     }
 }

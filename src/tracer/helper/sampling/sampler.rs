@@ -183,9 +183,8 @@ impl Sampler {
 
     /// Gives the ticks of the parked thread `tid` the gap that has been asked for.
     pub fn pace(&mut self, tracees: &mut Tracees, tid: i32) {
-        if let Some(account) = self.accounts.get_mut(&tid).filter(|account| account.wants_new_gap()) {
-            let _ = in_thread(tracees, tid, |injector| account.set_new_gap(injector));
-        }
+        let Some(account) = self.accounts.get_mut(&tid) else { return };
+        account.pace(|ticks, gap| in_thread(tracees, tid, |injector| cpu_timer::start(injector, ticks, gap, gap)));
     }
 
     /// The CPU time that the sample for which a thread has stopped stands for.
@@ -251,7 +250,6 @@ impl Sampler {
     pub fn release(&mut self, tracees: &mut Tracees, pid: i32, tids: &[i32]) {
         let changes = self.processes.remove(&pid);
         let (was_sampled, mut changes) = (changes.is_some(), changes.unwrap_or_default());
-        let ended = changes.pulses.signal();
         changes.unused.extend(tids.iter().filter_map(|tid| self.accounts.remove(tid)).flat_map(|it| it.timers()));
         // The signal of a killed run's timer would break a wait that this release has cut short.
         changes.unused.extend(procfs::timers(pid, MARK));
@@ -260,6 +258,8 @@ impl Sampler {
         if !was_sampled && changes.unused.is_empty() {
             return;
         }
+        let space = tids.first().and_then(|&tid| tracees.space(tracees.thread(tid)?.id.space));
+        let ended = changes.pulses.signal().or_else(|| pulses::left_behind(pid, space.filter(|_| !was_sampled)?));
         // They go first, since a thread that discards its samples uses time, and so could get another.
         in_any_thread(tracees, tids, |injector| {
             changes.delete_unused(injector);
