@@ -73,6 +73,14 @@ fn a_thread_that_a_timer_keeps_in_step_with_the_tick_is_sampled_fairly_and_none_
 }
 
 #[test]
+fn threads_that_live_for_less_than_a_period_get_their_share() {
+    let out = rdtrace(["-qn", "profile-997 { @[ufunc(arg1)] = count(); }", "-c", &c("profile/brief.c", &[])]).run();
+    let rows = rows(out.success());
+    let [sampled, used] = ["brief`work", "milliseconds"].map(|name| rows.iter().find(|row| row.0 == name).unwrap().1);
+    assert!((sampled - used).abs() * 4 <= used, "{sampled} {used}");
+}
+
+#[test]
 fn a_program_that_minds_its_signals_finds_them_as_it_left_them() {
     let program = c("profile/signals.c", &[]);
     for case in ["masks", "waits", "restarts", "handler", "descriptor", "sigwait", "reset", "filter"] {

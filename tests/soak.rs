@@ -142,7 +142,7 @@ fn a_self_checking_program() {
         "check*::: { @[probename] = count(); } check*:::text { @t[copyinstr(arg1)] = count(); }",
         r#"check*:::registers { n++; } check*:::handler { @[ustack()] = count(); printf("%d\n", timestamp); }"#,
         "pid$target:a.out:square:, pid$target:libc:malloc:entry, pid$target:libc:free:return { @ = count(); }",
-        "check*:::guarded { @ = count(); } syscall:::return { @s[errno] = count(); } profile-499 { @p = count(); }",
+        "check*:::guarded { @ = count(); } syscall:::return { @s[errno] = count(); } profile-4999 { @p = count(); }",
         "check*:::, pid$target:a.out:square:, pid$target:libc:malloc:entry, syscall::: { @[ustack(), ufunc(ucaller)] = count(); }",
     ];
     let (mut interruptions, mut left_over) = (String::from("0"), false);
@@ -167,6 +167,7 @@ fn a_busy_jvm() {
         "hotspot*:::, hs_private*::: { @[probename] = count(); }",
         "hotspot*:::thread-start { @[copyinstr(arg0), jstack()] = count(); } pid$target:libc:malloc:entry { @m = sum(arg0); }",
         "pid$target:libc:malloc:entry, syscall:::entry { @[jstack(), ustackdepth] = count(); }",
+        "profile-4999 { @[jstack()] = count(); }",
     ];
     soak(target.pid(), &scripts, |_| {
         target.send("");
@@ -220,6 +221,7 @@ fn postgresql_under_load() {
         "postgresql*::: { @[probename] = count(); }",
         r#"postgresql*:::query-start { n++; printf("%s\n", copyinstr(arg0)); }"#,
         "postgresql*:::query-start, syscall:::entry { @[ustack()] = count(); }",
+        "profile-4999 { @[ustack()] = count(); }",
     ];
     soak(postgres.pid(), &scripts, |_| {
         let balanced =

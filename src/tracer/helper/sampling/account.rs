@@ -194,6 +194,13 @@ impl Account {
     }
 }
 
+/// The CPU time that so many instants of a pulse stand for.
+pub fn time_of(count: u64, interval: u64) -> u64 {
+    // A target can write what it likes in its slot.
+    const MOST_INSTANTS: u64 = 100_000;
+    count.min(MOST_INSTANTS) * interval
+}
+
 /// Passes the instants of a stopped thread's pulse, and says in `delay` what its timer is to be set to.
 ///
 /// A tick only sets going a timer that no hook has set, as in a thread that has made no call since it was lazy or new.
@@ -215,5 +222,5 @@ fn weigh_by_pulse(
     (is_tick || pulse.place() == Place::OwnCode).then_some(())?;
     *delay = pulse.delay(at);
     (origin != Origin::Bracket).then_some(())?;
-    Some((count.saturating_mul(interval).min(at.used) as f64 * (1.0 + excess)) as u64)
+    Some((time_of(count, interval) as f64 * (1.0 + excess)) as u64)
 }

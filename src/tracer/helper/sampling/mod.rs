@@ -39,9 +39,6 @@ use crate::tracer::ids::ThreadId;
 use crate::tracer::space::Space;
 use crate::tracer::tracees::{Purpose, Stop, Tracee};
 
-/// No more samples than these are believed of one system call, since a target can write what it likes in its slot.
-const MOST_SAMPLES: u64 = 100_000;
-
 /// The registers as the program's own code has them, and where it had been. There are none while a hook saves or
 /// restores them.
 pub fn program_registers(space: &Space, tid: i32, registers: &Registers) -> Option<(General, Origin)> {
@@ -99,7 +96,7 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
 
 /// Fires the probes for so many instants of a thread's pulse, which have come in the system call that it has just left.
 pub fn take_samples_of_call(owners: &mut Owners, id: ThreadId, general: &General, count: u64) {
-    let weight = owners.sampler.interval().unwrap_or(0) * count.min(MOST_SAMPLES);
+    let weight = account::time_of(count, owners.sampler.interval().unwrap_or(0));
     fire(owners, id, general, weight);
 }
 
