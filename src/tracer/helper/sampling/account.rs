@@ -213,7 +213,7 @@ fn weigh_by_pulse(
     delay: &mut Option<u64>,
 ) -> Option<u64> {
     let (at, excess) = (Reading { now: now(), used: procfs::cpu_time(tid).ok()? }, pulse.excess());
-    if is_tick && (origin == Origin::SystemCall || !pulse.has_stalled(at)) {
+    if is_tick && (matches!(origin, Origin::SystemCall | Origin::Bracket) || !pulse.has_stalled(at)) {
         return None;
     }
     let count = pulse.pass_in_own_code(at, is_tick);
