@@ -152,3 +152,15 @@ fn a_call_that_forks_returns_in_both_processes() {
         assert_eq!([counts["split"], counts["sum split"]], [10, 5], "{engine}");
     }
 }
+
+#[test]
+fn a_call_returns_in_whichever_thread_its_coroutine_has_gone_to() {
+    let (program, script) = (c("tails/fibers.c", &[]), returns("moving") + &returns("tock"));
+    for (how, chains) in [("busy", 100), ("relay", 100), ("inner", 100), ("forked", 200)] {
+        for engine in ENGINES {
+            let counts = counts(&trace(engine, &script, &format!("{program} {how}")));
+            let seen = ["moving", "sum moving", "tock", "sum tock"].map(|key| counts.get(key).copied());
+            assert_eq!(seen, [1000, 4500, 30 * chains, 60 * chains].map(Some), "{how} {engine}");
+        }
+    }
+}

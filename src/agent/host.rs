@@ -37,7 +37,7 @@ pub unsafe extern "C" fn fire_with_care(frame: &mut Frame, slot: &Slot, head: &H
         syscalls::before(frame, slot, head);
     } else if head.traits & AFTER_SYSCALL != 0 {
         syscalls::after(frame, slot, head);
-    } else if head.traits & STEP != 0 && !steps::is_idle(slot, head) {
+    } else if head.traits & STEP != 0 && !steps::is_idle(frame, slot, head) {
         // SAFETY: the caller has promised what `run` needs.
         unsafe { steps::run(frame, slot, head) };
     } else {

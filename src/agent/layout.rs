@@ -186,7 +186,8 @@ pub struct Slot {
     /// The address of the thread's notes of tail calls, or 0, and the number of words there.
     pub notes: AtomicU64,
     pub note_words: AtomicU64,
-    /// The address of the first segment of the notes of the process's goroutines, or 0 until the helper has been asked.
+    pub home: Home,
+    /// The address of the first segment of the process's roaming notes, or 0 until the helper has been asked.
     pub roaming_notes: AtomicU64,
     pub clock: Clock,
     pub calls: Notes,
@@ -212,6 +213,24 @@ impl Slot {
     pub fn name(&self, which: Name, into: &mut [u8]) -> usize {
         let bytes = self.name_cells(which).iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
         bytes.zip(into).map(|(byte, to)| *to = byte).count()
+    }
+}
+
+/// The addresses of the frames whose notes of tail calls a thread keeps for itself. No two threads' homes overlap, so a
+/// frame that has come from another thread lies outside, and its step is handed to the tracer.
+#[repr(C)]
+pub struct Home {
+    pub start: AtomicU64,
+    pub end: AtomicU64,
+}
+
+impl Home {
+    /// A home starts here once the thread is to keep all its notes as [`super::roaming`] describes.
+    pub const LOST: u64 = u64::MAX;
+
+    #[inline(always)]
+    pub fn holds(&self, lowest: u64, highest: u64) -> bool {
+        self.start.load(Relaxed) <= lowest && highest < self.end.load(Relaxed)
     }
 }
 

@@ -4,8 +4,8 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::host;
-use super::layout::{ENTRY_STEP, HookHead, PASSIVE_STEP, Slot};
-use super::roaming::{Entry, MOST_SEGMENTS, segment_words};
+use super::layout::{ENTRY_STEP, Home, HookHead, PASSIVE_STEP, Slot};
+use super::roaming::{Entry, MOST_SEGMENTS, Roamer, Seat, segment_words};
 use super::span::{self, header};
 use super::step_tables::{RETURN_ADDRESS_BYTES, ROAMS, Step};
 use super::tails::{ELSEWHERE, Notes, Outlook, Stepping};
@@ -55,8 +55,8 @@ impl Stepping for Frame {
 #[inline(always)]
 fn search(
     slot: &Slot,
-    visit: impl Fn(&'static [AtomicU64]) -> Option<Entry<'static>>,
-) -> Result<Option<Entry<'static>>, ()> {
+    visit: impl Fn(&'static [AtomicU64]) -> Option<Seat<'static>>,
+) -> Result<Option<Seat<'static>>, ()> {
     let mut next = Some(slot.roaming_notes.load(Relaxed)).filter(|&first| first != 0).ok_or(())?;
     for position in 0..MOST_SEGMENTS {
         let segment = match next {
@@ -65,48 +65,59 @@ fn search(
             // SAFETY: the tracer has put a segment of this size there, and never moves it.
             _ => unsafe { core::slice::from_raw_parts(next as *const AtomicU64, segment_words(position)) },
         };
-        if let Some(entry) = visit(segment) {
-            return Ok(Some(entry));
+        if let Some(seat) = visit(segment) {
+            return Ok(Some(seat));
         }
         next = segment.first().map_or(0, |link| link.load(Acquire));
     }
     Ok(None)
 }
 
-/// The notes for a step, unless the helper must find them. Those of a goroutine last as long as the `entry`.
+/// The notes for a step, unless the helper must find them. Those of a frame that roams last as long as the `entry`.
 #[inline(always)]
 fn notes(frame: &mut Frame, slot: &Slot, step: Step, entry: &mut Option<Entry<'static>>) -> Option<Notes<'static>> {
+    let (sp, mut goroutine) = (step.frame(frame), None);
     if step.has(ROAMS) {
         (!slot.task.wants_path()).then_some(())?;
-        let sp = step.frame(frame);
-        if let Some(roamer) = slot.task.roamer(sp, |address| frame.word(address)) {
-            *entry = search(slot, |segment| roamer.find(segment)).ok()?;
-            if entry.is_none() && step.starts_chain() {
-                *entry = Some(search(slot, |segment| roamer.claim(segment)).ok()??);
-            }
-            return Some(entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes));
-        }
+        goroutine = slot.task.roamer(sp, |address| frame.word(address));
     }
-    own_notes(slot)
+    let roamer = match goroutine {
+        Some(roamer) => roamer,
+        None if slot.home.holds(sp, sp) => return own_notes(slot),
+        None => (slot.home.start.load(Relaxed) == Home::LOST).then_some(Roamer::at(sp))?,
+    };
+    let seat = match search(slot, |segment| roamer.find(segment)).ok()? {
+        Some(seat) => seat,
+        None if step.starts_chain() => search(slot, |segment| roamer.claim(segment)).ok()??,
+        None => return Some(Notes::new(&[])),
+    };
+    let [address, count, _] = seat.annex();
+    Some(entry.insert(seat.enter(words_at(address, count, seat.own_words())?, sp)).notes)
 }
 
-/// The thread's own notes, unless only the helper can reach them.
+/// The words that the helper has placed for notes, or `otherwise` if it has not. Gives `None` if only it can reach them.
+#[inline(always)]
+fn words_at(address: &AtomicU64, count: &AtomicU64, otherwise: &'static [AtomicU64]) -> Option<&'static [AtomicU64]> {
+    match address.load(Relaxed) {
+        0 => Some(otherwise),
+        ELSEWHERE => None,
+        // SAFETY: the tracer has put this many words there, and moves them only while their thread waits for it.
+        at => Some(unsafe { core::slice::from_raw_parts(at as *const AtomicU64, count.load(Relaxed) as usize) }),
+    }
+}
+
 #[inline(always)]
 fn own_notes(slot: &Slot) -> Option<Notes<'static>> {
-    Some(Notes::new(match slot.notes.load(Relaxed) {
-        0 => &[],
-        ELSEWHERE => return None,
-        // SAFETY: the tracer has put this many words there, and moves them only while the thread waits for it.
-        address => unsafe {
-            core::slice::from_raw_parts(address as *const AtomicU64, slot.note_words.load(Relaxed) as usize)
-        },
-    }))
+    words_at(&slot.notes, &slot.note_words, &[]).map(Notes::new)
 }
 
 /// Whether the step of this hook is sure to do nothing, as it is for most calls of a followed function.
 #[inline(always)]
-pub fn is_idle(slot: &Slot, head: &HookHead) -> bool {
-    head.traits & PASSIVE_STEP != 0 && own_notes(slot).is_some_and(|notes| notes.are_none())
+pub fn is_idle(frame: &Frame, slot: &Slot, head: &HookHead) -> bool {
+    let sp = frame.registers[SP];
+    head.traits & PASSIVE_STEP != 0
+        && own_notes(slot).is_some_and(|notes| notes.are_none())
+        && slot.home.holds(sp.wrapping_sub(RETURN_ADDRESS_BYTES), sp)
 }
 
 /// # Safety

@@ -96,7 +96,7 @@ fn set_holder(note: &Note, address: u64, flags: u8) {
     note[HOLDER].store(address | u64::from(flags) << 56, Relaxed);
 }
 
-/// One thread's notes, from the highest stack pointer down. Those below the thread's own are kept, since they may belong
+/// The notes of one thread or of one frame that roams, from the highest stack pointer down. Those below the thread's own are kept, since they may belong
 /// to a coroutine that is suspended.
 #[derive(Clone, Copy)]
 pub struct Notes<'a> {
@@ -196,6 +196,16 @@ impl<'a> Notes<'a> {
         kept < self.all.len()
     }
 
+    /// Gives a new note at this position, if there is room.
+    #[inline(always)]
+    fn insert(&self, position: usize) -> Option<&Note> {
+        let count = self.live().len() + 1;
+        let moved = self.all.get(position..count)?;
+        moved.array_windows().rev().for_each(|[from, to]| copy(to, from));
+        self.set_count(count);
+        moved.first()
+    }
+
     /// Adds a note to the end of a chain, and gives the chain's last.
     #[inline(always)]
     fn add(&self, chain: Range<usize>, [sp, pc, times]: [u64; 3], thread: &mut impl Stepping) -> Option<&Note> {
@@ -208,11 +218,7 @@ impl<'a> Notes<'a> {
             thread.lose(times);
             return notes.last();
         }
-        let (count, return_address) = (self.live().len(), thread.word(sp)?);
-        let moved = self.all.get(chain.end..count + 1)?;
-        moved.array_windows().rev().for_each(|[from, to]| copy(to, from));
-        self.set_count(count + 1);
-        let note = moved.first()?;
+        let (return_address, note) = (thread.word(sp)?, self.insert(chain.end)?);
         for (index, word) in [(NOTE_SP, sp), (NOTE_PC, pc), (TIMES, times), (RETURN_ADDRESS, return_address)] {
             note.get(index)?.store(word, Relaxed);
         }
@@ -340,5 +346,35 @@ impl<'a> Notes<'a> {
             _ => self.add(chain, [sp, step.pc(), is_due.into()], thread),
         };
         last.inspect(|last| set_holder(last, holder, flags | IN_FLIGHT));
+    }
+}
+
+/// A note on its way from one place to another.
+#[cfg(not(rdtrace_agent))]
+pub struct LooseNote([u64; NOTE_WORDS]);
+
+#[cfg(not(rdtrace_agent))]
+impl LooseNote {
+    pub fn sp(&self) -> u64 {
+        self.0[NOTE_SP]
+    }
+}
+
+#[cfg(not(rdtrace_agent))]
+impl Notes<'_> {
+    pub fn copies(&self) -> Vec<LooseNote> {
+        self.live().iter().map(|note| LooseNote(note.each_ref().map(|word| word.load(Relaxed)))).collect()
+    }
+
+    pub fn take_all(&self) -> Vec<LooseNote> {
+        let copies = self.copies();
+        self.set_count(0);
+        copies
+    }
+
+    /// Adds a note to the end of its chain. Returns whether there was room.
+    pub fn put(&self, loose: &LooseNote) -> bool {
+        let fill = |note: &Note| note.iter().zip(loose.0).for_each(|(cell, word)| cell.store(word, Relaxed));
+        self.insert(self.chain(loose.sp()).end).map(fill).is_some()
     }
 }

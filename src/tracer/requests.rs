@@ -182,7 +182,7 @@ impl Services<'_> {
     }
 
     /// Waits for every firing under way in a space to end. Returns false if one takes too long.
-    pub(super) fn see_all_through(&mut self, id: SpaceId) -> bool {
+    pub fn see_all_through(&mut self, id: SpaceId) -> bool {
         let (firings, deadline) = (self.gatherer.tracees.firings(id), now() + FIRING_PATIENCE);
         firings.into_iter().filter(|&(tid, firing)| !self.see_through(tid, firing, deadline)).count() == 0
     }

@@ -1,7 +1,7 @@
 //! Taking a hook's step in the helper, as [`crate::agent::tails`] describes it.
 
 use super::owners::Owners;
-use crate::agent::roaming::{Entry, Roamer, segment_words};
+use crate::agent::roaming::Roamer;
 use crate::agent::step_tables::{JUMPS, RETURN_ADDRESS_BYTES, ROAMS, Step, Tables};
 use crate::agent::tails::{Notes, Outlook, Stepping};
 use crate::arch::abi::{General, PC, SP};
@@ -11,11 +11,9 @@ use crate::os::memory::Memory;
 use crate::procfs;
 use crate::tracer::firing::Context;
 use crate::tracer::ids::ThreadId;
-use crate::tracer::pages;
 use crate::tracer::script::Hook;
-use crate::tracer::slot::SlotRef;
+use crate::tracer::slot::{SlotRef, notes};
 use crate::tracer::tracees::{Phase, Stop, tasks};
-use crate::vm::Block;
 
 /// A thread that stands at a hook, stopped or waiting for the helper.
 pub struct AtHook<'a> {
@@ -50,37 +48,49 @@ impl Stepping for AtHook<'_> {
     }
 }
 
-fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: Step) -> Option<Entry<'a>> {
-    let words = |(position, block)| &pages::words(block)[..segment_words(position)];
-    let all = || segments.iter().enumerate().map(words);
-    let claim = || all().filter(|_| step.starts_chain()).find_map(|segment| roamer.claim(segment));
-    all().find_map(|segment| roamer.find(segment)).or_else(claim)
-}
-
 impl AtHook<'_> {
     fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, Step) -> T) -> Option<T> {
         let (key, tracees) = (self.hook.step?, &mut self.owners.tracees);
         let words = tracees.space(self.id.space).filter(|_| tracees.phase() == Phase::Running)?.steps.clone();
         let (step, slot) = (Tables(&words).step(key)?, tracees.slot(self.id.tid)?);
-        let Some(roamer) = self.roamer(step, &slot) else {
-            let block = slot.place_notes();
-            return Some(body(self, Notes::new(pages::words(&block)), Tables(&words), step));
-        };
-        let mut segments = self.owners.tracees.space_mut(self.id.space)?.roaming_notes.place(&slot);
-        let mut entry = entry_in(&segments, roamer, step);
-        if entry.is_none() && step.starts_chain() {
-            drop(entry);
-            let table = &mut self.owners.tracees.space_mut(self.id.space)?.roaming_notes;
-            table.grow();
-            segments = table.place(&slot);
-            entry = entry_in(&segments, roamer, step);
+        let sp = step.frame(self);
+        let roamer = self.goroutine(step, &slot).or_else(|| self.homeless(sp, &slot));
+        let space = self.owners.tracees.space_mut(self.id.space)?;
+        let (booking, dropped) = (
+            roamer.map(|roamer| space.roaming_notes.book(roamer, step.starts_chain(), &slot)),
+            std::mem::take(&mut space.homes.dropped),
+        );
+        if dropped > 0 {
+            self.lose(dropped);
         }
+        let Some(booking) = booking else {
+            let block = (step.starts_chain() || slot.notes_block().is_some()).then(|| slot.place_notes());
+            return Some(body(self, notes::within(block.as_ref()), Tables(&words), step));
+        };
+        let entry = booking.as_ref().and_then(|booking| booking.entry());
         // With no room, the step counts its firing as lost.
         Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), step))
     }
 
+    /// The frame at `sp`, unless it can be part of the thread's home.
+    fn homeless(&mut self, sp: u64, slot: &SlotRef) -> Option<Roamer> {
+        let (id, owners) = (self.id.space, &mut *self.owners);
+        let space = owners.tracees.space_mut(id)?;
+        (!space.house(self.id, slot, sp)).then_some(())?;
+        let evicted = Vec::from_iter(space.homes.lose().into_iter().filter_map(|tid| owners.tracees.slot(tid)));
+        if !evicted.is_empty() {
+            log::debug!("the threads of {} lose their homes, since {} has come to {sp:#x}", self.id.pid, self.id.tid);
+            evicted.iter().for_each(|slot| slot.show_home(0..0));
+            owners.services().see_all_through(id);
+        }
+        let space = owners.tracees.space_mut(id)?;
+        evicted.iter().for_each(|slot| space.evict(slot));
+        space.let_roam(slot);
+        Some(Roamer::at(sp))
+    }
+
     /// The frame that takes the step, if it is a goroutine's.
-    fn roamer(&mut self, step: Step, slot: &SlotRef) -> Option<Roamer> {
+    fn goroutine(&mut self, step: Step, slot: &SlotRef) -> Option<Roamer> {
         let (ThreadId { tid, space, .. }, tracees) = (self.id, &mut self.owners.tracees);
         (step.has(ROAMS)).then_some(())?;
         if !slot.task.is_settled() {
@@ -143,6 +153,9 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
 
 /// Gives a new process the notes of the thread that has forked it, since the calls that are under way return in both.
 pub fn hand_down(owners: &mut Owners, parent: i32, child: i32) -> Option<()> {
-    let notes = owners.tracees.thread(parent)?.slot.as_ref()?.copy_notes()?;
-    owners.tracees.slot(child).map(|slot| slot.show_notes(notes))
+    let tracees = &mut owners.tracees;
+    let (parent, child) = (tracees.thread(parent)?, tracees.thread(child)?.id);
+    let notes = Some(tracees.space(parent.id.space)?.copy_notes(parent.slot.as_ref()?)).filter(|it| !it.is_empty())?;
+    let slot = tracees.slot(child.tid)?;
+    tracees.space_mut(child.space).map(|space| space.settle_in(child, &slot, notes))
 }

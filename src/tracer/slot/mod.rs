@@ -58,7 +58,7 @@ pub struct SlotRef {
     /// Where the target has it, if it does.
     pub address: Option<u64>,
     shared: Option<Rc<Shared>>,
-    notes_block: Rc<Cell<Option<Block>>>,
+    notes_block: Rc<RefCell<Option<Block>>>,
 }
 
 /// What goes with a slot that the target has.

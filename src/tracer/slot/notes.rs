@@ -1,5 +1,7 @@
 //! The memory for a thread's notes of tail calls.
 
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::SlotRef;
@@ -16,20 +18,46 @@ pub fn placed(old: Block, bytes: usize, pool: Option<&Pool>) -> Block {
     let pool = pool.filter(|_| grows || old.address.is_none());
     let new =
         pool.and_then(|pool| pool.take(bytes, Purpose::Firing).ok()).or_else(|| grows.then(|| Block::private(bytes)));
-    new.inspect(|new| copy(new, &old)).unwrap_or(old)
+    new.inspect(|new| copy(new, pages::words(&old))).unwrap_or(old)
 }
 
-fn copy(to: &Block, from: &Block) {
-    pages::words(to).iter().zip(pages::words(from)).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
+fn copy(to: &Block, from: &[AtomicU64]) {
+    pages::words(to).iter().zip(from).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
+}
+
+/// A block for notes that begins with these words.
+pub fn first_block(words: &[AtomicU64]) -> Block {
+    let block = Block::private(FIRST_BYTES);
+    copy(&block, words);
+    block
+}
+
+/// Gives a block with the notes of the `old` one and room for one more, as [`placed`] does.
+pub fn with_room(old: Block, pool: Option<&Pool>) -> Block {
+    let bytes = old.bytes() * if within(Some(&old)).are_cramped() { 4 } else { 1 };
+    placed(old, bytes, pool)
+}
+
+pub fn within(block: Option<&Block>) -> Notes<'_> {
+    Notes::new(block.map_or(&[], pages::words))
+}
+
+/// Tells the agent where a block of notes is.
+pub fn show(block: &Block, address: &AtomicU64, words: &AtomicU64) {
+    address.store(block.address.unwrap_or(ELSEWHERE), Relaxed);
+    words.store(block.bytes() as u64 / 8, Relaxed);
 }
 
 impl SlotRef {
+    /// The block of its notes, if it has ever had any.
+    pub fn notes_block(&self) -> Option<Block> {
+        self.notes_block.borrow().clone()
+    }
+
     /// Gives the block of its notes, with room for one more. The block is moved to the target if there is memory for it
     /// there. The thread must be stopped, or waiting for the helper.
     pub fn place_notes(&self) -> Block {
-        let old = self.notes_block.take().unwrap_or_else(|| Block::private(FIRST_BYTES));
-        let bytes = old.bytes() * if Notes::new(pages::words(&old)).are_cramped() { 4 } else { 1 };
-        let block = placed(old, bytes, self.pool());
+        let block = with_room(self.notes_block.take().unwrap_or_else(|| first_block(&[])), self.pool());
         self.show_notes(block.clone());
         block
     }
@@ -39,16 +67,13 @@ impl SlotRef {
         earlier.notes_block.take().into_iter().for_each(|block| self.show_notes(block));
     }
 
-    /// A copy of its notes, if it has any. The thread must be stopped.
-    pub fn copy_notes(&self) -> Option<Block> {
-        let own = self.notes_block.take()?;
-        self.notes_block.set(Some(own.clone()));
-        (!Notes::new(pages::words(&own)).are_none()).then(|| Block::private(own.bytes())).inspect(|new| copy(new, &own))
+    fn show_notes(&self, block: Block) {
+        show(&block, &self.notes, &self.note_words);
+        self.notes_block.replace(Some(block));
     }
 
-    pub fn show_notes(&self, block: Block) {
-        self.notes.store(block.address.unwrap_or(ELSEWHERE), Relaxed);
-        self.note_words.store(block.bytes() as u64 / 8, Relaxed);
-        self.notes_block.set(Some(block));
+    pub fn show_home(&self, home: Range<u64>) {
+        self.home.end.store(home.end, Relaxed);
+        self.home.start.store(home.start, Relaxed);
     }
 }

@@ -7,6 +7,7 @@ mod additions;
 mod breakpoints;
 mod drivers;
 mod goals;
+mod homes;
 mod install;
 mod matching;
 mod parked;
@@ -126,7 +127,8 @@ pub struct Space {
     pub drivers: Drivers,
     /// The helper's own tables of steps.
     pub steps: Rc<[u64]>,
-    pub roaming_notes: roaming::Segments,
+    pub roaming_notes: roaming::Table,
+    pub homes: homes::Homes,
     /// Each address that a tail call has gone to through a pointer, with that of the code followed for it, or 0.
     destinations: BTreeMap<u64, u64>,
     /// Whether its process has ever had a second thread, as far as [`Self::prepare`] has seen.
@@ -165,6 +167,7 @@ impl Space {
             drivers: Drivers::default(),
             steps: Rc::default(),
             roaming_notes: Default::default(),
+            homes: Default::default(),
             destinations: BTreeMap::new(),
             is_threaded: false,
             stops_at_syscalls: false,
