@@ -117,6 +117,11 @@ fn a_call_that_was_abandoned_does_not_return_with_a_later_one() {
         (c("tails/abandoned.c", &[]), "risky", [10, 10]),
         (c("tails/abandoned.c", &["-fcf-protection"]), "risky", [10, 10]),
         (c("tails/abandoned.c", &[]), "ping", [10, 50]),
+        (c("tails/loops.c", &[]), "to_table", [10, 50]),
+        (c("tails/loops.c", &[]), "to_cold", [10, 50]),
+        (c("tails/loops.c", &[]), "to_landing", [10, 50]),
+        (c("tails/signals.c", &[]), "faulting", [20, 30]),
+        (c("tails/signals.c", &["-DMOVED"]), "faulting", [20, 30]),
         (go("tails/panics.go"), wrapper, [10, 10]),
     ];
     for (program, function, expected) in cases {
@@ -124,6 +129,15 @@ fn a_call_that_was_abandoned_does_not_return_with_a_later_one() {
             let counts = counts(&trace(engine, &returns(function), &program));
             assert_eq!([counts[function], counts[&format!("sum {function}")]], expected, "{function} {engine}");
         }
+    }
+}
+
+#[test]
+fn a_call_that_a_timer_has_cut_short_does_not_return_with_a_later_one() {
+    for engine in ENGINES {
+        let counts = counts(&trace(engine, &returns("timed"), &c("tails/signals.c", &[])));
+        assert!(counts["timed"] > 0);
+        assert_eq!(counts["sum timed"], counts["timed"], "{engine}");
     }
 }
 

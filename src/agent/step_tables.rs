@@ -17,6 +17,8 @@ pub const HANDS_OVER: u8 = 8;
 pub const ROAMS: u8 = 16;
 /// It stands before a call instruction or, with [`ENTERS`], where that returns to. Its frame is that of the function called.
 pub const BESIDE_CALL: u8 = 32;
+/// It jumps within its function, and may lead back to the entry, which must not take that for a new call.
+pub const LOOPS: u8 = 64;
 
 /// A return address has this bit among the destinations of the [`Tables`].
 pub const RETURN_MARK: u64 = 1 << 63;
@@ -140,9 +142,16 @@ impl Step<'_> {
         !self.starts_chain() && !self.has(ROAMS)
     }
 
-    /// Whether a jump to `address` is a call, and not a `switch` after all.
+    /// Whether it is a tail call through a pointer, which may lead to code that has yet to be followed.
+    #[inline(always)]
+    pub fn is_computed(self) -> bool {
+        self.flags() & (JUMPS | LOOPS) == JUMPS && !self.target().is_fixed()
+    }
+
+    /// Whether its jump to `address` passes the chain on. A tail call does not if it is a `switch` after all.
+    #[inline(always)]
     pub fn leaves_for(self, address: u64) -> bool {
-        !self.holds(address) || address == self.function().start
+        self.holds(address) == self.has(LOOPS) || address == self.function().start
     }
 
     pub(super) fn holds(self, address: u64) -> bool {

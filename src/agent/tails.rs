@@ -6,10 +6,12 @@
 //!
 //! A `longjmp` or an exception leaves notes behind. So a note also says which function now has the frame and where that
 //! will return to, and is thrown away when a step finds otherwise. The same call instruction may next call that very
-//! function, so its entry has a step too, which throws away the notes that no jump has just brought there.
+//! function, so its entry has a step too, which throws away the notes that no jump has just brought there. A jump
+//! by which a function loops back to its entry therefore has a step as well.
 //!
 //! Generated code cannot be followed. A chain that leads there is fired by a step after the call instruction that began
-//! it, and a step before that instruction throws away what an earlier call has left.
+//! it, and a step before that instruction throws away what an earlier call has left. A call instruction also gets
+//! those steps when a signal comes between its jump and the entry, since the handler may never return.
 //!
 //! A step before a call also fires the `entry` of a function that is called in its middle, and so has no one place for it.
 //!
@@ -22,8 +24,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::step_tables::*;
 
-/// A chain has this flag from a jump until the entry of the function that the jump leads to. No step has it.
-const IN_FLIGHT: u8 = 64;
+/// A chain has this flag from a jump until the entry of the function that the jump leads to.
+const IN_FLIGHT: u8 = 128;
 
 /// The holder of a chain that has gone to code which cannot be followed.
 const ABROAD: u64 = 1;
@@ -232,8 +234,7 @@ impl<'a> Notes<'a> {
         if !starts_one && self.chain(sp).is_empty() {
             return Outlook::Idle;
         }
-        let is_computed = step.has(JUMPS) && !step.target().is_fixed();
-        let target = is_computed.then(|| step.target().find(thread)).flatten();
+        let target = step.is_computed().then(|| step.target().find(thread)).flatten();
         let unfollowed = target.filter(|&to| step.leaves_for(to)).and_then(|to| tables.unfollowed(to, sp, thread));
         let is_full = starts_one && step.has(JUMPS) && self.are_cramped();
         unfollowed.unwrap_or(if is_full { Outlook::Full } else { Outlook::Ready })
@@ -279,7 +280,7 @@ impl<'a> Notes<'a> {
             match holder(last) {
                 (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc() => {
                     set_holder(last, at, flags & LODGES);
-                    is_due = flags & HANDS_OVER == 0;
+                    is_due = flags & HANDS_OVER == 0 || thread.word(sp) != Some(last[RETURN_ADDRESS].load(Relaxed));
                 }
                 _ => self.remove(&chain),
             }
@@ -335,7 +336,7 @@ impl<'a> Notes<'a> {
         let Some(to) = step.target().find(thread).filter(|&to| step.leaves_for(to)) else { return };
         let is_due = step.has_sites() && flags & LODGES == 0;
         let flags = step.flags() & (LODGES | HANDS_OVER) | if step.has_sites() { 0 } else { flags & LODGES };
-        let holder = if step.target().is_fixed() { to } else { tables.holder_at(to, sp, thread).unwrap_or(0) };
+        let holder = if step.is_computed() { tables.holder_at(to, sp, thread).unwrap_or(0) } else { to };
         if holder == 0 {
             let waiting = self.part(&chain).iter().map(|note| note[TIMES].load(Relaxed));
             thread.lose(waiting.fold(is_due.into(), u64::wrapping_add));
@@ -364,6 +365,15 @@ impl LooseNote {
 impl Notes<'_> {
     pub fn copies(&self) -> Vec<LooseNote> {
         self.live().iter().map(|note| LooseNote(note.each_ref().map(|word| word.load(Relaxed)))).collect()
+    }
+
+    /// The return address of the chain under `sp`, if that has jumped and has yet to pass the first step where it leads.
+    pub fn in_flight(&self, tables: Tables, sp: u64) -> Option<u64> {
+        let last = self.part(&self.chain(sp)).last()?;
+        let (at, flags) = holder(last);
+        // A jump into the middle of a function passes no entry, and so keeps the flag.
+        let next = tables.step_from(at).filter(|next| flags & IN_FLIGHT != 0 && next.holds(at))?;
+        (next.has(ENTERS) || next.function().start == at).then(|| last[RETURN_ADDRESS].load(Relaxed))
     }
 
     pub fn take_all(&self) -> Vec<LooseNote> {

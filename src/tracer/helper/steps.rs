@@ -2,7 +2,7 @@
 
 use super::owners::Owners;
 use crate::agent::roaming::Roamer;
-use crate::agent::step_tables::{JUMPS, RETURN_ADDRESS_BYTES, ROAMS, Step, Tables};
+use crate::agent::step_tables::{RETURN_ADDRESS_BYTES, ROAMS, Step, Tables};
 use crate::agent::tails::{Notes, Outlook, Stepping};
 use crate::arch::abi::{General, PC, SP};
 use crate::arch::agent::AGENT;
@@ -13,7 +13,7 @@ use crate::tracer::firing::Context;
 use crate::tracer::ids::ThreadId;
 use crate::tracer::script::Hook;
 use crate::tracer::slot::{SlotRef, notes};
-use crate::tracer::tracees::{Phase, Stop, tasks};
+use crate::tracer::tracees::{Phase, Stop, Tracee, tasks};
 
 /// A thread that stands at a hook, stopped or waiting for the helper.
 pub struct AtHook<'a> {
@@ -142,12 +142,31 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
     let (mut general, index) = AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid))?;
     let hook = space.hooks.get(&index)?.1.clone();
     let words = space.steps.clone();
-    let step = Tables(&words).step(hook.step?).filter(|it| it.has(JUMPS) && !it.target().is_fixed())?;
+    let step = Tables(&words).step(hook.step?).filter(|it| it.is_computed())?;
     let at_hook = &mut AtHook { owners, id, hook: &hook, general: &general, context: Context::given(&[]) };
     // A `switch` may need the flags, which are not put back.
     general[PC] = step.target().find(at_hook).filter(|&to| step.leaves_for(to))?;
     stop.registers.set_general(general);
     stop.registers.leave_syscall();
+    Some(())
+}
+
+/// Prepares for a handler of `signal` that never returns to a tail call which it interrupts before the entry. That entry
+/// would take the next call for the jump, so the call instruction gets its steps before the handler runs.
+pub fn note_signal(owners: &mut Owners, stop: &Stop, signal: i32) -> Option<()> {
+    let Tracee { thread, space } = owners.tracees.get(stop.tid)?;
+    let (id, flights) = (thread.id, space.unawaited_flights(thread.slot.as_ref()?, stop.registers.sp()));
+    (!flights.is_empty() && procfs::has_handler(id.tid, signal).unwrap_or(true)).then_some(())?;
+    for address in flights.into_iter().filter(|&address| !space.await_return(address)) {
+        owners.outbox.notice_once(format!("signal in a tail call {}", id.pid), || {
+            format!(
+                "a signal has interrupted a tail call in {}, whose caller at {address:#x} can have no probe; if the \
+                 handler jumps out, that call's `return` may fire with a later call's",
+                procfs::describe(id.pid)
+            )
+        });
+    }
+    owners.enabler().reconcile(id.space);
     Some(())
 }
 

@@ -121,7 +121,10 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
     }
     match zone {
         Zone::Outside if is_fault => moved::show_own_address(tracee, &mut stop, signal),
-        _ if is_fault => return owners.tracees.on_agent_fault(stop, signal),
+        _ if is_fault => {
+            steps::note_signal(owners, &stop, signal);
+            return owners.tracees.on_agent_fault(stop, signal);
+        }
         Zone::Threshold(pc) => stop.registers.set_pc(pc),
         _ => {}
     }
@@ -142,6 +145,7 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
     if let Some(tracee) = owners.tracees.get(stop.tid).filter(|_| cancels) {
         moved::show_own_call(tracee, &mut stop, signal);
     }
+    steps::note_signal(owners, &stop, signal);
     proc_probes::fire_signal_send(owners, &stop, signal);
     owners.tracees.resume(stop.commit(), signal);
 }

@@ -1,6 +1,7 @@
 //! Working out what the script wants of each module.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
@@ -8,17 +9,31 @@ use hashbrown::HashMap;
 use super::drivers::Revisions;
 use super::syscalls::{self, Needs, Syscalls};
 use super::{Drivers, Loaded, Plans, Space, Wanted};
-use crate::address::Point;
+use crate::address::{Address, Point};
 use crate::elf::{Error, Files, Module};
 use crate::os::counter;
 use crate::os::memory::Memory;
 use crate::os::parallel::has_spare_core;
 use crate::probe::{self, Caveat, Description, Name, Probe, Process, Site, source};
+use crate::procfs;
 use crate::tracer::script::{Hook, LinkedProbes, Script};
 use crate::vm::VerifyError;
 
 fn has_returns(script: &Script, process: Process) -> bool {
     script.descriptions().iter().any(|(it, _)| it.could_match("pid", process.pid, "return"))
+}
+
+/// Whether a module has changed only in that the program has made some of its code fault, which keeps its patches.
+fn is_protected(before: &Module, now: &Module, tid: i32) -> bool {
+    let lie_within = |parts: &[Range<Address>], all: &[Range<Address>]| {
+        let size = |range: &Range<Address>| range.end.0.saturating_sub(range.start.0);
+        let shared = |part: &Range<Address>| {
+            all.iter().map(|it| size(&(it.start.max(part.start)..it.end.min(part.end)))).sum::<u64>()
+        };
+        parts.iter().all(|part| shared(part) == size(part))
+    };
+    let mapped = || procfs::mappings(tid).into_iter().flatten().filter(|it| it.path == before.path).map(|it| it.range);
+    lie_within(&now.executable, &before.executable) && lie_within(&before.executable, &Vec::from_iter(mapped()))
 }
 
 /// The probes that a description matches in a module, with its clauses.
@@ -199,7 +214,9 @@ impl Space {
             changed |= known.is_none();
             self.modules.push(match known {
                 // Part of its code was not mapped yet, or not executable, when it was last seen.
-                Some(known) if known.module.executable != module.executable => {
+                Some(known)
+                    if known.module.executable != module.executable && !is_protected(&known.module, &module, tid) =>
+                {
                     Loaded { module, found: Default::default(), generation: 0, ..known }
                 }
                 Some(known) => known,
@@ -213,7 +230,7 @@ impl Space {
             if !gone.patches.is_empty() && !writes.any(|write| self.text.holds(write.address.0, &write.patched)) {
                 self.span.iter_mut().for_each(|span| span.forget(&gone.module));
             }
-            self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&crate::address::Address(address)));
+            self.breakpoints.retain(|&address, _| !gone.module.extent().contains(&Address(address)));
         }
         if changed || !before.is_empty() {
             let files = Vec::from_iter(self.modules().cloned());

@@ -97,6 +97,11 @@ impl Table {
         note_words(seat, self.annexes.get(annex_position(seat)))
     }
 
+    /// The notes of the frame at `sp`, for reading.
+    pub fn notes_at(&self, sp: u64) -> Option<Notes<'_>> {
+        find(&self.segments, Roamer::at(sp)).map(|seat| Notes::new(self.words_of(seat)))
+    }
+
     fn seats_within(&self, range: Range<u64>) -> impl Iterator<Item = (Seat<'_>, u64)> {
         let all = words(&self.segments).flat_map(seats);
         all.filter_map(move |seat| Some((seat, seat.address().filter(|sp| range.contains(sp))?)))

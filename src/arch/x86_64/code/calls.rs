@@ -82,19 +82,21 @@ impl Code<'_> {
         (parts, exits)
     }
 
-    /// Whether the function with these `parts` can come back to its `entry` in a way that looks like a call: by a table,
-    /// from another part, or by way of its `endbr64`.
-    pub(super) fn comes_back(&self, parts: &[Rc<Function>], entry: Point) -> bool {
-        let Some(main) = parts.first().filter(|main| !self.is_go_at(main.range.start)) else { return false };
+    /// The jumps by which the function with these `parts` can come back to its `entry` in a way that looks like a call: by
+    /// a table, from another part, or by way of its `endbr64`.
+    pub(super) fn ways_back(&self, parts: &[Rc<Function>], entry: Point) -> Vec<Point> {
+        let Some(main) = parts.first().filter(|main| !self.is_go_at(main.range.start)) else { return Vec::new() };
         let is_head = |to: &FileAddress| (main.range.start..=entry.address).contains(to);
-        parts.iter().any(|part| {
-            let jumps = part.instructions.iter().filter(|at| !at.is_call_near()).filter_map(direct_target);
-            let mut jumps = jumps.filter(|&to| to != entry.address || !Rc::ptr_eq(part, main));
-            let dispatches =
-                |index: usize| part.instructions[index].is_jmp_near_indirect() && self.is_dispatch(part, index);
-            jumps.any(|to| is_head(&to))
-                || (0..part.instructions.len()).any(dispatches) && self.table_targets(part).iter().any(is_head)
-        })
+        let leads_back = |part: &Rc<Function>, index: usize, jump: &Instruction| match direct_target(jump) {
+            Some(to) => is_head(&to) && !jump.is_call_near() && (to != entry.address || !Rc::ptr_eq(part, main)),
+            None => {
+                jump.is_jmp_near_indirect()
+                    && self.is_dispatch(part, index)
+                    && self.table_targets(part).iter().any(is_head)
+            }
+        };
+        let all = parts.iter().flat_map(|part| part.instructions.iter().enumerate().map(move |at| (part, at)));
+        all.filter(|&(part, (index, jump))| leads_back(part, index, jump)).map(|(_, (_, jump))| passing(jump)).collect()
     }
 
     /// Whether `target` is in the function, after adding to `parts` the one that holds it. What a table points at is

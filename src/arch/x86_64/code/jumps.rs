@@ -15,8 +15,10 @@ const LONGEST_STUB: usize = 8;
 /// The function or the stub that a jump arrives in.
 pub struct Callee {
     pub function: Range<FileAddress>,
-    /// A point that each call passes exactly once. A stub has none, since its exit follows at once.
+    /// A point that each call passes. A stub has none, since its exit follows at once.
     pub entry: Option<Point>,
+    /// The jumps that may lead one call past that point again.
+    pub loops: Vec<Point>,
     pub exits: Vec<Exit>,
 }
 
@@ -98,7 +100,8 @@ impl Code<'_> {
     pub fn callee(&self, address: FileAddress) -> Option<Callee> {
         if let Some((jump, false)) = self.stub(address) {
             let exit = Exit { point: passing(&jump), is_tail_call: true };
-            return Some(Callee { function: address..FileAddress(jump.next_ip()), entry: None, exits: vec![exit] });
+            let function = address..FileAddress(jump.next_ip());
+            return Some(Callee { function, entry: None, loops: Vec::new(), exits: vec![exit] });
         }
         let range = self.extent(self.bounds(address)?.start).filter(|range| range.contains(&address));
         let function = range.or_else(|| self.bounds(address))?;
@@ -106,6 +109,7 @@ impl Code<'_> {
             if self.is_endless(function.start) { Default::default() } else { self.parts(&function, &[]) };
         let has_entry = !exits.is_empty() && !self.is_entered_midway(function.start);
         let entry = has_entry.then(|| self.entry(&function, self.convention_at(function.start)));
-        Some(Callee { entry: entry.filter(|&entry| !self.comes_back(&parts, entry)), function, exits })
+        let loops = entry.map(|entry| self.ways_back(&parts, entry)).unwrap_or_default();
+        Some(Callee { function, entry, loops, exits })
     }
 }
