@@ -90,7 +90,9 @@ pub const WATCHES_EINTR: u32 = 256;
 pub const STEP: u32 = 1 << 10;
 /// That step stands at a function's entry.
 pub const ENTRY_STEP: u32 = 1 << 11;
-/// That step has no work to do in a thread that has no notes.
+/// That step stands beside a call instruction.
+pub const CALL_STEP: u32 = 1 << 16;
+/// That step has no work to do for a frame that has no notes.
 pub const PASSIVE_STEP: u32 = 1 << 15;
 /// It stands before or after a `syscall` instruction, and keeps the slot's [`transit`] word.
 pub const BRACKETS: u32 = 1 << 14;
@@ -229,8 +231,13 @@ impl Home {
     pub const LOST: u64 = u64::MAX;
 
     #[inline(always)]
-    pub fn holds(&self, lowest: u64, highest: u64) -> bool {
-        self.start.load(Relaxed) <= lowest && highest < self.end.load(Relaxed)
+    pub fn holds(&self, sp: u64) -> bool {
+        self.start.load(Relaxed) <= sp && sp < self.end.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn is_lost(&self) -> bool {
+        self.start.load(Relaxed) == Home::LOST
     }
 }
 

@@ -136,7 +136,7 @@ impl Step<'_> {
         self.has_sites() || self.has(LODGES | HANDS_OVER)
     }
 
-    /// Whether it has no work to do in a thread that has no notes of its own.
+    /// Whether it has no work to do for a frame that has no notes, and is not a goroutine's.
     #[cfg(not(rdtrace_agent))]
     pub fn is_passive(self) -> bool {
         !self.starts_chain() && !self.has(ROAMS)

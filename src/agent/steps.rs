@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::host;
-use super::layout::{ENTRY_STEP, Home, HookHead, PASSIVE_STEP, Slot};
+use super::layout::{CALL_STEP, ENTRY_STEP, HookHead, PASSIVE_STEP, Slot};
 use super::roaming::{Entry, MOST_SEGMENTS, Roamer, Seat, segment_words};
 use super::span::{self, header};
 use super::step_tables::{RETURN_ADDRESS_BYTES, ROAMS, Step};
@@ -75,24 +75,39 @@ fn search(
 
 /// The notes for a step, unless the helper must find them. Those of a frame that roams last as long as the `entry`.
 #[inline(always)]
-fn notes(frame: &mut Frame, slot: &Slot, step: Step, entry: &mut Option<Entry<'static>>) -> Option<Notes<'static>> {
-    let (sp, mut goroutine) = (step.frame(frame), None);
+fn notes(
+    frame: &mut Frame,
+    slot: &Slot,
+    (step, sp): (Step, u64),
+    entry: &mut Option<Entry<'static>>,
+) -> Option<Notes<'static>> {
+    let mut goroutine = None;
     if step.has(ROAMS) {
         (!slot.task.wants_path()).then_some(())?;
         goroutine = slot.task.roamer(sp, |address| frame.word(address));
     }
-    let roamer = match goroutine {
-        Some(roamer) => roamer,
-        None if slot.home.holds(sp, sp) => return own_notes(slot),
-        None => (slot.home.start.load(Relaxed) == Home::LOST).then_some(Roamer::at(sp))?,
-    };
+    match goroutine {
+        Some(roamer) => roaming_notes(slot, step, roamer, entry),
+        None if slot.home.holds(sp) => own_notes(slot),
+        None if slot.home.is_lost() => roaming_notes(slot, step, Roamer::at(sp), entry),
+        None => None,
+    }
+}
+
+#[inline(never)]
+fn roaming_notes(
+    slot: &Slot,
+    step: Step,
+    roamer: Roamer,
+    entry: &mut Option<Entry<'static>>,
+) -> Option<Notes<'static>> {
     let seat = match search(slot, |segment| roamer.find(segment)).ok()? {
         Some(seat) => seat,
         None if step.starts_chain() => search(slot, |segment| roamer.claim(segment)).ok()??,
         None => return Some(Notes::new(&[])),
     };
     let [address, count, _] = seat.annex();
-    Some(entry.insert(seat.enter(words_at(address, count, seat.own_words())?, sp)).notes)
+    Some(entry.insert(seat.enter(words_at(address, count, seat.own_words())?, roamer.sp)).notes)
 }
 
 /// The words that the helper has placed for notes, or `otherwise` if it has not. Gives `None` if only it can reach them.
@@ -114,10 +129,16 @@ fn own_notes(slot: &Slot) -> Option<Notes<'static>> {
 /// Whether the step of this hook is sure to do nothing, as it is for most calls of a followed function.
 #[inline(always)]
 pub fn is_idle(frame: &Frame, slot: &Slot, head: &HookHead) -> bool {
-    let sp = frame.registers[SP];
-    head.traits & PASSIVE_STEP != 0
-        && own_notes(slot).is_some_and(|notes| notes.are_none())
-        && slot.home.holds(sp.wrapping_sub(RETURN_ADDRESS_BYTES), sp)
+    if head.traits & PASSIVE_STEP == 0 || own_notes(slot).is_none_or(|notes| !notes.are_none()) {
+        return false;
+    }
+    let sp = frame.registers[SP].wrapping_sub(if head.traits & CALL_STEP != 0 { RETURN_ADDRESS_BYTES } else { 0 });
+    slot.home.holds(sp) || slot.home.is_lost() && has_no_seat(slot, sp)
+}
+
+#[inline(never)]
+fn has_no_seat(slot: &Slot, sp: u64) -> bool {
+    matches!(search(slot, |segment| Roamer::at(sp).find(segment)), Ok(None))
 }
 
 /// # Safety
@@ -126,13 +147,14 @@ pub fn is_idle(frame: &Frame, slot: &Slot, head: &HookHead) -> bool {
 pub unsafe fn run(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     let (tables, mut entry) = (span::steps(), None);
     if let Some(step) = tables.step(Step::key(head.pc, head.traits & ENTRY_STEP != 0)) {
-        let notes = notes(frame, slot, step, &mut entry);
-        match notes.map(|notes| (notes.outlook(tables, step, frame), notes)) {
-            Some((Outlook::Idle, _)) => {}
+        let sp = step.frame(frame);
+        let notes = notes(frame, slot, (step, sp), &mut entry).map(|notes| (notes, notes.chain(sp)));
+        match notes.map(|(notes, chain)| (notes.outlook(tables, step, (sp, chain.clone()), frame), notes, chain)) {
+            Some((Outlook::Idle, ..)) => {}
             // The hook must not be handed over once this is decided, or the helper would take the step too.
-            Some((Outlook::Ready, notes)) if host::may_fire(frame, slot, head, || true) => {
+            Some((Outlook::Ready, notes, chain)) if host::may_fire(frame, slot, head, || true) => {
                 span::sites(head).for_each(|site| host::fire_site(frame, slot, site));
-                return notes.take(tables, step, frame);
+                return notes.take(tables, step, (sp, chain), frame);
             }
             _ if header().closed.load(Relaxed) != 0 => return,
             _ => {

@@ -160,7 +160,7 @@ impl<'a> Notes<'a> {
 
     /// The positions of the chain under `sp`. If it is empty, it is where one would go.
     #[inline(always)]
-    fn chain(&self, sp: u64) -> Range<usize> {
+    pub fn chain(&self, sp: u64) -> Range<usize> {
         let live = self.live();
         let is_above = |note: &Note| note[NOTE_SP].load(Relaxed) > sp;
         match live.split_last() {
@@ -227,11 +227,17 @@ impl<'a> Notes<'a> {
         Some(note)
     }
 
-    /// Changes nothing.
+    /// Changes nothing. `sp` is the step's frame, and `chain` is the one under it.
     #[inline(always)]
-    pub fn outlook(&self, tables: Tables, step: Step, thread: &mut impl Stepping) -> Outlook {
-        let (starts_one, sp) = (step.starts_chain(), step.frame(thread));
-        if !starts_one && self.chain(sp).is_empty() {
+    pub fn outlook(
+        &self,
+        tables: Tables,
+        step: Step,
+        (sp, chain): (u64, Range<usize>),
+        thread: &mut impl Stepping,
+    ) -> Outlook {
+        let starts_one = step.starts_chain();
+        if !starts_one && chain.is_empty() {
             return Outlook::Idle;
         }
         let target = step.is_computed().then(|| step.target().find(thread)).flatten();
@@ -242,9 +248,7 @@ impl<'a> Notes<'a> {
 
     /// Takes a step, after the other sites of its hook have fired.
     #[inline(always)]
-    pub fn take(&self, tables: Tables, step: Step, thread: &mut impl Stepping) {
-        let sp = step.frame(thread);
-        let mut chain = self.chain(sp);
+    pub fn take(&self, tables: Tables, step: Step, (sp, mut chain): (u64, Range<usize>), thread: &mut impl Stepping) {
         if step.has(BESIDE_CALL) {
             return self.pass_call(tables, step, (sp, chain), thread);
         } else if step.has(ENTERS) {

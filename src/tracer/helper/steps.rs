@@ -49,7 +49,7 @@ impl Stepping for AtHook<'_> {
 }
 
 impl AtHook<'_> {
-    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, Step) -> T) -> Option<T> {
+    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, Step, u64) -> T) -> Option<T> {
         let (key, tracees) = (self.hook.step?, &mut self.owners.tracees);
         let words = tracees.space(self.id.space).filter(|_| tracees.phase() == Phase::Running)?.steps.clone();
         let (step, slot) = (Tables(&words).step(key)?, tracees.slot(self.id.tid)?);
@@ -65,11 +65,11 @@ impl AtHook<'_> {
         }
         let Some(booking) = booking else {
             let block = (step.starts_chain() || slot.notes_block().is_some()).then(|| slot.place_notes());
-            return Some(body(self, notes::within(block.as_ref()), Tables(&words), step));
+            return Some(body(self, notes::within(block.as_ref()), Tables(&words), step, sp));
         };
         let entry = booking.as_ref().and_then(|booking| booking.entry());
         // With no room, the step counts its firing as lost.
-        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), step))
+        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), step, sp))
     }
 
     /// The frame at `sp`, unless it can be part of the thread's home.
@@ -104,7 +104,9 @@ impl AtHook<'_> {
     /// before the change is made.
     pub fn look_ahead(&mut self) {
         let ThreadId { pid, space: id, .. } = self.id;
-        let outlook = |this: &mut Self| this.with_step(|this, notes, tables, step| notes.outlook(tables, step, this));
+        let outlook = |this: &mut Self| {
+            this.with_step(|this, notes, tables, step, sp| notes.outlook(tables, step, (sp, notes.chain(sp)), this))
+        };
         let mut next = outlook(self);
         let is_news = matches!(next, Some(Outlook::Unfollowed(_) | Outlook::Unawaited(_)));
         if let Some(Outlook::Unfollowed(address)) = next {
@@ -130,7 +132,7 @@ impl AtHook<'_> {
     /// Fires the hook's sites, and takes its step if it has one.
     pub fn run(&mut self) {
         self.owners.services().fire_site(self.id.tid, self.hook, self.general, self.context);
-        self.with_step(|this, notes, tables, step| notes.take(tables, step, this));
+        self.with_step(|this, notes, tables, step, sp| notes.take(tables, step, (sp, notes.chain(sp)), this));
     }
 }
 

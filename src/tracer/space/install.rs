@@ -15,10 +15,10 @@ use super::slots::{SlotSetup, shelf_mapper};
 use super::{Access, Loaded, Space, tails};
 use crate::address::{Address, Point, When};
 use crate::agent::layout::{
-    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, BRACKETS, ENTRY_STEP, LACKS_RETURN, LOADER, PASSIVE_STEP, STEP, WATCHES_EINTR,
-    WHOLE_FRAME,
+    AFTER_SYSCALL, ANY, BEFORE_SYSCALL, BRACKETS, CALL_STEP, ENTRY_STEP, LACKS_RETURN, LOADER, PASSIVE_STEP, STEP,
+    WATCHES_EINTR, WHOLE_FRAME,
 };
-use crate::agent::step_tables::{Step, Tables};
+use crate::agent::step_tables::{BESIDE_CALL, Step, Tables};
 use crate::arch::agent::AGENT;
 use crate::arch::patch::{Patch, Trampoline};
 use crate::arch::registers::{BREAKPOINT, SYSCALL};
@@ -115,12 +115,14 @@ impl Space {
                 Some(SyscallHook::After { .. }) => (AFTER_SYSCALL | WHOLE_FRAME, &tables.after),
                 None => (ANY, &hook.sites),
             };
+            let step = hook.step.and_then(|key| Tables(&steps).step(key));
             let traits = [
                 (self.has_go, WHOLE_FRAME),
                 (hook.holds_thread() || hook.derivation.is_some(), LOADER),
                 (hook.step.is_some(), STEP),
                 (hook.step == Some(Step::key(*pc, true)), ENTRY_STEP),
-                (hook.step.and_then(|key| Tables(&steps).step(key)).is_some_and(Step::is_passive), PASSIVE_STEP),
+                (step.is_some_and(|step| step.has(BESIDE_CALL)), CALL_STEP),
+                (step.is_some_and(Step::is_passive), PASSIVE_STEP),
                 (hook.watches_eintr(), WATCHES_EINTR),
                 (hook.syscall.is_some() && self.syscalls.needs().brackets, BRACKETS),
             ];
