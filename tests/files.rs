@@ -83,10 +83,15 @@ fn threads_that_trade_descriptors_each_see_their_own_file() {
 
 #[test]
 fn a_descriptor_that_io_uring_has_closed_loses_its_name() {
-    for engine in ENGINES {
-        let script = "syscall::fchmod:entry { @[fds[arg0].fi_name, arg1] = count(); }";
-        let (out, ..) = traced(command(c("threads/ring.c", &[])), rdtrace(["-qn", script]).engine(engine));
-        assert_eq!(counts(out.success()), [(format!("x {}", 0o600), 50), (format!("y {}", 0o640), 50)].into());
+    // With `fchown`, rdtrace has looked for rings before a late one is made.
+    let script = "syscall::fchown:entry { self->name = fds[arg0].fi_name; }
+        syscall::fchmod:entry { @[fds[arg0].fi_name, arg1] = count(); }";
+    let expected = [(format!("x {}", 0o600), 50), (format!("y {}", 0o640), 50)].into();
+    for how in ["entered", "polled", "late", "waiting"] {
+        for engine in ENGINES {
+            let (out, ..) = traced(command(c("threads/ring.c", &[])).arg(how), rdtrace(["-qn", script]).engine(engine));
+            assert_eq!(counts(out.success()), expected, "{how} {engine}");
+        }
     }
 }
 

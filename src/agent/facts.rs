@@ -15,6 +15,8 @@ use crate::vm::Fact;
 
 /// The low bits of a count of changes are those under way.
 const UNDER_WAY: u64 = 0xffff;
+/// This one of them stands for a change that never ends.
+const ENDLESS: u64 = 0x8000;
 /// How many epochs a thread goes by its name in the kernel, before it asks whether a runtime has given it another.
 const EPOCHS_TRUSTED: u64 = 8;
 
@@ -83,6 +85,12 @@ impl Table {
         descriptor.map_or(&self.changes, |number| &self.descriptor(number).changes)
     }
 
+    /// Makes every descriptor's cell stale for good.
+    #[inline(always)]
+    pub fn give_up_descriptors(&self) {
+        self.changes.fetch_or(ENDLESS, SeqCst);
+    }
+
     /// Makes every descriptor's cell stale.
     pub fn forget_descriptors(&self) {
         self.changes.fetch_add(UNDER_WAY + 1, SeqCst);
@@ -101,10 +109,10 @@ pub struct Changing {
 impl Changing {
     #[inline(always)]
     pub fn begin(&self, table: &Table, change: DescriptorChange, sp: u64) {
-        let (descriptor, sp) = match change {
-            DescriptorChange::One(number) => (Some(number), sp),
-            DescriptorChange::Any => (None, sp),
-            DescriptorChange::Unshare => (None, 0),
+        let descriptor = match change {
+            DescriptorChange::One(number) => Some(number),
+            DescriptorChange::Any => None,
+            DescriptorChange::Unseen => return table.give_up_descriptors(),
         };
         table.counter(descriptor).fetch_add(1, SeqCst);
         self.descriptor.store(descriptor.map_or(u64::MAX, u64::from), Relaxed);

@@ -26,6 +26,10 @@ use crate::vm::Fact;
 pub struct Inspector {
     table: Option<Rc<Pages>>,
     descriptors: Descriptors,
+    /// Whether the calls that change descriptors were hooked at the end of the last halt.
+    is_hooked: bool,
+    /// Whether a ring may have been made before the table and those hooks were there to show it.
+    may_have_ring: bool,
     threads: Roll,
 }
 
@@ -40,7 +44,7 @@ fn number(value: impl ToString) -> Vec<u8> {
 impl Inspector {
     /// Gives the process a new, empty table, or takes its table away.
     pub fn use_table(&mut self, pages: Option<Rc<Pages>>) {
-        self.table = pages;
+        (self.table, self.may_have_ring) = (pages, true);
         self.forget_descriptors();
     }
 
@@ -51,6 +55,12 @@ impl Inspector {
     /// Says whether a thread may ask the kernel for its own name.
     pub fn allow_asking_kernel(&self, is_allowed: bool) {
         table(&self.table).inspect(|table| table.may_ask_kernel.store(is_allowed.into(), SeqCst));
+    }
+
+    /// Notes that the code has been changed, and whether every call that changes a descriptor `is_hooked` now.
+    pub fn note_change(&mut self, is_hooked: bool) {
+        self.may_have_ring |= !std::mem::replace(&mut self.is_hooked, is_hooked);
+        self.forget_descriptors();
     }
 
     /// Must be called whenever the hooks that see descriptors change may have come or gone.
@@ -86,8 +96,12 @@ pub fn of_untraced(pid: i32, fact: Fact, descriptor: u32, state: char) -> Vec<u8
 pub fn of_thread(space: &mut Space, id: ThreadId, fact: Fact, descriptor: u32, state: char) -> Vec<u8> {
     if fact.concerns_descriptor() {
         let is_kept = space.syscalls.sees_descriptors_change() && id.pid == space.pid;
-        let Inspector { table: pages, descriptors, .. } = &mut space.inspector;
-        return descriptors.fact((id.pid, id.tid), fact, descriptor, table(pages).filter(|_| is_kept));
+        let Inspector { table: pages, descriptors, may_have_ring, .. } = &mut space.inspector;
+        let table = table(pages).filter(|_| is_kept);
+        if let Some(table) = table.filter(|_| std::mem::take(may_have_ring) && descriptors::has_ring(id.tid)) {
+            table.give_up_descriptors();
+        }
+        return descriptors.fact((id.pid, id.tid), fact, descriptor, table);
     }
     let (modules, memory) = (space.shared_modules(), crate::os::memory::Memory(id.tid));
     let (reader, Inspector { table: pages, threads, .. }) = (Reader::new(&memory), &mut space.inspector);

@@ -168,7 +168,7 @@ impl Space {
             );
         }
         if is_halted {
-            self.inspector.forget_descriptors();
+            self.inspector.note_change(self.syscalls.sees_descriptors_change());
         }
         if is_halted && !self.inspector.has_table() && self.hooks.values().any(|(_, hook)| hook.inspects) {
             // Without a table, the agent asks the helper for every fact.

@@ -93,19 +93,20 @@ const BIND: u32 = 49;
 const FCNTL: u32 = 72;
 const UNSHARE: u32 = 272;
 const DUP3: u32 = 292;
+const IO_URING_SETUP: u32 = 425;
 const IO_URING_ENTER: u32 = 426;
 const CLOSE_RANGE: u32 = 436;
 /// The calls that can change what is known of a descriptor that is open.
-pub const DESCRIPTOR_CALLS: [u32; 10] =
-    [CLOSE, IOCTL, DUP2, CONNECT, BIND, FCNTL, UNSHARE, DUP3, IO_URING_ENTER, CLOSE_RANGE];
+pub const DESCRIPTOR_CALLS: [u32; 11] =
+    [CLOSE, IOCTL, DUP2, CONNECT, BIND, FCNTL, UNSHARE, DUP3, IO_URING_SETUP, IO_URING_ENTER, CLOSE_RANGE];
 
 /// What a call may do to the descriptors of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DescriptorChange {
     One(u32),
     Any,
-    /// From now on, its threads may not have the same ones.
-    Unshare,
+    /// From now on, no hook sees every change: its threads may not have the same ones, or a ring may close one at any time.
+    Unseen,
 }
 
 /// The change that the call with these registers may make.
@@ -125,10 +126,10 @@ pub fn descriptor_change(registers: &Saved) -> Option<DescriptorChange> {
             DescriptorChange::One(first)
         }
         (DUP2 | DUP3, _) => DescriptorChange::One(second),
-        (IO_URING_ENTER, _) => DescriptorChange::Any,
+        (IO_URING_SETUP | IO_URING_ENTER, _) => DescriptorChange::Unseen,
         (CLOSE_RANGE, _) if argument(2) & CLOSE_RANGE_UNSHARE == 0 => DescriptorChange::Any,
-        (CLOSE_RANGE, _) => DescriptorChange::Unshare,
-        (UNSHARE, _) if first & CLONE_FILES != 0 => DescriptorChange::Unshare,
+        (CLOSE_RANGE, _) => DescriptorChange::Unseen,
+        (UNSHARE, _) if first & CLONE_FILES != 0 => DescriptorChange::Unseen,
         _ => return None,
     })
 }
