@@ -250,6 +250,34 @@ fn wall_fires_once_a_period_in_each_sleeper_with_its_whole_stack_and_follows_a_r
 }
 
 #[test]
+fn wall_has_a_sleepers_new_name_at_once_or_says_that_it_may_not() {
+    let rename = |rate: u32, engine| {
+        let mut target = when_ready(command(c("threads/stuck.c", &[])));
+        until_all_are("S", &target);
+        let script = format!(
+            r#"pid$target:libc:pthread_setname_np:entry {{ self->name = copyinstr(arg1); }}
+            pid$target:libc:pthread_setname_np:return {{ given = self->name; }}
+            wall-{rate} /threadname == "idler" && !begun++/ {{ printf("begun\n"); }}
+            wall-{rate} /given != "" && index(threadname, "idler") == 0/ {{ @[threadname == given ? "new" : "old"] = count(); }}
+            wall-{rate} /threadname == given/ {{ printf("seen %s.\n", given); given = ""; }}
+            wall-{rate} /threadname == "idler-9" && given == ""/ {{ exit(0); }}"#
+        );
+        let mut tracer = on(&target, &["-qn", &script]).engine(engine).spawn();
+        tracer.wait_for("begun");
+        for name in (0..10).map(|round| format!("idler-{round}")) {
+            target.send(&name);
+            tracer.wait_for(&format!("seen {name}."));
+        }
+        tracer.finish()
+    };
+    for engine in ENGINES {
+        let out = rename(199, engine);
+        assert_eq!((counts(out.success()).get("old"), &*out.stderr), (None, ""), "{engine}");
+        assert!(rename(997, engine).stderr.contains("renamed as it slept"), "{engine}");
+    }
+}
+
+#[test]
 fn wall_divides_a_threads_time_as_it_was_spent_and_cuts_no_call_short() {
     let mut target = when_ready(command(c("threads/phases.c", &[])));
     let enough = r#"wall-499 /threadname == "mixed" && ++n == 1500/ { printf("enough\n"); }"#;

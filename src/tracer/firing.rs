@@ -28,15 +28,21 @@ pub struct Glimpse {
     /// The answers to requests about its stack.
     answers: RefCell<Vec<(Request, u64)>>,
     name: OnceCell<Vec<u8>>,
+    /// The name that it had at the reading before.
+    former_name: Option<Vec<u8>>,
 }
 
 impl Glimpse {
     pub fn new(state: char, answers: Vec<(Request, u64)>) -> Glimpse {
-        Glimpse { state, answers: answers.into(), name: OnceCell::new() }
+        Glimpse { state, answers: answers.into(), name: OnceCell::new(), former_name: None }
     }
 
     pub fn forget_name(&mut self) {
-        self.name.take();
+        self.former_name = self.name.take().or(self.former_name.take());
+    }
+
+    pub fn was_renamed(&self) -> bool {
+        self.name.get().zip(self.former_name.as_ref()).is_some_and(|(name, former)| name != former)
     }
 }
 
