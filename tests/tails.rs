@@ -134,10 +134,13 @@ fn a_call_that_was_abandoned_does_not_return_with_a_later_one() {
 
 #[test]
 fn a_call_that_a_timer_has_cut_short_does_not_return_with_a_later_one() {
-    for engine in ENGINES {
-        let counts = counts(&trace(engine, &returns("timed"), &c("tails/signals.c", &[])));
-        assert!(counts["timed"] > 0);
-        assert_eq!(counts["sum timed"], counts["timed"], "{engine}");
+    // With a probe in the caller, its patch must be replaced to hook the call.
+    for more in ["", "pid$target:a.out:attempt:entry {}"] {
+        for engine in ENGINES {
+            let counts = counts(&trace(engine, &(returns("timed") + more), &c("tails/signals.c", &[])));
+            assert!(counts["timed"] > 0);
+            assert_eq!(counts["sum timed"], counts["timed"], "{engine} {more}");
+        }
     }
 }
 

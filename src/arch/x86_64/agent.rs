@@ -119,6 +119,21 @@ impl Agent {
         Some(Recovery::Load)
     }
 
+    /// Where the address that it will return to may lie, for a thread at `pc` in the margin. It lies nowhere else.
+    pub fn return_places(&self, base: u64, pc: u64, sp: u64) -> Vec<u64> {
+        const RET: u8 = 0xc3;
+        const FRAME: u64 = 136;
+        let offset = pc.wrapping_sub(base);
+        let distances: &[u64] = match self.zone(base, pc, false) {
+            Zone::Outside | Zone::Firing => &[],
+            _ if offset == self.enter || self.flat.bytes[offset as usize] == RET => &[0],
+            // The deferred signals are pushed on the way.
+            _ if (self.taken..=self.unblocked).contains(&offset) => &[FRAME, FRAME + 8],
+            _ => &[FRAME],
+        };
+        distances.iter().map(|&distance| sp.wrapping_add(distance)).collect()
+    }
+
     /// For a thread that has just unblocked its deferred signals: the program's registers, and the hook's index.
     pub fn interrupted_hook(&self, base: u64, registers: &Registers, memory: Memory) -> Option<(General, u32)> {
         if registers.rip != base + self.unblocked {

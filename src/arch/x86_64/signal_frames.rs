@@ -23,6 +23,8 @@ const FLOAT_STATE: usize = 29;
 pub struct SavedPc {
     pub at: u64,
     pub pc: u64,
+    /// The stack pointer that goes with it, unless it is a detour's.
+    pub sp: Option<u64>,
 }
 
 /// The frames above `sp`, and above the stack pointers saved in them, since a handler may run on a stack of its own.
@@ -38,7 +40,7 @@ pub fn saved_pcs(sp: u64, memory: Memory) -> Vec<SavedPc> {
             let (mark, is_near) =
                 (pair[1].wrapping_sub(MARK.wrapping_add(at + 8)), at < sp + size_of::<DetourFrame>() as u64);
             if at >= sp && (mark == 0 || mark == 1 && is_near) {
-                found.push(SavedPc { at, pc: pair[0] });
+                found.push(SavedPc { at, pc: pair[0], sp: None });
             }
         }
         for (offset, frame) in words.windows(FLOAT_STATE + 1).enumerate() {
@@ -48,7 +50,7 @@ pub fn saved_pcs(sp: u64, memory: Memory) -> Vec<SavedPc> {
                 && frame[LINK] == 0
                 && frame[FLOAT_STATE].wrapping_sub(start) < 1024;
             if is_frame {
-                found.push(SavedPc { at: start + 8 * PC as u64, pc: frame[PC] });
+                found.push(SavedPc { at: start + 8 * PC as u64, pc: frame[PC], sp: Some(frame[SP]) });
                 if !searched.contains(&frame[SP]) {
                     stacks.push(frame[SP] & !7);
                 }

@@ -212,17 +212,17 @@ impl Space {
     ) -> Vec<usize> {
         let changing = self.modules.iter().filter(|loaded| !loaded.current && !loaded.wanted.hooks.is_empty());
         let replaced = Vec::from_iter(changing.filter(|_| self.barred.is_none()).flat_map(Loaded::obsolete));
-        // A thread that has waited in a hook for this change must not run on, and need not unless that hook is replaced.
-        let is_in_kept_hook = |position: &Position| {
-            let (thread, span) = (&threads[position.thread], self.span.as_ref());
-            let registers = thread.registers().filter(|_| !position.is_in_signal_frame());
-            let hook = registers
-                .zip(span)
-                .and_then(|(it, span)| AGENT.interrupted_hook(span.base, &it, Memory(thread.id.tid)));
-            hook.and_then(|(_, index)| self.hooks.get(&index)).is_some_and(|(pc, hook)| {
-                let mut boundaries = replaced.iter().flat_map(|trampoline| &trampoline.boundaries);
-                hook.holds_thread() && boundaries.all(|boundary| boundary.original.0 != *pc)
-            })
+        // A thread that waits for this change, in a hook or before a handler, must not run on. It need not if its own
+        // trampoline stays.
+        let is_in_kept_trampoline = |position: &Position| {
+            let (memory, span) = (Memory(threads[position.thread].id.tid), self.span.as_ref());
+            let places = span.zip(position.sp).map(|(span, sp)| AGENT.return_places(span.base, position.pc, sp));
+            let returns = places.into_iter().flatten().filter_map(|place| memory.word(place));
+            let is_in_trampoline = |&pc: &u64| span.is_some_and(|span| span.journal.has_trampoline_at(pc));
+            let pcs = Vec::from_iter(returns.chain([position.pc]).filter(is_in_trampoline).map(Address));
+            let stays =
+                |&pc: &Address| self.trampolines().any(|it| it.holds(pc)) && !replaced.iter().any(|it| it.holds(pc));
+            !pcs.is_empty() && pcs.iter().all(stays)
         };
         // From just after a hook, the way back through the new trampoline would fire it twice.
         let can_go_back = |pc| {
@@ -232,8 +232,9 @@ impl Space {
                 .last()
                 .is_some_and(|boundary| !boundary.after_hook)
         };
-        let is_stranded =
-            |at: &Position| !replaced.is_empty() && self.is_ours(at.pc) && !can_go_back(at.pc) && !is_in_kept_hook(at);
+        let is_stranded = |at: &Position| {
+            !replaced.is_empty() && self.is_ours(at.pc) && !can_go_back(at.pc) && !is_in_kept_trampoline(at)
+        };
         let blocked = positions.0.iter().filter(|position| is_left_over(position.pc) || is_stranded(position));
         blocked.map(|position| position.thread).collect()
     }

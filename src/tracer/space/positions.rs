@@ -13,6 +13,7 @@ pub struct Position {
     /// Where a signal frame keeps it; `None` for the thread's own.
     saved_at: Option<u64>,
     pub pc: u64,
+    pub sp: Option<u64>,
 }
 
 impl Position {
@@ -28,9 +29,14 @@ impl Positions {
         let mut positions = Vec::new();
         for (index, thread) in threads.iter().enumerate() {
             let Some(registers) = thread.registers() else { continue };
-            positions.push(Position { thread: index, saved_at: None, pc: registers.pc() });
+            positions.push(Position { thread: index, saved_at: None, pc: registers.pc(), sp: Some(registers.sp()) });
             let frames = signal_frames::saved_pcs(registers.sp(), Memory(thread.id.tid)).into_iter();
-            positions.extend(frames.map(|frame| Position { thread: index, saved_at: Some(frame.at), pc: frame.pc }));
+            positions.extend(frames.map(|frame| Position {
+                thread: index,
+                saved_at: Some(frame.at),
+                pc: frame.pc,
+                sp: frame.sp,
+            }));
         }
         Positions(positions)
     }

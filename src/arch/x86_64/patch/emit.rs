@@ -41,6 +41,10 @@ pub struct Boundary {
 }
 
 impl Trampoline {
+    pub fn holds(&self, pc: Address) -> bool {
+        self.boundaries.first().is_some_and(|first| pc.0.wrapping_sub(first.trampoline.0) < self.code.len() as u64)
+    }
+
     /// Where a thread at `pc` must go before the writes are made, if it must move. No hook is skipped.
     pub fn enter(&self, pc: Address) -> Option<Address> {
         self.interior.iter().find_map(|&(old, new)| (old == pc).then_some(new))
