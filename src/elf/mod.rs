@@ -64,6 +64,7 @@ pub struct Elf {
     was_packed: bool,
     header: Header,
     segments: Vec<Segment>,
+    is_go: OnceLock<bool>,
     sdt_notes: OnceLock<Vec<SdtNote>>,
     symbols: symbols::Tables,
     /// Positions in the whole table of symbols, by the pattern that chose them.
@@ -160,6 +161,7 @@ impl Elf {
             was_packed: false,
             header,
             segments,
+            is_go: OnceLock::new(),
             sdt_notes: OnceLock::new(),
             symbols: symbols::Tables::default(),
             selections: Mutex::default(),
@@ -264,7 +266,8 @@ impl Elf {
 
     /// Whether the Go toolchain built any of this file, whose code then runs on small, movable stacks.
     pub fn is_go(&self) -> bool {
-        [".go.buildinfo", ".note.go.buildid", ".gopclntab"].iter().any(|name| self.section_header(name).is_some())
+        const SECTIONS: [&str; 3] = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
+        *self.is_go.get_or_init(|| SECTIONS.iter().any(|name| self.section_header(name).is_some()))
     }
 
     fn program_headers(&self) -> &[ProgramHeader64<LE>] {

@@ -22,6 +22,9 @@ use crate::tracer::script::Hook;
 use crate::tracer::slot::{SlotRef, notes};
 use crate::vm::{Facts, VerifyError};
 
+/// Of so many tail calls through pointers, one is all but sure to lead to a probed function. To wait for that would have
+/// the whole file planned twice.
+const MANY_POINTERS: usize = 128;
 /// A thread that is on its way into a firing or out of one has less than this on its stack, below the program's frame.
 const HOOK_DEPTH: u64 = 512;
 
@@ -50,6 +53,11 @@ struct Planned {
 }
 
 impl Planned {
+    /// Whether it is the tail call of a probed function, through a pointer that is not at a fixed address.
+    fn is_probed_through_pointer(&self) -> bool {
+        !self.sites.is_empty() && self.target.is_some_and(|target| target.base.is_some())
+    }
+
     /// Whether the code that its instruction passes control to must be followed.
     fn leads_on(&self) -> bool {
         self.flags & JUMPS != 0 || self.flags & BESIDE_CALL != 0 && !self.sites.is_empty()
@@ -152,9 +160,12 @@ impl Wanted {
             steps.plan(Point::reached(call), &(call..next), BESIDE_CALL);
             steps.plan(code.return_point(next), &(call..next), BESIDE_CALL | ENTERS);
         }
+        steps.close((module, &code), jumps.iter().copied().collect());
         // A table of commands leads to many probed functions, and each would stop the process in its turn.
-        let others = steps.returning.iter().filter(|_| !jumps.is_disjoint(&steps.returning));
-        steps.close((module, &code), jumps.iter().chain(others).copied().collect());
+        let through_pointers = steps.planned.values().filter(|step| step.is_probed_through_pointer()).count();
+        if !jumps.is_disjoint(&steps.returning) || through_pointers >= MANY_POINTERS {
+            steps.close((module, &code), steps.returning.iter().copied().collect());
+        }
         for (&point, step) in &steps.planned {
             let hook = Rc::make_mut(self.hooks.entry(point).or_default());
             hook.step = Some(Step::key(module.address(point.address).0, step.flags & ENTERS != 0));
