@@ -145,6 +145,16 @@ fn a_call_that_a_timer_has_cut_short_does_not_return_with_a_later_one() {
 }
 
 #[test]
+fn a_return_too_many_in_a_recursion_is_never_silent() {
+    for engine in ENGINES {
+        let out = rdtrace(["-qn", &returns("to_nested"), "-c", &c("tails/signals.c", &[])]).engine(engine).run();
+        let counts = counts(out.success());
+        let is_reported = engine == "jump" && out.stderr.contains("could not be hooked before the handler ran");
+        assert!(counts["sum to_nested"] == counts["to_nested"] || is_reported, "{engine} {counts:?}");
+    }
+}
+
+#[test]
 fn a_jump_to_generated_code_returns_when_its_caller_goes_on() {
     let stack = "pid$target:a.out:enter:return /arg1 == 2 || arg1 == 100/ { ustack(2); }";
     for flags in [&[][..], &["-fcf-protection", "-no-pie"]] {

@@ -129,6 +129,8 @@ pub struct Space {
     pub steps: Rc<[u64]>,
     pub roaming_notes: roaming::Table,
     pub homes: homes::Homes,
+    /// The threads whose signal handlers wait for a change, as they have interrupted tail calls.
+    pub interrupted_flights: Vec<i32>,
     /// Each address that a tail call has gone to through a pointer, with that of the code followed for it, or 0.
     destinations: BTreeMap<u64, u64>,
     /// Whether its process has ever had a second thread, as far as [`Self::prepare`] has seen.
@@ -168,6 +170,7 @@ impl Space {
             steps: Rc::default(),
             roaming_notes: Default::default(),
             homes: Default::default(),
+            interrupted_flights: Vec::new(),
             destinations: BTreeMap::new(),
             is_threaded: false,
             stops_at_syscalls: false,
