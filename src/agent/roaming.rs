@@ -56,12 +56,6 @@ impl<'a> Seat<'a> {
         &self.words[4..]
     }
 
-    /// The address of its frame, if that is how the frame is known.
-    #[cfg(not(rdtrace_agent))]
-    pub fn address(self) -> Option<u64> {
-        self.stack.load(Relaxed).checked_sub(BY_ADDRESS)
-    }
-
     /// Takes it into use, for a frame that is now at `sp` and has its notes in `words`.
     #[inline(always)]
     pub fn enter(self, words: &'a [AtomicU64], sp: u64) -> Entry<'a> {
@@ -99,10 +93,10 @@ fn seats_in(bucket: &Bucket) -> impl Iterator<Item = Seat<'_>> {
     stacks.iter().zip(seats.as_chunks().0).map(|(stack, words)| Seat { stack, words })
 }
 
-/// All the seats of a segment.
+/// The seats of a segment whose frames are known by their addresses.
 #[cfg(not(rdtrace_agent))]
-pub fn seats(segment: &[AtomicU64]) -> impl Iterator<Item = Seat<'_>> {
-    buckets(segment).iter().flat_map(seats_in)
+pub fn seats_by_address(segment: &[AtomicU64]) -> impl Iterator<Item = Seat<'_>> {
+    buckets(segment).iter().flat_map(seats_in).filter(|seat| seat.stack.load(Relaxed) & BY_ADDRESS != 0)
 }
 
 impl Roamer {

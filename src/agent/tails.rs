@@ -356,6 +356,7 @@ impl<'a> Notes<'a> {
 
 /// A note on its way from one place to another.
 #[cfg(not(rdtrace_agent))]
+#[derive(Clone)]
 pub struct LooseNote([u64; NOTE_WORDS]);
 
 #[cfg(not(rdtrace_agent))]

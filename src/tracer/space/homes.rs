@@ -23,9 +23,19 @@ const PART: u64 = 16 << 10;
 pub struct Homes {
     /// By the ids of their threads. The child of a `vfork` has none here, since it runs in its parent's frames.
     ranges: HashMap<i32, Range<u64>>,
+    /// The homes of threads that have ended with notes, which coroutines may still need. A home that meets one takes it in.
+    vacant: Vec<(Range<u64>, Vec<LooseNote>)>,
     are_lost: bool,
     /// How many notes have been dropped for want of room, as they moved.
     pub dropped: u64,
+}
+
+fn hull(one: Range<u64>, other: &Range<u64>) -> Range<u64> {
+    one.start.min(other.start)..one.end.max(other.end)
+}
+
+fn take_notes(slot: &SlotRef) -> Vec<LooseNote> {
+    notes::within(slot.notes_block().as_ref()).take_all()
 }
 
 impl Homes {
@@ -35,20 +45,29 @@ impl Homes {
         self.ranges.drain().map(|(tid, _)| tid).collect()
     }
 
-    /// Gives the thread's home once it holds `sp`, and whether it had to grow for that.
-    fn stretch(&mut self, tid: i32, sp: u64) -> Option<(Range<u64>, bool)> {
+    /// Gives the home of the thread with this id and `slot`, once it holds `sp`.
+    fn stretch(&mut self, tid: i32, slot: &SlotRef, sp: u64) -> Option<Range<u64>> {
+        let own = self.ranges.get(&tid);
+        if self.are_lost || own.is_some_and(|home| home.contains(&sp)) {
+            return own.cloned();
+        }
         let part = sp / PART * PART..(sp / PART * PART).saturating_add(PART);
-        let home = match self.ranges.get(&tid) {
-            Some(home) if home.contains(&sp) => return Some((home.clone(), false)),
-            Some(home) => home.start.min(part.start)..home.end.max(part.end),
-            None => part,
-        };
-        let meets = |(&other, its): (&i32, &Range<u64>)| other != tid && its.start < home.end && home.start < its.end;
-        if self.are_lost || self.ranges.iter().any(meets) {
+        let needed = own.into_iter().fold(part, hull);
+        let meets = |other: &Range<u64>| other.start < needed.end && needed.start < other.end;
+        if self.ranges.iter().any(|(&other, its)| other != tid && meets(its)) {
             return None;
         }
+        let (ranges, notes): (Vec<_>, Vec<_>) = self.vacant.extract_if(.., |(range, _)| meets(range)).unzip();
+        self.give(slot, notes.into_iter().flatten().collect());
+        let home = ranges.iter().fold(needed, hull);
         self.ranges.insert(tid, home.clone());
-        Some((home, true))
+        Some(home)
+    }
+
+    /// Keeps the notes of a thread that has ended.
+    pub(super) fn vacate(&mut self, thread: &Thread) {
+        let left = self.ranges.remove(&thread.id.tid).zip(thread.slot.as_ref().map(take_notes));
+        self.vacant.extend(left.filter(|(_, notes)| !notes.is_empty()));
     }
 
     fn give(&mut self, slot: &SlotRef, mut loose: Vec<LooseNote>) {
@@ -61,18 +80,15 @@ impl Homes {
 impl Space {
     /// Makes the frame at `sp` part of a thread's home, if it can be. The thread must not be running.
     pub fn house(&mut self, id: ThreadId, slot: &SlotRef, sp: u64) -> bool {
-        let stretched = if id.pid == self.pid { self.homes.stretch(id.tid, sp) } else { Some((0..u64::MAX, false)) };
-        let Some((home, has_grown)) = stretched else { return false };
-        if has_grown {
-            self.homes.give(slot, self.roaming_notes.take_within(home.clone()).collect());
-        }
-        slot.show_home(home);
-        true
+        let home = if id.pid == self.pid { self.homes.stretch(id.tid, slot, sp) } else { Some(0..u64::MAX) };
+        home.map(|home| slot.show_home(home)).is_some()
     }
 
-    /// Moves a thread's own notes to the table. It must not be using them.
+    /// Moves a thread's own notes to the table, with those of any vacant homes. It must not be using them.
     pub fn evict(&mut self, slot: &SlotRef) {
-        self.homes.dropped += self.roaming_notes.take_from(slot);
+        let loose = self.homes.vacant.drain(..).flat_map(|(_, notes)| notes).chain(take_notes(slot));
+        let dropped = loose.filter(|note| !self.roaming_notes.put(note, slot)).count();
+        self.homes.dropped += dropped as u64;
     }
 
     /// Has a thread use the table by itself, once the homes are lost.
@@ -82,17 +98,11 @@ impl Space {
         slot.show_home(Home::LOST..Home::LOST);
     }
 
-    /// Keeps the notes of a thread that has ended, for the coroutines that have outlived it.
-    pub(super) fn vacate(&mut self, thread: &Thread) {
-        let had_home = self.homes.ranges.remove(&thread.id.tid).is_some();
-        if let Some(slot) = thread.slot.as_ref().filter(|_| had_home && !self.threads.is_empty()) {
-            self.evict(slot);
-        }
-    }
-
     /// Copies of the notes that the thread with this `slot` may come to, which must be stopped.
     pub fn copy_notes(&self, slot: &SlotRef) -> Vec<LooseNote> {
-        notes::within(slot.notes_block().as_ref()).copies().into_iter().chain(self.roaming_notes.copies()).collect()
+        let own = notes::within(slot.notes_block().as_ref()).copies();
+        let vacant = self.homes.vacant.iter().flat_map(|(_, notes)| notes).cloned();
+        own.into_iter().chain(vacant).chain(self.roaming_notes.copies()).collect()
     }
 
     /// Gives notes to the one thread of a new process.

@@ -1,10 +1,9 @@
 //! The memory for the notes of a process's frames that roam, as [`crate::agent::roaming`] describes it.
 
-use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::agent::roaming::{Entry, MOST_SEGMENTS, Roamer, Seat, seats, segment_words};
+use crate::agent::roaming::{Entry, MOST_SEGMENTS, Roamer, Seat, seats_by_address, segment_words};
 use crate::agent::tails::{ELSEWHERE, LooseNote, Notes};
 use crate::tracer::pages;
 use crate::tracer::slot::{SlotRef, notes};
@@ -93,36 +92,24 @@ impl Table {
         Some(Booking { roamer, segments: self.segments.clone(), annex })
     }
 
-    fn words_of<'a>(&'a self, seat: Seat<'a>) -> &'a [AtomicU64] {
-        note_words(seat, self.annexes.get(annex_position(seat)))
+    fn notes_of<'a>(&'a self, seat: Seat<'a>) -> Notes<'a> {
+        Notes::new(note_words(seat, self.annexes.get(annex_position(seat))))
     }
 
     /// The notes of the frame at `sp`, for reading.
     pub fn notes_at(&self, sp: u64) -> Option<Notes<'_>> {
-        find(&self.segments, Roamer::at(sp)).map(|seat| Notes::new(self.words_of(seat)))
-    }
-
-    fn seats_within(&self, range: Range<u64>) -> impl Iterator<Item = (Seat<'_>, u64)> {
-        let all = words(&self.segments).flat_map(seats);
-        all.filter_map(move |seat| Some((seat, seat.address().filter(|sp| range.contains(sp))?)))
+        find(&self.segments, Roamer::at(sp)).map(|seat| self.notes_of(seat))
     }
 
     /// Copies of the notes of all the frames that are known by their addresses.
     pub fn copies(&self) -> impl Iterator<Item = LooseNote> {
-        self.seats_within(0..u64::MAX).flat_map(|(seat, _)| Notes::new(self.words_of(seat)).copies())
+        let seats = words(&self.segments).flat_map(seats_by_address);
+        seats.flat_map(|seat| self.notes_of(seat).copies())
     }
 
-    /// Takes out the notes of the frames in `range`, which no thread may be using.
-    pub fn take_within(&self, range: Range<u64>) -> impl Iterator<Item = LooseNote> {
-        self.seats_within(range).flat_map(|(seat, sp)| seat.enter(self.words_of(seat), sp).notes.take_all())
-    }
-
-    /// Takes in the own notes of the thread that has this `slot`. Gives the count of those that there is no room for.
-    pub fn take_from(&mut self, slot: &SlotRef) -> u64 {
-        let mut put = |note: &LooseNote| {
-            let booking = self.book(Roamer::at(note.sp()), true, slot);
-            booking.as_ref().and_then(Booking::entry).is_some_and(|entry| entry.notes.put(note))
-        };
-        notes::within(slot.notes_block().as_ref()).take_all().iter().filter(|note| !put(note)).count() as u64
+    /// Adds a note for the thread that has this `slot`. Returns whether there was room.
+    pub fn put(&mut self, note: &LooseNote, slot: &SlotRef) -> bool {
+        let booking = self.book(Roamer::at(note.sp()), true, slot);
+        booking.as_ref().and_then(Booking::entry).is_some_and(|entry| entry.notes.put(note))
     }
 }

@@ -189,7 +189,7 @@ impl Space {
     pub fn remove_thread(&mut self, thread: &Thread) {
         self.inspector.forget_thread(thread.id);
         self.threads.retain(|&other| other != thread.id.tid);
-        self.vacate(thread);
+        self.homes.vacate(thread);
         self.span.iter().for_each(|span| span.pool.finish_errand(thread.id.tid, None));
     }
 
