@@ -117,6 +117,11 @@ fn a_call_that_was_abandoned_does_not_return_with_a_later_one() {
         (c("tails/abandoned.c", &[]), "risky", [10, 10]),
         (c("tails/abandoned.c", &["-fcf-protection"]), "risky", [10, 10]),
         (c("tails/abandoned.c", &[]), "ping", [10, 50]),
+        (c("tails/loops.c", &[]), "to_table", [10, 50]),
+        (c("tails/loops.c", &[]), "to_cold", [10, 50]),
+        (c("tails/loops.c", &[]), "to_landing", [10, 50]),
+        (c("tails/signals.c", &[]), "faulting", [20, 30]),
+        (c("tails/signals.c", &["-DMOVED"]), "faulting", [20, 30]),
         (go("tails/panics.go"), wrapper, [10, 10]),
     ];
     for (program, function, expected) in cases {
@@ -124,6 +129,28 @@ fn a_call_that_was_abandoned_does_not_return_with_a_later_one() {
             let counts = counts(&trace(engine, &returns(function), &program));
             assert_eq!([counts[function], counts[&format!("sum {function}")]], expected, "{function} {engine}");
         }
+    }
+}
+
+#[test]
+fn a_call_that_a_timer_has_cut_short_does_not_return_with_a_later_one() {
+    // With a probe in the caller, its patch must be replaced to hook the call.
+    for more in ["", "pid$target:a.out:attempt:entry {}"] {
+        for engine in ENGINES {
+            let counts = counts(&trace(engine, &(returns("timed") + more), &c("tails/signals.c", &[])));
+            assert!(counts["timed"] > 0);
+            assert_eq!(counts["sum timed"], counts["timed"], "{engine} {more}");
+        }
+    }
+}
+
+#[test]
+fn a_return_too_many_in_a_recursion_is_never_silent() {
+    for engine in ENGINES {
+        let out = rdtrace(["-qn", &returns("to_nested"), "-c", &c("tails/signals.c", &[])]).engine(engine).run();
+        let counts = counts(out.success());
+        let is_reported = engine == "jump" && out.stderr.contains("could not be hooked before the handler ran");
+        assert!(counts["sum to_nested"] == counts["to_nested"] || is_reported, "{engine} {counts:?}");
     }
 }
 
@@ -150,5 +177,17 @@ fn a_call_that_forks_returns_in_both_processes() {
     for engine in ENGINES {
         let counts = counts(&trace(engine, &returns("split"), &c("tails/forks.c", &[])));
         assert_eq!([counts["split"], counts["sum split"]], [10, 5], "{engine}");
+    }
+}
+
+#[test]
+fn a_call_returns_in_whichever_thread_its_coroutine_has_gone_to() {
+    let (program, script) = (c("tails/fibers.c", &[]), returns("moving") + &returns("tock"));
+    for (how, chains) in [("busy", 100), ("relay", 100), ("inner", 100), ("forked", 200)] {
+        for engine in ENGINES {
+            let counts = counts(&trace(engine, &script, &format!("{program} {how}")));
+            let seen = ["moving", "sum moving", "tock", "sum tock"].map(|key| counts.get(key).copied());
+            assert_eq!(seen, [1000, 4500, 30 * chains, 60 * chains].map(Some), "{how} {engine}");
+        }
     }
 }

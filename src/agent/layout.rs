@@ -91,7 +91,9 @@ pub const WATCHES_EINTR: u32 = 256;
 pub const STEP: u32 = 1 << 10;
 /// That step stands at a function's entry.
 pub const ENTRY_STEP: u32 = 1 << 11;
-/// That step has no work to do in a thread that has no notes.
+/// That step stands beside a call instruction.
+pub const CALL_STEP: u32 = 1 << 14;
+/// That step has no work to do for a frame that has no notes.
 pub const PASSIVE_STEP: u32 = 1 << 15;
 /// It has exactly one site.
 pub const ONE_SITE: u32 = 16;
@@ -176,7 +178,8 @@ pub struct Slot {
     /// The address of the thread's notes of tail calls, or 0, and the number of words there.
     pub notes: AtomicU64,
     pub note_words: AtomicU64,
-    /// The address of the first segment of the notes of the process's goroutines, or 0 until the helper has been asked.
+    pub home: Home,
+    /// The address of the first segment of the process's roaming notes, or 0 until the helper has been asked.
     pub roaming_notes: AtomicU64,
     pub clock: Clock,
     pub calls: Notes,
@@ -203,6 +206,29 @@ impl Slot {
     pub fn name(&self, which: Name, into: &mut [u8]) -> usize {
         let bytes = self.name_cells(which).iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
         bytes.zip(into).map(|(byte, to)| *to = byte).count()
+    }
+}
+
+/// The addresses of the frames whose notes of tail calls a thread keeps for itself. No two threads' homes overlap, so a
+/// frame that has come from another thread lies outside, and its step is handed to the tracer.
+#[repr(C)]
+pub struct Home {
+    pub start: AtomicU64,
+    pub end: AtomicU64,
+}
+
+impl Home {
+    /// A home starts here once the thread is to keep all its notes as [`super::roaming`] describes.
+    pub const LOST: u64 = u64::MAX;
+
+    #[inline(always)]
+    pub fn holds(&self, sp: u64) -> bool {
+        self.start.load(Relaxed) <= sp && sp < self.end.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn is_lost(&self) -> bool {
+        self.start.load(Relaxed) == Home::LOST
     }
 }
 

@@ -4,8 +4,8 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::host;
-use super::layout::{ENTRY_STEP, HookHead, PASSIVE_STEP, Slot};
-use super::roaming::{Entry, MOST_SEGMENTS, segment_words};
+use super::layout::{CALL_STEP, ENTRY_STEP, HookHead, PASSIVE_STEP, Slot};
+use super::roaming::{Entry, MOST_SEGMENTS, Roamer, Seat, segment_words};
 use super::span::{self, header};
 use super::step_tables::{RETURN_ADDRESS_BYTES, ROAMS, Step};
 use super::tails::{ELSEWHERE, Notes, Outlook, Stepping};
@@ -55,8 +55,8 @@ impl Stepping for Frame {
 #[inline(always)]
 fn search(
     slot: &Slot,
-    visit: impl Fn(&'static [AtomicU64]) -> Option<Entry<'static>>,
-) -> Result<Option<Entry<'static>>, ()> {
+    visit: impl Fn(&'static [AtomicU64]) -> Option<Seat<'static>>,
+) -> Result<Option<Seat<'static>>, ()> {
     let mut next = Some(slot.roaming_notes.load(Relaxed)).filter(|&first| first != 0).ok_or(())?;
     for position in 0..MOST_SEGMENTS {
         let segment = match next {
@@ -65,48 +65,80 @@ fn search(
             // SAFETY: the tracer has put a segment of this size there, and never moves it.
             _ => unsafe { core::slice::from_raw_parts(next as *const AtomicU64, segment_words(position)) },
         };
-        if let Some(entry) = visit(segment) {
-            return Ok(Some(entry));
+        if let Some(seat) = visit(segment) {
+            return Ok(Some(seat));
         }
         next = segment.first().map_or(0, |link| link.load(Acquire));
     }
     Ok(None)
 }
 
-/// The notes for a step, unless the helper must find them. Those of a goroutine last as long as the `entry`.
+/// The notes for a step, unless the helper must find them. Those of a frame that roams last as long as the `entry`.
 #[inline(always)]
-fn notes(frame: &mut Frame, slot: &Slot, step: Step, entry: &mut Option<Entry<'static>>) -> Option<Notes<'static>> {
+fn notes(
+    frame: &mut Frame,
+    slot: &Slot,
+    (step, sp): (Step, u64),
+    entry: &mut Option<Entry<'static>>,
+) -> Option<Notes<'static>> {
+    let mut goroutine = None;
     if step.has(ROAMS) {
         (!slot.task.wants_path()).then_some(())?;
-        let sp = step.frame(frame);
-        if let Some(roamer) = slot.task.roamer(sp, |address| frame.word(address)) {
-            *entry = search(slot, |segment| roamer.find(segment)).ok()?;
-            if entry.is_none() && step.starts_chain() {
-                *entry = Some(search(slot, |segment| roamer.claim(segment)).ok()??);
-            }
-            return Some(entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes));
-        }
+        goroutine = slot.task.roamer(sp, |address| frame.word(address));
     }
-    own_notes(slot)
+    match goroutine {
+        Some(roamer) => roaming_notes(slot, step, roamer, entry),
+        None if slot.home.holds(sp) => own_notes(slot),
+        None if slot.home.is_lost() => roaming_notes(slot, step, Roamer::at(sp), entry),
+        None => None,
+    }
 }
 
-/// The thread's own notes, unless only the helper can reach them.
+#[inline(never)]
+fn roaming_notes(
+    slot: &Slot,
+    step: Step,
+    roamer: Roamer,
+    entry: &mut Option<Entry<'static>>,
+) -> Option<Notes<'static>> {
+    let seat = match search(slot, |segment| roamer.find(segment)).ok()? {
+        Some(seat) => seat,
+        None if step.starts_chain() => search(slot, |segment| roamer.claim(segment)).ok()??,
+        None => return Some(Notes::new(&[])),
+    };
+    let [address, count, _] = seat.annex();
+    Some(entry.insert(seat.enter(words_at(address, count, seat.own_words())?, roamer.sp)).notes)
+}
+
+/// The words that the helper has placed for notes, or `otherwise` if it has not. Gives `None` if only it can reach them.
+#[inline(always)]
+fn words_at(address: &AtomicU64, count: &AtomicU64, otherwise: &'static [AtomicU64]) -> Option<&'static [AtomicU64]> {
+    match address.load(Relaxed) {
+        0 => Some(otherwise),
+        ELSEWHERE => None,
+        // SAFETY: the tracer has put this many words there, and moves them only while their thread waits for it.
+        at => Some(unsafe { core::slice::from_raw_parts(at as *const AtomicU64, count.load(Relaxed) as usize) }),
+    }
+}
+
 #[inline(always)]
 fn own_notes(slot: &Slot) -> Option<Notes<'static>> {
-    Some(Notes::new(match slot.notes.load(Relaxed) {
-        0 => &[],
-        ELSEWHERE => return None,
-        // SAFETY: the tracer has put this many words there, and moves them only while the thread waits for it.
-        address => unsafe {
-            core::slice::from_raw_parts(address as *const AtomicU64, slot.note_words.load(Relaxed) as usize)
-        },
-    }))
+    words_at(&slot.notes, &slot.note_words, &[]).map(Notes::new)
 }
 
 /// Whether the step of this hook is sure to do nothing, as it is for most calls of a followed function.
 #[inline(always)]
-pub fn is_idle(slot: &Slot, head: &HookHead) -> bool {
-    head.traits & PASSIVE_STEP != 0 && own_notes(slot).is_some_and(|notes| notes.are_none())
+pub fn is_idle(frame: &Frame, slot: &Slot, head: &HookHead) -> bool {
+    if head.traits & PASSIVE_STEP == 0 || own_notes(slot).is_none_or(|notes| !notes.are_none()) {
+        return false;
+    }
+    let sp = frame.registers[SP].wrapping_sub(if head.traits & CALL_STEP != 0 { RETURN_ADDRESS_BYTES } else { 0 });
+    slot.home.holds(sp) || slot.home.is_lost() && has_no_seat(slot, sp)
+}
+
+#[inline(never)]
+fn has_no_seat(slot: &Slot, sp: u64) -> bool {
+    matches!(search(slot, |segment| Roamer::at(sp).find(segment)), Ok(None))
 }
 
 /// # Safety
@@ -115,13 +147,14 @@ pub fn is_idle(slot: &Slot, head: &HookHead) -> bool {
 pub unsafe fn run(frame: &mut Frame, slot: &Slot, head: &HookHead) {
     let (tables, mut entry) = (span::steps(), None);
     if let Some(step) = tables.step(Step::key(head.pc, head.traits & ENTRY_STEP != 0)) {
-        let notes = notes(frame, slot, step, &mut entry);
-        match notes.map(|notes| (notes.outlook(tables, step, frame), notes)) {
-            Some((Outlook::Idle, _)) => {}
+        let sp = step.frame(frame);
+        let notes = notes(frame, slot, (step, sp), &mut entry).map(|notes| (notes, notes.chain(sp)));
+        match notes.map(|(notes, chain)| (notes.outlook(tables, step, (sp, chain.clone()), frame), notes, chain)) {
+            Some((Outlook::Idle, ..)) => {}
             // The hook must not be handed over once this is decided, or the helper would take the step too.
-            Some((Outlook::Ready, notes)) if host::may_fire(frame, slot, head, || true) => {
+            Some((Outlook::Ready, notes, chain)) if host::may_fire(frame, slot, head, || true) => {
                 span::sites(head).for_each(|site| host::fire_site(frame, slot, site));
-                return notes.take(tables, step, frame);
+                return notes.take(tables, step, (sp, chain), frame);
             }
             _ if header().closed.load(Relaxed) != 0 => return,
             _ => {

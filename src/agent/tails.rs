@@ -6,10 +6,12 @@
 //!
 //! A `longjmp` or an exception leaves notes behind. So a note also says which function now has the frame and where that
 //! will return to, and is thrown away when a step finds otherwise. The same call instruction may next call that very
-//! function, so its entry has a step too, which throws away the notes that no jump has just brought there.
+//! function, so its entry has a step too, which throws away the notes that no jump has just brought there. A jump
+//! by which a function loops back to its entry therefore has a step as well.
 //!
 //! Generated code cannot be followed. A chain that leads there is fired by a step after the call instruction that began
-//! it, and a step before that instruction throws away what an earlier call has left.
+//! it, and a step before that instruction throws away what an earlier call has left. A call instruction also gets
+//! those steps when a signal comes between its jump and the entry, since the handler may never return.
 //!
 //! A step before a call also fires the `entry` of a function that is called in its middle, and so has no one place for it.
 //!
@@ -22,8 +24,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::step_tables::*;
 
-/// A chain has this flag from a jump until the entry of the function that the jump leads to. No step has it.
-const IN_FLIGHT: u8 = 64;
+/// A chain has this flag from a jump until the entry of the function that the jump leads to.
+const IN_FLIGHT: u8 = 128;
 
 /// The holder of a chain that has gone to code which cannot be followed.
 const ABROAD: u64 = 1;
@@ -96,7 +98,7 @@ fn set_holder(note: &Note, address: u64, flags: u8) {
     note[HOLDER].store(address | u64::from(flags) << 56, Relaxed);
 }
 
-/// One thread's notes, from the highest stack pointer down. Those below the thread's own are kept, since they may belong
+/// The notes of one thread or of one frame that roams, from the highest stack pointer down. Those below the thread's own are kept, since they may belong
 /// to a coroutine that is suspended.
 #[derive(Clone, Copy)]
 pub struct Notes<'a> {
@@ -158,7 +160,7 @@ impl<'a> Notes<'a> {
 
     /// The positions of the chain under `sp`. If it is empty, it is where one would go.
     #[inline(always)]
-    fn chain(&self, sp: u64) -> Range<usize> {
+    pub fn chain(&self, sp: u64) -> Range<usize> {
         let live = self.live();
         let is_above = |note: &Note| note[NOTE_SP].load(Relaxed) > sp;
         match live.split_last() {
@@ -196,6 +198,16 @@ impl<'a> Notes<'a> {
         kept < self.all.len()
     }
 
+    /// Gives a new note at this position, if there is room.
+    #[inline(always)]
+    fn insert(&self, position: usize) -> Option<&Note> {
+        let count = self.live().len() + 1;
+        let moved = self.all.get(position..count)?;
+        moved.array_windows().rev().for_each(|[from, to]| copy(to, from));
+        self.set_count(count);
+        moved.first()
+    }
+
     /// Adds a note to the end of a chain, and gives the chain's last.
     #[inline(always)]
     fn add(&self, chain: Range<usize>, [sp, pc, times]: [u64; 3], thread: &mut impl Stepping) -> Option<&Note> {
@@ -208,26 +220,27 @@ impl<'a> Notes<'a> {
             thread.lose(times);
             return notes.last();
         }
-        let (count, return_address) = (self.live().len(), thread.word(sp)?);
-        let moved = self.all.get(chain.end..count + 1)?;
-        moved.array_windows().rev().for_each(|[from, to]| copy(to, from));
-        self.set_count(count + 1);
-        let note = moved.first()?;
+        let (return_address, note) = (thread.word(sp)?, self.insert(chain.end)?);
         for (index, word) in [(NOTE_SP, sp), (NOTE_PC, pc), (TIMES, times), (RETURN_ADDRESS, return_address)] {
             note.get(index)?.store(word, Relaxed);
         }
         Some(note)
     }
 
-    /// Changes nothing.
+    /// Changes nothing. `sp` is the step's frame, and `chain` is the one under it.
     #[inline(always)]
-    pub fn outlook(&self, tables: Tables, step: Step, thread: &mut impl Stepping) -> Outlook {
-        let (starts_one, sp) = (step.starts_chain(), step.frame(thread));
-        if !starts_one && self.chain(sp).is_empty() {
+    pub fn outlook(
+        &self,
+        tables: Tables,
+        step: Step,
+        (sp, chain): (u64, Range<usize>),
+        thread: &mut impl Stepping,
+    ) -> Outlook {
+        let starts_one = step.starts_chain();
+        if !starts_one && chain.is_empty() {
             return Outlook::Idle;
         }
-        let is_computed = step.has(JUMPS) && !step.target().is_fixed();
-        let target = is_computed.then(|| step.target().find(thread)).flatten();
+        let target = step.is_computed().then(|| step.target().find(thread)).flatten();
         let unfollowed = target.filter(|&to| step.leaves_for(to)).and_then(|to| tables.unfollowed(to, sp, thread));
         let is_full = starts_one && step.has(JUMPS) && self.are_cramped();
         unfollowed.unwrap_or(if is_full { Outlook::Full } else { Outlook::Ready })
@@ -235,9 +248,7 @@ impl<'a> Notes<'a> {
 
     /// Takes a step, after the other sites of its hook have fired.
     #[inline(always)]
-    pub fn take(&self, tables: Tables, step: Step, thread: &mut impl Stepping) {
-        let sp = step.frame(thread);
-        let mut chain = self.chain(sp);
+    pub fn take(&self, tables: Tables, step: Step, (sp, mut chain): (u64, Range<usize>), thread: &mut impl Stepping) {
         if step.has(BESIDE_CALL) {
             return self.pass_call(tables, step, (sp, chain), thread);
         } else if step.has(ENTERS) {
@@ -273,7 +284,7 @@ impl<'a> Notes<'a> {
             match holder(last) {
                 (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc() => {
                     set_holder(last, at, flags & LODGES);
-                    is_due = flags & HANDS_OVER == 0;
+                    is_due = flags & HANDS_OVER == 0 || thread.word(sp) != Some(last[RETURN_ADDRESS].load(Relaxed));
                 }
                 _ => self.remove(&chain),
             }
@@ -329,7 +340,7 @@ impl<'a> Notes<'a> {
         let Some(to) = step.target().find(thread).filter(|&to| step.leaves_for(to)) else { return };
         let is_due = step.has_sites() && flags & LODGES == 0;
         let flags = step.flags() & (LODGES | HANDS_OVER) | if step.has_sites() { 0 } else { flags & LODGES };
-        let holder = if step.target().is_fixed() { to } else { tables.holder_at(to, sp, thread).unwrap_or(0) };
+        let holder = if step.is_computed() { tables.holder_at(to, sp, thread).unwrap_or(0) } else { to };
         if holder == 0 {
             let waiting = self.part(&chain).iter().map(|note| note[TIMES].load(Relaxed));
             thread.lose(waiting.fold(is_due.into(), u64::wrapping_add));
@@ -340,5 +351,45 @@ impl<'a> Notes<'a> {
             _ => self.add(chain, [sp, step.pc(), is_due.into()], thread),
         };
         last.inspect(|last| set_holder(last, holder, flags | IN_FLIGHT));
+    }
+}
+
+/// A note on its way from one place to another.
+#[cfg(not(rdtrace_agent))]
+#[derive(Clone)]
+pub struct LooseNote([u64; NOTE_WORDS]);
+
+#[cfg(not(rdtrace_agent))]
+impl LooseNote {
+    pub fn sp(&self) -> u64 {
+        self.0[NOTE_SP]
+    }
+}
+
+#[cfg(not(rdtrace_agent))]
+impl Notes<'_> {
+    pub fn copies(&self) -> Vec<LooseNote> {
+        self.live().iter().map(|note| LooseNote(note.each_ref().map(|word| word.load(Relaxed)))).collect()
+    }
+
+    /// The return address of the chain under `sp`, if that has jumped and has yet to pass the first step where it leads.
+    pub fn in_flight(&self, tables: Tables, sp: u64) -> Option<u64> {
+        let last = self.part(&self.chain(sp)).last()?;
+        let (at, flags) = holder(last);
+        // A jump into the middle of a function passes no entry, and so keeps the flag.
+        let next = tables.step_from(at).filter(|next| flags & IN_FLIGHT != 0 && next.holds(at))?;
+        (next.has(ENTERS) || next.function().start == at).then(|| last[RETURN_ADDRESS].load(Relaxed))
+    }
+
+    pub fn take_all(&self) -> Vec<LooseNote> {
+        let copies = self.copies();
+        self.set_count(0);
+        copies
+    }
+
+    /// Adds a note to the end of its chain. Returns whether there was room.
+    pub fn put(&self, loose: &LooseNote) -> bool {
+        let fill = |note: &Note| note.iter().zip(loose.0).for_each(|(cell, word)| cell.store(word, Relaxed));
+        self.insert(self.chain(loose.sp()).end).map(fill).is_some()
     }
 }

@@ -1,8 +1,8 @@
 //! Taking a hook's step in the helper, as [`crate::agent::tails`] describes it.
 
 use super::owners::Owners;
-use crate::agent::roaming::{Entry, Roamer, segment_words};
-use crate::agent::step_tables::{JUMPS, RETURN_ADDRESS_BYTES, ROAMS, Step, Tables};
+use crate::agent::roaming::Roamer;
+use crate::agent::step_tables::{RETURN_ADDRESS_BYTES, ROAMS, Step, Tables};
 use crate::agent::tails::{Notes, Outlook, Stepping};
 use crate::arch::abi::{General, PC, SP};
 use crate::arch::agent::AGENT;
@@ -10,12 +10,10 @@ use crate::events::Loss;
 use crate::os::memory::Memory;
 use crate::procfs;
 use crate::tracer::firing::Context;
-use crate::tracer::ids::ThreadId;
-use crate::tracer::pages;
+use crate::tracer::ids::{SpaceId, ThreadId};
 use crate::tracer::script::Hook;
-use crate::tracer::slot::SlotRef;
-use crate::tracer::tracees::{Phase, Stop, tasks};
-use crate::vm::Block;
+use crate::tracer::slot::{SlotRef, notes};
+use crate::tracer::tracees::{Phase, Stop, Tracee, tasks};
 
 /// A thread that stands at a hook, stopped or waiting for the helper.
 pub struct AtHook<'a> {
@@ -50,37 +48,49 @@ impl Stepping for AtHook<'_> {
     }
 }
 
-fn entry_in<'a>(segments: &'a [Block], roamer: Roamer, step: Step) -> Option<Entry<'a>> {
-    let words = |(position, block)| &pages::words(block)[..segment_words(position)];
-    let all = || segments.iter().enumerate().map(words);
-    let claim = || all().filter(|_| step.starts_chain()).find_map(|segment| roamer.claim(segment));
-    all().find_map(|segment| roamer.find(segment)).or_else(claim)
-}
-
 impl AtHook<'_> {
-    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, Step) -> T) -> Option<T> {
+    fn with_step<T>(&mut self, body: impl FnOnce(&mut Self, Notes, Tables, Step, u64) -> T) -> Option<T> {
         let (key, tracees) = (self.hook.step?, &mut self.owners.tracees);
         let words = tracees.space(self.id.space).filter(|_| tracees.phase() == Phase::Running)?.steps.clone();
         let (step, slot) = (Tables(&words).step(key)?, tracees.slot(self.id.tid)?);
-        let Some(roamer) = self.roamer(step, &slot) else {
-            let block = slot.place_notes();
-            return Some(body(self, Notes::new(pages::words(&block)), Tables(&words), step));
-        };
-        let mut segments = self.owners.tracees.space_mut(self.id.space)?.roaming_notes.place(&slot);
-        let mut entry = entry_in(&segments, roamer, step);
-        if entry.is_none() && step.starts_chain() {
-            drop(entry);
-            let table = &mut self.owners.tracees.space_mut(self.id.space)?.roaming_notes;
-            table.grow();
-            segments = table.place(&slot);
-            entry = entry_in(&segments, roamer, step);
+        let sp = step.frame(self);
+        let roamer = self.goroutine(step, &slot).or_else(|| self.homeless(sp, &slot));
+        let space = self.owners.tracees.space_mut(self.id.space)?;
+        let (booking, dropped) = (
+            roamer.map(|roamer| space.roaming_notes.book(roamer, step.starts_chain(), &slot)),
+            std::mem::take(&mut space.homes.dropped),
+        );
+        if dropped > 0 {
+            self.lose(dropped);
         }
+        let Some(booking) = booking else {
+            let block = (step.starts_chain() || slot.notes_block().is_some()).then(|| slot.place_notes());
+            return Some(body(self, notes::within(block.as_ref()), Tables(&words), step, sp));
+        };
+        let entry = booking.as_ref().and_then(|booking| booking.entry());
         // With no room, the step counts its firing as lost.
-        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), step))
+        Some(body(self, entry.as_ref().map_or(Notes::new(&[]), |entry| entry.notes), Tables(&words), step, sp))
+    }
+
+    /// The frame at `sp`, unless it can be part of the thread's home.
+    fn homeless(&mut self, sp: u64, slot: &SlotRef) -> Option<Roamer> {
+        let (id, owners) = (self.id.space, &mut *self.owners);
+        let space = owners.tracees.space_mut(id)?;
+        (!space.house(self.id, slot, sp)).then_some(())?;
+        let evicted = Vec::from_iter(space.homes.lose().into_iter().filter_map(|tid| owners.tracees.slot(tid)));
+        if !evicted.is_empty() {
+            log::debug!("the threads of {} lose their homes, since {} has come to {sp:#x}", self.id.pid, self.id.tid);
+            evicted.iter().for_each(|slot| slot.show_home(0..0));
+            owners.services().see_all_through(id);
+        }
+        let space = owners.tracees.space_mut(id)?;
+        evicted.iter().for_each(|slot| space.evict(slot));
+        space.let_roam(slot);
+        Some(Roamer::at(sp))
     }
 
     /// The frame that takes the step, if it is a goroutine's.
-    fn roamer(&mut self, step: Step, slot: &SlotRef) -> Option<Roamer> {
+    fn goroutine(&mut self, step: Step, slot: &SlotRef) -> Option<Roamer> {
         let (ThreadId { tid, space, .. }, tracees) = (self.id, &mut self.owners.tracees);
         (step.has(ROAMS)).then_some(())?;
         if !slot.task.is_settled() {
@@ -94,7 +104,9 @@ impl AtHook<'_> {
     /// before the change is made.
     pub fn look_ahead(&mut self) {
         let ThreadId { pid, space: id, .. } = self.id;
-        let outlook = |this: &mut Self| this.with_step(|this, notes, tables, step| notes.outlook(tables, step, this));
+        let outlook = |this: &mut Self| {
+            this.with_step(|this, notes, tables, step, sp| notes.outlook(tables, step, (sp, notes.chain(sp)), this))
+        };
         let mut next = outlook(self);
         let is_news = matches!(next, Some(Outlook::Unfollowed(_) | Outlook::Unawaited(_)));
         if let Some(Outlook::Unfollowed(address)) = next {
@@ -120,7 +132,7 @@ impl AtHook<'_> {
     /// Fires the hook's sites, and takes its step if it has one.
     pub fn run(&mut self) {
         self.owners.services().fire_site(self.id.tid, self.hook, self.general, self.context);
-        self.with_step(|this, notes, tables, step| notes.take(tables, step, this));
+        self.with_step(|this, notes, tables, step, sp| notes.take(tables, step, (sp, notes.chain(sp)), this));
     }
 }
 
@@ -132,7 +144,7 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
     let (mut general, index) = AGENT.interrupted_hook(space.span.as_ref()?.base, &stop.registers, Memory(stop.tid))?;
     let hook = space.hooks.get(&index)?.1.clone();
     let words = space.steps.clone();
-    let step = Tables(&words).step(hook.step?).filter(|it| it.has(JUMPS) && !it.target().is_fixed())?;
+    let step = Tables(&words).step(hook.step?).filter(|it| it.is_computed())?;
     let at_hook = &mut AtHook { owners, id, hook: &hook, general: &general, context: Context::given(&[]) };
     // A `switch` may need the flags, which are not put back.
     general[PC] = step.target().find(at_hook).filter(|&to| step.leaves_for(to))?;
@@ -141,8 +153,46 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
     Some(())
 }
 
+/// Prepares for a handler of `signal` that never returns to a tail call which it interrupts before the entry. That entry
+/// would take the next call for the jump, so the call instruction gets its steps before the handler runs.
+pub fn note_signal(owners: &mut Owners, stop: &Stop, signal: i32) -> Option<()> {
+    let Tracee { thread, space } = owners.tracees.get(stop.tid)?;
+    let (id, flights) = (thread.id, space.unawaited_flights(thread.slot.as_ref()?, stop.registers.sp()));
+    (!flights.is_empty() && procfs::has_handler(id.tid, signal).unwrap_or(true)).then_some(())?;
+    space.interrupted_flights.push(id.tid);
+    if flights.into_iter().filter(|&address| !space.await_return(address)).count() > 0 {
+        report_unhooked_call(owners, id.pid);
+    }
+    owners.enabler().reconcile(id.space);
+    Some(())
+}
+
+/// Notes that a change is over, or else that its `blockers` must run on first, with any handlers that were waiting for it.
+pub fn note_change(owners: &mut Owners, id: SpaceId, blockers: &[i32]) {
+    let Some(space) = owners.tracees.space_mut(id) else { return };
+    let (pid, waiting) = (space.pid, &mut space.interrupted_flights);
+    if blockers.is_empty() {
+        waiting.clear();
+    } else if blockers.iter().any(|tid| waiting.contains(tid)) {
+        report_unhooked_call(owners, pid);
+    }
+}
+
+fn report_unhooked_call(owners: &mut Owners, pid: i32) {
+    owners.outbox.notice_once(format!("signal in a tail call {pid}"), || {
+        format!(
+            "a signal has interrupted a tail call in {}, whose caller could not be hooked before the handler ran; if \
+             that jumps out, the call's `return` may fire with a later call's",
+            procfs::describe(pid)
+        )
+    });
+}
+
 /// Gives a new process the notes of the thread that has forked it, since the calls that are under way return in both.
 pub fn hand_down(owners: &mut Owners, parent: i32, child: i32) -> Option<()> {
-    let notes = owners.tracees.thread(parent)?.slot.as_ref()?.copy_notes()?;
-    owners.tracees.slot(child).map(|slot| slot.show_notes(notes))
+    let tracees = &mut owners.tracees;
+    let (parent, child) = (tracees.thread(parent)?, tracees.thread(child)?.id);
+    let notes = Some(tracees.space(parent.id.space)?.copy_notes(parent.slot.as_ref()?)).filter(|it| !it.is_empty())?;
+    let slot = tracees.slot(child.tid)?;
+    tracees.space_mut(child.space).map(|space| space.settle_in(child, &slot, notes))
 }

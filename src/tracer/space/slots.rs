@@ -168,7 +168,7 @@ impl Space {
             );
         }
         if is_halted {
-            self.inspector.forget_descriptors();
+            self.inspector.note_change(self.syscalls.sees_descriptors_change());
         }
         if is_halted && !self.inspector.has_table() && self.hooks.values().any(|(_, hook)| hook.inspects) {
             // Without a table, the agent asks the helper for every fact.
@@ -189,6 +189,7 @@ impl Space {
     pub fn remove_thread(&mut self, thread: &Thread) {
         self.inspector.forget_thread(thread.id);
         self.threads.retain(|&other| other != thread.id.tid);
+        self.homes.vacate(thread);
         self.span.iter().for_each(|span| span.pool.finish_errand(thread.id.tid, None));
     }
 

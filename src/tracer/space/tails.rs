@@ -12,14 +12,21 @@ use hashbrown::HashMap;
 use super::{Loaded, Space, Wanted};
 use crate::address::{Address, FileAddress, Point};
 use crate::agent::step_tables::{
-    BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, NewStep, RETURN_MARK, ROAMS, Step, Tables, Target,
+    BESIDE_CALL, ENTERS, HANDS_OVER, JUMPS, LODGES, LOOPS, NewStep, RETURN_MARK, ROAMS, Step, Tables, Target,
 };
 use crate::arch::code::{Callee, Code};
 use crate::elf::vdso::clock_offset;
 use crate::elf::{Module, demangle};
 use crate::probe::{Name, Passage, Site};
 use crate::tracer::script::Hook;
+use crate::tracer::slot::{SlotRef, notes};
 use crate::vm::{Facts, VerifyError};
+
+/// Of so many tail calls through pointers, one is all but sure to lead to a probed function. To wait for that would have
+/// the whole file planned twice.
+const MANY_POINTERS: usize = 128;
+/// A thread that is on its way into a firing or out of one has less than this on its stack, below the program's frame.
+const HOOK_DEPTH: u64 = 512;
 
 /// Where tail calls through pointers have been seen to lead in a module.
 #[derive(Clone, Default)]
@@ -46,6 +53,11 @@ struct Planned {
 }
 
 impl Planned {
+    /// Whether it is the tail call of a probed function, through a pointer that is not at a fixed address.
+    fn is_probed_through_pointer(&self) -> bool {
+        !self.sites.is_empty() && self.target.is_some_and(|target| target.base.is_some())
+    }
+
     /// Whether the code that its instruction passes control to must be followed.
     fn leads_on(&self) -> bool {
         self.flags & JUMPS != 0 || self.flags & BESIDE_CALL != 0 && !self.sites.is_empty()
@@ -118,8 +130,9 @@ impl Steps {
                 }
                 let callee = module.maps_code(address).then(|| code.callee(address)).flatten();
                 self.followed.insert(address, callee.is_some());
-                let Some(Callee { function, entry, exits }) = callee else { continue };
+                let Some(Callee { function, entry, loops, exits }) = callee else { continue };
                 entry.inspect(|&point| _ = self.plan(point, &function, ENTERS));
+                loops.iter().for_each(|&point| _ = self.plan(point, &function, JUMPS | LOOPS));
                 exits
                     .iter()
                     .for_each(|exit| _ = self.plan(exit.point, &function, if exit.is_tail_call { JUMPS } else { 0 }));
@@ -147,9 +160,12 @@ impl Wanted {
             steps.plan(Point::reached(call), &(call..next), BESIDE_CALL);
             steps.plan(code.return_point(next), &(call..next), BESIDE_CALL | ENTERS);
         }
+        steps.close((module, &code), jumps.iter().copied().collect());
         // A table of commands leads to many probed functions, and each would stop the process in its turn.
-        let others = steps.returning.iter().filter(|_| !jumps.is_disjoint(&steps.returning));
-        steps.close((module, &code), jumps.iter().chain(others).copied().collect());
+        let through_pointers = steps.planned.values().filter(|step| step.is_probed_through_pointer()).count();
+        if !jumps.is_disjoint(&steps.returning) || through_pointers >= MANY_POINTERS {
+            steps.close((module, &code), steps.returning.iter().copied().collect());
+        }
         for (&point, step) in &steps.planned {
             let hook = Rc::make_mut(self.hooks.entry(point).or_default());
             hook.step = Some(Step::key(module.address(point.address).0, step.flags & ENTERS != 0));
@@ -220,6 +236,21 @@ impl Space {
         let is_found = self.loaded_at(address).and_then(call).is_some();
         self.add_destination(address | RETURN_MARK, if is_found { address } else { 0 });
         is_found
+    }
+
+    /// The return addresses of the tail calls that a thread with this `slot` and `sp` is in the middle of, as far as their
+    /// call instructions have no steps.
+    pub fn unawaited_flights(&self, slot: &SlotRef, sp: u64) -> Vec<u64> {
+        if self.steps.iter().all(|&word| word == 0) {
+            return Vec::new();
+        }
+        let (tables, own) = (Tables(&self.steps), slot.notes_block());
+        let flight = |sp| {
+            let own = notes::within(own.as_ref()).in_flight(tables, sp);
+            own.or_else(|| self.roaming_notes.notes_at(sp)?.in_flight(tables, sp))
+        };
+        let flights = (sp..sp.saturating_add(HOOK_DEPTH)).step_by(size_of::<u64>()).filter_map(flight);
+        flights.filter(|address| !self.destinations.contains_key(&(address | RETURN_MARK))).collect()
     }
 
     fn add_destination(&mut self, address: u64, lead: u64) {
