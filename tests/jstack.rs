@@ -59,6 +59,20 @@ fn a_running_jvm_s_hot_loop_is_found_in_its_inlined_leaf() {
 }
 
 #[test]
+fn an_inlined_leaf_that_a_running_jvm_has_no_record_of_is_not_taken_for_its_neighbour() {
+    let flags = ["-Xbatch", "-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,Neighbour::apart"];
+    for jdk in jdks() {
+        let flags = [&flags[..], &["-XX:+UnlockDiagnosticVMOptions", "-XX:-DebugNonSafepoints"]].concat();
+        let java = start(&jdk, "Neighbour", &flags, &[]);
+        let out = rdtrace(["-qn", &sampler("profile-997", "1", SAMPLES), "-p", &java.pid().to_string()]).run();
+        let found = stacks(out.success());
+        let with_leaf = |leaf| weight(&found, |stack| stack.managed().first() == Some(&leaf));
+        assert!(with_leaf("Neighbour.brief") * 10 < SAMPLES, "{found:#?}");
+        assert!((with_leaf("Neighbour.outer") + with_leaf("Neighbour.main")) * 2 > SAMPLES, "{found:#?}");
+    }
+}
+
+#[test]
 fn a_running_jvm_records_the_leaves_of_what_it_compiles_while_it_is_traced() {
     let methods = ["Hot.straight", "Hot.middle", "Hot.outer", "Hot.main"];
     for (jdk, engine) in setups() {

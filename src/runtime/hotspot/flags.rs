@@ -126,8 +126,8 @@ pub fn advice(modules: &[Module], reader: &Reader, script: &Script) -> Option<Ve
         advice.push("jstack() cannot show Java frames: this JVM's structures are not those of JDK 17 to 25".into());
     } else if let Some(code) = inexact {
         advice.push(format!(
-            "{code} records its inlined methods only at safepoints, so jstack() counts one that has none toward its \
-             caller or a neighbour; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"
+            "{code} records its inlined methods only at safepoints, so jstack() leaves one out unless the thread is \
+             between two of its own; for exact leaves, start this JVM with {EXACT_INLINING_OPTIONS}"
         ));
     }
     Some(silent.into_iter().map(Advice::Silent).chain(advice.into_iter().map(Advice::Notice)).collect())

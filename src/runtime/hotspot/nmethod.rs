@@ -2,21 +2,22 @@
 //!
 //! The record is a sorted list of `PcDesc`s, each pointing to a chain of scopes from the innermost method outward.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::iter::successors;
 use std::rc::Rc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::lines::Position;
 use super::methods::Methods;
 use super::tables::{Field, Tables};
-use crate::arch::hotspot::likely_successor;
+use crate::arch::hotspot::{edges, likely_successor};
 use crate::events::Frame;
 use crate::unwind::Reader;
 use crate::unwind::cache::{Base, Source};
 
 const MAX_INLINING: usize = 1024;
-/// How many instructions are searched for the next safepoint.
+/// How many instructions are searched for the safepoints on either side of one.
 const MAX_SEARCH: usize = 2000;
 
 /// An address that a header holds as the sum of some of its fields, and perhaps its own address.
@@ -67,6 +68,20 @@ pub struct NmethodOffsets {
     maps: [Field; 2],
 }
 
+/// A method, the offset in its bytecode at which it stands, and where the record of that lies.
+struct Scope {
+    offset: u64,
+    method: u64,
+    position: u64,
+}
+
+/// How many of the outermost calls two chains of scopes are both in.
+fn shared_depth(one: &[Scope], other: &[Scope]) -> usize {
+    let pairs = || one.iter().rev().zip(other.iter().rev());
+    let at_one_call = pairs().take_while(|(one, other)| (one.method, one.position) == (other.method, other.position));
+    pairs().take(at_one_call.count() + 1).take_while(|(one, other)| one.method == other.method).count()
+}
+
 /// A scope, and whether its methods have their lines.
 type Naming = (Option<u64>, bool);
 
@@ -89,6 +104,7 @@ pub struct Nmethod {
     metadata: u64,
     excluded_bytes: u64,
     records_every_instruction: bool,
+    edges: OnceCell<Vec<(u32, u32)>>,
     /// The methods at each scope. They cannot be unloaded before this code is.
     named: RefCell<HashMap<Naming, Rc<[Frame]>>>,
 }
@@ -148,6 +164,7 @@ impl NmethodOffsets {
             scopes: self.scopes.of(header, reader)?,
             metadata: self.metadata.of(header, reader)?,
             excluded_bytes: self.excluded_bytes,
+            edges: OnceCell::new(),
             named: RefCell::default(),
         })
     }
@@ -174,23 +191,36 @@ impl Nmethod {
     }
 
     /// The scope of the instruction that holds `inside`, for a frame that stands at `pc`.
-    pub fn scope_near(&self, mut pc: u64, inside: u64, reader: &Reader) -> Option<u64> {
+    pub fn scope_near(&self, pc: u64, inside: u64, reader: &Reader) -> Option<u64> {
         // When every instruction is recorded, a descriptor marks the end of each run of instructions from one scope.
         let following = self.descriptors.get(self.descriptors.partition_point(|&(at, _)| at <= inside));
         if self.records_every_instruction {
             return following.map(|&(_, scope)| scope);
         }
-        // Otherwise the best evidence is the next safepoint on the likely path.
-        for _ in 0..MAX_SEARCH {
-            if let Some(scope) = self.scope_at(pc) {
-                return Some(scope);
-            }
-            pc = likely_successor(pc, reader)?;
-            if !(self.body..self.stubs).contains(&pc) {
-                return None;
+        // Otherwise it is in an inlined call only if it lies between two safepoints of that call. Before the first, it may
+        // as well belong to a neighbour that has none.
+        let likely_path = successors(Some(pc), |&pc| likely_successor(pc, reader)).take(MAX_SEARCH);
+        let next =
+            likely_path.take_while(|pc| (self.body..self.stubs).contains(pc)).find_map(|pc| self.scope_at(pc))?;
+        let chain = self.chain(next, reader)?;
+        let in_common = |scope| Some(shared_depth(&chain, &self.chain(scope, reader)?));
+        let depth = self.scopes_before(pc, reader).into_iter().filter_map(in_common).max().unwrap_or(1);
+        Some(chain.get(chain.len().checked_sub(depth)?)?.offset)
+    }
+
+    /// The scopes of the safepoints that a thread at `pc` may have passed last.
+    fn scopes_before(&self, pc: u64, reader: &Reader) -> Vec<u64> {
+        let edges = self.edges.get_or_init(|| edges(self.body..self.stubs, reader));
+        let (mut scopes, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![pc.wrapping_sub(self.body) as u32]);
+        while let Some(to) = open.pop().filter(|_| seen.len() < MAX_SEARCH) {
+            if let Some(scope) = self.scope_at(self.body + u64::from(to)) {
+                scopes.push(scope);
+            } else {
+                let leading = edges[edges.partition_point(|edge| edge.0 < to)..].iter().take_while(|edge| edge.0 == to);
+                open.extend(leading.map(|&(_, from)| from).filter(|&from| seen.insert(from)));
             }
         }
-        None
+        scopes
     }
 
     /// The methods of a scope, innermost first. Without a scope, the compiled method alone.
@@ -198,27 +228,29 @@ impl Nmethod {
         if let Some(frames) = self.named.borrow().get(&(scope, methods.shows_lines)) {
             return Some(frames.clone());
         }
-        let chain = scope.map_or(Some(vec![(self.method, None)]), |scope| self.chain(scope, reader))?;
-        let frames: Rc<[Frame]> = chain
-            .into_iter()
-            .map(|(method, position)| methods.frame_at(method, position, reader))
-            .collect::<Option<_>>()?;
+        let frames: Rc<[Frame]> = match scope {
+            Some(scope) => {
+                let name = |it: Scope| methods.frame_at(it.method, Some(Position::Offset(it.position)), reader);
+                self.chain(scope, reader)?.into_iter().map(name).collect::<Option<_>>()?
+            }
+            None => [methods.frame_at(self.method, None, reader)?].into(),
+        };
         self.named.borrow_mut().insert((scope, methods.shows_lines), frames.clone());
         Some(frames)
     }
 
-    fn chain(&self, mut scope: u64, reader: &Reader) -> Option<Vec<(u64, Option<Position>)>> {
+    fn chain(&self, mut scope: u64, reader: &Reader) -> Option<Vec<Scope>> {
         let mut chain = Vec::new();
         while scope != 0 && chain.len() < MAX_INLINING {
             let bytes: [u8; 15] = reader.array(self.scopes.wrapping_add(scope))?;
-            let mut bytes = bytes.into_iter();
+            let (offset, mut bytes) = (scope, bytes.into_iter());
             scope = unpack(&mut bytes, self.excluded_bytes)?;
             let index = unpack(&mut bytes, self.excluded_bytes)?;
             // The offset is stored plus one, and is -1 before the first instruction.
-            let position = Position::Offset(unpack(&mut bytes, self.excluded_bytes)?.saturating_sub(1));
-            chain.push((reader.pointer(self.metadata, index.checked_sub(1)? * 8)?, Some(position)));
+            let position = unpack(&mut bytes, self.excluded_bytes)?.saturating_sub(1);
+            chain.push(Scope { offset, method: reader.pointer(self.metadata, index.checked_sub(1)? * 8)?, position });
         }
-        (chain.last()?.0 == self.method).then_some(chain)
+        (chain.last()?.method == self.method).then_some(chain)
     }
 }
 

@@ -54,6 +54,25 @@ pub fn likely_successor(pc: u64, reader: &Reader) -> Option<u64> {
     }
 }
 
+/// The ways in which one instruction of `code` leads straight to another, as `(to, from)` and in that order. Both are
+/// offsets from its start.
+pub fn edges(code: Range<u64>, reader: &Reader) -> Vec<(u32, u32)> {
+    let instructions = successors(decode(reader, code.start), |last| decode(reader, last.next_ip()));
+    let onward = |instruction: Instruction| {
+        let ends = match instruction.flow_control() {
+            FlowControl::UnconditionalBranch => [Some(instruction.near_branch_target()), None],
+            FlowControl::ConditionalBranch => [Some(instruction.near_branch_target()), Some(instruction.next_ip())],
+            FlowControl::Return | FlowControl::IndirectBranch | FlowControl::Exception => [None; 2],
+            _ => [Some(instruction.next_ip()), None],
+        };
+        let offset = |address: u64| (address - code.start) as u32;
+        ends.into_iter().flatten().filter(|to| code.contains(to)).map(move |to| (offset(to), offset(instruction.ip())))
+    };
+    let mut edges = Vec::from_iter(instructions.take_while(|at| at.ip() < code.end).flat_map(onward));
+    edges.sort_unstable();
+    edges
+}
+
 /// The offset of `JavaThread::_cont_entry`. The code that a continuation returns to gives the thread, which is in `r15`,
 /// its former values back, and this one last.
 pub fn entry_offset(return_pc: u64, reader: &Reader) -> Option<u64> {
