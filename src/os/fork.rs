@@ -32,22 +32,24 @@ pub fn allocate_in_bulk() {
     }
 }
 
+/// Closes those descriptors of a forked child that `is_unwanted` picks.
+fn close_inherited(is_unwanted: impl Fn(&RawFd) -> bool) {
+    for descriptor in procfs::numbered("/proc/self/fd").into_iter().filter(is_unwanted) {
+        // SAFETY: the objects that own these descriptors belong to the parent's code, which never runs here again.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
 /// Closes what an exec would, but for `keep`, so that a forked child holds none of its parent's pipes open.
 pub fn close_private_descriptors(keep: RawFd) {
-    for descriptor in procfs::numbered("/proc/self/fd").into_iter().filter(|&descriptor| descriptor != keep) {
-        // SAFETY: the objects that own these descriptors belong to the parent's code, which never runs here again.
-        unsafe {
-            if libc::fcntl(descriptor, libc::F_GETFD) == libc::FD_CLOEXEC {
-                libc::close(descriptor);
-            }
-        }
-    }
+    // SAFETY: the request only reads a flag.
+    let is_private = |descriptor| unsafe { libc::fcntl(descriptor, libc::F_GETFD) } == libc::FD_CLOEXEC;
+    close_inherited(|&descriptor| descriptor != keep && is_private(descriptor));
 }
 
 /// Closes every descriptor and leaves the working folder, so that nobody has to wait for a child that outlives rdtrace.
 pub fn hold_nothing_open() {
-    // SAFETY: the objects that own these descriptors belong to the parent's code, which never runs here again.
-    procfs::numbered("/proc/self/fd").into_iter().for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
+    close_inherited(|_| true);
     let _ = std::env::set_current_dir("/");
 }
 

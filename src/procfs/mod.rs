@@ -139,13 +139,11 @@ pub fn is_socket(tid: i32, descriptor: u32) -> bool {
         .is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"socket:["))
 }
 
-/// The signals that can be read from some `signalfd` of a thread's.
-pub fn signals_in_descriptors(tid: i32) -> io::Result<u64> {
-    let is_for_signals =
-        |entry: &fs::DirEntry| fs::read_link(entry.path()).is_ok_and(|it| it == *"anon_inode:[signalfd]");
-    let entries = fs::read_dir(format!("/proc/{tid}/fd"))?.flatten().filter(is_for_signals);
-    let infos = entries.filter_map(|entry| Fields::descriptor(tid, entry.file_name().to_str()?.parse().ok()?).ok());
-    Ok(infos.fold(0, |signals, info| signals | info.mask("sigmask")))
+/// Those descriptors of a thread that lead to an object of the kernel's of this `kind`, such as `signalfd`.
+pub fn descriptors_of_kind(tid: i32, kind: &str) -> impl Iterator<Item = u32> {
+    let (folder, name) = (format!("/proc/{tid}/fd"), PathBuf::from(format!("anon_inode:[{kind}]")));
+    let all = numbered(&folder).into_iter().map(|descriptor| descriptor as u32);
+    all.filter(move |descriptor| fs::read_link(format!("{folder}/{descriptor}")).is_ok_and(|target| target == name))
 }
 
 /// The type of the file system of the mount with this id, and where it is mounted.

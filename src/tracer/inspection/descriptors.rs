@@ -1,7 +1,6 @@
 //! What a descriptor leads to. Only `/proc` is asked and never the file, so a mount that hangs cannot hold the helper up.
 
 use std::collections::BTreeMap;
-use std::fs::DirEntry;
 use std::os::unix::ffi::OsStringExt;
 
 use bstr::ByteSlice;
@@ -48,8 +47,7 @@ fn file(path: &[u8]) -> Facts {
 
 /// Whether the process of a thread has an `io_uring`. One that the kernel polls needs no descriptor, but has a thread.
 pub fn has_ring(tid: i32) -> bool {
-    let is_ring = |entry: DirEntry| std::fs::read_link(entry.path()).is_ok_and(|link| link == *"anon_inode:[io_uring]");
-    std::fs::read_dir(format!("/proc/{tid}/fd")).into_iter().flatten().flatten().any(is_ring)
+    procfs::descriptors_of_kind(tid, "io_uring").next().is_some()
         || procfs::threads(tid).into_iter().any(|thread| procfs::name(thread).starts_with("iou-sqp-"))
 }
 

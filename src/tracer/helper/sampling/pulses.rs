@@ -41,10 +41,12 @@ fn signal_for(space: &Space) -> i32 {
 fn unused_signal(thread: &Stopped, space: &Space) -> Option<i32> {
     let signal = signal_for(space);
     let (status, mask, bit) = (Fields::status(thread.tid()).ok()?, thread.signal_mask().ok()?, signal_bit(signal));
+    let is_read_from =
+        |descriptor| Fields::descriptor(thread.tid(), descriptor).is_ok_and(|it| it.mask("sigmask") & bit != 0);
     let is_used = status.mask("SigCgt") & bit != 0
         // A killed run may have left it blocked, but then it has left it ignored too.
         || singles_out(mask, bit) && status.mask("SigIgn") & bit == 0
-        || mask & bit != 0 && procfs::signals_in_descriptors(thread.tid()).ok()? & bit != 0;
+        || mask & bit != 0 && procfs::descriptors_of_kind(thread.tid(), "signalfd").any(is_read_from);
     (!is_used && seccomp::allows_timers(thread) && procfs::cpu_time(thread.tid()).is_ok()).then_some(signal)
 }
 
