@@ -186,6 +186,7 @@ pub struct Slot {
     pub changing: Changing,
     pub task: TaskFinder,
     pub pulse: Pulse,
+    pub aside: Aside,
     pub mailbox: Mailbox,
     pub execname: [AtomicU8; 16],
     pub psargs: [AtomicU8; 80],
@@ -230,6 +231,13 @@ impl Home {
     pub fn is_lost(&self) -> bool {
         self.start.load(Relaxed) == Home::LOST
     }
+}
+
+/// What a thread needs to set its pulse's timer after a sample, and to go back to where it was.
+#[repr(C)]
+pub struct Aside {
+    pub registers: [AtomicU64; 8],
+    pub setting: [AtomicU64; 4],
 }
 
 /// What a thread estimates the time from.

@@ -13,7 +13,6 @@ mod agent;
 mod arch {
     pub mod abi;
     pub mod calls;
-    pub mod detour_frame;
     pub mod resident;
 }
 #[path = "../unwind"]

@@ -28,7 +28,7 @@ pub struct Agent {
     pub enter: u64,
     /// The system call that starts a thread which registers the process with `membarrier`.
     pub enlist: u64,
-    /// The system call after which a thread goes back by a detour's frame.
+    /// The system call with which a thread that has been sent aside sets its timer.
     pub aside: u64,
     handlers: u64,
     gate: u64,
@@ -39,6 +39,8 @@ pub struct Agent {
     taken: u64,
     unblocked: u64,
     end: u64,
+    /// Where such a thread goes back.
+    back: Range<u64>,
 }
 
 /// Where a thread stands in relation to the agent.
@@ -75,6 +77,7 @@ impl Agent {
             taken: label("taken")?,
             unblocked: label("unblocked")?,
             end: label("end")?,
+            back: label("back")?..label("beyond")?,
         })
     }
 
@@ -102,11 +105,16 @@ impl Agent {
             Zone::Threshold(base + self.gate)
         } else if within(self.check..self.leave) || within(self.take..self.taken) {
             if deferring { Zone::Firing } else { Zone::Threshold(base + self.leave) }
-        } else if within(self.enter..self.entered) || within(self.leave..self.end) {
+        } else if within(self.enter..self.entered) || within(self.leave..self.end) || self.is_coming_back(base, pc) {
             Zone::Margin
         } else {
             Zone::Firing
         }
+    }
+
+    /// Whether a thread at `pc` has been sent aside, and has only to restore its registers.
+    pub fn is_coming_back(&self, base: u64, pc: u64) -> bool {
+        self.back.contains(&pc.wrapping_sub(base))
     }
 
     /// Makes a thread that has faulted in the agent go on without the signal, if the agent is prepared for that fault.

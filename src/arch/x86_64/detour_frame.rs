@@ -1,5 +1,5 @@
 //! The frame with which the helper sends a thread on a *detour*: a call of a function in one of rdtrace's libraries,
-//! after which the thread carries on from where it was. The libraries and the agent include this file.
+//! after which the thread carries on from where it was. The libraries include this file.
 
 /// Memory below the stack pointer that leaf functions use.
 pub const RED_ZONE: u64 = 128;
@@ -27,18 +27,3 @@ pub const INTERRUPTS: u64 = 1;
 pub const INTERRUPTS_WITHOUT_SA_RESTART: u64 = 2;
 
 pub const MARK: u64 = 0x7264_9e31_d37a_0000;
-
-/// The instructions that pop the frame and go back. They need the constants `mark`, which is that field's offset, and
-/// `above`, which is the size of that field and of the red zone.
-#[allow(unused_macros, reason = "the helper only writes frames")]
-macro_rules! detour_return {
-    () => {
-        "inc qword ptr [rsp + {mark}]
-        add rsp, 24
-        pop rax; pop rcx; pop rdx; pop rsi; pop rdi; pop r8; pop r9; pop r10; pop r11
-        popfq
-        ret {above}"
-    };
-}
-#[allow(unused_imports, reason = "the helper only writes frames")]
-pub(crate) use detour_return;

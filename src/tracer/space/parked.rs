@@ -50,7 +50,7 @@ impl Parked for ParkedSpace<'_, '_> {
     fn detour(&mut self, tid: i32, entry: Address, function: Address) -> io::Result<()> {
         let thread = self.threads.iter_mut().find(|thread| thread.id.tid == tid).ok_or(io::ErrorKind::NotFound)?;
         let parked = thread.hold.parked().ok_or(io::ErrorKind::NotFound)?;
-        inject::detour(&parked.thread, entry.0, function.0)?;
+        inject::detour(&parked.thread, &self.space.text, entry.0, function.0)?;
         // Its next system call is not the one that it was in.
         thread.call = Call::Outside;
         Ok(())

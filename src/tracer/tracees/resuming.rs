@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Stop, Tracee, Tracees, faults};
-use crate::arch::agent::Zone;
+use crate::arch::agent::{AGENT, Zone};
 use crate::arch::cpu_timer::is_sample;
-use crate::arch::inject::Parked;
+use crate::arch::inject::{Parked, aside};
 use crate::os::ptrace::{self, Cause, FIRST_REAL_TIME, Stopped, signal_bit};
 use crate::procfs;
 use crate::tracer::ids::SpaceId;
@@ -61,7 +61,13 @@ impl Tracees {
 
     /// Lets a thread that has stopped in a firing get on with it. No such stop fires a probe, so one can be served
     /// while the helper waits for that firing to end. Any other stop is given back.
-    pub(super) fn serve_if_firing(&mut self, stop: Stop, cause: Cause) -> Option<Stop> {
+    pub(super) fn serve_if_firing(&mut self, mut stop: Stop, cause: Cause) -> Option<Stop> {
+        if let (Cause::Trap { .. } | Cause::Signal(_), Some(Tracee { thread, space })) = (cause, self.get(stop.tid))
+            && let Some((span, slot)) = space.span.as_ref().zip(thread.shared_slot())
+            && AGENT.is_coming_back(span.base, stop.registers.pc())
+        {
+            aside::come_back(&mut stop.registers, slot);
+        }
         let in_firing = self.zone(&stop) == Zone::Firing;
         let Some(tracee) = self.get(stop.tid).filter(|_| in_firing) else { return Some(stop) };
         let (id, hold, slot) = (tracee.thread.id, &mut tracee.thread.hold, tracee.thread.slot.as_ref());

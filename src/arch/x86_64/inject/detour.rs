@@ -10,10 +10,9 @@ use std::mem::offset_of;
 use object::pod;
 
 use super::{mask, rseq};
-use crate::arch::cpu_timer;
 use crate::arch::detour_frame::*;
 use crate::arch::registers::{RED_ZONE, Registers};
-use crate::os::memory::Memory;
+use crate::os::memory::CodeMemory;
 use crate::os::ptrace::{Stopped, signal_bit};
 
 pub fn can_detour(registers: &Registers) -> bool {
@@ -28,52 +27,26 @@ pub fn is_waiting(registers: &Registers) -> bool {
     registers.will_restart() && !is_on_lock
 }
 
-/// Writes the frame by which a thread comes back to the registers `original`, with `below` under it. `head` holds the
-/// fields before `rax`. Gives the registers with which it is to set out for `entry`.
-fn set_out(thread: &Stopped, original: &Registers, entry: u64, head: [u64; 3], below: &[u64]) -> io::Result<Registers> {
-    let r = Registers { rip: rseq::abort_address(thread, original).unwrap_or(original.rip), ..*original }.on_return();
-    let rsp = r.rsp.wrapping_sub(RED_ZONE + size_of::<DetourFrame>() as u64);
-    let mark = MARK.wrapping_add(rsp.wrapping_add(offset_of!(DetourFrame, mark) as u64));
-    let saved = [r.rax, r.rcx, r.rdx, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11, r.eflags, r.rip, mark];
-    let words = [below, &head, &saved].concat();
-    match Memory(thread.tid()).write(rsp.wrapping_sub(size_of_val(below) as u64), pod::bytes_of_slice(&words)) {
-        true => Ok(Registers { rsp, rip: entry, orig_rax: u64::MAX, ..*original }),
-        false => Err(io::Error::other("its stack has no room")),
-    }
-}
-
-/// Changes `registers` so that the thread sets a timer to expire once, at the agent's `entry`, and then comes back.
-pub fn set_timer_aside(
-    thread: &Stopped,
-    registers: &mut Registers,
-    entry: u64,
-    timer: i32,
-    delay: u64,
-) -> io::Result<()> {
-    let setting = cpu_timer::setting(delay, 0);
-    let away = set_out(thread, registers, entry, [0; 3], &setting)?;
-    let (rax, rdx) = (libc::SYS_timer_settime as u64, away.rsp - size_of_val(&setting) as u64);
-    *registers = Registers { rax, rdi: timer as u64, rsi: 0, rdx, r10: 0, ..away };
-    Ok(())
-}
-
-/// Whether a goroutine's stack may be too full for that. Go keeps the goroutine in `r14`, and its stack's end first in that.
-pub fn is_goroutine_cramped(registers: &Registers, memory: Memory) -> bool {
-    const ROOM: u64 = 512;
-    memory.word(registers.r14).is_some_and(|end| registers.rsp.wrapping_sub(end) < ROOM)
-}
-
 /// Has `thread` go on at `entry`, with a frame that says what to call and where to go back to.
-pub fn detour(thread: &Stopped, entry: u64, function: u64) -> io::Result<()> {
-    let (original, mask) = (thread.registers()?, thread.signal_mask()?);
+pub fn detour(thread: &Stopped, text: &CodeMemory, entry: u64, function: u64) -> io::Result<()> {
+    let mut original = thread.registers()?;
+    original.rip = rseq::abort_address(thread, &original).unwrap_or(original.rip);
     let on_signal = match original.will_restart() {
         true if original.may_restart_after_handler() => INTERRUPTS_WITHOUT_SA_RESTART,
         true => INTERRUPTS,
         false => NO_CALL,
     };
-    let away = set_out(thread, &original, entry, [function, mask, on_signal], &[])?;
+    let (r, mask) = (original.on_return(), thread.signal_mask()?);
+    let rsp = r.rsp.wrapping_sub(RED_ZONE + size_of::<DetourFrame>() as u64);
+    let mark = MARK.wrapping_add(rsp + offset_of!(DetourFrame, mark) as u64);
+    let others = [r.rcx, r.rdx, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11, r.eflags];
+    let frame: [u64; size_of::<DetourFrame>() / 8] = [&[function, mask, on_signal, r.rax][..], &others, &[r.rip, mark]]
+        .concat()
+        .try_into()
+        .expect("it has 15 words");
+    text.write(rsp, pod::bytes_of_slice(&frame))?;
     // The registers come first, since the way back restores the mask whether or not it has been changed.
-    thread.set_registers(&away)?;
+    thread.set_registers(&Registers { rsp, rip: entry, orig_rax: u64::MAX, ..original })?;
     let faults = [libc::SIGTRAP, libc::SIGSEGV, libc::SIGBUS].map(signal_bit);
     Ok(thread.set_signal_mask(mask | !faults.iter().sum::<u64>())?)
 }

@@ -4,6 +4,7 @@
 //! registers from a frame on the thread's stack, and goes back. The thread is moved along by system-call stops, which
 //! unlike a single step leave no signal behind. The stub borrows the unused end of a code page.
 
+pub mod aside;
 mod detour;
 mod exec;
 mod mask;
@@ -16,7 +17,7 @@ use std::io;
 use nix::errno::Errno;
 use object::pod;
 
-pub use self::detour::{can_detour, detour, is_goroutine_cramped, is_waiting, set_timer_aside};
+pub use self::detour::{can_detour, detour, is_waiting};
 pub use self::exec::{repeat_exec, repeat_unreadable_exec};
 pub use self::room::share_memory;
 use self::room::spare_room;

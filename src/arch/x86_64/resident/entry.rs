@@ -3,14 +3,13 @@
 //! A signal handler must never return to code that is about to use the gs base, since the tracer may have taken the
 //! slot away in the meantime. So the tracer knows the labels here (see `arch::agent`). It moves a thread that is between
 //! `gate` and `entered` back to `gate`. It moves one that is between `check` and `taken` on to `leave`, provided that no
-//! signal has been deferred.
+//! signal has been deferred. It takes one that is between `back` and `beyond` the rest of its way.
 
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
 use super::{Frame, SYS_RT_SIGPROCMASK};
 use crate::agent::layout::*;
-use crate::arch::detour_frame::{DetourFrame, RED_ZONE, detour_return};
 use crate::vm::threaded::{self, Handler};
 
 const SYS_EXIT: u64 = 60;
@@ -126,10 +125,6 @@ global_asm!(
     "7: mov eax, {exit}",
     "   xor edi, edi",
     "   syscall",
-    // The tracer sends a thread here, from any instruction, to make one system call. It has left a detour's frame.
-    "rdtrace_aside:",
-    "   syscall",
-    detour_return!(),
     "rdtrace_end:",
     "5: complete_frame",
     "   mov r8, [rsi + {stack_top}]",
@@ -140,6 +135,23 @@ global_asm!(
     "   je 2b",
     "   call {fire_with_care}",
     "   jmp 3b",
+    // The tracer sends a thread here from any instruction (see `inject::aside`), so nothing may touch the flags or the stack.
+    // As far as `back` this counts as a firing, and signals are deferred.
+    "rdtrace_aside:",
+    "   syscall",
+    "   mov eax, {sigprocmask}",
+    "   mov edi, 1", // SIG_UNBLOCK
+    "   mov rsi, qword ptr gs:[{address}]",
+    "   lea rsi, [rsi + {deferred}]",
+    "   mov edx, 0",
+    "   mov r10d, 8",
+    "   syscall",
+    "rdtrace_back:",
+    "   mov qword ptr gs:[{deferred}], 0",
+    "   mov rax, gs:[{aside}]; mov rcx, gs:[{aside} + 8]; mov rdx, gs:[{aside} + 16]; mov rsi, gs:[{aside} + 24]",
+    "   mov rdi, gs:[{aside} + 32]; mov r10, gs:[{aside} + 40]; mov r11, gs:[{aside} + 48]",
+    "   jmp qword ptr gs:[{aside} + 56]",
+    "rdtrace_beyond:",
     owner = const HEADER + offset_of!(Header, owner),
     divert = const HEADER + offset_of!(Header, divert),
     strays = const HEADER + offset_of!(Header, strays),
@@ -168,8 +180,7 @@ global_asm!(
     register = const MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED,
     fenced = const FENCED,
     exit = const SYS_EXIT,
-    mark = const offset_of!(DetourFrame, mark),
-    above = const 8 + RED_ZONE,
+    aside = const offset_of!(Slot, aside) + offset_of!(Aside, registers),
     fire_with_care = sym crate::agent::host::fire_with_care,
 );
 

@@ -18,6 +18,7 @@ mod pulses;
 mod sampler;
 mod weights;
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 pub use self::account::Origin;
@@ -27,7 +28,7 @@ use crate::agent::pulse::Place;
 use crate::arch::abi::{General, PC};
 use crate::arch::agent::AGENT;
 use crate::arch::cpu_timer::{SIGNAL, SIGNALS, is_sample};
-use crate::arch::inject::{is_goroutine_cramped, set_timer_aside};
+use crate::arch::inject::aside;
 use crate::arch::registers::Registers;
 use crate::os::memory::Memory;
 use crate::os::now;
@@ -100,25 +101,17 @@ pub fn take_samples_of_call(owners: &mut Owners, id: ThreadId, general: &General
     fire(owners, id, general, weight);
 }
 
-/// Blocks or unblocks the signal of a stopped thread's pulse.
-fn cover(stop: &Stop, signal: i32, is_to_block: bool) {
-    let bit = signal_bit(signal);
-    if let Some(mask) = stop.thread.signal_mask().ok().filter(|mask| (mask & bit != 0) != is_to_block) {
-        let _ = stop.thread.set_signal_mask(mask ^ bit);
-    }
-}
-
-/// Has a thread that has stopped for a sample set its pulse's timer as it goes on. If it cannot, a hook or a tick will.
+/// Has a thread that has stopped for a sample set its pulse's timer as it goes on.
 pub fn set_pulse_timer(Owners { sampler, tracees, .. }: &mut Owners, stop: &mut Stop) -> Option<()> {
-    let (timer, delay) = sampler.account(stop.tid)?.take_delay()?;
+    // If a call is to be made again, the hook after it will see to the timer.
+    let (timer, delay) = sampler.account(stop.tid)?.take_delay().filter(|_| !stop.registers.will_restart())?;
     let Tracee { thread, space } = tracees.get(stop.tid)?;
-    let is_cramped = space.has_go() && is_goroutine_cramped(&stop.registers, Memory(stop.tid));
-    (!is_cramped && !thread.hold.is_wanted() && !stop.registers.will_restart()).then_some(())?;
-    let (pulse, entry) = (&thread.shared_slot()?.pulse, space.span.as_ref()?.base + AGENT.aside);
-    cover(stop, sampler.pulse_signal(thread.id.pid)?, false);
-    set_timer_aside(&stop.thread, &mut stop.registers, entry, timer, delay).ok()?;
-    pulse.move_to(Place::OwnCode);
-    pulse.note_timer(now(), Some(delay));
+    let (slot, signal) = thread.shared_slot().zip(sampler.pulse_signal(thread.id.pid))?;
+    let entry = space.span.as_ref()?.base + AGENT.aside;
+    aside::set_timer(&stop.thread, &mut stop.registers, (slot, slot.address?), entry, (timer, delay));
+    slot.deferred.fetch_or(signal_bit(signal), SeqCst);
+    slot.pulse.move_to(Place::OwnCode);
+    slot.pulse.note_timer(now(), Some(delay));
     Some(())
 }
 
@@ -135,7 +128,7 @@ pub fn note_signal(Owners { sampler, tracees, .. }: &mut Owners, stop: &Stop, si
         sampler.suspend_pulses(tracees, id);
     } else if matches!(pulse.place(), Place::OpenCall | Place::CoveredCall) && has_call_ahead {
         // The handler's own calls may set the timer, and it returns to a call that has already passed its hook.
-        cover(stop, own, true);
+        stop.thread.set_signal_mask(stop.thread.signal_mask().ok()? | signal_bit(own)).ok()?;
         pulse.move_to(Place::CoveredCall);
     }
     Some(())
