@@ -191,3 +191,18 @@ fn a_call_returns_in_whichever_thread_its_coroutine_has_gone_to() {
         }
     }
 }
+
+#[test]
+fn the_calls_of_many_suspended_coroutines_go_to_the_table_and_those_of_a_recursion_do_not() {
+    for (how, moves) in [("up", true), ("down", true), ("nested", false)] {
+        for engine in ENGINES {
+            let (folder, program) = (scratch(), format!("{} 2000 {how}", c("tails/crowd.c", &[])));
+            let log = folder.path().join("log");
+            let out =
+                rdtrace(["-qn", &returns("waiting"), "-c", &program]).engine(engine).env("RDTRACE_LOG", &log).run();
+            let counts = counts(out.success());
+            assert_eq!([counts["waiting"], counts["sum waiting"]], [2000, 6000], "{how} {engine}");
+            assert_eq!(std::fs::read_to_string(log).unwrap().contains("lose their homes"), moves, "{how} {engine}");
+        }
+    }
+}

@@ -36,6 +36,8 @@ const MOST_NOTES: usize = 1 << 17;
 pub const ELSEWHERE: u64 = 1;
 /// In a longer chain of jumps, those from one place share a note, so that a loop of tail calls takes no more room.
 const LONGEST_CHAIN: usize = 64;
+/// A step moves all the notes below its frame. With more than this many there, the table of frames that roam is quicker.
+const MOST_BELOW: usize = 128;
 /// The most firings at one `ret`.
 const MOST_FIRINGS: u64 = 1 << 22;
 
@@ -115,6 +117,8 @@ pub enum Outlook {
     Ready,
     /// The helper must first make room for more notes.
     Full,
+    /// The helper must first move the notes to the table of frames that roam.
+    Crowded,
     /// The helper must first follow the code at this address.
     Unfollowed(u64),
     /// The helper must first put steps beside the call that returns to this address.
@@ -152,6 +156,12 @@ impl<'a> Notes<'a> {
     #[inline(always)]
     pub fn are_cramped(&self) -> bool {
         self.live().len() == self.all.len() && self.all.len() < MOST_NOTES
+    }
+
+    /// Whether too many lie below a `chain`, as they come to when many coroutines are suspended.
+    #[inline(always)]
+    pub fn crowd(&self, chain: &Range<usize>) -> bool {
+        self.live().len() > chain.end.wrapping_add(MOST_BELOW)
     }
 
     fn part(&self, range: &Range<usize>) -> &[Note] {
@@ -239,6 +249,8 @@ impl<'a> Notes<'a> {
         let starts_one = step.starts_chain();
         if !starts_one && chain.is_empty() {
             return Outlook::Idle;
+        } else if self.crowd(&chain) {
+            return Outlook::Crowded;
         }
         let target = step.is_computed().then(|| step.target().find(thread)).flatten();
         let unfollowed = target.filter(|&to| step.leaves_for(to)).and_then(|to| tables.unfollowed(to, sp, thread));

@@ -2,7 +2,8 @@
 //!
 //! A thread's own notes are the cheapest, but no other thread sees them. So each thread has a [`Home`], which grows to take
 //! in every frame at which the thread takes a step. A coroutine that comes from another thread makes two homes meet. All
-//! the threads then lose theirs, and every frame roams from there on.
+//! the threads then lose theirs, and every frame roams from there on. The same happens when a thread has many suspended
+//! coroutines, since its own notes are in a sorted list that is quick to change only at its end.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -38,6 +39,12 @@ fn take_notes(slot: &SlotRef) -> Vec<LooseNote> {
     notes::within(slot.notes_block().as_ref()).take_all()
 }
 
+fn is_crowded(slot: &SlotRef, sp: u64) -> bool {
+    let block = slot.notes_block();
+    let own = notes::within(block.as_ref());
+    own.crowd(&own.chain(sp))
+}
+
 impl Homes {
     /// Gives the threads that had one. Their notes must be moved to the table before any thread is shown [`Home::LOST`].
     pub fn lose(&mut self) -> Vec<i32> {
@@ -45,10 +52,12 @@ impl Homes {
         self.ranges.drain().map(|(tid, _)| tid).collect()
     }
 
-    /// Gives the home of the thread with this id and `slot`, once it holds `sp`.
+    /// Gives the home of the thread with this id and `slot`, once it holds `sp`. Gives `None` if the homes must be lost.
     fn stretch(&mut self, tid: i32, slot: &SlotRef, sp: u64) -> Option<Range<u64>> {
         let own = self.ranges.get(&tid);
-        if self.are_lost || own.is_some_and(|home| home.contains(&sp)) {
+        if is_crowded(slot, sp) {
+            return None;
+        } else if self.are_lost || own.is_some_and(|home| home.contains(&sp)) {
             return own.cloned();
         }
         let part = sp / PART * PART..(sp / PART * PART).saturating_add(PART);
