@@ -193,6 +193,34 @@ fn a_call_returns_in_whichever_thread_its_coroutine_has_gone_to() {
 }
 
 #[test]
+fn a_loop_back_to_the_first_instruction_is_no_new_call() {
+    // Each has its calls and its returns, which differ by the calls that end in a `longjmp`.
+    let functions = [
+        ("by_table", 30, 20),
+        ("by_cold", 30, 20),
+        ("by_landing", 30, 20),
+        ("by_branch", 10, 10),
+        ("by_pointers", 10, 10),
+        ("by_pointer", 55, 55),
+        ("framed", 10, 10),
+    ];
+    let entries = "pid$target:a.out:by_*:entry, pid$target:a.out:framed:entry { @[probefunc, probename] = count(); }";
+    let pairs = &format!("pid$target:a.out::return, {entries}");
+    for flags in [&[][..], &["-no-pie", "-fno-pie"]] {
+        for engine in ENGINES {
+            for script in [entries, pairs] {
+                let counts = counts(&trace(engine, script, &c("tails/loops.c", flags)));
+                for (function, calls, returns) in functions {
+                    let seen = ["entry", "return"].map(|name| counts.get(&format!("{function} {name}")).copied());
+                    let expected = [Some(calls), (script == pairs).then_some(returns)];
+                    assert_eq!(seen, expected, "{function} {flags:?} {engine} {script}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn the_calls_of_many_suspended_coroutines_go_to_the_table_and_those_of_a_recursion_do_not() {
     for (how, moves) in [("up", true), ("down", true), ("nested", false)] {
         for engine in ENGINES {

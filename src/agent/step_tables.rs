@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::tails::Stepping;
-use crate::arch::abi::{SP, general};
+use crate::arch::abi::{LANDING_BYTES, SP, general};
 
 /// The step stands before a jump. With neither this nor [`ENTERS`], it stands before a `ret`.
 pub const JUMPS: u8 = 1;
@@ -11,7 +11,7 @@ pub const JUMPS: u8 = 1;
 pub const ENTERS: u8 = 2;
 /// It jumps into the middle of another function, whose own `return` is therefore not due.
 pub const LODGES: u8 = 4;
-/// It jumps to another implementation of the same function, whose `entry` is therefore not due.
+/// It jumps to its own entry or to another implementation of the same function, whose `entry` is therefore not due.
 pub const HANDS_OVER: u8 = 8;
 /// It is in Go code, whose notes are kept as [`super::roaming`] describes.
 pub const ROAMS: u8 = 16;
@@ -148,10 +148,12 @@ impl Step<'_> {
         self.flags() & (JUMPS | LOOPS) == JUMPS && !self.target().is_fixed()
     }
 
-    /// Whether its jump to `address` passes the chain on. A tail call does not if it is a `switch` after all.
+    /// Whether its jump to `address` passes the chain on. A tail call does not if it is a `switch` after all, and a
+    /// `switch` does only on its way to the entry.
     #[inline(always)]
     pub fn leaves_for(self, address: u64) -> bool {
-        self.holds(address) == self.has(LOOPS) || address == self.function().start
+        let offset = address.wrapping_sub(self.function().start);
+        if self.has(LOOPS) { offset <= LANDING_BYTES } else { offset == 0 || !self.holds(address) }
     }
 
     pub(super) fn holds(self, address: u64) -> bool {

@@ -7,7 +7,8 @@
 //! A `longjmp` or an exception leaves notes behind. So a note also says which function now has the frame and where that
 //! will return to, and is thrown away when a step finds otherwise. The same call instruction may next call that very
 //! function, so its entry has a step too, which throws away the notes that no jump has just brought there. A jump
-//! by which a function loops back to its entry therefore has a step as well.
+//! by which a function loops back to its entry therefore has a step as well. If the function's `entry` is enabled,
+//! that jump hands the call over to itself, so that the probe does not fire again.
 //!
 //! Generated code cannot be followed. A chain that leads there is fired by a step after the call instruction that began
 //! it, and a step before that instruction throws away what an earlier call has left. A call instruction also gets
@@ -297,6 +298,10 @@ impl<'a> Notes<'a> {
                 (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc() => {
                     set_holder(last, at, flags & LODGES);
                     is_due = flags & HANDS_OVER == 0 || thread.word(sp) != Some(last[RETURN_ADDRESS].load(Relaxed));
+                    // A note that has only brought the flag must go now, since the exits may have no steps.
+                    if chain.len() == 1 && flags & LODGES == 0 && last[TIMES].load(Relaxed) == 0 {
+                        self.remove(&chain);
+                    }
                 }
                 _ => self.remove(&chain),
             }

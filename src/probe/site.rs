@@ -109,7 +109,9 @@ pub enum Passage {
     SharedReturn,
     /// A jump to another implementation of the same function. It fires nothing.
     Handover,
-    /// An entry that fires unless the call has come by a `Handover`.
+    /// A jump that may lead back to the function's own entry. It fires nothing.
+    Loop,
+    /// An entry that fires unless the call has come by a `Handover` or a `Loop`.
     SharedEntry,
     /// A call into the middle of a function, which is that function's entry. The code that it is in is the call instruction.
     Call,

@@ -6,6 +6,8 @@
 
 /// The size of a page of memory.
 pub const PAGE: u64 = 4096;
+/// The size of an `endbr64`, which may come before the point at which a function's entry is hooked.
+pub const LANDING_BYTES: u64 = 4;
 
 /// How many general registers there are, not counting the program counter.
 pub const GENERAL_REGISTERS: u8 = 16;

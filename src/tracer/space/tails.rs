@@ -58,7 +58,7 @@ impl Planned {
         !self.sites.is_empty() && self.target.is_some_and(|target| target.base.is_some())
     }
 
-    /// Whether the code that its instruction passes control to must be followed.
+    /// Whether it must know where its instruction passes control to.
     fn leads_on(&self) -> bool {
         self.flags & JUMPS != 0 || self.flags & BESIDE_CALL != 0 && !self.sites.is_empty()
     }
@@ -101,6 +101,7 @@ impl Steps {
             Passage::TailCall => (JUMPS, true),
             Passage::Lodger => (JUMPS | LODGES, false),
             Passage::Handover => (JUMPS | HANDS_OVER, false),
+            Passage::Loop => (JUMPS | LOOPS | HANDS_OVER, false),
             Passage::SharedEntry => (ENTERS, true),
             Passage::Call => (BESIDE_CALL, true),
         };
@@ -118,7 +119,8 @@ impl Steps {
         loop {
             for (&point, step) in self.planned.iter_mut().filter(|(_, it)| it.leads_on() && it.target.is_none()) {
                 let target = step.target.insert(code.jump_target(point, module.bias).unwrap_or_default());
-                arrivals.extend(target.is_fixed().then(|| module.file_address(Address(target.displacement))));
+                let leaves = target.is_fixed() && step.flags & LOOPS == 0;
+                arrivals.extend(leaves.then(|| module.file_address(Address(target.displacement))));
             }
             if arrivals.is_empty() {
                 let in_go = self.planned.values_mut().filter(|step| code.is_go_at(step.function.start));

@@ -10,6 +10,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::{Code, Convention, Function, direct_target, ends_flow};
 use crate::address::{FileAddress, Point, When};
+use crate::arch::abi::LANDING_BYTES;
 use crate::elf::{Elf, SymbolKind};
 
 /// A place at which a function leaves.
@@ -82,23 +83,6 @@ impl Code<'_> {
         (parts, exits)
     }
 
-    /// The jumps by which the function with these `parts` can come back to its `entry` in a way that looks like a call: by
-    /// a table, from another part, or by way of its `endbr64`.
-    pub(super) fn ways_back(&self, parts: &[Rc<Function>], entry: Point) -> Vec<Point> {
-        let Some(main) = parts.first().filter(|main| !self.is_go_at(main.range.start)) else { return Vec::new() };
-        let is_head = |to: &FileAddress| (main.range.start..=entry.address).contains(to);
-        let leads_back = |part: &Rc<Function>, index: usize, jump: &Instruction| match direct_target(jump) {
-            Some(to) => is_head(&to) && !jump.is_call_near() && (to != entry.address || !Rc::ptr_eq(part, main)),
-            None => {
-                jump.is_jmp_near_indirect()
-                    && self.is_dispatch(part, index)
-                    && self.table_targets(part).iter().any(is_head)
-            }
-        };
-        let all = parts.iter().flat_map(|part| part.instructions.iter().enumerate().map(move |at| (part, at)));
-        all.filter(|&(part, (index, jump))| leads_back(part, index, jump)).map(|(_, (_, jump))| passing(jump)).collect()
-    }
-
     /// Whether `target` is in the function, after adding to `parts` the one that holds it. What a table points at is
     /// not `certain` to be jumped to, and needs more evidence.
     fn extend_parts(
@@ -128,14 +112,14 @@ impl Code<'_> {
     }
 
     /// Whether an indirect jump selects a case of the function, as opposed to calling through a pointer.
-    fn is_dispatch(&self, function: &Function, index: usize) -> bool {
+    pub(super) fn is_dispatch(&self, function: &Function, index: usize) -> bool {
         const LOOK_BACK: usize = 24;
         let has_cases = || self.table_targets(function).iter().any(|&target| is_within(&function.range, target));
         let from_table = |load: &Instruction| match (load.memory_base(), load.memory_index()) {
             (_, Register::None) => false,
             (Register::None, _) => {
                 let first = self.elf.pointer_at(FileAddress(load.memory_displacement64()));
-                first.is_some_and(|case| self.is_label(function, case))
+                first.is_some_and(|case| self.is_label(function, case) || case == function.range.start && has_cases())
             }
             _ => has_cases(),
         };
@@ -185,7 +169,7 @@ pub fn passing(transfer: &Instruction) -> Point {
 
 /// The first instruction at `address` that can be replaced: indirect branches must go on landing on an `endbr64`.
 pub fn after_endbr(elf: &Elf, address: FileAddress) -> FileAddress {
-    address + if elf.bytes(address, 4) == [0xf3, 0x0f, 0x1e, 0xfa] { 4 } else { 0 }
+    address + if elf.bytes(address, LANDING_BYTES) == [0xf3, 0x0f, 0x1e, 0xfa] { LANDING_BYTES } else { 0 }
 }
 
 /// The function that a symbol such as `f.cold` or `f.cold.3` is a part of.

@@ -10,6 +10,7 @@ mod frames;
 mod go;
 mod indirect;
 mod jumps;
+mod loops;
 mod operand;
 mod passing;
 mod paths;

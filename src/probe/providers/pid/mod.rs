@@ -179,20 +179,19 @@ fn find(description: &Description, process: Process, module: &Module) -> Result<
         let handovers = ifuncs.handovers(&subject, &range);
         let own_handovers = || handovers.iter().filter(|jump| jump.from == range);
         if name.matches("entry") {
-            let is_shared = handovers.iter().any(|jump| jump.to == range.start);
+            let entry = code.entry(&range, convention);
+            let loops = code.loops(&range, entry, !is_literal);
+            let is_shared = !loops.is_empty() || handovers.iter().any(|jump| jump.to == range.start);
             let passage = is_shared.then(|| (Passage::SharedEntry, range.clone()));
             let scope = Some(Scope::new(&program, Occasion::Entry(call.clone())));
             let at_call = |call: code::Call| (call.point, Some((Passage::Call, call.point.address..call.next)));
             let entries = code.midway_calls(&range).map(|calls| Vec::from_iter(calls.into_iter().map(at_call)));
-            for (point, passage) in entries.unwrap_or_else(|| vec![(code.entry(&range, convention), passage)]) {
+            for (point, passage) in entries.unwrap_or_else(|| vec![(entry, passage)]) {
                 probes.add(function, "entry", Site { scope: scope.clone(), ..site(point, arguments.clone(), passage) });
             }
-            for jump in own_handovers() {
-                probes.add(
-                    function,
-                    "entry",
-                    site(jump.point, arguments.clone(), Some((Passage::Handover, range.clone()))),
-                );
+            let loops = loops.into_iter().map(|point| (point, Passage::Loop));
+            for (point, passage) in own_handovers().map(|jump| (jump.point, Passage::Handover)).chain(loops) {
+                probes.add(function, "entry", site(point, arguments.clone(), Some((passage, range.clone()))));
             }
         }
         // An offset is one in the function itself.
