@@ -27,12 +27,19 @@ impl Code<'_> {
             Some(to) => !jump.is_call_near() && passes_entry(range, entry, Some(FileAddress(jump.ip())), to),
             None => {
                 jump.is_jmp_near_indirect()
+                    && self.may_be_frameless(FileAddress(jump.ip()))
                     && self.is_dispatch(part, index)
                     && self.table_targets(part).iter().any(|&to| passes_entry(range, entry, None, to))
             }
         };
         let all = parts.iter().flat_map(|part| part.instructions.iter().enumerate().map(move |at| (part, at)));
         all.filter(|&(part, (index, jump))| leads_back(part, index, jump)).map(|(_, (_, jump))| passing(jump)).collect()
+    }
+
+    /// The stack is as the caller left it at the entry, and so at any jump that leads there. This rules out most tables that
+    /// only seem to hold the entry because they were read past their end.
+    fn may_be_frameless(&self, address: FileAddress) -> bool {
+        self.frames.is_frameless_at(address) != Some(false)
     }
 
     /// Decodes only where the bytes look like such a jump. It misses one in a part that the main part has no direct jump to,
@@ -48,8 +55,7 @@ impl Code<'_> {
         }
         let is_suspect = |&(from, to): &(FileAddress, Option<FileAddress>)| match to {
             Some(to) => passes_entry(range, entry, Some(from), to),
-            // The stack is as the caller left it at the entry, and so at any jump that leads there.
-            None => self.frames.is_frameless_at(from) != Some(false),
+            None => self.may_be_frameless(from),
         };
         let is_real = |(from, to)| {
             let part = self.function_at(from)?;
