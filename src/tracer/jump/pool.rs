@@ -117,6 +117,12 @@ impl Drop for Lease {
     }
 }
 
+/// The length of a chunk with room for `bytes`. Its first page is the anchor, and the line after that keeps its ranges from
+/// joining those before.
+fn chunk_length(bytes: usize) -> usize {
+    (bytes + PAGE as usize + BLOCK_ALIGNMENT).next_multiple_of(PAGE as usize)
+}
+
 impl State {
     fn chunk(&mut self, range: &Range<usize>) -> &mut Chunk {
         let index = self.chunks.partition_point(|chunk| chunk.end() < range.end);
@@ -154,11 +160,9 @@ impl State {
     /// Plans a chunk with room for `bytes`.
     fn plan(&self, bytes: usize) -> io::Result<Errand> {
         let (last, page) = (&self.chunks[self.chunks.len() - 1], PAGE as usize);
-        // The first page is the anchor, and the line after it keeps the chunk's ranges from joining those before.
-        let length = |bytes: usize| (bytes + page + BLOCK_ALIGNMENT).next_multiple_of(page);
         let ample = (last.end() / 2).clamp(CHUNK_BYTES.start, CHUNK_BYTES.end).max(bytes);
         let (room, offset) = (Room::of(self.pid)?, last.end() - page);
-        let length = room.check(length(ample) as u64).or_else(|_| room.check(length(bytes) as u64))?;
+        let length = room.check(chunk_length(ample) as u64).or_else(|_| room.check(chunk_length(bytes) as u64))?;
         if offset + length as usize > self.file_size {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
@@ -172,7 +176,7 @@ impl State {
         if now() < self.refused_until {
             return Shortage::Refused;
         }
-        if self.wanted.is_none_or(|wanted| self.mapper.is_none() && wanted.length < bytes as u64 + 2 * PAGE) {
+        if self.wanted.is_none_or(|wanted| self.mapper.is_none() && wanted.length < chunk_length(bytes) as u64) {
             // No budget could refuse this little.
             if self.taken + bytes > LEAST_BUDGET / 2 {
                 self.review_budget();
