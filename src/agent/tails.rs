@@ -7,7 +7,8 @@
 //! A `longjmp` or an exception leaves notes behind. So a note also says which function now has the frame and where that
 //! will return to, and is thrown away when a step finds otherwise. The same call instruction may next call that very
 //! function, so its entry has a step too, which throws away the notes that no jump has just brought there. A jump
-//! by which a function loops back to its entry therefore has a step as well.
+//! by which a function loops back to its entry therefore has a step as well. If the function's `entry` is enabled,
+//! that jump hands the call over to itself, so that the probe does not fire again.
 //!
 //! Generated code cannot be followed. A chain that leads there is fired by a step after the call instruction that began
 //! it, and a step before that instruction throws away what an earlier call has left. A call instruction also gets
@@ -36,6 +37,8 @@ const MOST_NOTES: usize = 1 << 17;
 pub const ELSEWHERE: u64 = 1;
 /// In a longer chain of jumps, those from one place share a note, so that a loop of tail calls takes no more room.
 const LONGEST_CHAIN: usize = 64;
+/// A step moves all the notes below its frame. With more than this many there, the table of frames that roam is quicker.
+const MOST_BELOW: usize = 128;
 /// The most firings at one `ret`.
 const MOST_FIRINGS: u64 = 1 << 22;
 
@@ -115,6 +118,8 @@ pub enum Outlook {
     Ready,
     /// The helper must first make room for more notes.
     Full,
+    /// The helper must first move the notes to the table of frames that roam.
+    Crowded,
     /// The helper must first follow the code at this address.
     Unfollowed(u64),
     /// The helper must first put steps beside the call that returns to this address.
@@ -152,6 +157,12 @@ impl<'a> Notes<'a> {
     #[inline(always)]
     pub fn are_cramped(&self) -> bool {
         self.live().len() == self.all.len() && self.all.len() < MOST_NOTES
+    }
+
+    /// Whether too many lie below a `chain`, as they come to when many coroutines are suspended.
+    #[inline(always)]
+    pub fn crowd(&self, chain: &Range<usize>) -> bool {
+        self.live().len() > chain.end.wrapping_add(MOST_BELOW)
     }
 
     fn part(&self, range: &Range<usize>) -> &[Note] {
@@ -239,6 +250,8 @@ impl<'a> Notes<'a> {
         let starts_one = step.starts_chain();
         if !starts_one && chain.is_empty() {
             return Outlook::Idle;
+        } else if self.crowd(&chain) {
+            return Outlook::Crowded;
         }
         let target = step.is_computed().then(|| step.target().find(thread)).flatten();
         let unfollowed = target.filter(|&to| step.leaves_for(to)).and_then(|to| tables.unfollowed(to, sp, thread));
@@ -285,6 +298,10 @@ impl<'a> Notes<'a> {
                 (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc() => {
                     set_holder(last, at, flags & LODGES);
                     is_due = flags & HANDS_OVER == 0 || thread.word(sp) != Some(last[RETURN_ADDRESS].load(Relaxed));
+                    // A note that has only brought the flag must go now, since the exits may have no steps.
+                    if chain.len() == 1 && flags & LODGES == 0 && last[TIMES].load(Relaxed) == 0 {
+                        self.remove(&chain);
+                    }
                 }
                 _ => self.remove(&chain),
             }
