@@ -120,7 +120,7 @@ fn soak(pid: i32, scripts: &[&str], mut check: impl FnMut(bool)) {
         drop(reader);
         wait_until("rdtrace has ended", || !tracer.is_running());
         let out = tracer.finish();
-        assert!(!out.stderr.contains("cannot") && !out.stderr.contains("has a bug"), "{}", out.stderr);
+        assert!(!out.stderr.contains("cannot") && !out.stderr.contains("a bug"), "{}", out.stderr);
         wait_until("the target is released", || field(pid, "TracerPid") == 0);
         check(ending != Ending::KillEverything);
     }

@@ -18,6 +18,8 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 
 /// A timer that is early by no more than so many nanoseconds is on time.
 const TOLERANCE: u64 = 10_000;
+/// In a thread that makes no calls it may be early by this part of a period, which a virtual machine's host often takes.
+const TOLERATED_PARTS: u64 = 64;
 /// An interrupt can take this long to arrive. Looking for it sooner would slow the very calls among which it lands.
 const LATENCY: u64 = 20_000;
 /// A timer that is set is compared with the CPU clock at most this often.
@@ -98,6 +100,17 @@ impl Series {
         self.soonest.store(at.now.saturating_add(self.remaining(at)), Relaxed);
         count
     }
+}
+
+/// What has brought the instants in a thread's own code to notice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// The timer's signal has stopped it.
+    Signal,
+    /// It is leaving a call.
+    Return,
+    /// It has run its own code with no timer set.
+    Miss,
 }
 
 /// Where a thread is, by the last hook that it has passed.
@@ -228,12 +241,18 @@ impl Pulse {
         self.in_calls.pass(at, self.period.load(Relaxed), 0)
     }
 
-    /// Passes those for its own code, and gives their number. They `are_missed` if no timer was set for them.
-    pub fn pass_in_own_code(&self, at: Reading, are_missed: bool) -> u64 {
-        let count = self.in_own_code.pass(at, self.period.load(Relaxed), TOLERANCE);
+    /// Passes those for its own code, and gives their number.
+    pub fn pass_in_own_code(&self, at: Reading, occasion: Occasion) -> u64 {
+        let period = self.period.load(Relaxed);
+        let slack = match occasion {
+            Occasion::Signal if self.calls.load(Relaxed) == 0 => TOLERANCE.max(period / TOLERATED_PARTS),
+            Occasion::Signal => TOLERANCE,
+            Occasion::Return | Occasion::Miss => 0,
+        };
+        let count = self.in_own_code.pass(at, period, slack);
         if count > 0 {
             let cost = count.saturating_mul(MISS_COST).min(i32::MAX as u64) as i32;
-            let is_to_blame = are_missed && self.is_lazy.load(Relaxed);
+            let is_to_blame = occasion == Occasion::Miss && self.is_lazy.load(Relaxed);
             let credit = self.credit.load(Relaxed).saturating_add(if is_to_blame { cost.wrapping_neg() } else { 1 });
             let time = at.used.wrapping_sub(self.passed.swap(at.used, Relaxed));
             let is_dense = u64::from(self.calls.swap(0, Relaxed)) * DENSE_GAP >= time;
@@ -278,17 +297,17 @@ mod tests {
         pulse.start(PERIOD, 0, 0, 0);
         for length in lengths {
             if !pulse.is_timer_set() && pulse.needs_check(now) {
-                pulse.pass_in_own_code(at(now), false);
+                pulse.pass_in_own_code(at(now), Occasion::Return);
                 pulse.note_timer(now, pulse.delay(at(now)));
             }
             now += length;
             while pulse.may_have_expired(now) {
                 let expiry = pulse.expiry.load(Relaxed);
-                counts[0] += pulse.pass_in_own_code(at(expiry), false);
+                counts[0] += pulse.pass_in_own_code(at(expiry), Occasion::Signal);
                 pulse.note_timer(expiry, pulse.delay(at(expiry)));
             }
             if !pulse.is_timer_set() && pulse.in_own_code.may_be_due(now) {
-                counts[1] += pulse.pass_in_own_code(at(now), true);
+                counts[1] += pulse.pass_in_own_code(at(now), Occasion::Miss);
             }
             pulse.note_call();
             counts[2 + usize::from(pulse.is_timer_set())] += 1;

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::clock;
 use super::layout::{CALL_SAMPLE, CALL_SIGNAL, Slot};
-use super::pulse::{Place, Pulse, Reading};
+use super::pulse::{Occasion, Place, Pulse, Reading};
 use super::span::header;
 use crate::arch::abi::PC;
 use crate::arch::calls::signals::{Cover, cover, uses_signal, without_pulse};
@@ -110,7 +110,7 @@ pub fn before(frame: &mut Frame, slot: &Slot) {
     pulse.note_call();
     let mut now = time(slot);
     if !pulse.is_timer_set() && pulse.in_own_code.may_be_due(now) {
-        pulse.pass_in_own_code(reading(now), true);
+        pulse.pass_in_own_code(reading(now), Occasion::Miss);
         now = time(slot);
     }
     let place;
@@ -130,7 +130,7 @@ fn check_timer(pulse: &Pulse, now: u64) {
     let is_running = pulse.is_timer_set() && !(pulse.may_have_expired(now) && take_signal(pulse));
     let at = reading(now);
     if !(is_running && pulse.is_timer_right(at)) {
-        pulse.pass_in_own_code(at, false);
+        pulse.pass_in_own_code(at, Occasion::Return);
         let delay = pulse.delay(at);
         if is_running || delay.is_some() {
             set_timer(pulse, delay.unwrap_or(0));

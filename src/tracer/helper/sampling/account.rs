@@ -3,7 +3,7 @@
 use std::io;
 
 use super::weights::{Credit, Scale};
-use crate::agent::pulse::{Place, Pulse, Reading};
+use crate::agent::pulse::{Occasion, Place, Pulse, Reading};
 use crate::arch::cpu_timer::{self, SIGNAL};
 use crate::arch::inject::Injector;
 use crate::os::counter::Counter;
@@ -216,7 +216,7 @@ fn weigh_by_pulse(
     if is_tick && (matches!(origin, Origin::SystemCall | Origin::Bracket) || !pulse.has_stalled(at)) {
         return None;
     }
-    let count = pulse.pass_in_own_code(at, is_tick);
+    let count = pulse.pass_in_own_code(at, if is_tick { Occasion::Miss } else { Occasion::Signal });
     pulse.note_timer(at.now, None);
     // The hook after the call will see to the timer, and the call's time has instants of its own.
     (is_tick || pulse.place() == Place::OwnCode).then_some(())?;
