@@ -33,6 +33,7 @@ const DENSE_GAP: u64 = 25_000;
 const MISS_COST: u64 = 128;
 const LAZY_CREDIT: i32 = 8;
 const MOST_CREDIT: i32 = 256;
+const SHORTEST_SLEEP: i64 = 3_000;
 /// Blocking a signal takes less than this, unless the thread loses its CPU meanwhile.
 const LONGEST_COVER: u64 = 2_000;
 
@@ -144,6 +145,8 @@ pub struct Pulse {
     /// The calls since an instant in its own code was last passed, and the CPU time then.
     calls: AtomicU32,
     passed: AtomicU64,
+    /// The wall time at which the last call began.
+    called: AtomicU64,
     credit: AtomicI32,
     is_lazy: AtomicBool,
     place: AtomicU8,
@@ -201,7 +204,8 @@ impl Pulse {
     }
 
     #[inline(always)]
-    pub fn note_call(&self) {
+    pub fn note_call(&self, now: u64) {
+        self.called.store(now, Relaxed);
         self.calls.store(self.calls.load(Relaxed).saturating_add(1), Relaxed);
     }
 
@@ -236,9 +240,13 @@ impl Pulse {
             && self.in_own_code.remaining(at) <= expiry.saturating_sub(at.now).saturating_add(TOLERANCE)
     }
 
-    /// Passes the instants for time in calls, and gives their number.
-    pub fn pass_in_calls(&self, at: Reading) -> u64 {
-        self.in_calls.pass(at, self.period.load(Relaxed), 0)
+    /// Passes the instants for time in calls, and gives their number. It also says whether the last call seems to have
+    /// slept: it was not brief, and the thread has been off its CPU since the last reading.
+    pub fn pass_in_calls(&self, at: Reading) -> (u64, bool) {
+        let Series { due, soonest, .. } = &self.in_calls;
+        let lag = at.now.wrapping_sub(soonest.load(Relaxed)).wrapping_sub(at.used.wrapping_sub(due.load(Relaxed)));
+        let has_slept = (lag as i64).min(at.now.wrapping_sub(self.called.load(Relaxed)) as i64) >= SHORTEST_SLEEP;
+        (self.in_calls.pass(at, self.period.load(Relaxed), 0), has_slept)
     }
 
     /// Passes those for its own code, and gives their number.
@@ -309,7 +317,7 @@ mod tests {
             if !pulse.is_timer_set() && pulse.in_own_code.may_be_due(now) {
                 counts[1] += pulse.pass_in_own_code(at(now), Occasion::Miss);
             }
-            pulse.note_call();
+            pulse.note_call(now);
             counts[2 + usize::from(pulse.is_timer_set())] += 1;
         }
         (counts[0], counts[1], counts[3] as f64 / (counts[2] + counts[3]) as f64)

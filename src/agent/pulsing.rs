@@ -66,12 +66,12 @@ fn unblock_signal(slot: &Slot) {
     swap_spare_flag(true);
 }
 
-/// Passes the instants for time in calls, and gives their number.
+/// As [`Pulse::pass_in_calls`].
 #[cold]
-fn pass_in_calls(slot: &Slot, now: u64) -> u64 {
-    let count = slot.pulse.pass_in_calls(reading(now));
+fn pass_in_calls(slot: &Slot, now: u64) -> (u64, bool) {
+    let passed = slot.pulse.pass_in_calls(reading(now));
     slot.pulse.in_calls.put_off(time(slot).wrapping_sub(now));
-    count
+    passed
 }
 
 /// Takes the timer's signal away if it is pending. Returns whether it was.
@@ -107,7 +107,6 @@ pub fn before(frame: &mut Frame, slot: &Slot) {
     if uses_signal(&registers, pulse.signal.load(Relaxed), |address| frame.load(address, 8).ok()) {
         frame.call(CALL_SIGNAL, [0; 3], 0);
     }
-    pulse.note_call();
     let mut now = time(slot);
     if !pulse.is_timer_set() && pulse.in_own_code.may_be_due(now) {
         pulse.pass_in_own_code(reading(now), Occasion::Miss);
@@ -120,6 +119,7 @@ pub fn before(frame: &mut Frame, slot: &Slot) {
         cover => (Place::BareCall, uncover(slot, cover, now)),
     };
     pulse.move_to(place);
+    pulse.note_call(now);
     if pulse.in_calls.may_be_due(now) {
         pass_in_calls(slot, now);
     }
@@ -146,8 +146,8 @@ pub fn after(frame: &mut Frame, slot: &Slot) {
     let may_be_covered = matches!(pulse.place(), Place::CoveredCall | Place::OwnCode);
     pulse.move_to(Place::OwnCode);
     if pulse.in_calls.may_be_due(now.wrapping_sub(HOOK_TIME)) {
-        if let count @ 1.. = pass_in_calls(slot, now) {
-            frame.call(CALL_SAMPLE, [count, 0, 0], PC as u8 + 1);
+        if let (count @ 1.., has_slept) = pass_in_calls(slot, now) {
+            frame.call(CALL_SAMPLE, [count, has_slept.into(), 0], PC as u8 + 1);
         }
         now = time(slot);
     }
