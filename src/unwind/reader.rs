@@ -50,6 +50,11 @@ impl<'a> Reader<'a> {
         Self { memory, stack: stack_pointer & !(PAGE - 1), pages, bytes, latest, files, evidence }
     }
 
+    /// A reader of the same memory, for something that may have changed since this one read it.
+    pub fn afresh(&self) -> Self {
+        Self::new(self.memory)
+    }
+
     /// From now on, the code of these modules is read from their files, where no probe has patched it.
     pub fn use_files(&self, modules: &Rc<[Module]>) {
         self.files.replace(Some(modules.clone()));

@@ -19,6 +19,7 @@ mod roster;
 pub mod stand_ins;
 mod tables;
 mod tasks;
+mod thread_list;
 mod threads;
 mod zgc;
 

@@ -41,7 +41,7 @@ impl JavaThreads {
         let tables = Tables::load(modules, reader)?;
         let threads = Threads::new(&tables).ok_or(Unloadable::Unknown)?;
         // Classes get their compressed addresses after the heap is made, and before the first thread is listed.
-        threads.all(reader).first().ok_or(Unloadable::Starting)?;
+        threads.list.readings(reader).next().ok_or(Unloadable::Starting)?;
         let heap = Heap::new(tables, reader).ok_or(Unloadable::Unknown)?;
         let (listed, by_id, last_owner) = Default::default();
         Ok(JavaThreads { heap, threads, listed, by_id, last_owner })
@@ -58,7 +58,10 @@ impl JavaThreads {
 
     /// The `JavaThread` that has this id.
     fn find(&mut self, id: i32, reader: &Reader) -> Option<u64> {
-        let listed = self.threads.all(reader);
+        self.threads.list.readings(reader).find_map(|listed| self.find_among(listed, id, reader))
+    }
+
+    fn find_among(&mut self, listed: Vec<u64>, id: i32, reader: &Reader) -> Option<u64> {
         let is_it = |thread: &u64| listed.contains(thread) && self.id_of(*thread, reader) == Some(id);
         if let known @ Some(_) = self.by_id.get(&id).into_iter().chain(listed.last()).copied().find(is_it) {
             return known;
@@ -129,8 +132,10 @@ impl JavaThreads {
             Some(offset) => reader.pointer(thread, offset) == Some(owner),
             None => thread == owner,
         };
-        let listed = self.threads.all(reader);
-        let found = self.last_owner.iter().filter(|last| listed.contains(last)).chain(&listed).copied().find(owns);
+        let among = |listed: Vec<u64>| {
+            self.last_owner.iter().filter(|it| listed.contains(it)).chain(&listed).copied().find(owns)
+        };
+        let found = self.threads.list.readings(reader).find_map(among);
         self.last_owner = found.or_else(|| self.threads.owner(on_stack?, reader));
         match self.last_owner {
             Some(thread) => self.id_of(thread, reader).map(Holder::Thread),

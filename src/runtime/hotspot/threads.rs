@@ -4,16 +4,13 @@
 use hashbrown::HashMap;
 
 use super::tables::{Field, Tables};
+use super::thread_list::List;
 use crate::arch::hotspot::entry_offset;
 use crate::arch::unwind::return_address_below;
 use crate::unwind::{Cursor, Reader};
 
-const MAX_THREADS: u64 = 1 << 17;
-
 pub struct Threads {
-    list: Field,
-    length: Field,
-    items: Field,
+    pub list: List,
     stack_base: Field,
     stack_size: Field,
     anchor: u64,
@@ -36,9 +33,7 @@ impl Threads {
             tables.offset("JavaThread::_vthread").and_then(|_| tables.unlisted("_ZN17ContinuationEntry10_return_pcE"))
         };
         Some(Threads {
-            list: tables.field("ThreadsSMRSupport::_java_thread_list")?,
-            length: tables.field("ThreadsList::_length")?,
-            items: tables.field("ThreadsList::_threads")?,
+            list: List::new(tables)?,
             stack_base: tables.any_field(&["JavaThread::_stack_base", "Thread::_stack_base"])?,
             stack_size: tables.any_field(&["JavaThread::_stack_size", "Thread::_stack_size"])?,
             anchor: tables.offset("JavaThread::_anchor")?,
@@ -53,25 +48,15 @@ impl Threads {
         })
     }
 
-    /// Every `JavaThread`, the oldest first.
-    pub fn all(&self, reader: &Reader) -> Vec<u64> {
-        let items =
-            |list| reader.bytes(self.items.of(list, reader)?, 8 * self.length.of(list, reader)?.min(MAX_THREADS));
-        let bytes = self.list.get(reader).and_then(items).unwrap_or_default();
-        bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
-    }
-
     /// The thread whose stack holds `sp`.
     pub fn owner(&mut self, sp: u64, reader: &Reader) -> Option<u64> {
-        let list = self.list.get(reader)?;
-        let (length, items) = (self.length.of(list, reader)?.min(MAX_THREADS), self.items.of(list, reader)?);
-        let owns = |index: u64| {
-            let thread = reader.pointer(items, index * 8)?;
-            let depth = self.stack_base.of(thread, reader)?.checked_sub(sp)?;
-            (depth <= self.stack_size.of(thread, reader)?).then_some((index, thread))
+        let owns = |&(_, thread): &(u64, u64)| {
+            let depth = self.stack_base.of(thread, reader).and_then(|base| base.checked_sub(sp));
+            depth.zip(self.stack_size.of(thread, reader)).is_some_and(|(depth, size)| depth <= size)
         };
-        let hint = self.hints.get(&(sp >> 20)).copied().filter(|&index| index < length);
-        let (index, thread) = hint.into_iter().chain(0..length).find_map(owns)?;
+        let hinted = self.hints.get(&(sp >> 20)).and_then(|&index| Some((index, self.list.item(index, reader)?)));
+        let listed = self.list.readings(reader).flat_map(|listed| (0..).zip(listed));
+        let (index, thread) = hinted.into_iter().chain(listed).find(owns)?;
         self.hints.insert(sp >> 20, index);
         Some(thread)
     }
