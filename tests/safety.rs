@@ -109,6 +109,17 @@ fn release_leaves_only_the_shared_part_of_the_span() {
 }
 
 #[test]
+fn data_just_below_a_stack_pointer_is_kept() {
+    for engine in ENGINES {
+        let mut target = ready("below.c", &[]);
+        let script = "pid$target:libc:malloc:entry {} profile-997 /++samples == 20/ { exit(0); }";
+        attach(rdtrace(["-qn", script]).engine(engine), target.pid()).finish().success();
+        target.send("");
+        target.finish().success();
+    }
+}
+
+#[test]
 fn job_control_works_on_a_target() {
     for engine in ENGINES {
         let mut target = ready("selfcheck.c", &[]);

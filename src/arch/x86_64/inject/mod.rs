@@ -2,7 +2,8 @@
 //!
 //! The calls run in a stub that, left to itself, closes the descriptor they made, restores the signal mask and the
 //! registers from a frame on the thread's stack, and goes back. The thread is moved along by system-call stops, which
-//! unlike a single step leave no signal behind. The stub borrows the unused end of a code page.
+//! unlike a single step leave no signal behind. The stub borrows the unused end of a code page. What the frame covers
+//! is put back too, since Erlang and OCaml keep live data just below their stack pointers.
 
 pub mod aside;
 mod detour;
@@ -28,6 +29,8 @@ use crate::os::ptrace::{self, Cause, Report, Stopped};
 /// A thread that traps this often on its way to one system call is getting nowhere.
 const MOST_TRAPS: usize = 8;
 
+/// The most that [`Injector::scratch`] holds.
+const SCRATCH_SIZE: usize = 64;
 const STUB_SIZE: usize = 80;
 /// Where a call starts: one whose result does not matter, one that makes the descriptor, the one that closes it.
 const PLAIN: u64 = 0;
@@ -189,6 +192,7 @@ impl Injector<'_> {
 
     /// Puts `bytes` below the frame, for a call to read or overwrite, and gives their address.
     pub fn scratch(&self, bytes: &[u8]) -> io::Result<u64> {
+        assert!(bytes.len() <= SCRATCH_SIZE);
         let address = self.registers.rsp - bytes.len() as u64;
         self.text.write(address, bytes).map(|()| address)
     }
@@ -223,6 +227,8 @@ pub fn inject<T>(
     let r = original.on_return();
     let frame = [u64::MAX, mask, r.rax, r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9, r.rcx, r.r11, r.eflags, r.rip];
     let rsp = original.rsp.wrapping_sub(RED_ZONE + size_of_val(&frame) as u64);
+    let bottom = rsp.wrapping_sub(SCRATCH_SIZE as u64);
+    let on_stack = text.read(bottom, SCRATCH_SIZE + size_of_val(&frame)).ok();
     text.write(rsp, pod::bytes_of_slice(&frame))?;
     text.write(stub, &rdtrace_stub)?;
     let registers = Registers { rsp, rip: stub + UNWIND, orig_rax: u64::MAX, ..original };
@@ -240,5 +246,6 @@ pub fn inject<T>(
     thread.set_registers(&original)?;
     *parked = Some(Parked { thread, group_stop: trap == Cause::Trap { group_stop: true } });
     text.write(stub, &covered)?;
+    on_stack.into_iter().try_for_each(|bytes| text.write(bottom, &bytes))?;
     result
 }
