@@ -22,8 +22,8 @@ pub struct Threads {
     /// Since JDK 21: the address that continuations return to, and a thread's innermost entry into one.
     return_pc: Option<Field>,
     entry: Option<Field>,
-    /// Where in the list to look first, by the megabyte that a stack pointer was in.
-    hints: HashMap<u64, u64>,
+    /// The last owner of a stack pointer in each megabyte, after its place in the list.
+    hints: HashMap<u64, (u64, u64)>,
 }
 
 impl Threads {
@@ -50,14 +50,21 @@ impl Threads {
 
     /// The thread whose stack holds `sp`.
     pub fn owner(&mut self, sp: u64, reader: &Reader) -> Option<u64> {
-        let owns = |&(_, thread): &(u64, u64)| {
+        let owns = |thread: u64, reader: &Reader| {
             let depth = self.stack_base.of(thread, reader).and_then(|base| base.checked_sub(sp));
             depth.zip(self.stack_size.of(thread, reader)).is_some_and(|(depth, size)| depth <= size)
         };
-        let hinted = self.hints.get(&(sp >> 20)).and_then(|&index| Some((index, self.list.item(index, reader)?)));
-        let listed = self.list.readings(reader).flat_map(|listed| (0..).zip(listed));
-        let (index, thread) = hinted.into_iter().chain(listed).find(owns)?;
-        self.hints.insert(sp >> 20, index);
+        let is_still_so =
+            |&(index, thread): &(u64, u64)| self.list.item(index, reader) == Some(thread) && owns(thread, reader);
+        // Memory that has been freed can look like a thread with any stack.
+        let is_confirmed = |thread: u64, fresh: Reader| {
+            self.list.readings(&fresh).any(|listed| listed.contains(&thread)) && owns(thread, &fresh)
+        };
+        let (index, thread) = self.hints.get(&(sp >> 20)).copied().filter(is_still_so).or_else(|| {
+            let mut listed = self.list.readings(reader).flat_map(|listed| (0..).zip(listed));
+            listed.find(|&(_, thread)| owns(thread, reader) && is_confirmed(thread, reader.afresh()))
+        })?;
+        self.hints.insert(sp >> 20, (index, thread));
         Some(thread)
     }
 

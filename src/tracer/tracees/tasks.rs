@@ -25,8 +25,9 @@ fn firing_registers(tracees: &Tracees, tid: i32, slot: &SlotRef) -> Option<Regis
 pub fn find_path(tracees: &mut Tracees, tid: i32, slot: &SlotRef) {
     let registers = firing_registers(tracees, tid, slot);
     let thread = registers.map(|it| TaskThread { pointer: it.thread_pointer(), sp: it.sp() });
-    if let Some((path, is_certain)) = thread.and_then(|thread| tracees.get(tid)?.space.tasks.path(thread, Memory(tid)))
-    {
+    let found = thread.and_then(|thread| tracees.get(tid)?.space.tasks.path(thread, Memory(tid)));
+    log::debug!("the path to the task of {tid}, whose sp is {:x?}: {found:x?}", thread.map(|it| it.sp));
+    if let Some((path, is_certain)) = found {
         slot.task.set(path, is_certain);
     }
 }
