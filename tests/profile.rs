@@ -83,7 +83,9 @@ fn threads_that_live_for_less_than_a_period_get_their_share() {
 #[test]
 fn a_program_that_minds_its_signals_or_its_stack_finds_them_as_it_left_them() {
     let program = c("profile/signals.c", &[]);
-    for case in ["masks", "waits", "restarts", "handler", "descriptor", "sigwait", "reset", "filter", "stack"] {
+    for case in
+        ["masks", "waits", "restarts", "handler", "descriptor", "sigwait", "inherited", "reset", "filter", "stack"]
+    {
         let out =
             rdtrace(["-qn", "profile-4999 { @[ufunc(arg1)] = count(); }", "-c", &command_line([&program, case])]).run();
         let samples = rows(out.success()).into_iter().find(|row| row.0 == "signals`work").map_or(0, |row| row.1);

@@ -7,7 +7,7 @@ use super::layout::{CALL_SAMPLE, CALL_SIGNAL, Slot};
 use super::pulse::{Occasion, Place, Pulse, Reading};
 use super::span::header;
 use crate::arch::abi::PC;
-use crate::arch::calls::signals::{Cover, cover, uses_signal, without_pulse};
+use crate::arch::calls::signals::{Cover, cover, timer_setting, uses_signal, without_pulse};
 use crate::arch::resident::{
     Frame, SYS_RT_SIGPROCMASK, SYS_RT_SIGTIMEDWAIT, SYS_TIMER_SETTIME, swap_spare_flag, syscall,
 };
@@ -17,7 +17,6 @@ const SIG_BLOCK: u64 = 0;
 const SIG_UNBLOCK: u64 = 1;
 /// The hooks themselves take at least so many nanoseconds between their readings of the time.
 const HOOK_TIME: u64 = 25;
-const SECOND: u64 = 1_000_000_000;
 
 #[inline(always)]
 fn time(slot: &Slot) -> u64 {
@@ -83,7 +82,7 @@ fn take_signal(pulse: &Pulse) -> bool {
 
 /// A `delay` of 0 stops the timer.
 fn set_timer(pulse: &Pulse, delay: u64) {
-    let setting = [0, 0, delay / SECOND, delay % SECOND];
+    let setting = timer_setting(delay, 0);
     // SAFETY: it reads a `struct itimerspec`.
     unsafe { syscall(SYS_TIMER_SETTIME, [pulse.timer.load(Relaxed) as u64, 0, setting.as_ptr() as u64, 0]) };
 }

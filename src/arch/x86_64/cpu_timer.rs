@@ -4,14 +4,15 @@ use std::io;
 
 use object::pod::bytes_of_slice;
 
+use super::calls::signals::timer_setting;
 use super::inject::Injector;
 use crate::os::counter;
 use crate::os::memory::Memory;
 use crate::os::ptrace::{SignalInfo, signal_bit};
 
-/// The signal of a timer on a CPU clock, and of a counter. glibc, musl and Go keep it for themselves, so a program that blocks or waits for "every
-/// signal" leaves this one out, and none can have a handler of its own for it. The handlers of those three do nothing
-/// unless they have sent the signal themselves.
+/// The signal of a timer on a CPU clock, and of a counter. glibc, musl and Go keep it for themselves, so a program that
+/// blocks or waits for "every signal" leaves this one out, and none can have a handler of its own for it. The handlers of
+/// those three do nothing unless they have sent the signal themselves.
 pub const SIGNAL: i32 = 33;
 /// The signal of a pulse. It is blocked during system calls, for however long they take, so it must be one that nothing
 /// uses. Go has a handler for all such but one.
@@ -95,14 +96,8 @@ pub fn create(injector: &mut Injector, own_tid: i32, clock: u64, signal: i32) ->
     Memory(injector.tid()).bytes(at).map(i32::from_ne_bytes).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }
 
-/// The `struct itimerspec` of a timer that expires after `first` nanoseconds, and then once in each `period`.
-pub(super) fn setting(first: u64, period: u64) -> [u64; 4] {
-    const SECOND: u64 = 1_000_000_000;
-    [period / SECOND, period % SECOND, first / SECOND, first % SECOND]
-}
-
 pub fn start(injector: &mut Injector, timer: i32, first: u64, period: u64) -> io::Result<()> {
-    let at = injector.scratch(bytes_of_slice(&setting(first, period)))?;
+    let at = injector.scratch(bytes_of_slice(&timer_setting(first, period)))?;
     injector.call(libc::SYS_timer_settime, &[timer as u64, 0, at, 0]).map(drop)
 }
 

@@ -2,10 +2,10 @@
 
 use super::{ARGUMENTS, NUMBER, Saved};
 
-const RT_SIGACTION: u32 = 13;
-const RT_SIGPROCMASK: u32 = 14;
+pub const RT_SIGACTION: u32 = 13;
+pub const RT_SIGPROCMASK: u32 = 14;
 const RT_SIGPENDING: u32 = 127;
-const RT_SIGTIMEDWAIT: u32 = 128;
+pub const RT_SIGTIMEDWAIT: u32 = 128;
 const RT_SIGSUSPEND: u32 = 130;
 const FORK: u32 = 57;
 const VFORK: u32 = 58;
@@ -75,4 +75,11 @@ pub fn uses_signal(registers: &Saved, bit: u64, load: impl FnOnce(u64) -> Option
         SIGNALFD | SIGNALFD4 => load(second).is_some_and(|set| set & bit != 0),
         _ => false,
     }
+}
+
+/// The `struct itimerspec` of a timer that expires after `first` nanoseconds, and then once in each `period`.
+#[inline(always)]
+pub fn timer_setting(first: u64, period: u64) -> [u64; 4] {
+    const SECOND: u64 = 1_000_000_000;
+    [period / SECOND, period % SECOND, first / SECOND, first % SECOND]
 }

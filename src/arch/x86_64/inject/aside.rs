@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::rseq;
 use crate::agent::layout::{Aside, Slot};
-use crate::arch::cpu_timer;
+use crate::arch::calls::signals::timer_setting;
 use crate::arch::registers::Registers;
 use crate::os::ptrace::Stopped;
 
@@ -29,7 +29,7 @@ pub fn set_timer(
 ) {
     registers.rip = rseq::abort_address(thread, registers).unwrap_or(registers.rip);
     slot.aside.registers.iter().zip(saved(registers)).for_each(|(cell, register)| cell.store(*register, Relaxed));
-    slot.aside.setting.iter().zip(cpu_timer::setting(delay, 0)).for_each(|(cell, word)| cell.store(word, Relaxed));
+    slot.aside.setting.iter().zip(timer_setting(delay, 0)).for_each(|(cell, word)| cell.store(word, Relaxed));
     let (rax, rdx) =
         (libc::SYS_timer_settime as u64, address + (offset_of!(Slot, aside) + offset_of!(Aside, setting)) as u64);
     *registers =

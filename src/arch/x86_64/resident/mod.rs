@@ -4,6 +4,7 @@
 use core::arch::asm;
 
 use super::abi::{GENERAL_REGISTERS, GUARDED_LOAD};
+use super::calls::signals;
 
 #[cfg(rdtrace_agent)]
 mod builtins;
@@ -13,10 +14,10 @@ pub use entry::slot;
 #[cfg(not(test))]
 pub use entry::span;
 
-pub const SYS_RT_SIGACTION: u64 = 13;
-pub const SYS_RT_SIGPROCMASK: u64 = 14;
+pub const SYS_RT_SIGACTION: u64 = signals::RT_SIGACTION as u64;
+pub const SYS_RT_SIGPROCMASK: u64 = signals::RT_SIGPROCMASK as u64;
 pub const SYS_MREMAP: u64 = 25;
-pub const SYS_RT_SIGTIMEDWAIT: u64 = 128;
+pub const SYS_RT_SIGTIMEDWAIT: u64 = signals::RT_SIGTIMEDWAIT as u64;
 pub const SYS_MUNLOCK: u64 = 150;
 pub const SYS_FUTEX: u64 = 202;
 pub const SYS_TIMER_SETTIME: u64 = 223;

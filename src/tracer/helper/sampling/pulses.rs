@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::arch::calls::signals::{singles_out, without_pulse};
-use crate::arch::cpu_timer::{PULSE_SIGNAL, PULSE_SIGNAL_IN_GO};
+use crate::arch::cpu_timer::{MARK, PULSE_SIGNAL, PULSE_SIGNAL_IN_GO};
 use crate::arch::seccomp;
 use crate::os::ptrace::{Stopped, signal_bit};
 use crate::os::{MILLISECOND, now};
@@ -37,15 +37,17 @@ fn signal_for(space: &Space) -> i32 {
     if space.has_go() { PULSE_SIGNAL_IN_GO } else { PULSE_SIGNAL }
 }
 
-/// The signal for the pulses of a parked thread's process, if the program leaves it alone.
-fn unused_signal(thread: &Stopped, space: &Space) -> Option<i32> {
+/// The signal for the pulses of a parked thread's process, if the program leaves it alone. Only if this `is_first` look
+/// at the process can the timers in it be a killed run's.
+fn unused_signal(thread: &Stopped, space: &Space, is_first: bool) -> Option<i32> {
     let signal = signal_for(space);
     let (status, mask, bit) = (Fields::status(thread.tid()).ok()?, thread.signal_mask().ok()?, signal_bit(signal));
     let is_read_from =
         |descriptor| Fields::descriptor(thread.tid(), descriptor).is_ok_and(|it| it.mask("sigmask") & bit != 0);
+    let is_left_blocked =
+        || is_first && status.mask("SigIgn") & bit != 0 && !procfs::timers(space.pid, MARK).is_empty();
     let is_used = status.mask("SigCgt") & bit != 0
-        // A killed run may have left it blocked, but then it has left it ignored too.
-        || singles_out(mask, bit) && status.mask("SigIgn") & bit == 0
+        || singles_out(mask, bit) && !is_left_blocked()
         || mask & bit != 0 && procfs::descriptors_of_kind(thread.tid(), "signalfd").any(is_read_from);
     (!is_used && seccomp::allows_timers(thread) && procfs::cpu_time(thread.tid()).is_ok()).then_some(signal)
 }
@@ -111,7 +113,10 @@ impl Pulses {
     /// Gives the signal of pulses that can begin now, and takes them to have begun.
     pub fn take_beginning(&mut self, thread: &Stopped, space: &Space) -> Option<i32> {
         self.may_begin(space).then_some(())?;
-        self.publish(unused_signal(thread, space).map_or(Pulses::Refused, Pulses::On), space);
+        self.publish(
+            unused_signal(thread, space, *self == Pulses::Undecided).map_or(Pulses::Refused, Pulses::On),
+            space,
+        );
         self.signal()
     }
 }
