@@ -8,6 +8,10 @@
 //!   during calls. The timer runs by the wall clock, so it is early if the thread has been off its CPU, and is then set
 //!   again for the rest. It expires once, and so leaves nothing running if the helper is killed.
 //!
+//! In a virtual machine, setting a timer takes microseconds, and a timer that is about to expire changes what a sleep costs.
+//! Time that so depends on where the next instant lies would leave some code with too few samples. The second series
+//! therefore stands still while its timer is being set, and during a call that sleeps.
+//!
 //! Blocking the signal adds two system calls to each of the program's. A thread that makes calls densely is therefore
 //! *lazy*: its timer is set only when an instant is near. An instant that comes first is missed, and the thread then stays
 //! eager for long enough to keep such losses under one in a hundred.
@@ -36,6 +40,8 @@ const MOST_CREDIT: i32 = 256;
 const SHORTEST_SLEEP: i64 = 3_000;
 /// Blocking a signal takes less than this, unless the thread loses its CPU meanwhile.
 const LONGEST_COVER: u64 = 2_000;
+/// The same holds for setting a timer.
+const LONGEST_SETTING: u64 = 30_000;
 
 /// The due time of a series that begins at the first reading of the CPU clock.
 const UNBEGUN: u64 = u64::MAX;
@@ -52,6 +58,8 @@ pub struct Reading {
 #[derive(Default)]
 pub struct Series {
     seed: AtomicU64,
+    /// The CPU time for which it has stood still. Its instants are counted without that.
+    skipped: AtomicU64,
     due: AtomicU64,
     /// The wall time before which the next cannot come. It spares most readings of the CPU clock, which is slow.
     soonest: AtomicU64,
@@ -60,6 +68,7 @@ pub struct Series {
 impl Series {
     fn start(&self, seed: u64) {
         self.seed.store(seed, Relaxed);
+        self.skipped.store(0, Relaxed);
         self.due.store(UNBEGUN, Relaxed);
         self.soonest.store(0, Relaxed);
     }
@@ -69,16 +78,36 @@ impl Series {
         now >= self.soonest.load(Relaxed)
     }
 
-    /// Keeps the next instant out of the `time` that a reading has taken. Readings crowd before an instant.
     #[inline(always)]
-    pub fn put_off(&self, time: u64) {
-        for cell in [&self.due, &self.soonest] {
-            cell.store(cell.load(Relaxed).saturating_add(time.min(LONGEST_COVER)), Relaxed);
+    fn skip(&self, time: u64) {
+        for cell in [&self.skipped, &self.soonest] {
+            cell.store(cell.load(Relaxed).saturating_add(time), Relaxed);
         }
     }
 
+    /// Keeps the next instant out of the `time` that a reading has taken. Readings crowd before an instant.
+    #[inline(always)]
+    pub fn skip_reading(&self, time: u64) {
+        self.skip(time.min(LONGEST_COVER));
+    }
+
+    #[inline(always)]
+    pub fn skip_setting(&self, time: u64) {
+        self.skip(time.min(LONGEST_SETTING));
+    }
+
+    fn time(&self, at: Reading) -> u64 {
+        at.used.saturating_sub(self.skipped.load(Relaxed))
+    }
+
     fn remaining(&self, at: Reading) -> u64 {
-        self.due.load(Relaxed).saturating_sub(at.used)
+        self.due.load(Relaxed).saturating_sub(self.time(at))
+    }
+
+    /// How long the thread has been off its CPU since the series was last passed.
+    fn lag(&self, at: Reading) -> i64 {
+        let used = self.time(at).wrapping_sub(self.due.load(Relaxed));
+        at.now.wrapping_sub(self.soonest.load(Relaxed)).wrapping_sub(used) as i64
     }
 
     /// The instant in the period with this `index`.
@@ -91,7 +120,7 @@ impl Series {
     /// Passes the instants that have come, or will within `slack`, and gives their number.
     fn pass(&self, at: Reading, period: u64, slack: u64) -> u64 {
         let Some(period) = NonZeroU64::new(period) else { return 0 };
-        let time = at.used.saturating_add(slack);
+        let time = self.time(at).saturating_add(slack);
         let next = (time / period).wrapping_add((self.instant(time / period, period) <= time).into());
         let due = self.due.load(Relaxed);
         let count = if time < due { 0 } else { next.saturating_sub(due / period).max(1) };
@@ -209,6 +238,21 @@ impl Pulse {
         self.calls.store(self.calls.load(Relaxed).saturating_add(1), Relaxed);
     }
 
+    /// The wall time since the last call began.
+    #[inline(always)]
+    fn length_of_call(&self, now: u64) -> i64 {
+        now.wrapping_sub(self.called.load(Relaxed)) as i64
+    }
+
+    /// Takes the CPU time of the last call out of the series for its own code, if that call has slept.
+    pub fn skip_sleep(&self, at: Reading) {
+        let (series, length) = (&self.in_own_code, self.length_of_call(at.now));
+        let lag = series.lag(at);
+        if series.due.load(Relaxed) != UNBEGUN && lag.min(length) >= TOLERANCE as i64 {
+            series.skip(length.saturating_sub(lag).max(0) as u64);
+        }
+    }
+
     /// Notes how long it took to block the signal. Unblocking it takes as long again.
     #[inline(always)]
     pub fn note_cover(&self, time: u64) {
@@ -225,6 +269,7 @@ impl Pulse {
     #[inline(always)]
     pub fn needs_check(&self, now: u64) -> bool {
         match self.is_timer_set() {
+            _ if self.length_of_call(now) >= TOLERANCE as i64 => true,
             true => self.may_have_expired(now) || now.wrapping_sub(self.checked.load(Relaxed)) >= CHECK_GAP,
             false => self.in_own_code.may_be_due(now.saturating_add(self.horizon())),
         }
@@ -243,9 +288,7 @@ impl Pulse {
     /// Passes the instants for time in calls, and gives their number. It also says whether the last call seems to have
     /// slept: it was not brief, and the thread has been off its CPU since the last reading.
     pub fn pass_in_calls(&self, at: Reading) -> (u64, bool) {
-        let Series { due, soonest, .. } = &self.in_calls;
-        let lag = at.now.wrapping_sub(soonest.load(Relaxed)).wrapping_sub(at.used.wrapping_sub(due.load(Relaxed)));
-        let has_slept = (lag as i64).min(at.now.wrapping_sub(self.called.load(Relaxed)) as i64) >= SHORTEST_SLEEP;
+        let has_slept = self.in_calls.lag(at).min(self.length_of_call(at.now)) >= SHORTEST_SLEEP;
         (self.in_calls.pass(at, self.period.load(Relaxed), 0), has_slept)
     }
 
@@ -273,7 +316,7 @@ impl Pulse {
     /// Whether the thread has run its own code for a whole period past an instant, or has yet to begin.
     pub fn has_stalled(&self, at: Reading) -> bool {
         let due = self.in_own_code.due.load(Relaxed);
-        due == UNBEGUN || at.used >= due.saturating_add(self.period.load(Relaxed))
+        due == UNBEGUN || self.in_own_code.time(at) >= due.saturating_add(self.period.load(Relaxed))
     }
 
     /// What the timer is to be set to, if it is to run.

@@ -69,15 +69,8 @@ fn unblock_signal(slot: &Slot) {
 #[cold]
 fn pass_in_calls(slot: &Slot, now: u64) -> (u64, bool) {
     let passed = slot.pulse.pass_in_calls(reading(now));
-    slot.pulse.in_calls.put_off(time(slot).wrapping_sub(now));
+    slot.pulse.in_calls.skip_reading(time(slot).wrapping_sub(now));
     passed
-}
-
-/// Takes the timer's signal away if it is pending. Returns whether it was.
-fn take_signal(pulse: &Pulse) -> bool {
-    let (set, at_once) = (pulse.signal.load(Relaxed), [0u64; 2]);
-    // SAFETY: it reads the set and the timeout.
-    unsafe { syscall(SYS_RT_SIGTIMEDWAIT, [&raw const set as u64, 0, at_once.as_ptr() as u64, 8]) > 0 }
 }
 
 /// A `delay` of 0 stops the timer.
@@ -87,14 +80,29 @@ fn set_timer(pulse: &Pulse, delay: u64) {
     unsafe { syscall(SYS_TIMER_SETTIME, [pulse.timer.load(Relaxed) as u64, 0, setting.as_ptr() as u64, 0]) };
 }
 
+/// Stops the timer, takes its signal away if that is pending, and sets it anew if there is a `delay`.
+///
+/// Replacing a timer would take longer than setting one, and so would bring the sample forward by more.
+fn reset_timer(slot: &Slot, delay: Option<u64>, start: u64) {
+    let pulse = &slot.pulse;
+    if pulse.is_timer_set() {
+        set_timer(pulse, 0);
+        let (set, at_once) = (pulse.signal.load(Relaxed), [0u64; 2]);
+        // SAFETY: it reads the set and the timeout.
+        unsafe { syscall(SYS_RT_SIGTIMEDWAIT, [&raw const set as u64, 0, at_once.as_ptr() as u64, 8]) };
+    }
+    delay.into_iter().for_each(|delay| set_timer(pulse, delay));
+    let end = time(slot);
+    pulse.in_own_code.skip_setting(end.wrapping_sub(start));
+    pulse.note_timer(end, delay);
+}
+
 /// Readies the thread for a call that must not see the pulse in its mask. Gives the time after that.
 #[cold]
 fn uncover(slot: &Slot, cover: Cover, now: u64) -> u64 {
     let pulse = &slot.pulse;
     if cover == Cover::Stop && pulse.is_timer_set() {
-        set_timer(pulse, 0);
-        take_signal(pulse);
-        pulse.note_timer(now, None);
+        reset_timer(slot, None, now);
     }
     restore_mask(pulse.signal.load(Relaxed));
     time(slot)
@@ -125,16 +133,12 @@ pub fn before(frame: &mut Frame, slot: &Slot) {
 }
 
 /// Brings the timer into line with the CPU clock.
-fn check_timer(pulse: &Pulse, now: u64) {
-    let is_running = pulse.is_timer_set() && !(pulse.may_have_expired(now) && take_signal(pulse));
-    let at = reading(now);
-    if !(is_running && pulse.is_timer_right(at)) {
+fn check_timer(slot: &Slot, now: u64) {
+    let (pulse, at) = (&slot.pulse, reading(now));
+    pulse.skip_sleep(at);
+    if !(pulse.is_timer_set() && pulse.is_timer_right(at)) {
         pulse.pass_in_own_code(at, Occasion::Return);
-        let delay = pulse.delay(at);
-        if is_running || delay.is_some() {
-            set_timer(pulse, delay.unwrap_or(0));
-        }
-        pulse.note_timer(now, delay);
+        reset_timer(slot, pulse.delay(at), now);
     }
 }
 
@@ -151,7 +155,7 @@ pub fn after(frame: &mut Frame, slot: &Slot) {
         now = time(slot);
     }
     if pulse.needs_check(now) {
-        check_timer(pulse, now);
+        check_timer(slot, now);
     }
     if may_be_covered || pulse.is_timer_set() {
         unblock_signal(slot);
