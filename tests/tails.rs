@@ -145,12 +145,30 @@ fn a_call_that_a_timer_has_cut_short_does_not_return_with_a_later_one() {
 }
 
 #[test]
-fn a_return_too_many_in_a_recursion_is_never_silent() {
+fn a_call_that_a_timer_has_cut_short_in_a_recursion_does_not_return_with_a_later_one() {
     for engine in ENGINES {
-        let out = rdtrace(["-qn", &returns("to_nested"), "-c", &c("tails/signals.c", &[])]).engine(engine).run();
-        let counts = counts(out.success());
-        let is_reported = engine == "jump" && out.stderr.contains("could not be hooked before the handler ran");
-        assert!(counts["sum to_nested"] == counts["to_nested"] || is_reported, "{engine} {counts:?}");
+        let counts = counts(&trace(engine, &returns("to_nested"), &c("tails/signals.c", &[])));
+        assert_eq!(counts["sum to_nested"], counts["to_nested"], "{engine}");
+    }
+}
+
+#[test]
+fn a_call_from_generated_code_returns_only_if_the_handler_that_interrupts_it_is_seen_to() {
+    // Each has the count of the returns, the sum of their results, and how many are left out for doubt.
+    let cases =
+        [("plain", 6, 9, 0), ("nests", 6, 9, 0), ("forks", 9, 15, 0), ("lingers", 3, 3, 3), ("diverts", 6, 9, 3)];
+    for (how, count, sum, missed) in cases {
+        for engine in ENGINES {
+            let program = format!("{} {how}", c("tails/unhookable.c", &[]));
+            let out = rdtrace(["-qn", &returns("faulting"), "-c", &program]).engine(engine).run();
+            let counts = counts(out.success());
+            let reported = out.stderr.lines().map(|line| {
+                let before = line.split_once(" missed firing").expect(line).0;
+                before.rsplit(' ').next().unwrap().parse::<i64>().unwrap()
+            });
+            let seen = [counts["faulting"], counts["sum faulting"], reported.sum()];
+            assert_eq!(seen, [count, sum, missed], "{how} {engine} {out:?}");
+        }
     }
 }
 

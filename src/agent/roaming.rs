@@ -99,6 +99,19 @@ pub fn seats_by_address(segment: &[AtomicU64]) -> impl Iterator<Item = Seat<'_>>
     buckets(segment).iter().flat_map(seats_in).filter(|seat| seat.stack.load(Relaxed) & BY_ADDRESS != 0)
 }
 
+#[cfg(not(rdtrace_agent))]
+impl<'a> Seat<'a> {
+    /// How many seats come before it in its `segment`.
+    pub fn position(self, segment: &[AtomicU64]) -> usize {
+        let word = (core::ptr::from_ref(self.stack).addr() - buckets(segment).as_ptr().addr()) / size_of::<u64>();
+        word / BUCKET_WORDS * WAYS + word % BUCKET_WORDS
+    }
+
+    pub fn at(segment: &'a [AtomicU64], position: usize) -> Option<Seat<'a>> {
+        seats_in(buckets(segment).get(position / WAYS)?).nth(position % WAYS)
+    }
+}
+
 impl Roamer {
     /// The frame at `sp`, on a stack that never moves.
     #[inline(always)]

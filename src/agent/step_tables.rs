@@ -91,7 +91,7 @@ impl Step<'_> {
         self.0[0] >> 1
     }
 
-    pub(super) fn function(self) -> Range<u64> {
+    pub fn function(self) -> Range<u64> {
         self.0[1]..self.0[2]
     }
 

@@ -12,7 +12,8 @@
 //!
 //! Generated code cannot be followed. A chain that leads there is fired by a step after the call instruction that began
 //! it, and a step before that instruction throws away what an earlier call has left. A call instruction also gets
-//! those steps when a signal comes between its jump and the entry, since the handler may never return.
+//! those steps when a signal comes between its jump and the entry, since the handler may never return. Until it has them,
+//! the helper *withholds* that chain: no step takes it for its own, unless the helper has seen the handler return.
 //!
 //! A step before a call also fires the `entry` of a function that is called in its middle, and so has no one place for it.
 //!
@@ -27,6 +28,12 @@ use super::step_tables::*;
 
 /// A chain has this flag from a jump until the entry of the function that the jump leads to.
 const IN_FLIGHT: u8 = 128;
+
+/// The return address of a chain that is withheld has this bit, so that it matches none on the stack.
+const WITHHELD: u64 = 1 << 63;
+/// It has this one instead if the helper cannot tell whether the handler returns. The step that would have taken the chain
+/// for its own counts its firings as lost.
+const DOUBTED: u64 = 1 << 62;
 
 /// The holder of a chain that has gone to code which cannot be followed.
 const ABROAD: u64 = 1;
@@ -99,6 +106,17 @@ fn holder(note: &Note) -> (u64, u8) {
 
 fn set_holder(note: &Note, address: u64, flags: u8) {
     note[HOLDER].store(address | u64::from(flags) << 56, Relaxed);
+}
+
+fn return_address(note: &Note) -> u64 {
+    note[RETURN_ADDRESS].load(Relaxed) & !(WITHHELD | DOUBTED)
+}
+
+/// Whether the frame at `sp` would pass for that of the chain which ends in `last`, if that were not [`DOUBTED`].
+#[cold]
+#[inline(never)]
+fn is_in_doubt(last: &Note, sp: u64, thread: &mut impl Stepping) -> bool {
+    last[RETURN_ADDRESS].load(Relaxed) & DOUBTED != 0 && thread.word(sp) == Some(return_address(last))
 }
 
 /// The notes of one thread or of one frame that roams, from the highest stack pointer down. Those below the thread's own are kept, since they may belong
@@ -194,13 +212,18 @@ impl<'a> Notes<'a> {
         self.set_count(range.start.wrapping_add(later.len()));
     }
 
+    /// How many returns a chain has yet to fire.
+    fn waiting(&self, chain: &Range<usize>) -> u64 {
+        self.part(chain).iter().map(|note| note[TIMES].load(Relaxed)).fold(0, u64::wrapping_add)
+    }
+
     /// Drops the notes from position `from` on whose frames have been written over. Returns whether there is room.
     #[cold]
     #[inline(never)]
     fn sweep(&self, from: usize, thread: &mut impl Stepping) -> bool {
         let mut kept = from;
         for note in self.live().iter().skip(from) {
-            if thread.word(note[NOTE_SP].load(Relaxed)) == Some(note[RETURN_ADDRESS].load(Relaxed)) {
+            if thread.word(note[NOTE_SP].load(Relaxed)) == Some(return_address(note)) {
                 self.all.get(kept).inspect(|to| copy(to, note));
                 kept += 1;
             }
@@ -274,6 +297,9 @@ impl<'a> Notes<'a> {
             if (step.holds(at) || at == ABROAD) && thread.word(sp) == Some(last[RETURN_ADDRESS].load(Relaxed)) {
                 flags = own;
             } else {
+                if step.holds(at) && is_in_doubt(last, sp, thread) {
+                    thread.lose(self.waiting(&chain));
+                }
                 self.remove(&chain);
                 chain.end = chain.start;
             }
@@ -297,7 +323,13 @@ impl<'a> Notes<'a> {
             match holder(last) {
                 (at, flags) if flags & IN_FLIGHT != 0 && at <= step.pc() => {
                     set_holder(last, at, flags & LODGES);
-                    is_due = flags & HANDS_OVER == 0 || thread.word(sp) != Some(last[RETURN_ADDRESS].load(Relaxed));
+                    if flags & HANDS_OVER != 0 {
+                        is_due = thread.word(sp) != Some(last[RETURN_ADDRESS].load(Relaxed));
+                        if is_due && is_in_doubt(last, sp, thread) {
+                            thread.lose(step.has_sites().into());
+                            is_due = false;
+                        }
+                    }
                     // A note that has only brought the flag must go now, since the exits may have no steps.
                     if chain.len() == 1 && flags & LODGES == 0 && last[TIMES].load(Relaxed) == 0 {
                         self.remove(&chain);
@@ -359,8 +391,7 @@ impl<'a> Notes<'a> {
         let flags = step.flags() & (LODGES | HANDS_OVER) | if step.has_sites() { 0 } else { flags & LODGES };
         let holder = if step.is_computed() { tables.holder_at(to, sp, thread).unwrap_or(0) } else { to };
         if holder == 0 {
-            let waiting = self.part(&chain).iter().map(|note| note[TIMES].load(Relaxed));
-            thread.lose(waiting.fold(is_due.into(), u64::wrapping_add));
+            thread.lose(self.waiting(&chain).wrapping_add(is_due.into()));
             return self.remove(&chain);
         }
         let last = match self.part(&chain).last() {
@@ -389,13 +420,32 @@ impl Notes<'_> {
         self.live().iter().map(|note| LooseNote(note.each_ref().map(|word| word.load(Relaxed)))).collect()
     }
 
+    /// The last note of the chain under `sp`, if that has jumped and passed no entry since.
+    fn last_in_flight(&self, sp: u64) -> Option<&Note> {
+        self.part(&self.chain(sp)).last().filter(|last| holder(last).1 & IN_FLIGHT != 0)
+    }
+
     /// The return address of the chain under `sp`, if that has jumped and has yet to pass the first step where it leads.
+    /// One that is withheld belongs to an earlier signal, and does not count.
     pub fn in_flight(&self, tables: Tables, sp: u64) -> Option<u64> {
-        let last = self.part(&self.chain(sp)).last()?;
-        let (at, flags) = holder(last);
+        let last = self.last_in_flight(sp).filter(|last| last[RETURN_ADDRESS].load(Relaxed) == return_address(last))?;
+        let at = holder(last).0;
         // A jump into the middle of a function passes no entry, and so keeps the flag.
-        let next = tables.step_from(at).filter(|next| flags & IN_FLIGHT != 0 && next.holds(at))?;
-        (next.has(ENTERS) || next.function().start == at).then(|| last[RETURN_ADDRESS].load(Relaxed))
+        let next = tables.step_from(at).filter(|next| next.holds(at))?;
+        (next.has(ENTERS) || next.function().start == at).then(|| return_address(last))
+    }
+
+    /// Withholds the chain under `sp`, which is in flight.
+    pub fn withhold(&self, sp: u64) {
+        self.last_in_flight(sp).inspect(|last| _ = last[RETURN_ADDRESS].fetch_or(WITHHELD, Relaxed));
+    }
+
+    /// Stops withholding the chain under `sp`, unless a new call has come there. It goes on if that `is_safe`, and is
+    /// otherwise in doubt.
+    pub fn release(&self, sp: u64, is_safe: bool) {
+        if let Some(last) = self.last_in_flight(sp).filter(|last| last[RETURN_ADDRESS].load(Relaxed) & WITHHELD != 0) {
+            last[RETURN_ADDRESS].store(return_address(last) | if is_safe { 0 } else { DOUBTED }, Relaxed);
+        }
     }
 
     pub fn take_all(&self) -> Vec<LooseNote> {

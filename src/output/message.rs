@@ -113,7 +113,7 @@ impl fmt::Display for Message {
                     ),
                     Loss::Firings => (
                         "missed firing",
-                        "a tail call led into generated code, a thread had no room to run clauses in, or the program took the gs register",
+                        "a tail call could not be followed, a thread had no room to run clauses in, or the program took the gs register",
                     ),
                     Loss::Aggregations => {
                         ("aggregation drop", "there was no room for a new key; raise -x aggsize, or use fewer keys")

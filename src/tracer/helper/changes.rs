@@ -1,7 +1,7 @@
 //! What is done to an address space once all its threads are parked: changing its probes, or letting it go.
 
 use super::owners::Owners;
-use super::{drivers, family, proc_probes, sampling, steps, syscalls};
+use super::{drivers, family, flights, proc_probes, sampling, syscalls};
 use crate::arch::registers;
 use crate::os::ptrace;
 use crate::procfs;
@@ -64,11 +64,11 @@ fn change(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     });
     match outcome {
         Some(Ok(Outcome::Done(shortfalls))) => {
-            steps::note_change(owners, id, &[]);
+            flights::note_change(owners, id);
             owners.enabler().report(pid, shortfalls)
         }
         Some(Ok(Outcome::Blocked(blockers))) => {
-            steps::note_change(owners, id, &blockers);
+            flights::note_blockers(owners, id, &blockers);
             return owners.tracees.nudge(id, &blockers);
         }
         Some(Err(error)) if is_any_alive(tids) => {

@@ -9,6 +9,7 @@ mod departures;
 mod drivers;
 mod exec;
 mod family;
+mod flights;
 mod front;
 mod guards;
 mod owners;

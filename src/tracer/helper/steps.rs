@@ -10,10 +10,10 @@ use crate::events::Loss;
 use crate::os::memory::Memory;
 use crate::procfs;
 use crate::tracer::firing::Context;
-use crate::tracer::ids::{SpaceId, ThreadId};
+use crate::tracer::ids::ThreadId;
 use crate::tracer::script::Hook;
 use crate::tracer::slot::{SlotRef, notes};
-use crate::tracer::tracees::{Phase, Stop, Tracee, tasks};
+use crate::tracer::tracees::{Phase, Stop, tasks};
 
 /// A thread that stands at a hook, stopped or waiting for the helper.
 pub struct AtHook<'a> {
@@ -153,46 +153,13 @@ pub fn finish_jump(owners: &mut Owners, stop: &mut Stop) -> Option<()> {
     Some(())
 }
 
-/// Prepares for a handler of `signal` that never returns to a tail call which it interrupts before the entry. That entry
-/// would take the next call for the jump, so the call instruction gets its steps before the handler runs.
-pub fn note_signal(owners: &mut Owners, stop: &Stop, signal: i32) -> Option<()> {
-    let Tracee { thread, space } = owners.tracees.get(stop.tid)?;
-    let (id, flights) = (thread.id, space.unawaited_flights(thread.slot.as_ref()?, stop.registers.sp()));
-    (!flights.is_empty() && procfs::has_handler(id.tid, signal).unwrap_or(true)).then_some(())?;
-    space.interrupted_flights.push(id.tid);
-    if flights.into_iter().filter(|&address| !space.await_return(address)).count() > 0 {
-        report_unhooked_call(owners, id.pid);
-    }
-    owners.enabler().reconcile(id.space);
-    Some(())
-}
-
-/// Notes that a change is over, or else that its `blockers` must run on first, with any handlers that were waiting for it.
-pub fn note_change(owners: &mut Owners, id: SpaceId, blockers: &[i32]) {
-    let Some(space) = owners.tracees.space_mut(id) else { return };
-    let (pid, waiting) = (space.pid, &mut space.interrupted_flights);
-    if blockers.is_empty() {
-        waiting.clear();
-    } else if blockers.iter().any(|tid| waiting.contains(tid)) {
-        report_unhooked_call(owners, pid);
-    }
-}
-
-fn report_unhooked_call(owners: &mut Owners, pid: i32) {
-    owners.outbox.notice_once(format!("signal in a tail call {pid}"), || {
-        format!(
-            "a signal has interrupted a tail call in {}, whose caller could not be hooked before the handler ran; if \
-             that jumps out, the call's `return` may fire with a later call's",
-            procfs::describe(pid)
-        )
-    });
-}
-
 /// Gives a new process the notes of the thread that has forked it, since the calls that are under way return in both.
 pub fn hand_down(owners: &mut Owners, parent: i32, child: i32) -> Option<()> {
     let tracees = &mut owners.tracees;
     let (parent, child) = (tracees.thread(parent)?, tracees.thread(child)?.id);
     let notes = Some(tracees.space(parent.id.space)?.copy_notes(parent.slot.as_ref()?)).filter(|it| !it.is_empty())?;
+    let handlers = parent.handlers.withholding();
+    tracees.get(child.tid)?.thread.handlers = handlers;
     let slot = tracees.slot(child.tid)?;
     tracees.space_mut(child.space).map(|space| space.settle_in(child, &slot, notes))
 }

@@ -1,12 +1,14 @@
 //! What the helper does when a thread stops outside a firing.
 
+use std::cell::LazyCell;
+
 use super::owners::Owners;
 use super::steps::{self, AtHook};
-use super::{changes, drivers, exec, family, proc_probes, sampling, syscalls};
+use super::{changes, drivers, exec, family, flights, proc_probes, sampling, syscalls};
 use crate::arch::agent::Zone;
 use crate::arch::inject::Parked;
 use crate::os::ptrace::{self, Cause, Report, signal_bit};
-use crate::procfs::Fields;
+use crate::procfs::{self, Fields};
 use crate::tracer::firing::Context;
 use crate::tracer::tracees::{Purpose, Stop, Tracee, faults, moved};
 
@@ -116,10 +118,14 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
     if let Some(address) = breakpoint_behind(&tracee, &stop).filter(|_| is_fault && signal == libc::SIGTRAP) {
         return on_breakpoint(owners, stop, address, false);
     }
+    tracee.thread.handlers.forget_at(stop.registers.sp());
+    // If that cannot be read, a handler is assumed: a system call then ends once too often, but no wait runs over.
+    let tid = stop.tid;
+    let is_handled = LazyCell::new(|| procfs::has_handler(tid, signal).unwrap_or(true));
     match zone {
         Zone::Outside if is_fault => moved::show_own_address(tracee, &mut stop, signal),
         _ if is_fault => {
-            steps::note_signal(owners, &stop, signal);
+            flights::note_signal(owners, &stop, || *is_handled);
             return owners.tracees.on_agent_fault(stop, signal);
         }
         Zone::Threshold(pc) => stop.registers.set_pc(pc),
@@ -139,12 +145,12 @@ fn on_signal(owners: &mut Owners, mut stop: Stop, signal: i32) {
         return owners.tracees.resume(stop.commit(), signal);
     }
     syscalls::settle(owners, &mut stop);
-    syscalls::note_signal(owners, &stop, signal);
+    syscalls::note_signal(owners, &stop, || *is_handled);
     sampling::note_signal(owners, &stop, signal);
     if let Some(tracee) = owners.tracees.get(stop.tid).filter(|_| cancels) {
         moved::show_own_call(tracee, &mut stop, signal);
     }
-    steps::note_signal(owners, &stop, signal);
+    flights::note_signal(owners, &stop, || *is_handled);
     proc_probes::fire_signal_send(owners, &stop, signal);
     owners.tracees.resume(stop.commit(), signal);
 }

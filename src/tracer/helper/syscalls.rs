@@ -7,13 +7,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::flights;
 use super::owners::Owners;
 use crate::agent::calls::{self, Note};
 use crate::arch::agent::Zone;
 use crate::arch::registers::Registers;
 use crate::os::memory::Memory;
 use crate::probe::{Proc, Trigger};
-use crate::procfs;
 use crate::tracer::firing::Context;
 use crate::tracer::thread::{Call, Restart, Thread};
 use crate::tracer::tracees::{Stop, Tracee, moved};
@@ -45,15 +45,17 @@ pub fn on_stop(owners: &mut Owners, mut stop: Stop) {
         }
     } else if ends_handler {
         thread.call = Call::Outside;
-        let restarted = thread.handlers.leave(stop.registers.pc(), stop.registers.sp()).filter(|_| !fires);
+        let (restarted, withheld) = thread.handlers.leave(stop.registers.pc(), stop.registers.sp());
+        flights::release(thread, space, withheld, Some(&stop.registers));
         fire(owners, &stop, libc::SYS_rt_sigreturn, Some(stop.registers.syscall_result()));
-        if let Some(number) = restarted {
+        if let Some(number) = restarted.filter(|_| !fires) {
             // The kernel has taken the thread back to the instruction itself, which comes after its hook.
             fire_with(owners, stop.tid, &stop.registers.past_syscall(), number, None);
             note_return(owners, stop.tid, &stop.registers.past_syscall(), number);
         }
     } else {
-        thread.handlers.pass(stop.registers.sp());
+        let withheld = thread.handlers.pass(stop.registers.sp());
+        flights::release(thread, space, withheld, None);
         thread.call.exit();
         // The kernel restarts a call only on its way to a signal or a trap, and the signal that broke this one may
         // have gone to another thread. Without the trap, the program would see the restart code as its errno.
@@ -106,13 +108,12 @@ pub fn note_call_under_way(owners: &mut Owners, tid: i32) {
     }
 }
 
-/// Ends the call of a thread that is about to get `signal`, if a handler is going to run.
-pub fn note_signal(owners: &mut Owners, stop: &Stop, signal: i32) {
+/// Ends the call of a thread that is about to get a signal, if that `is_handled`.
+pub fn note_signal(owners: &mut Owners, stop: &Stop, is_handled: impl FnOnce() -> bool) {
     let Some(Tracee { thread, space }) = owners.tracees.get(stop.tid) else { return };
     let (registers, at_sites) = (&stop.registers, space.syscalls.are_sites());
     let is_unsettled = matches!(thread.call, Call::Unsettled(_));
-    // If that cannot be read, a handler is assumed: the call then ends once too often, but no wait runs over.
-    if !(is_unsettled || at_sites) || !procfs::has_handler(stop.tid, signal).unwrap_or(true) {
+    if !(is_unsettled || at_sites) || !is_handled() {
         return;
     }
     thread.waiting.deadline = None;

@@ -6,6 +6,7 @@ mod access;
 mod additions;
 mod breakpoints;
 mod drivers;
+mod flights;
 mod goals;
 mod homes;
 mod install;
@@ -129,8 +130,7 @@ pub struct Space {
     pub steps: Rc<[u64]>,
     pub roaming_notes: roaming::Table,
     pub homes: homes::Homes,
-    /// The threads whose signal handlers wait for a change, as they have interrupted tail calls.
-    pub interrupted_flights: Vec<i32>,
+    pub flights: flights::Flights,
     /// Each address that a tail call has gone to through a pointer, with that of the code followed for it, or 0.
     destinations: BTreeMap<u64, u64>,
     /// Whether its process has ever had a second thread, as far as [`Self::prepare`] has seen.
@@ -170,7 +170,7 @@ impl Space {
             steps: Rc::default(),
             roaming_notes: Default::default(),
             homes: Default::default(),
-            interrupted_flights: Vec::new(),
+            flights: Default::default(),
             destinations: BTreeMap::new(),
             is_threaded: false,
             stops_at_syscalls: false,

@@ -17,8 +17,10 @@ pub struct Table {
 
 /// Keeps the memory of one frame's seat while its step is taken.
 pub struct Booking {
-    roamer: Roamer,
-    segments: Vec<Block>,
+    sp: u64,
+    segment: Block,
+    /// The position of the seat in that.
+    seat: usize,
     annex: Option<Block>,
 }
 
@@ -26,8 +28,9 @@ fn words(segments: &[Block]) -> impl Iterator<Item = &[AtomicU64]> {
     segments.iter().enumerate().map(|(position, block)| &pages::words(block)[..segment_words(position)])
 }
 
-fn find(segments: &[Block], roamer: Roamer) -> Option<Seat<'_>> {
-    words(segments).find_map(|segment| roamer.find(segment))
+/// The first seat that `pick` gives, with the position of its segment.
+fn search<'a>(segments: &'a [Block], pick: impl Fn(&'a [AtomicU64]) -> Option<Seat<'a>>) -> Option<(usize, Seat<'a>)> {
+    words(segments).enumerate().find_map(|(position, segment)| Some((position, pick(segment)?)))
 }
 
 fn note_words<'a>(seat: Seat<'a>, annex: Option<&'a Block>) -> &'a [AtomicU64] {
@@ -41,12 +44,16 @@ fn annex_position(seat: Seat) -> usize {
 
 impl Booking {
     pub fn entry(&self) -> Option<Entry<'_>> {
-        let seat = find(&self.segments, self.roamer)?;
-        Some(seat.enter(note_words(seat, self.annex.as_ref()), self.roamer.sp))
+        let seat = Seat::at(pages::words(&self.segment), self.seat)?;
+        Some(seat.enter(note_words(seat, self.annex.as_ref()), self.sp))
     }
 }
 
 impl Table {
+    pub fn is_in_use(&self) -> bool {
+        !self.segments.is_empty()
+    }
+
     /// Adds a segment, if there may be one more.
     fn grow(&mut self) {
         let position = self.segments.len();
@@ -72,13 +79,16 @@ impl Table {
     /// no seat gets one if it `needs_one`, unless the table is full.
     pub fn book(&mut self, roamer: Roamer, needs_one: bool, slot: &SlotRef) -> Option<Booking> {
         self.place(slot);
-        let claim = |segments: &[Block]| words(segments).any(|segment| roamer.claim(segment).is_some());
-        if needs_one && find(&self.segments, roamer).is_none() && !claim(&self.segments) {
-            self.grow();
-            claim(&self.segments);
-            self.place(slot);
-        }
-        let seat = find(&self.segments, roamer)?;
+        let (position, seat) = match search(&self.segments, |segment| roamer.find(segment)) {
+            Some(found) => found,
+            None if !needs_one => return None,
+            None if let Some(claimed) = search(&self.segments, |segment| roamer.claim(segment)) => claimed,
+            None => {
+                self.grow();
+                self.place(slot);
+                search(&self.segments, |segment| roamer.claim(segment))?
+            }
+        };
         let [address, count, number] = seat.annex();
         if annex_position(seat) >= self.annexes.len() && Notes::new(seat.own_words()).are_cramped() {
             self.annexes.push(notes::first_block(seat.own_words()));
@@ -89,16 +99,17 @@ impl Table {
             notes::show(annex, address, count);
             annex.clone()
         });
-        Some(Booking { roamer, segments: self.segments.clone(), annex })
+        let segment = &self.segments[position];
+        Some(Booking { sp: roamer.sp, segment: segment.clone(), seat: seat.position(pages::words(segment)), annex })
     }
 
     fn notes_of<'a>(&'a self, seat: Seat<'a>) -> Notes<'a> {
         Notes::new(note_words(seat, self.annexes.get(annex_position(seat))))
     }
 
-    /// The notes of the frame at `sp`, for reading.
+    /// The notes of the frame at `sp`, to which none may be added.
     pub fn notes_at(&self, sp: u64) -> Option<Notes<'_>> {
-        find(&self.segments, Roamer::at(sp)).map(|seat| self.notes_of(seat))
+        search(&self.segments, |segment| Roamer::at(sp).find(segment)).map(|(_, seat)| self.notes_of(seat))
     }
 
     /// Copies of the notes of all the frames that are known by their addresses.

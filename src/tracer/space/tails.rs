@@ -19,14 +19,11 @@ use crate::elf::vdso::clock_offset;
 use crate::elf::{Module, demangle};
 use crate::probe::{Name, Passage, Site};
 use crate::tracer::script::Hook;
-use crate::tracer::slot::{SlotRef, notes};
 use crate::vm::{Facts, VerifyError};
 
 /// Of so many tail calls through pointers, one is all but sure to lead to a probed function. To wait for that would have
 /// the whole file planned twice.
 const MANY_POINTERS: usize = 128;
-/// A thread that is on its way into a firing or out of one has less than this on its stack, below the program's frame.
-const HOOK_DEPTH: u64 = 512;
 
 /// Where tail calls through pointers have been seen to lead in a module.
 #[derive(Clone, Default)]
@@ -238,21 +235,6 @@ impl Space {
         let is_found = self.loaded_at(address).and_then(call).is_some();
         self.add_destination(address | RETURN_MARK, if is_found { address } else { 0 });
         is_found
-    }
-
-    /// The return addresses of the tail calls that a thread with this `slot` and `sp` is in the middle of, as far as their
-    /// call instructions have no steps.
-    pub fn unawaited_flights(&self, slot: &SlotRef, sp: u64) -> Vec<u64> {
-        if self.steps.iter().all(|&word| word == 0) {
-            return Vec::new();
-        }
-        let (tables, own) = (Tables(&self.steps), slot.notes_block());
-        let flight = |sp| {
-            let own = notes::within(own.as_ref()).in_flight(tables, sp);
-            own.or_else(|| self.roaming_notes.notes_at(sp)?.in_flight(tables, sp))
-        };
-        let flights = (sp..sp.saturating_add(HOOK_DEPTH)).step_by(size_of::<u64>()).filter_map(flight);
-        flights.filter(|address| !self.destinations.contains_key(&(address | RETURN_MARK))).collect()
     }
 
     fn add_destination(&mut self, address: u64, lead: u64) {

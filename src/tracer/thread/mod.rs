@@ -6,7 +6,7 @@ mod hold;
 mod waits;
 
 pub use call::Call;
-pub use handlers::Restart;
+pub use handlers::{Flight, Restart, Withheld};
 pub use hold::Hold;
 pub use waits::{Overlong, Waiting};
 
