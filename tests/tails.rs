@@ -220,11 +220,12 @@ fn a_loop_back_to_the_first_instruction_is_no_new_call() {
         ("by_branch", 10, 10),
         ("by_pointers", 10, 10),
         ("by_pointer", 55, 55),
-        ("framed", 10, 10),
+        ("by_case", 10, 10),
+        ("by_cases", 10, 10),
     ];
-    let entries = "pid$target:a.out:by_*:entry, pid$target:a.out:framed:entry { @[probefunc, probename] = count(); }";
+    let entries = "pid$target:a.out:by_*:entry { @[probefunc, probename] = count(); }";
     let pairs = &format!("pid$target:a.out::return, {entries}");
-    for flags in [&[][..], &["-no-pie", "-fno-pie"]] {
+    for flags in [&[][..], &["-no-pie", "-fno-pie"], &["-rdynamic", "-s"]] {
         for engine in ENGINES {
             for script in [entries, pairs] {
                 let counts = counts(&trace(engine, script, &c("tails/loops.c", flags)));

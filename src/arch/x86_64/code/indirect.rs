@@ -10,7 +10,7 @@ use crate::address::FileAddress;
 
 const LONGEST_TABLE: u64 = 1 << 16;
 /// Entries that lead into the middle of more functions than this have run on into the tables of others.
-const MOST_PARTS: usize = 8;
+pub(super) const MOST_PARTS: usize = 8;
 
 impl Function {
     /// Whether any instruction jumps to an address that is computed.
@@ -60,29 +60,36 @@ impl Code<'_> {
     }
 
     fn read_tables(&self, function: &Function) -> Vec<FileAddress> {
+        let mut targets = Vec::new();
+        self.visit_tables(function, |entries| targets.extend(self.cases(function, entries)));
+        targets.sort_unstable();
+        targets.dedup();
+        targets
+    }
+
+    /// Shows `visit` the entries of each table that `function` may have. They run on past the table's end.
+    pub(super) fn visit_tables(
+        &self,
+        function: &Function,
+        mut visit: impl FnMut(&mut dyn Iterator<Item = FileAddress>),
+    ) {
         let mentioned = self.mentioned(function);
         let labels: Vec<_> =
             mentioned.iter().copied().filter(|&address| function.index_of(address).is_some()).collect();
-        let mut targets = Vec::new();
         for &table in &mentioned {
-            let pointers = (0..LONGEST_TABLE).map_while(|index| self.elf.pointer_at(table + index * 8));
-            targets.extend(self.cases(function, pointers));
+            visit(&mut (0..LONGEST_TABLE).map_while(|index| self.elf.pointer_at(table + index * 8)));
             // Offsets count from the table itself, or from a label, as in `&&label - &&base`.
             for &base in labels.iter().chain([&table]) {
                 let offset = |index| self.elf.bytes(table + index * 4, 4).try_into().ok().map(i32::from_le_bytes);
                 let entries = (0..LONGEST_TABLE).map_while(offset).map(|offset| base + offset as u64);
                 let mut zeroes = 0;
-                let entries = entries.take_while(|&target| {
+                visit(&mut entries.take_while(|&target| {
                     // Zeroed data would pass for a table that never ends.
                     zeroes = if target == base { zeroes + 1 } else { 0 };
                     zeroes <= 256
-                });
-                targets.extend(self.cases(function, entries));
+                }));
             }
         }
-        targets.sort_unstable();
-        targets.dedup();
-        targets
     }
 
     /// The first `entries`, for as long as a table of `function` could hold them: an instruction of its own or of a

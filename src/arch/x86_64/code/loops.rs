@@ -6,8 +6,12 @@ use std::rc::Rc;
 
 use iced_x86::Instruction;
 
+use super::indirect::MOST_PARTS;
 use super::{Code, Function, cold_owner, direct_target, passing};
 use crate::address::{FileAddress, Point};
+
+/// The address of a byte that looks like the opcode of a jump, with the target if it is direct.
+type Guess = (FileAddress, Option<FileAddress>);
 
 impl Code<'_> {
     /// Those jumps, for the function in `range` with this `entry`. To decode every function and read its tables would treble
@@ -42,35 +46,50 @@ impl Code<'_> {
         self.frames.is_frameless_at(address) != Some(false)
     }
 
-    /// Decodes only where the bytes look like such a jump. It misses one in a part that the main part has no direct jump to,
-    /// unless the main part jumps by a table while it has no frame.
+    /// Decodes only where the bytes look like such a jump, or like a `switch`, which may be the only way to a part.
     fn may_loop(&self, range: &Range<FileAddress>, entry: Point) -> bool {
-        let own = self.guess_jumps(range);
-        let mut parts = Vec::<Range<FileAddress>>::new();
-        for to in own.iter().filter_map(|&(_, to)| to).filter(|to| !range.contains(to) && self.elf.is_code(*to)) {
-            let is_cold = || self.elf.symbol_at(to).is_none_or(|symbol| cold_owner(symbol.name).is_some());
-            if !parts.iter().any(|part| part.contains(&to)) && is_cold() {
-                parts.extend(self.bounds(to));
-            }
-        }
-        let is_suspect = |&(from, to): &(FileAddress, Option<FileAddress>)| match to {
-            Some(to) => passes_entry(range, entry, Some(from), to),
-            None => self.may_be_frameless(from),
+        let leads_back = |&(from, to): &Guess| {
+            let is_suspect =
+                to.map_or_else(|| self.may_be_frameless(from), |to| passes_entry(range, entry, Some(from), to));
+            is_suspect && self.is_real(from, to)
         };
-        let is_real = |(from, to)| {
-            let part = self.function_at(from)?;
+        let (own, mut parts) = (self.guess_jumps(range), Vec::new());
+        for to in own.iter().filter_map(|&(_, to)| to).filter(|to| !range.contains(to)) {
+            self.add_part(&mut parts, to);
+        }
+        if own.iter().any(|&(from, to)| to.is_none() && self.is_real(from, None)) {
+            // Unlike `table_targets`, this decodes nothing that a table leads to.
+            self.visit_tables(&self.decode(range.clone()), |entries| {
+                let most = parts.len() + MOST_PARTS;
+                let mut foreign = entries.filter(|to| !(range.start..=range.end).contains(to));
+                _ = foreign.all(|to| self.add_part(&mut parts, to) && parts.len() <= most);
+            });
+            // A case that cannot occur has the address after the end, but so may a part.
+            self.add_part(&mut parts, range.end);
+        }
+        own.iter().any(leads_back) || parts.iter().any(|part| self.guess_jumps(part).iter().any(leads_back))
+    }
+
+    /// Whether `address` may be in a cold part, which is then among `parts`.
+    fn add_part(&self, parts: &mut Vec<Range<FileAddress>>, address: FileAddress) -> bool {
+        let is_cold = || self.elf.symbol_at(address).is_none_or(|symbol| cold_owner(symbol.name).is_some());
+        parts.iter().any(|part| part.contains(&address))
+            || self.elf.is_code(address) && is_cold() && self.bounds(address).map(|part| parts.push(part)).is_some()
+    }
+
+    /// Whether the byte at `from` is in a direct jump `to` an address, or else in a `switch`.
+    fn is_real(&self, from: FileAddress, to: Option<FileAddress>) -> bool {
+        let check = |part: Rc<Function>| {
             let index = part.index_of(FileAddress(part.holding(from)?.ip()))?;
             let jump = &part.instructions[index];
             let is_switch = || jump.is_jmp_near_indirect() && self.is_dispatch(&part, index);
             Some(direct_target(jump) == to && (to.is_some() || is_switch()))
         };
-        let all = own.into_iter().chain(parts.iter().flat_map(|part| self.guess_jumps(part)));
-        all.filter(is_suspect).any(|guess| is_real(guess) == Some(true))
+        self.function_at(from).and_then(check) == Some(true)
     }
 
-    /// The address of each byte in `range` that looks like the opcode of a jump, with the target if it is direct. An indirect
-    /// one counts if it goes through a register or has an index.
-    fn guess_jumps(&self, range: &Range<FileAddress>) -> Vec<(FileAddress, Option<FileAddress>)> {
+    /// What looks like a jump in `range`. An indirect one counts if it goes through a register or has an index.
+    fn guess_jumps(&self, range: &Range<FileAddress>) -> Vec<Guess> {
         let (mut bytes, mut guesses) = (self.elf.bytes(range.start, range.end - range.start), Vec::new());
         let end = range.start + bytes.len() as u64;
         while let [_, rest @ ..] = bytes {
