@@ -250,30 +250,31 @@ fn wall_fires_once_a_period_in_each_sleeper_with_its_whole_stack_and_follows_a_r
 }
 
 #[test]
-fn wall_has_a_sleepers_new_name_at_once_or_says_that_it_may_not() {
-    let rename = |rate: u32, engine| {
-        let mut target = when_ready(command(c("threads/stuck.c", &[])));
-        until_all_are("S", &target);
-        let script = format!(
-            r#"pid$target:libc:pthread_setname_np:entry {{ self->name = copyinstr(arg1); }}
-            pid$target:libc:pthread_setname_np:return {{ given = self->name; }}
-            wall-{rate} /threadname == "idler" && !begun++/ {{ printf("begun\n"); }}
-            wall-{rate} /given != "" && index(threadname, "idler") == 0/ {{ @[threadname == given ? "new" : "old"] = count(); }}
-            wall-{rate} /threadname == given/ {{ printf("seen %s.\n", given); given = ""; }}
-            wall-{rate} /threadname == "idler-9" && given == ""/ {{ exit(0); }}"#
-        );
-        let mut tracer = on(&target, &["-qn", &script]).engine(engine).spawn();
-        tracer.wait_for("begun");
-        for name in (0..10).map(|round| format!("idler-{round}")) {
-            target.send(&name);
-            tracer.wait_for(&format!("seen {name}."));
-        }
-        tracer.finish()
-    };
+fn wall_has_a_sleepers_new_name_in_its_next_round_at_any_rate() {
+    // Each round fires once or more in `witness` and in the sleeper. So the sleeper's first firing after two of the other's,
+    // with one of its own between, is in a round that began after the rename.
+    let script = r#"
+        pid$target:libc:access:entry /copyinstr(arg0) == "/renamed"/ { stage = 1; }
+        wall-499 /threadname == "witness" && stage % 2 == 1/ { stage++; }
+        wall-499 /threadname == "sleeper" && !sleeper/ { sleeper = tid; printf("begun\n"); }
+        wall-499 /tid == sleeper && stage == 4/ { printf("seen %d %s.\n", seen++, threadname); stage = 0; }
+        wall-499 /tid == sleeper && stage == 2/ { stage++; }"#;
     for engine in ENGINES {
-        let out = rename(199, engine);
-        assert_eq!((counts(out.success()).get("old"), &*out.stderr), (None, ""), "{engine}");
-        assert!(rename(997, engine).stderr.contains("renamed as it slept"), "{engine}");
+        let java = jdks().into_iter().map(|jdk| jdk.command("threads/Sleepers.java", &[]));
+        let python = pythons().into_iter().map(|python| command(python).arg(fixture("threads/sleepers.py")));
+        for program in [command(c("threads/sleepers.c", &[]))].into_iter().chain(java).chain(python) {
+            let mut target = when_ready(program.arg("100"));
+            let mut tracer = on(&target, &["-qn", script]).engine(engine).spawn();
+            tracer.wait_for("begun");
+            let lines = Vec::from_iter((0..10).map(|round| {
+                target.send(&format!("name-{round}"));
+                tracer.wait_for(&format!("seen {round} "));
+                format!("seen {round} name-{round}.")
+            }));
+            let out = tracer.interrupt();
+            assert_eq!(Vec::from_iter(out.success().lines().filter(|it| it.starts_with("seen"))), lines, "{engine}");
+            assert!(out.stderr.lines().all(|line| line.contains("has fallen behind")), "{out:?}");
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, IoSlice, IoSliceMut};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
@@ -20,6 +21,28 @@ impl Memory {
     pub fn read(self, address: u64, buffer: &mut [u8]) -> usize {
         let remote = [RemoteIoVec { base: address as usize, len: buffer.len() }];
         process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(buffer)], &remote).unwrap_or(0)
+    }
+
+    /// Shows `visit` the position of each of `ranges` and as many of its bytes as are readable. A call reads many of them.
+    pub fn read_each(self, ranges: &[Range<u64>], mut visit: impl FnMut(usize, &[u8])) {
+        let (mut next, mut buffer) = (0, Vec::new());
+        let part =
+            |range: &Range<u64>| RemoteIoVec { base: range.start as usize, len: (range.end - range.start) as usize };
+        while next < ranges.len() {
+            let remote = Vec::from_iter(ranges[next..].iter().take(libc::UIO_MAXIOV as usize).map(part));
+            buffer.resize(remote.iter().map(|part| part.len).sum(), 0);
+            let read = process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut buffer)], &remote);
+            let mut rest = &buffer[..read.unwrap_or(0)];
+            for RemoteIoVec { len, .. } in remote {
+                let (own, later) = rest.split_at(len.min(rest.len()));
+                visit(next, own);
+                (next, rest) = (next + 1, later);
+                // The kernel stops at the first byte that it cannot read.
+                if own.len() < len {
+                    break;
+                }
+            }
+        }
     }
 
     pub fn bytes<const N: usize>(self, address: u64) -> Option<[u8; N]> {
@@ -108,5 +131,22 @@ impl CodeMemory {
             self.write(start, &all)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_ranges_are_all_read_though_some_cannot_be() {
+        let bytes = Vec::from_iter((0..3000).map(|number| number as u8));
+        let is_readable = |position: usize| position % 1500 != 7;
+        let start = |position| if is_readable(position) { bytes.as_ptr() as u64 + position as u64 } else { 0 };
+        let ranges = Vec::from_iter((0..bytes.len()).map(start).map(|start| start..start + 1));
+        let mut seen = Vec::new();
+        Memory(std::process::id() as i32)
+            .read_each(&ranges, |position, read| seen.push((position, read.first().copied())));
+        assert_eq!(seen, Vec::from_iter((0..bytes.len()).map(|at| (at, is_readable(at).then_some(bytes[at])))));
     }
 }

@@ -6,6 +6,7 @@
 
 pub mod maps;
 pub mod memory;
+pub mod names;
 mod pages;
 pub mod sleep;
 pub mod sockets;
@@ -18,6 +19,7 @@ use std::str::FromStr;
 use hashbrown::HashMap;
 
 pub use maps::{Mapping, mappings};
+pub use names::name;
 pub use pages::heap_in_use;
 
 fn read_bytes(id: i32, file: &str) -> io::Result<Vec<u8>> {
@@ -168,10 +170,6 @@ pub fn is_frozen(tid: i32) -> bool {
 }
 
 /// The name of the program, as D's `execname` gives it.
-pub fn name(pid: i32) -> String {
-    read(pid, "comm").unwrap_or_default().trim_end_matches('\n').to_owned()
-}
-
 /// `process 4121 (java)`, safe to print.
 pub fn describe(pid: i32) -> String {
     format!("process {pid} ({})", name(pid).escape_debug())

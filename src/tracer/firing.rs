@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::time::ClockId;
 
 use super::gathering::Source;
+use super::inspection::ThreadName;
 use super::requests::Services;
 use super::script::Hook;
 use super::tracees::{Phase, tasks};
@@ -27,22 +28,21 @@ pub struct Glimpse {
     state: char,
     /// The answers to requests about its stack.
     answers: RefCell<Vec<(Request, u64)>>,
-    name: OnceCell<Vec<u8>>,
-    /// The name that it had at the reading before.
-    former_name: Option<Vec<u8>>,
+    /// Its name, once a firing has asked for that.
+    name: OnceCell<ThreadName>,
 }
 
 impl Glimpse {
     pub fn new(state: char, answers: Vec<(Request, u64)>) -> Glimpse {
-        Glimpse { state, answers: answers.into(), name: OnceCell::new(), former_name: None }
+        Glimpse { state, answers: answers.into(), name: OnceCell::new() }
+    }
+
+    pub fn name(&self) -> Option<&ThreadName> {
+        self.name.get()
     }
 
     pub fn forget_name(&mut self) {
-        self.former_name = self.name.take().or(self.former_name.take());
-    }
-
-    pub fn was_renamed(&self) -> bool {
-        self.name.get().zip(self.former_name.as_ref()).is_some_and(|(name, former)| name != former)
+        self.name.take();
     }
 }
 
@@ -145,11 +145,13 @@ impl Host for Firing<'_, '_> {
 
     fn fact(&mut self, fact: Fact, descriptor: u32, into: &mut [u8]) -> usize {
         let mut copy = |text: &[u8]| into.iter_mut().zip(text).map(|(to, &byte)| *to = byte).count();
-        let mut find = |state| self.services.fact(self.source, fact, descriptor, state);
+        let (services, source) = (&mut *self.services, self.source);
         match self.context {
-            Context::Sample(seen) if fact == Fact::ThreadName => copy(seen.name.get_or_init(|| find(seen.state))),
-            Context::Sample(seen) => copy(&find(seen.state)),
-            _ => copy(&find('R')),
+            Context::Sample(seen) if fact == Fact::ThreadName => {
+                copy(&seen.name.get_or_init(|| services.thread_name(source)).text)
+            }
+            Context::Sample(seen) => copy(&services.fact(source, fact, descriptor, seen.state)),
+            _ => copy(&services.fact(source, fact, descriptor, 'R')),
         }
     }
 

@@ -65,6 +65,14 @@ impl Services<'_> {
         }
     }
 
+    /// The name of the thread that a sample is of.
+    pub fn thread_name(&mut self, source: &Source) -> inspection::ThreadName {
+        match source.thread.and_then(|id| Some((self.gatherer.tracees.space_mut(id.space)?, id))) {
+            Some((space, id)) => inspection::name_of(space, id),
+            None => inspection::ThreadName::of_kernel(std::process::id() as i32, false),
+        }
+    }
+
     /// Leaves a fact in a thread's mailbox, from an offset on, and gives its whole length.
     fn deliver_fact(&mut self, source: &Source, [fact, descriptor, offset]: [u64; 3]) -> Result<u64, Fault> {
         let text = self.fact(source, Fact::from_number(fact).ok_or(REFUSED)?, descriptor as u32, 'R');

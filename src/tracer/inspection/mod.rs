@@ -3,6 +3,7 @@
 //! An answer that can be kept goes into the process's table (`agent::facts`), where the agent finds it the next time.
 
 mod descriptors;
+mod names;
 mod sockets;
 mod threads;
 
@@ -11,6 +12,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use self::descriptors::Descriptors;
+pub use self::names::{Excerpt, Origin, ThreadName};
 use self::threads::Roll;
 use super::ids::ThreadId;
 use super::pages::Pages;
@@ -102,24 +104,13 @@ pub fn of_thread(space: &mut Space, id: ThreadId, fact: Fact, descriptor: u32, s
             table.give_up_descriptors();
         }
         return descriptors.fact((id.pid, id.tid), fact, descriptor, table);
+    } else if fact == Fact::ThreadName {
+        return name_of(space, id).text;
     }
     let (modules, memory) = (space.shared_modules(), crate::os::memory::Memory(id.tid));
-    let (reader, Inspector { table: pages, threads, .. }) = (Reader::new(&memory), &mut space.inspector);
-    let mut threads = threads.call(&modules, (space.pid, &space.threads), &reader);
+    let reader = Reader::new(&memory);
+    let mut threads = space.inspector.threads.call(&modules, (space.pid, &space.threads), &reader);
     let found = match fact {
-        Fact::ThreadName => {
-            let (name, is_settled) = threads.name(id.tid);
-            let epoch = space.span.as_ref().map(|span| span.header().epoch.load(Relaxed));
-            if let Some((table, epoch)) = table(pages).zip(epoch).filter(|_| is_settled) {
-                let (cell, key) = (table.thread(id.tid as u32), facts::key(id.pid as u32, id.tid as u32));
-                match name.as_ref().map(|(name, evidence)| (name, guard_words(evidence, &reader))) {
-                    Some((name, Some(guard))) => cell.fill(key, facts::GUARDED, &guard, &[(fact, name.clone().into())]),
-                    Some(_) => cell.forget(key),
-                    None => cell.fill(key, facts::period(epoch), &[], &[]),
-                }
-            }
-            name.map(|(name, _)| name.into())
-        }
         Fact::Status => threads.status(id.tid).filter(|_| state != 'T').map(Vec::from),
         Fact::Lock => threads.lock(id.tid).map(|lock| lock.name.into()),
         Fact::Holder => threads.holder(id.tid).map(number),
@@ -128,6 +119,29 @@ pub fn of_thread(space: &mut Space, id: ThreadId, fact: Fact, descriptor: u32, s
         _ => None,
     };
     found.unwrap_or_else(|| of_untraced(id.tid, fact, descriptor, state))
+}
+
+/// The name of the thread `id` of `space`. If it may be kept, it is left in the table too.
+pub fn name_of(space: &mut Space, id: ThreadId) -> ThreadName {
+    let (modules, memory) = (space.shared_modules(), crate::os::memory::Memory(id.tid));
+    let (reader, Inspector { table: pages, threads, .. }) = (Reader::new(&memory), &mut space.inspector);
+    let mut threads = threads.call(&modules, (space.pid, &space.threads), &reader);
+    let (name, is_settled) = threads.name(id.tid);
+    let epoch = space.span.as_ref().map(|span| span.header().epoch.load(Relaxed));
+    if let Some((table, epoch)) = table(pages).zip(epoch).filter(|_| is_settled) {
+        let (cell, key) = (table.thread(id.tid as u32), facts::key(id.pid as u32, id.tid as u32));
+        match name.as_ref().map(|(name, evidence)| (name, guard_words(evidence, &reader))) {
+            Some((name, Some(guard))) => {
+                cell.fill(key, facts::GUARDED, &guard, &[(Fact::ThreadName, name.clone().into())])
+            }
+            Some(_) => cell.forget(key),
+            None => cell.fill(key, facts::period(epoch), &[], &[]),
+        }
+    }
+    match name {
+        Some((name, evidence)) => ThreadName::of_runtime(name, evidence, &reader),
+        None => ThreadName::of_kernel(id.tid, threads.may_give_names()),
+    }
 }
 
 /// Looks again at a few of the descriptors that a process remembers, for the changes that it has not made itself.

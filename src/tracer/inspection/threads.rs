@@ -108,13 +108,17 @@ impl RollCall<'_> {
     /// The name that a runtime has for the thread, and whether that answer may be kept.
     pub fn name(&mut self, tid: i32) -> (Option<(String, Evidence)>, bool) {
         let name = self.ask(tid, |runtime, thread, reader| runtime.name(thread, reader));
-        let Roll { runtimes, questions, .. } = &mut *self.roll;
-        let (since, count) = questions.entry(tid).or_insert_with(|| (now(), 0));
+        let (since, count) = self.roll.questions.entry(tid).or_insert_with(|| (now(), 0));
         *count = count.saturating_add(1);
         let has_waited = *count > EAGER_QUESTIONS && now() - *since > EAGER_TIME;
-        let may_be_named = runtimes.is_any_starting() || runtimes.found().any(|runtime| runtime.gives_names());
-        let is_settled = name.is_some() || has_waited || !may_be_named;
+        let is_settled = name.is_some() || has_waited || !self.may_give_names();
         (name, is_settled)
+    }
+
+    /// Whether the process has a runtime that names its threads, or may be about to.
+    pub fn may_give_names(&mut self) -> bool {
+        let runtimes = &mut self.roll.runtimes;
+        runtimes.is_any_starting() || runtimes.found().any(|runtime| runtime.gives_names())
     }
 
     pub fn status(&mut self, tid: i32) -> Option<&'static str> {

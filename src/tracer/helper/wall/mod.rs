@@ -8,6 +8,7 @@
 //! of each thread's time put that right.
 
 mod movement;
+mod names;
 pub mod once;
 mod sleeper;
 
@@ -33,9 +34,6 @@ const PATIENCE: u64 = 1000 * MILLISECOND;
 const LEEWAY: i64 = 2;
 /// The most firings that one round makes up for, when the helper is late.
 const MOST_FIRINGS: u64 = 200_000;
-/// A sleeper can be renamed by another thread, so its name is read in each round if that leaves this long for each thread.
-/// Otherwise the names of a process are read again at this pace, and only if it has run.
-const TIME_PER_NAME: u64 = MILLISECOND / 4;
 
 /// The firings that a thread has earned and not yet had.
 #[derive(Default)]
@@ -121,7 +119,6 @@ impl Wall {
             let Some(mut visit) = Visit::new(owners, id, trigger(self.period)) else { continue };
             let watch = self.spaces.entry(id).or_default();
             watch.update(&owners.tracees, id, time);
-            let (clock, name_life) = (watch.clock, TIME_PER_NAME * watch.threads.len() as u64);
             for thread in &mut watch.threads {
                 let mut is_awake = false;
                 if is_outdated || !thread.is_idle() {
@@ -129,27 +126,14 @@ impl Wall {
                     is_awake = matches!(look, Look::Awake);
                     thread.sight = if let Look::Asleep(sight) = look { Some(sight) } else { None };
                 }
-                if name_life <= self.period || thread.named.0 != clock && time >= thread.named.1 + name_life {
-                    thread.named = (clock, time);
-                    thread.sight.iter_mut().for_each(|sight| sight.glimpse.forget_name());
-                }
                 thread.earn(count.max(1), is_awake, self.period, time);
             }
+            names::check(watch, visit.pid(), time);
             visit.borrow_slots(owners, watch.threads.iter().filter(|it| it.sight.is_some()).map(|it| it.tid));
             for Watched { tid, sight, asleep, awake, .. } in &mut watch.threads {
                 sight.iter().for_each(|sight| visit.fire(owners, *tid, sight, || asleep.take(awake, time)));
             }
             visit.end();
-            let mut sights = watch.threads.iter().flat_map(|thread| &thread.sight);
-            if name_life > self.period && sights.any(|sight| sight.glimpse.was_renamed()) {
-                owners.outbox.notice_once("renamed sleeper".into(), || {
-                    let (lag, rate) = (name_life.div_ceil(MILLISECOND), 1000 * MILLISECOND / name_life);
-                    format!(
-                        "a thread was renamed as it slept, and a `wall` probe may have given its old name for about \
-                         {lag} ms; with so many threads, only a rate of up to {rate} reads every name each time"
-                    )
-                });
-            }
         }
     }
 }

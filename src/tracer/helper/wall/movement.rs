@@ -8,8 +8,10 @@ use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
 use super::Debt;
+use super::names::Checked;
 use super::sleeper::Sight;
 use crate::os::nanoseconds;
+use crate::procfs::names::NameFile;
 use crate::procfs::sleep::Usage;
 use crate::tracer::ids::SpaceId;
 use crate::tracer::tracees::Tracees;
@@ -32,8 +34,7 @@ pub(super) struct Watched {
     pub lead: i64,
     pub awake: Debt,
     pub asleep: Debt,
-    /// The clock of its process and the time, when its name was last read.
-    pub named: (u64, u64),
+    pub name_file: Option<NameFile>,
 }
 
 impl Watched {
@@ -69,6 +70,7 @@ pub(super) struct Watch {
     ended: i64,
     /// When the clock was last read.
     summed: u64,
+    pub names: Checked,
 }
 
 impl Watch {

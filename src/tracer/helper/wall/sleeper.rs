@@ -94,6 +94,10 @@ impl Visit {
         Some(Visit { source, process, linker, hook, requests, is_once: trigger == Trigger::WallOnce, borrowed })
     }
 
+    pub fn pid(&self) -> i32 {
+        self.process.pid
+    }
+
     /// Finds where a thread is, which may be where it was `earlier`.
     pub fn look(&self, owners: &mut Owners, tid: i32, earlier: Option<Sight>) -> Look {
         let Ok(usage) = Usage::of(tid) else { return Look::Missed };
