@@ -30,11 +30,13 @@ pub struct Glimpse {
     answers: RefCell<Vec<(Request, u64)>>,
     /// Its name, once a firing has asked for that.
     name: OnceCell<ThreadName>,
+    /// The name that it had at the reading before.
+    former_name: Option<ThreadName>,
 }
 
 impl Glimpse {
     pub fn new(state: char, answers: Vec<(Request, u64)>) -> Glimpse {
-        Glimpse { state, answers: answers.into(), name: OnceCell::new() }
+        Glimpse { state, answers: answers.into(), name: OnceCell::new(), former_name: None }
     }
 
     pub fn name(&self) -> Option<&ThreadName> {
@@ -42,7 +44,7 @@ impl Glimpse {
     }
 
     pub fn forget_name(&mut self) {
-        self.name.take();
+        self.former_name = self.name.take().or(self.former_name.take());
     }
 }
 
@@ -148,7 +150,7 @@ impl Host for Firing<'_, '_> {
         let (services, source) = (&mut *self.services, self.source);
         match self.context {
             Context::Sample(seen) if fact == Fact::ThreadName => {
-                copy(&seen.name.get_or_init(|| services.thread_name(source)).text)
+                copy(&seen.name.get_or_init(|| services.thread_name(source).after(seen.former_name.as_ref())).text)
             }
             Context::Sample(seen) => copy(&services.fact(source, fact, descriptor, seen.state)),
             _ => copy(&services.fact(source, fact, descriptor, 'R')),

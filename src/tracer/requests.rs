@@ -69,7 +69,10 @@ impl Services<'_> {
     pub fn thread_name(&mut self, source: &Source) -> inspection::ThreadName {
         match source.thread.and_then(|id| Some((self.gatherer.tracees.space_mut(id.space)?, id))) {
             Some((space, id)) => inspection::name_of(space, id),
-            None => inspection::ThreadName::of_kernel(std::process::id() as i32, false),
+            None => inspection::ThreadName::of_kernel(
+                std::process::id() as i32,
+                inspection::Origin::Kernel { may_be_named: false },
+            ),
         }
     }
 

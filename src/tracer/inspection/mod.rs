@@ -140,7 +140,8 @@ pub fn name_of(space: &mut Space, id: ThreadId) -> ThreadName {
     }
     match name {
         Some((name, evidence)) => ThreadName::of_runtime(name, evidence, &reader),
-        None => ThreadName::of_kernel(id.tid, threads.may_give_names()),
+        None if threads.has_just_lost_name(id.tid) => ThreadName::of_kernel(id.tid, Origin::Unreadable),
+        None => ThreadName::of_kernel(id.tid, Origin::Kernel { may_be_named: threads.may_give_names() }),
     }
 }
 

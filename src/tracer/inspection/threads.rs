@@ -15,6 +15,8 @@ use crate::unwind::{Evidence, Reader};
 /// often, and for this long.
 const EAGER_QUESTIONS: u32 = 16;
 const EAGER_TIME: u64 = 100 * MILLISECOND;
+/// A thread whose name has been unreadable for this long is taken to have left its runtime.
+const LONGEST_LAPSE: u64 = 2000 * MILLISECOND;
 /// No line of holders is followed further than this.
 const MOST_HOLDERS: usize = 256;
 
@@ -62,11 +64,14 @@ pub struct Roll {
     ids: OwnIds,
     /// When each thread first asked for its name, and how often it has.
     questions: HashMap<i32, (u64, u32)>,
+    /// The threads that a runtime has named, each with the time since which it has had no answer, if it has none now.
+    lapses: HashMap<i32, Option<u64>>,
 }
 
 impl Default for Roll {
     fn default() -> Roll {
-        Roll { runtimes: Detected::new(|runtime| runtime.threads), ids: OwnIds::default(), questions: HashMap::new() }
+        let (ids, questions, lapses) = Default::default();
+        Roll { runtimes: Detected::new(|runtime| runtime.threads), ids, questions, lapses }
     }
 }
 
@@ -92,6 +97,7 @@ impl Roll {
     /// Returns whether the thread has ever asked for its name.
     pub fn forget(&mut self, tid: i32) -> bool {
         self.ids.0.get_mut().remove(&tid);
+        self.lapses.remove(&tid);
         self.questions.remove(&tid).is_some()
     }
 }
@@ -108,11 +114,21 @@ impl RollCall<'_> {
     /// The name that a runtime has for the thread, and whether that answer may be kept.
     pub fn name(&mut self, tid: i32) -> (Option<(String, Evidence)>, bool) {
         let name = self.ask(tid, |runtime, thread, reader| runtime.name(thread, reader));
+        if name.is_some() {
+            self.roll.lapses.insert(tid, None);
+        } else if let Some(lapse) = self.roll.lapses.get_mut(&tid) {
+            lapse.get_or_insert_with(now);
+        }
         let (since, count) = self.roll.questions.entry(tid).or_insert_with(|| (now(), 0));
         *count = count.saturating_add(1);
         let has_waited = *count > EAGER_QUESTIONS && now() - *since > EAGER_TIME;
         let is_settled = name.is_some() || has_waited || !self.may_give_names();
         (name, is_settled)
+    }
+
+    /// Whether a runtime has had a name for the thread, and has only lately failed to give it.
+    pub fn has_just_lost_name(&self, tid: i32) -> bool {
+        self.roll.lapses.get(&tid).copied().flatten().is_some_and(|since| now() - since < LONGEST_LAPSE)
     }
 
     /// Whether the process has a runtime that names its threads, or may be about to.
