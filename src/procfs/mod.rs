@@ -169,7 +169,6 @@ pub fn is_frozen(tid: i32) -> bool {
     sleeps() && sleeps_in(tid) == Some(-1) && sleeps()
 }
 
-/// The name of the program, as D's `execname` gives it.
 /// `process 4121 (java)`, safe to print.
 pub fn describe(pid: i32) -> String {
     format!("process {pid} ({})", name(pid).escape_debug())

@@ -12,6 +12,7 @@ fn parse(text: &str) -> &str {
     text.trim_end_matches('\n')
 }
 
+/// The name of a program as D's `execname` gives it, or of a thread.
 pub fn name(pid: i32) -> String {
     parse(&read(pid, "comm").unwrap_or_default()).to_owned()
 }
