@@ -287,8 +287,7 @@ pub const CALL_PROOFS: u32 = 5;
 pub const CALL_MAPPED: u32 = 6;
 /// `Host::fact`. The third word is the offset in the text of the part that is wanted.
 pub const CALL_FACT: u32 = 7;
-/// So many instants of the thread's pulse have come in the system call that it has just left. The second word says
-/// whether it has slept there.
+/// So many instants of the thread's pulse have come in the system call that it has just left.
 pub const CALL_SAMPLE: u32 = 8;
 /// The program is about to use the signal of its threads' pulses.
 pub const CALL_SIGNAL: u32 = 9;

@@ -37,7 +37,6 @@ const DENSE_GAP: u64 = 25_000;
 const MISS_COST: u64 = 128;
 const LAZY_CREDIT: i32 = 8;
 const MOST_CREDIT: i32 = 256;
-const SHORTEST_SLEEP: i64 = 3_000;
 /// Blocking a signal takes less than this, unless the thread loses its CPU meanwhile.
 const LONGEST_COVER: u64 = 2_000;
 /// The same holds for setting a timer.
@@ -285,11 +284,9 @@ impl Pulse {
             && self.in_own_code.remaining(at) <= expiry.saturating_sub(at.now).saturating_add(TOLERANCE)
     }
 
-    /// Passes the instants for time in calls, and gives their number. It also says whether the last call seems to have
-    /// slept: it was not brief, and the thread has been off its CPU since the last reading.
-    pub fn pass_in_calls(&self, at: Reading) -> (u64, bool) {
-        let has_slept = self.in_calls.lag(at).min(self.length_of_call(at.now)) >= SHORTEST_SLEEP;
-        (self.in_calls.pass(at, self.period.load(Relaxed), 0), has_slept)
+    /// Passes the instants for time in calls, and gives their number.
+    pub fn pass_in_calls(&self, at: Reading) -> u64 {
+        self.in_calls.pass(at, self.period.load(Relaxed), 0)
     }
 
     /// Passes those for its own code, and gives their number.
@@ -328,7 +325,7 @@ impl Pulse {
     /// so the time that this takes would otherwise be taken from its own code's share.
     #[cfg(not(rdtrace_agent))]
     pub fn excess(&self) -> f64 {
-        let time = self.expiry.load(Relaxed).saturating_sub(self.since.load(Relaxed));
+        let time = self.called.load(Relaxed).saturating_sub(self.since.load(Relaxed));
         let covering = if self.is_lazy.load(Relaxed) { self.covering.load(Relaxed).min(time / 2) } else { 0 };
         covering as f64 / (time - covering).max(1) as f64
     }

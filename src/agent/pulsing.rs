@@ -16,7 +16,7 @@ use crate::vm::Host;
 const SIG_BLOCK: u64 = 0;
 const SIG_UNBLOCK: u64 = 1;
 /// The hooks themselves take at least so many nanoseconds between their readings of the time.
-const HOOK_TIME: u64 = 25;
+const HOOK_TIME: u64 = 50;
 
 #[inline(always)]
 fn time(slot: &Slot) -> u64 {
@@ -67,7 +67,7 @@ fn unblock_signal(slot: &Slot) {
 
 /// As [`Pulse::pass_in_calls`].
 #[cold]
-fn pass_in_calls(slot: &Slot, now: u64) -> (u64, bool) {
+fn pass_in_calls(slot: &Slot, now: u64) -> u64 {
     let passed = slot.pulse.pass_in_calls(reading(now));
     slot.pulse.in_calls.skip_reading(time(slot).wrapping_sub(now));
     passed
@@ -149,8 +149,8 @@ pub fn after(frame: &mut Frame, slot: &Slot) {
     let may_be_covered = matches!(pulse.place(), Place::CoveredCall | Place::OwnCode);
     pulse.move_to(Place::OwnCode);
     if pulse.in_calls.may_be_due(now.wrapping_sub(HOOK_TIME)) {
-        if let (count @ 1.., has_slept) = pass_in_calls(slot, now) {
-            frame.call(CALL_SAMPLE, [count, has_slept.into(), 0], PC as u8 + 1);
+        if let count @ 1.. = pass_in_calls(slot, now) {
+            frame.call(CALL_SAMPLE, [count, 0, 0], PC as u8 + 1);
         }
         now = time(slot);
     }

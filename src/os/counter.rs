@@ -39,7 +39,7 @@ fn set_aside(descriptor: OwnedFd) -> io::Result<OwnedFd> {
 }
 
 impl Counter {
-    /// Starts to send `signal` to the thread `tid` once in each `period` of nanoseconds. With 0 it only counts.
+    /// Starts to send `signal` to the thread `tid` once in each `period` of nanoseconds.
     pub fn start(tid: i32, period: u64, signal: i32) -> io::Result<Counter> {
         // The first version of `struct perf_event_attr`, which has its size beside its type.
         let event: [u64; 8] =

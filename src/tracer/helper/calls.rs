@@ -66,8 +66,8 @@ fn answer(owners: &mut Owners, thread: ThreadId) -> bool {
     let Some(source) = owners.tracees.thread(thread.tid).and_then(Source::of) else { return true };
     match source.slot.call() {
         Some((CALL_FIRE, words)) => hand_over(owners, thread, &source, words),
-        Some((CALL_SAMPLE, [count, has_slept, _])) => {
-            sampling::take_samples_of_call(owners, thread, &source.slot.general_registers(), count, has_slept != 0);
+        Some((CALL_SAMPLE, [count, ..])) => {
+            sampling::take_samples_of_call(owners, thread, &source.slot.general_registers(), count);
             source.slot.answer(Ok(0));
             true
         }

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::wakes::Wakes;
 use super::weights::{Credit, Scale};
 use crate::agent::pulse::{Occasion, Place, Pulse, Reading};
 use crate::arch::cpu_timer::{self, SIGNAL};
@@ -86,7 +85,6 @@ pub struct Account {
     scale: Scale,
     credits: Vec<Credit>,
     faults: u64,
-    pub wakes: Wakes,
     /// Whether it has had a sample since it was last checked.
     pub is_heard: bool,
     /// Whether the signals that are queued for it were held up by its mask, and so say nothing of where it is.
@@ -167,8 +165,7 @@ impl Account {
     ) -> Option<u64> {
         let charged = info.timer.map(|timer| (1 + u64::from(timer.overruns)) * self.gap);
         match (&mut self.source, charged) {
-            (Source::Pulse { delay, .. }, charged) => {
-                charged.filter(|_| info.signal == SIGNAL).inspect(|&charged| self.wakes.note_ticks(tid, charged));
+            (Source::Pulse { delay, .. }, _) => {
                 weigh_by_pulse(pulse?, tid, interval, info.signal == SIGNAL, origin, delay)
             }
             (Source::Ticks, charged) => {

@@ -16,7 +16,6 @@
 mod account;
 mod pulses;
 mod sampler;
-mod wakes;
 mod weights;
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -97,10 +96,8 @@ pub fn take_sample(owners: &mut Owners, stop: &Stop, signal: i32) -> bool {
 }
 
 /// Fires the probes for so many instants of a thread's pulse, which have come in the system call that it has just left.
-pub fn take_samples_of_call(owners: &mut Owners, id: ThreadId, general: &General, count: u64, has_slept: bool) {
+pub fn take_samples_of_call(owners: &mut Owners, id: ThreadId, general: &General, count: u64) {
     let weight = account::time_of(count, owners.sampler.interval().unwrap_or(0));
-    let account = owners.sampler.account(id.tid).filter(|_| has_slept);
-    let weight = account.map_or(weight, |account| account.wakes.discount(id.tid, weight));
     fire(owners, id, general, weight);
 }
 
