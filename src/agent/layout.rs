@@ -233,11 +233,13 @@ impl Home {
     }
 }
 
-/// What a thread needs to set its pulse's timer after a sample, and to go back to where it was.
+/// What a thread needs to set its two timers after a sample, and to go back to where it was.
 #[repr(C)]
 pub struct Aside {
     pub registers: [AtomicU64; 8],
-    pub setting: [AtomicU64; 4],
+    pub settings: [[AtomicU64; 4]; 2],
+    /// The first is given in a register.
+    pub second_timer: AtomicU64,
 }
 
 /// What a thread estimates the time from.

@@ -370,6 +370,21 @@ mod tests {
     }
 
     #[test]
+    fn a_call_brings_the_next_instant_nearer_only_if_it_has_not_slept() {
+        const IN_CALL: u64 = 20_000;
+        for (asleep, nearer) in [(0, IN_CALL), (500_000, 0)] {
+            let (pulse, start) = (Pulse::default(), Reading { now: 7 * PERIOD, used: PERIOD });
+            pulse.start(PERIOD, 0, 0, 0);
+            pulse.pass_in_own_code(start, Occasion::Return);
+            let before = pulse.delay(start).unwrap();
+            pulse.note_call(start.now);
+            let end = Reading { now: start.now + IN_CALL + asleep, used: start.used + IN_CALL };
+            pulse.skip_sleep(end);
+            assert_eq!(pulse.delay(end).unwrap() + nearer, before);
+        }
+    }
+
+    #[test]
     fn long_stretches_among_dense_calls_lose_under_one_instant_in_a_hundred() {
         for (every, long) in [(100, 300_000), (3_000, 900_000), (20_000, 5_000_000)] {
             let (sampled, missed, _) = run((1..2_000_000).map(|call| if call % every == 0 { long } else { 2_000 }));

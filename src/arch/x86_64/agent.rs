@@ -28,7 +28,7 @@ pub struct Agent {
     pub enter: u64,
     /// The system call that starts a thread which registers the process with `membarrier`.
     pub enlist: u64,
-    /// The system call with which a thread that has been sent aside sets its timer.
+    /// The system call with which a thread that has been sent aside sets its first timer.
     pub aside: u64,
     handlers: u64,
     gate: u64,

@@ -8,7 +8,7 @@
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
-use super::{Frame, SYS_RT_SIGPROCMASK};
+use super::{Frame, SYS_RT_SIGPROCMASK, SYS_TIMER_SETTIME};
 use crate::agent::layout::*;
 use crate::vm::threaded::{self, Handler};
 
@@ -139,6 +139,10 @@ global_asm!(
     // As far as `back` this counts as a firing, and signals are deferred.
     "rdtrace_aside:",
     "   syscall",
+    "   mov eax, {timer_settime}",
+    "   mov rdi, qword ptr gs:[{second_timer}]",
+    "   lea rdx, [rdx + {setting_size}]",
+    "   syscall",
     "   mov eax, {sigprocmask}",
     "   mov edi, 1", // SIG_UNBLOCK
     "   mov rsi, qword ptr gs:[{address}]",
@@ -181,6 +185,9 @@ global_asm!(
     fenced = const FENCED,
     exit = const SYS_EXIT,
     aside = const offset_of!(Slot, aside) + offset_of!(Aside, registers),
+    timer_settime = const SYS_TIMER_SETTIME,
+    second_timer = const offset_of!(Slot, aside) + offset_of!(Aside, second_timer),
+    setting_size = const size_of::<[u64; 4]>(),
     fire_with_care = sym crate::agent::host::fire_with_care,
 );
 

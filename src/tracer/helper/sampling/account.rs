@@ -4,8 +4,10 @@ use std::io;
 
 use super::weights::{Credit, Scale};
 use crate::agent::pulse::{Occasion, Place, Pulse, Reading};
+use crate::arch::calls::signals::timer_setting;
 use crate::arch::cpu_timer::{self, SIGNAL};
 use crate::arch::inject::Injector;
+use crate::arch::inject::aside::Setting;
 use crate::os::counter::Counter;
 use crate::os::ptrace::{SignalInfo, signal_bit};
 use crate::os::{MILLISECOND, now, random};
@@ -148,10 +150,12 @@ impl Account {
         }
     }
 
-    /// The timer of its pulse and the delay to give it, if its last sample has left that to be done.
-    pub fn take_delay(&mut self) -> Option<(i32, u64)> {
+    /// The delay that its last sample has left for its pulse's timer, with the settings for that and for its ticks. Those
+    /// are put off, since a tick would only stop a thread whose pulse is going.
+    pub fn take_delay(&mut self) -> Option<(u64, [Setting; 2])> {
         let Source::Pulse { timer, delay } = &mut self.source else { return None };
-        Some((*timer, delay.take()?))
+        let (delay, ticks) = (delay.take()?, self.ticks?);
+        Some((delay, [(ticks, timer_setting(self.gap, self.gap)), (*timer, timer_setting(delay, 0))]))
     }
 
     /// The CPU time that a sample stands for.

@@ -104,11 +104,11 @@ pub fn take_samples_of_call(owners: &mut Owners, id: ThreadId, general: &General
 /// Has a thread that has stopped for a sample set its pulse's timer as it goes on.
 pub fn set_pulse_timer(Owners { sampler, tracees, .. }: &mut Owners, stop: &mut Stop) -> Option<()> {
     // If a call is to be made again, the hook after it will see to the timer.
-    let (timer, delay) = sampler.account(stop.tid)?.take_delay().filter(|_| !stop.registers.will_restart())?;
+    let (delay, settings) = sampler.account(stop.tid)?.take_delay().filter(|_| !stop.registers.will_restart())?;
     let Tracee { thread, space } = tracees.get(stop.tid)?;
     let (slot, signal) = thread.shared_slot().zip(sampler.pulse_signal(thread.id.pid))?;
     let entry = space.span.as_ref()?.base + AGENT.aside;
-    aside::set_timer(&stop.thread, &mut stop.registers, (slot, slot.address?), entry, (timer, delay));
+    aside::set_timers(&stop.thread, &mut stop.registers, (slot, slot.address?), entry, settings);
     slot.deferred.fetch_or(signal_bit(signal), SeqCst);
     slot.pulse.move_to(Place::OwnCode);
     slot.pulse.note_timer(now(), Some(delay));

@@ -199,7 +199,7 @@ impl Sampler {
             return None;
         }
         let (account, Tracee { thread, space }) = account.zip(tracees.get(id.tid))?;
-        account.is_heard |= info.signal == SIGNAL;
+        account.is_heard = true;
         let weight = account.weigh(id.tid, interval?, info, origin, thread.shared_slot().map(|slot| &slot.pulse));
         if account.wants_new_gap() || changes.pulses.may_begin(space) {
             tracees.request_trap(id.tid);
