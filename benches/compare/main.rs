@@ -1,7 +1,7 @@
-//! rdtrace beside bpftrace and strace, in one run. Every result is checked, and every figure is a median.
+//! rdtrace beside bpftrace and strace, in one run. Every result is checked, and every time is a median.
 //!
 //! `cargo bench -- WORD...` runs the rows whose names hold one of the words. bpftrace needs root. `scripts/test
-//! --bench` fetches it, nginx, wrk and Redis first; a row says so if it lacks one of them.
+//! --bench` fetches it, perf, nginx, wrk and Redis first; a row says so if it lacks one of them.
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
@@ -10,7 +10,9 @@ mod firings;
 mod java;
 mod measure;
 mod pauses;
+mod profiles;
 mod python;
+mod server;
 mod servers;
 mod stacks;
 mod threads;
@@ -34,4 +36,6 @@ fn main() {
     servers::print(&wanted);
     println!();
     whole_runs::print(&wanted);
+    println!();
+    profiles::print(&wanted);
 }

@@ -4,6 +4,9 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::time::Instant;
 
+use nix::sys::time::TimeValLike;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
 use crate::common::*;
@@ -36,6 +39,11 @@ pub fn timed(action: impl FnOnce()) -> f64 {
     let start = Instant::now();
     action();
     start.elapsed().as_secs_f64() * 1e3
+}
+
+/// The nanoseconds of CPU time that a process has used.
+pub fn cpu_time(pid: i32) -> i64 {
+    clock_getcpuclockid(Pid::from_raw(pid)).unwrap().now().unwrap().num_nanoseconds()
 }
 
 /// The most memory that a process and its helper have held, in MB.

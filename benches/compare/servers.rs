@@ -1,13 +1,9 @@
-//! What tracing costs a server under load. Each server is the benchmark's own, and listens on loopback only.
+//! What tracing costs a server under load.
 
-use std::fs;
-use std::net::{TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::convert::identity;
 
-use tempfile::TempDir;
-
-use crate::common::*;
 use crate::measure::*;
+use crate::server::{Load, Server};
 
 const CONNECTIONS: u64 = 32;
 
@@ -33,11 +29,11 @@ const fn every_call(name: &'static str, server: fn() -> Result<Server, &'static 
 }
 
 const ROWS: &[Row] = &[
-    every_call("nginx, every system call timed", || Server::nginx(1), &["writev", "20"]),
-    every_call("Redis, every system call timed", || Server::redis(""), &["write", "1"]),
+    every_call("nginx, every system call timed", || Server::nginx(1, CONNECTIONS, &identity), &["writev", "20"]),
+    every_call("Redis, every system call timed", || Server::redis(CONNECTIONS, "", &identity), &["write", "1"]),
     Row {
         name: "nginx's two workers, requests timed in `t[pid, arg0]`",
-        server: || Server::nginx(2),
+        server: || Server::nginx(2, CONNECTIONS, &identity),
         d: r#"pid$target:a.out:ngx_http_process_request:entry { t[pid, arg0] = timestamp; }
             pid$target:a.out:ngx_http_free_request:entry /t[pid, arg0]/ {
                 @["request"] = quantize(timestamp - t[pid, arg0]); t[pid, arg0] = 0;
@@ -50,7 +46,7 @@ const ROWS: &[Row] = &[
     },
     Row {
         name: "Redis, outstanding `malloc`s by stack",
-        server: || Server::redis(" -r 1000 -d 1000"),
+        server: || Server::redis(CONNECTIONS, " -r 1000 -d 1000", &identity),
         // These are the names under which Redis calls `malloc` and `free`.
         d: "pid$target:a.out:zmalloc:entry, pid$target:a.out:zmalloc_usable:entry {
                 self->size = arg0; self->stack = ustack();
@@ -72,109 +68,6 @@ const ROWS: &[Row] = &[
         check: Check::Outstanding { blocks: 1000, size: 1006 },
     },
 ];
-
-/// A program that `scripts/test --bench` has unpacked, or one that is installed.
-fn program(name: &'static str) -> Result<PathBuf, &'static str> {
-    let unpacked = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../servers");
-    let folders = [unpacked.join("usr/sbin"), unpacked.join("usr/bin"), "/usr/sbin".into()];
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut files = folders.into_iter().chain(std::env::split_paths(&path)).map(|folder| folder.join(name));
-    files.find(|file| file.exists()).ok_or(name)
-}
-
-/// What a run of the client has measured.
-struct Load {
-    requests: u64,
-    per_second: f64,
-}
-
-/// A running server, shut down when dropped.
-struct Server {
-    process: Option<Process>,
-    /// A copy of its program, so that a uprobe reaches no other process.
-    file: PathBuf,
-    client: Cmd,
-    read: fn(&str) -> Option<Load>,
-    _folder: TempDir,
-}
-
-impl Server {
-    /// `arguments` is given the server's folder and port.
-    fn start(
-        [name, client]: [&'static str; 2],
-        arguments: impl FnOnce(&Path, u16) -> [String; 2],
-        read: fn(&str) -> Option<Load>,
-    ) -> Result<Server, &'static str> {
-        let (original, client, folder) = (program(name)?, program(client)?, scratch());
-        let (file, port) =
-            (folder.path().join(name), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
-        fs::copy(original, &file).unwrap();
-        let [own, clients] = arguments(folder.path(), port);
-        let process = command(&file).args(own.split(' ')).current_dir(&folder).spawn();
-        wait_until("the server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Ok(Server {
-            process: Some(process),
-            file,
-            client: command(client).args(clients.split(' ')),
-            read,
-            _folder: folder,
-        })
-    }
-
-    fn nginx(workers: usize) -> Result<Server, &'static str> {
-        let arguments = |folder: &Path, port| {
-            let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path temp;"));
-            let server = format!("listen 127.0.0.1:{port} reuseport; location / {{ return 200 hello; }}");
-            let http = format!("access_log off; keepalive_requests 1000000; {} server {{ {server} }}", paths.concat());
-            let all = format!("daemon off; pid pid; worker_processes {workers}; events {{}} http {{ {http} }}");
-            fs::write(folder.join("nginx.conf"), all).unwrap();
-            [
-                format!("-e stderr -p {} -c nginx.conf", folder.display()),
-                format!("-t1 -c{CONNECTIONS} -d1s http://127.0.0.1:{port}/"),
-            ]
-        };
-        let server = Server::start(["nginx", "wrk"], arguments, |report| {
-            let requests = report.split_once(" requests in")?.0.split_whitespace().last()?.parse().ok()?;
-            let per_second = report.split_once("Requests/sec:")?.1.split_whitespace().next()?.parse().ok()?;
-            (!report.contains("Non-2xx") && !report.contains("errors")).then_some(Load { requests, per_second })
-        })?;
-        wait_until("nginx has its workers", || server.process().children().len() == workers);
-        Ok(server)
-    }
-
-    /// `options` are further ones for the client.
-    fn redis(options: &str) -> Result<Server, &'static str> {
-        const REQUESTS: u64 = 50_000;
-        let arguments = |_: &Path, port| {
-            [
-                format!("--bind 127.0.0.1 --port {port} --save "),
-                format!("-h 127.0.0.1 -p {port} -c {CONNECTIONS} -n {REQUESTS} -t set --csv{options}"),
-            ]
-        };
-        Server::start(["redis-server", "redis-benchmark"], arguments, |report| {
-            let per_second = report.split_once("\"SET\",\"")?.1.split('"').next()?.parse().ok()?;
-            Some(Load { requests: REQUESTS, per_second })
-        })
-    }
-
-    fn process(&self) -> &Process {
-        self.process.as_ref().unwrap()
-    }
-
-    fn load(&self) -> Load {
-        let out = self.client.clone().run();
-        (self.read)(out.success()).unwrap_or_else(|| panic!("{out:?}"))
-    }
-}
-
-impl Drop for Server {
-    /// A kill would leave nginx's workers running.
-    fn drop(&mut self) {
-        let process = self.process.take().unwrap();
-        process.signal(Signal::SIGTERM);
-        process.finish();
-    }
-}
 
 /// The requests that a server answers in a second under `tracer`.
 fn traced_rate(row: &Row, server: &Server, tracer: Tracer) -> f64 {

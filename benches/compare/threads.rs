@@ -1,9 +1,6 @@
 //! The cost of `fds[]`, of `threadname`, of `wall` over idle threads, and of a thread dump.
 
-use std::time::{Duration, Instant};
-
-use nix::time::clock_getcpuclockid;
-use nix::unistd::Pid;
+use std::time::Instant;
 
 use crate::common::*;
 use crate::measure::*;
@@ -66,12 +63,12 @@ fn wall() -> [String; 2] {
     let mut tracer =
         attach(rdtrace(["-qn", "wall-49 { @[threadname, jstack()] = count(); }", "-n", warm]), target.pid());
     tracer.wait_for("warm");
-    let clocks = [target.pid(), tracer.pid(), tracer.children()[0]].map(|pid| clock_getcpuclockid(Pid::from_raw(pid)));
-    let used = || clocks.iter().map(|clock| Duration::from(clock.unwrap().now().unwrap())).sum::<Duration>();
+    let pids = [target.pid(), tracer.pid(), tracer.children()[0]];
+    let used = || pids.map(cpu_time).iter().sum::<i64>();
     let share = median(|| {
         let (start, before) = (Instant::now(), used());
         tracer.wait_for("warm");
-        (used() - before).as_secs_f64() / start.elapsed().as_secs_f64()
+        (used() - before) as f64 / start.elapsed().as_nanos() as f64
     });
     let (out, expected) = (tracer.interrupt(), 49_000.0 * began.elapsed().as_secs_f64());
     let samples = weight(&stacks(out.success()), |stack| stack.frames.contains(&"phases`poller".into()));

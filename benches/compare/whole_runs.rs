@@ -195,13 +195,7 @@ fn idle() -> String {
     const WATCHED: Duration = Duration::from_secs(1);
     let jvm = Workload::Java("none", "-Xmx64m").start(1);
     let tracer = attach(rdtrace(["-qn", r#"hotspot*:::class-loaded { printf("%s\n", copyinstr(arg0)); }"#]), jvm.pid());
-    let used = || {
-        let tasks = [tracer.pid(), tracer.children()[0]]
-            .into_iter()
-            .flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).unwrap());
-        let times = tasks.map(|task| fs::read_to_string(task.unwrap().path().join("schedstat")).unwrap());
-        times.map(|time| time.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
-    };
+    let used = || (cpu_time(tracer.pid()) + cpu_time(tracer.children()[0])) as f64;
     let share = median(|| {
         let before = used();
         std::thread::sleep(WATCHED);
