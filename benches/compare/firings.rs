@@ -151,9 +151,11 @@ const ROWS: &[Row] = &[
 ];
 
 /// The cost of a round under `tracer`, with the share of lines lost if there was any.
-fn cost(row: &Row, tracer: Tracer, rounds: u64, base: f64) -> (f64, String) {
+fn cost(row: &Row, tracer: Tracer, rounds: u64) -> (f64, String) {
     let (firings, mut note) = (row.workload.firings(rounds), String::new());
     let cost = median(|| {
+        // The machine's speed drifts by more than some firings cost, so each run has an untraced one just before it.
+        let base = run(&mut row.workload.start(row.rounds));
         let (took, output) = traced(row.workload, rounds, tracer);
         let total = |wanted: fn(&&str) -> bool| output.lines().filter(wanted).filter_map(count_on).sum::<u64>();
         let shown = || output.lines().take(40).collect::<Vec<_>>().join("\n");
@@ -182,18 +184,17 @@ fn cost(row: &Row, tracer: Tracer, rounds: u64, base: f64) -> (f64, String) {
 
 pub fn print(wanted: &dyn Fn(&str) -> bool) {
     println!("| Cost added per firing | rdtrace | Its breakpoints | Peer | Times cheaper |\n|---|---|---|---|---|");
-    let untraced = |workload: Workload, rounds| median(|| run(&mut workload.start(rounds)));
     if wanted("floor") {
-        let floor = untraced(Workload::Native("floor", 1), 50_000_000) - untraced(TICK, 50_000_000);
+        let untraced = |workload: Workload| run(&mut workload.start(50_000_000));
+        let floor = median(|| untraced(Workload::Native("floor", 1)) - untraced(TICK));
         println!("| The floor: save the flags and scratch registers, call, add | {floor:.1} ns | | | |");
     }
     let has_bpftrace = has_bpftrace();
     for row in ROWS.iter().filter(|row| wanted(row.name)) {
-        let base = untraced(row.workload, row.rounds);
-        let (jump, _) = cost(row, Tracer::Rdtrace("auto", row.d), row.rounds, base);
-        let (breakpoint, _) = cost(row, Tracer::Rdtrace("breakpoint", row.d), 5000, base);
+        let (jump, _) = cost(row, Tracer::Rdtrace("auto", row.d), row.rounds);
+        let (breakpoint, _) = cost(row, Tracer::Rdtrace("breakpoint", row.d), 5000);
         let peer = row.twin.map_or(Some(Tracer::Strace), |twin| has_bpftrace.then_some(Tracer::Bpftrace(twin)));
-        let peer = match peer.map(|peer| cost(row, peer, row.rounds.min(200_000), base)) {
+        let peer = match peer.map(|peer| cost(row, peer, row.rounds.min(200_000))) {
             // The ratio to a cost that is lost in the noise would mean nothing.
             Some((peer, note)) if jump < 1.0 => format!("{peer:.0} ns{note} | over {peer:.0}"),
             Some((peer, note)) => format!("{peer:.0} ns{note} | {:.1}", peer / jump),
