@@ -232,10 +232,11 @@ fn wall_fires_once_a_period_in_each_sleeper_with_its_whole_stack_and_follows_a_r
     for (flags, engine) in [(&[][..], "breakpoint"), (&["-O0"], "jump"), (&["-fno-omit-frame-pointer"], "jump")] {
         let mut target = when_ready(command(c("threads/stuck.c", flags)).unprivileged());
         until_all_are("S", &target);
+        // The attach wakes each thread. One that then waits for a CPU has the firings of that time later.
         let script = r#"
             wall-199 { self->firings++; }
-            wall-199 /self->firings == 20/ { printf("%s %c", threadname, curlwpsinfo->pr_sname); ustack(); }
-            wall-199 /threadname == "renamed" && self->firings > 20/ { printf("seen renamed\n"); exit(0); }
+            wall-199 /self->firings == 100/ { shown++; printf("%s %c", threadname, curlwpsinfo->pr_sname); ustack(); }
+            wall-199 /threadname == "renamed" && shown == 8/ { printf("seen renamed\n"); exit(0); }
             wall-199 { @[tid] = count(); }"#;
         let mut tracer = on(&target, &["-qn", script]).engine(engine).unprivileged().spawn();
         tracer.wait_for("idler S");
