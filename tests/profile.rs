@@ -9,14 +9,34 @@ use common::*;
 const SCRIPT: &str = "profile-1999 { @[ustack()] = count(); }";
 const PARTS: [&str; 4] = ["parse", "render", "load", "touch"];
 
-/// For each part of the server, its percentage of the samples and of the time. Then the samples for each period of time.
-fn shares(out: &str) -> ([(i64, i64); 4], f64) {
-    let (stacks, rows) = (stacks(out), rows(out));
-    let in_part = |part: &str| weight(&stacks, |stack| stack.frames.contains(&format!("server`{part}")));
-    let used = |part: &str| rows.iter().find(|row| row.0 == part).unwrap().1;
-    let (samples, time) = (in_part("serve"), PARTS.map(used).iter().sum::<i64>());
-    let shares = PARTS.map(|part| (in_part(part) * 100 / samples, used(part) * 100 / time));
-    (shares, samples as f64 / (time as f64 * 1999e-6))
+/// How a profile of the server compares with the times that the server has measured.
+#[derive(Debug)]
+struct Shares {
+    /// Each part's percentage of the parts' samples, and of their time.
+    parts: [(i64, i64); 4],
+    /// The percentage of the thread's samples that are in the parts, and not in its clock or its sleep.
+    at_work: i64,
+    /// The samples for each period of time.
+    rate: f64,
+}
+
+impl Shares {
+    fn of(tracer: Cmd) -> Shares {
+        let out = tracer.run();
+        let (stacks, rows) = (stacks(out.success()), rows(out.success()));
+        let in_part = |part: &str| weight(&stacks, |stack| stack.frames.contains(&format!("server`{part}")));
+        let used = |part: &str| rows.iter().find(|row| row.0 == part).unwrap().1;
+        let [samples, time] = [PARTS.map(in_part), PARTS.map(used)].map(|all| all.iter().sum::<i64>());
+        Shares {
+            parts: PARTS.map(|part| (in_part(part) * 100 / samples, used(part) * 100 / time)),
+            at_work: samples * 100 / in_part("serve"),
+            rate: in_part("serve") as f64 / (time as f64 * 1999e-6),
+        }
+    }
+
+    fn are_fair(&self) -> bool {
+        self.at_work >= 85 && self.parts.iter().all(|(sampled, used)| (sampled - used).abs() <= 6)
+    }
 }
 
 /// Runs that sample by pulses, by a counter, and by ticks alone.
@@ -27,12 +47,11 @@ fn samplers(arguments: [&str; 4]) -> [Cmd; 3] {
 
 #[test]
 fn each_function_gets_its_time_with_that_of_its_system_calls_and_page_faults() {
-    let server = command_line([&c("profile/server.c", &[]), "3", "60000"]);
+    let server = command_line([&c("profile/server.c", &[]), "6", "60000"]);
     let arguments = ["-qn", SCRIPT, "-c", &server];
     for tracer in samplers(arguments) {
-        let (shares, rate) = shares(tracer.run().success());
-        assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 6), "{shares:?}");
-        assert!((0.75..1.25).contains(&rate), "{rate}");
+        let shares = Shares::of(tracer);
+        assert!(shares.are_fair() && (0.75..1.25).contains(&shares.rate), "{shares:?}");
     }
 }
 
@@ -41,8 +60,8 @@ fn short_bursts_are_not_charged_to_the_sleep_after_them() {
     let server = command_line([&c("profile/server.c", &[]), "200", "400"]);
     let arguments = ["-qn", SCRIPT, "-c", &server];
     for tracer in samplers(arguments) {
-        let (shares, _) = shares(tracer.run().success());
-        assert!(shares.iter().map(|share| share.0).sum::<i64>() >= 75, "{shares:?}");
+        let shares = Shares::of(tracer);
+        assert!(shares.at_work >= 75, "{shares:?}");
     }
 }
 
@@ -51,8 +70,8 @@ fn bursts_that_wait_for_a_busy_cpu_do_not_fall_in_step_with_the_tick() {
     let cpu = nix::sched::sched_getcpu().unwrap().to_string();
     let _rivals = [(); 2].map(|()| command("taskset").args(["-c", &cpu, "sh", "-c", "while :; do :; done"]).spawn());
     let server = command_line(["taskset", "-c", &cpu, &c("profile/server.c", &[]), "1000", "300"]);
-    let (shares, _) = shares(without(libc::SYS_perf_event_open, &["-qn", SCRIPT, "-c", &server]).run().success());
-    assert!(shares.iter().all(|(sampled, used)| (sampled - used).abs() <= 6), "{shares:?}");
+    let shares = Shares::of(without(libc::SYS_perf_event_open, &["-qn", SCRIPT, "-c", &server]));
+    assert!(shares.are_fair(), "{shares:?}");
 }
 
 #[test]
