@@ -33,11 +33,15 @@ fn straces_counts(words: &[impl AsRef<std::ffi::OsStr>]) -> BTreeMap<String, i64
         .run()
         .success();
     let mut counts = BTreeMap::new();
-    for line in std::fs::read_to_string(log).unwrap().lines() {
+    let log = std::fs::read_to_string(log).unwrap();
+    for line in log.lines() {
         let call = line.split_once(' ').unwrap().1.trim_start().split_once('(').map(|(call, _)| call);
         let is_name = |call: &&str| call.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         call.filter(is_name).into_iter().for_each(|call| *counts.entry(call.to_owned()).or_insert(0) += 1);
     }
+    // strace can show an `exit_group` again in a thread that this call has killed, but gives that copy no result.
+    let exits = log.lines().filter(|line| line.contains(" exit_group") && line.ends_with("= ?"));
+    counts.insert("exit_group".into(), exits.count() as i64);
     counts
 }
 
