@@ -263,8 +263,10 @@ fn java_blocked() {
 
 #[test]
 fn java_waits_whose_end_is_not_seen_are_counted() {
-    let once_asleep = "pid$target:libjvm:ObjectMonitor::[Ee]nter*[Il]:entry { self->waits = 1; }
-        pid$target:libc:pthread_cond_*wait:entry /self->waits/ { exit(0); }";
+    // The JVM's own threads may wait for other locks as it starts.
+    let once_asleep = r#"hotspot:::monitor-contended-enter { self->at_gate = args->class_name == "Work$Gate"; }
+        pid$target:libjvm:ObjectMonitor::[Ee]nter*[Il]:entry /self->at_gate/ { self->waits = 1; }
+        pid$target:libc:pthread_cond_*wait:entry /self->waits/ { exit(0); }"#;
     for jdk in jdks() {
         for task in ["deadlock"].into_iter().chain((jdk.version >= 24).then_some("virtual")) {
             let run = |tool| Work::java(&jdk, &[], task).launched(rdtrace(["--tool", tool, "-n", once_asleep]));
