@@ -164,7 +164,7 @@ fn a_thread_that_blocks_signals_by_its_own_system_call_is_sampled_and_left_as_it
         let before = state(target.pid());
         sample(target.pid()).interrupt().success();
         let_run(target.pid());
-        // The thread that registers the process with `membarrier` may not have ended yet.
+        // The first thread has its old mask only once it is back in `sigwait`.
         wait_until("it is as it was", || state(target.pid()) == before);
     }
 }

@@ -55,6 +55,15 @@ fn deadlocked(dump: &str) -> BTreeSet<&str> {
 }
 
 #[test]
+fn a_short_run_leaves_no_thread_for_the_next_to_take_for_the_programs() {
+    for _ in 0..10 {
+        let target = when_ready(command(c("threads/sleepers.c", &[])).arg("0"));
+        on(&target, &["-qn", "wall-once { exit(0); }"]).run().success();
+        assert_eq!(states(target.pid()).len(), 3);
+    }
+}
+
+#[test]
 fn a_deadlock_in_c_is_named_with_its_mutexes_and_holders_even_when_the_process_is_stopped() {
     for (engine, is_stopped) in [("jump", false), ("breakpoint", false), ("jump", true)] {
         let mut target = command(c("threads/stuck.c", &[])).unprivileged().spawn();

@@ -98,6 +98,12 @@ pub fn own_id(id: i32) -> Option<i32> {
     Fields::status(id).ok()?.values("NSpid").last()?.parse().ok()
 }
 
+/// The thread of a process that knows itself by this id.
+pub fn thread_known_as(pid: i32, id: i32) -> Option<i32> {
+    let is_nested = own_id(pid)? != pid;
+    threads(pid).into_iter().rfind(|&tid| if is_nested { own_id(tid) == Some(id) } else { tid == id })
+}
+
 /// Something that is equal for processes in one namespace of this kind.
 pub fn namespace(id: i32, kind: &str) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{id}/ns/{kind}")).ok()

@@ -6,6 +6,7 @@ use crate::arch::registers;
 use crate::os::ptrace;
 use crate::procfs;
 use crate::tracer::ids::SpaceId;
+use crate::tracer::jump::Registrar;
 use crate::tracer::space::{Outcome, Space};
 use crate::tracer::tracees::Purpose;
 use crate::tracer::{Engine, warden};
@@ -114,7 +115,9 @@ fn let_go(owners: &mut Owners, id: SpaceId, pid: i32, tids: &[i32]) {
     }
     tids.iter().for_each(|&tid| owners.gatherer().empty_slot(tid));
     owners.gatherer().collect_strays(id);
-    let had_agent = owners.tracees.space(id).is_some_and(|space| space.span.is_some());
+    let span = owners.tracees.space(id).and_then(|space| space.span.as_ref());
+    let had_agent = span.is_some();
+    owners.registrars.extend(span.and_then(|span| span.registrar).filter(Registrar::may_be_alive));
     let unparked = owners.tracees.threads_of(id).filter(|thread| !thread.is_parked()).map(|thread| thread.id.tid);
     let in_vfork = Vec::from_iter(unparked.filter(|&tid| registers::awaits_child(tid)));
     owners.tracees.with_threads(id, tids, |space, threads, _| space.dismiss_agent(threads));

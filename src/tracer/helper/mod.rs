@@ -37,6 +37,7 @@ use self::calls::Calls;
 use self::owners::Owners;
 use self::timers::Timers;
 use super::ids::SpaceId;
+use super::jump::Registrar;
 use super::outbox::Outbox;
 use super::tracees::{Phase, Purpose};
 use super::{Config, Error, channel};
@@ -230,6 +231,7 @@ impl Helper {
             owners.gatherer().collect_everything();
         }
         owners.commands.kill();
+        owners.registrars.iter().for_each(Registrar::await_end);
         let unmatched = owners.enabling.unmatched().filter(|_| owners.commands.held().next().is_none());
         unmatched.into_iter().for_each(|why| owners.outbox.fail(why));
         owners.outbox.end();

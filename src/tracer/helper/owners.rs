@@ -14,6 +14,7 @@ use crate::tracer::enabling::{Enabler, Enabling};
 use crate::tracer::gathering::{Gatherer, Gathering};
 use crate::tracer::globals::Globals;
 use crate::tracer::ids::SpaceId;
+use crate::tracer::jump::Registrar;
 use crate::tracer::outbox::Outbox;
 use crate::tracer::requests::Services;
 use crate::tracer::script::Script;
@@ -37,6 +38,8 @@ pub struct Owners {
     /// The space that is being halted for `wall-once`.
     pub awaiting_once: Option<SpaceId>,
     pub departures: Departures,
+    /// Those that may still be running in processes that have been let go.
+    pub registrars: Vec<Registrar>,
 }
 
 impl Owners {
@@ -58,6 +61,7 @@ impl Owners {
             walls: Walls::default(),
             awaiting_once: None,
             departures: Departures::default(),
+            registrars: Vec::new(),
         })
     }
 

@@ -14,6 +14,7 @@ use object::pod::bytes_of_slice;
 
 use super::bell::Watch;
 use super::mapping::{self, map_code, map_shared};
+use super::registrar::Registrar;
 use super::shelves::Mapper;
 use super::tables::Tables;
 use super::{Inherited, Journal, Leftovers, Pool};
@@ -51,6 +52,7 @@ pub struct Span {
     /// The cache of stacks and the table of facts, each by the offset of its address among the constants.
     shared: BTreeMap<usize, (Range<u64>, Rc<Pages>)>,
     pub(super) tables: Tables,
+    pub registrar: Option<Registrar>,
 }
 
 impl Span {
@@ -106,6 +108,7 @@ impl Span {
             sizes: Sizes::default(),
             shared: BTreeMap::new(),
             tables: Tables::default(),
+            registrar: None,
         };
         span.header().divert.store(if leftovers.is_unfenced { 0 } else { FENCED }, SeqCst);
         span.divert(ANY);
@@ -115,13 +118,14 @@ impl Span {
     }
 
     /// Takes the fence out of the process's firings, if [`fence::all_threads`] can stand in for it.
-    pub fn unfence(&self, injector: &mut Injector) {
+    pub fn unfence(&mut self, pid: i32, injector: &mut Injector) {
         if self.is_unfenced() || !fence::is_available() || !injector.thread().is_ok_and(seccomp::allows_membarrier) {
             return;
         }
         if !Fields::status(injector.tid()).is_ok_and(|status| status.get("Threads") == Some(1)) {
             // Here the call takes some 10 ms. Its thread uses no stack, but must not seem to have another's.
-            let _ = injector.clone_at(self.base + AGENT.enlist, fence::THREAD_FLAGS, self.base + POOL as u64);
+            let started = injector.clone_at(self.base + AGENT.enlist, fence::THREAD_FLAGS, self.base + POOL as u64);
+            self.registrar = started.ok().map(|own_id| Registrar::new(pid, own_id as i32));
         } else if injector.call(libc::SYS_membarrier, &[fence::REGISTER, 0, 0]).is_ok() {
             self.header().divert.fetch_and(!FENCED, SeqCst);
         }

@@ -116,10 +116,10 @@ impl Space {
         // A thread started there would stay, stopped with the others.
         let is_stopped = threads.iter().any(|thread| thread.hold.parked().is_some_and(|parked| parked.group_stop));
         self.span = Some(borrow(threads, text, |injector| {
-            let span = Span::map(pid, injector, text, leftovers)?;
+            let mut span = Span::map(pid, injector, text, leftovers)?;
             span.make_room(injector, count * SlotRef::bytes(false))?;
             if !is_stopped {
-                span.unfence(injector);
+                span.unfence(pid, injector);
             }
             Ok(span)
         })?);
