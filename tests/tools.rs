@@ -158,12 +158,16 @@ fn assert_same_collections(shown: &[&Collection], logged: &[Collection], slack: 
 #[test]
 fn java_gc_pauses_agree_with_the_log_of_each_stopping_collector() {
     for jdk in every_jdk() {
-        // G1 counts a region as used only when it is full.
+        // In a pause that collects nothing, such as `Remark`, G1 counts a region as used only when it is full.
         for (collector, slack) in [("Serial", 0), ("Parallel", 0), ("G1", 2)] {
             let (shown, log) = collections(&jdk, collector);
             let pauses: Vec<_> = log.lines().filter_map(logged).filter(|it| it.kind.starts_with("Pause")).collect();
             assert_same_collections(&Vec::from_iter(&shown), &pauses, slack);
             assert!(shown[0].heap.is_some(), "{shown:#?}");
+            let has_collected = |(shown, _): &(&Collection, _)| ["Young", "Full"].contains(&&*shown.kind);
+            for (shown, logged) in shown.iter().zip(&pauses).filter(has_collected) {
+                assert!(shown.heap.is_none_or(|heap| Some(heap) == logged.heap), "{shown:?} {logged:?}");
+            }
         }
     }
 }

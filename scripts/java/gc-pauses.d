@@ -27,7 +27,7 @@ inline uintptr_t manager_name[uintptr_t manager] = *(uintptr_t *)(manager + 96);
 inline string megabytes[int64_t bytes] = bytes < 0 ? "-" : lltostr(bytes >> 20);
 
 self char *cause_name[int];
-self int64_t start, before, after;
+self int64_t start, before, after, summed;
 self int has_pools, cause;
 self string operation, step;
 this string manager;
@@ -115,6 +115,25 @@ pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
     this->manager = this->is_over ? copyinstr(manager_name[self->manager]) : "";
 }
 
+/*
+ * G1 counts neither in its pools nor in its summary the regions that threads are still filling. It retires those as it
+ * begins to collect.
+ */
+#pragma D optional
+pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
+/(int)arg1 == 0/
+{
+    self->summed = *(int64_t *)(arg2 + 32);
+    self->is_summed = 1;
+}
+
+#pragma D optional
+pid*:libjvm.so:G1CollectedHeap::retire_mutator_alloc_region:entry
+/self->is_summed/
+{
+    self->summed += arg2;
+}
+
 /* These two probes fire once for each memory pool. The pools of the heap come last. */
 #pragma D optional
 hotspot:::mem-pool-gc-begin
@@ -156,12 +175,15 @@ pid*:libjvm.so:GCTracer::report_gc_heap_summary:entry
 /this->is_over/
 {
     this->is_step = this->manager == "G1 Concurrent GC";
+    if (self->is_summed && index(this->manager, "G1") == 0 && !this->is_step)
+        self->before = self->summed;
     this->cause = self->has_cause && !this->is_step ? self->cause_name[self->cause] : NULL;
     printf("%-20Y  %-31s %-29s %9s %9s %9s\n", walltimestamp,
         this->is_step ? phase[self->operation] : kind[this->manager],
         this->cause ? copyinstr(this->cause) : "-", megabytes[self->before], megabytes[self->after],
         index(this->manager, "Cycles") >= 0 ? "-" : lltostr((timestamp - self->began) / 1000));
     self->began = 0;
+    self->is_summed = 0;
     self->is_shown = 1;
 }
 
